@@ -1,0 +1,70 @@
+# Kernels are built by plain nvcc commands, as a user's are, and nothing links to a CUDA runtime
+# but them.
+
+find_program(ULPGATE_NVCC nvcc HINTS ENV CUDA_HOME ENV CUDA_PATH PATH_SUFFIXES bin
+             PATHS /usr/local/cuda REQUIRED)
+execute_process(COMMAND ${ULPGATE_NVCC} --version OUTPUT_VARIABLE version COMMAND_ERROR_IS_FATAL ANY)
+string(REGEX MATCH "release ([0-9]+)" version "${version}")
+set(CUDA_MAJOR ${CMAKE_MATCH_1})
+if(CUDA_MAJOR LESS 12)
+  message(FATAL_ERROR "${ULPGATE_NVCC} is from CUDA ${CUDA_MAJOR}, and ulpgate needs 12 or later")
+endif()
+set(CUDART_NAME libcudart.so.${CUDA_MAJOR})
+
+file(REAL_PATH ${ULPGATE_NVCC} root)
+cmake_path(GET root PARENT_PATH root)
+cmake_path(GET root PARENT_PATH root)
+set(roots ${root} ${root}/targets/${CMAKE_SYSTEM_PROCESSOR}-linux ${root}/targets/sbsa-linux)
+unset(CUDA_INCLUDE_DIR CACHE)
+unset(CUDART_LIBRARY CACHE)
+find_path(CUDA_INCLUDE_DIR cuda_runtime_api.h HINTS ${roots} PATH_SUFFIXES include REQUIRED)
+find_library(CUDART_LIBRARY ${CUDART_NAME} HINTS ${roots} PATH_SUFFIXES lib64 lib REQUIRED)
+
+add_library(cuda_headers INTERFACE)
+target_include_directories(cuda_headers SYSTEM INTERFACE ${CUDA_INCLUDE_DIR})
+
+# The program finds NVIDIA's runtime, and the compiler for users' kernels, through these.
+file(MAKE_DIRECTORY ${ULPGATE_PRIVATE_DIR}/cuda)
+file(CREATE_LINK ${CUDART_LIBRARY} ${ULPGATE_PRIVATE_DIR}/cuda/${CUDART_NAME} SYMBOLIC)
+file(CREATE_LINK ${ULPGATE_NVCC} ${ULPGATE_PRIVATE_DIR}/cuda/nvcc SYMBOLIC)
+
+execute_process(COMMAND ${ULPGATE_NVCC} --list-gpu-arch OUTPUT_VARIABLE known)
+set(ULPGATE_ARCHS "")
+foreach(arch 80 86 89 90 100)
+  if(known MATCHES "compute_${arch}\n")
+    list(APPEND ULPGATE_ARCHS ${arch})
+  else()
+    message(WARNING "This nvcc cannot build for sm_${arch}, which will run an older arch's PTX")
+  endif()
+endforeach()
+
+# ulpgate_kernel(TARGET SOURCE.cu OUTPUT.so [ARCHS numbers] [FLAGS for nvcc])
+# Each arch gets machine code for its GPUs, and its own PTX for the simulator.
+function(ulpgate_kernel target source output)
+  cmake_parse_arguments(ARG "" "" "ARCHS;FLAGS" ${ARGN})
+  if(NOT DEFINED ARG_ARCHS AND NOT "ARCHS" IN_LIST ARG_KEYWORDS_MISSING_VALUES)
+    set(ARG_ARCHS ${ULPGATE_ARCHS})
+  endif()
+  set(codes "")
+  foreach(arch ${ARG_ARCHS})
+    list(APPEND codes -gencode=arch=compute_${arch},code=sm_${arch}
+                      -gencode=arch=compute_${arch},code=compute_${arch})
+  endforeach()
+  if(NOT ARG_FLAGS MATCHES "-cudart=")
+    list(APPEND ARG_FLAGS -cudart=shared)
+  endif()
+  cmake_path(GET output PARENT_PATH folder)
+  file(MAKE_DIRECTORY ${folder})
+  set(depfile ${CMAKE_CURRENT_BINARY_DIR}/${target}.d)
+  add_custom_command(
+    OUTPUT ${output}
+    COMMAND ${ULPGATE_NVCC} -std=c++20 -O3 -shared -Xcompiler=-fPIC,-Wall,-Wextra
+            -Xfatbin=-compress-all ${codes} ${ARG_FLAGS}
+            -I ${PROJECT_SOURCE_DIR}/kernels_under_test/include -MD -MF ${depfile}
+            ${CMAKE_CURRENT_SOURCE_DIR}/${source} -o ${output}
+    DEPENDS ${source}
+    DEPFILE ${depfile}
+    COMMENT "Building CUDA library ${target}"
+    VERBATIM)
+  add_custom_target(${target} ALL DEPENDS ${output})
+endfunction()

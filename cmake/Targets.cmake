@@ -1,0 +1,39 @@
+# Flags for all C++, and the functions that each folder declares its targets with.
+
+# Contraction would make results depend on the processor. The two other flags change no value; they
+# let loops with square roots and comparisons vectorise.
+add_compile_options(-Wall -Wextra -Wshadow -ffp-contract=off -fno-math-errno -fno-trapping-math)
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION MATCHES "^12")
+  add_compile_options(-Wno-restrict) # it misfires on every "text" + std::string
+endif()
+include_directories(${PROJECT_SOURCE_DIR})
+
+if(ULPGATE_SANITIZE)
+  add_compile_options(-O1 -g1 -fsanitize=${ULPGATE_SANITIZE} -fno-sanitize-recover=all)
+  add_compile_definitions(ULPGATE_NO_DISPATCH _GLIBCXX_ASSERTIONS)
+  add_link_options(-fsanitize=${ULPGATE_SANITIZE})
+endif()
+
+# ulpgate_library(NAME SOURCES ... [USES public libraries] [PRIVATE libraries])
+function(ulpgate_library name)
+  cmake_parse_arguments(ARG "" "" "SOURCES;USES;PRIVATE" ${ARGN})
+  add_library(${name} STATIC ${ARG_SOURCES})
+  target_link_libraries(${name} PUBLIC ${ARG_USES} PRIVATE ${ARG_PRIVATE})
+endfunction()
+
+# ulpgate_test(NAME SOURCES ... USES libraries [NEEDS targets that it runs or loads])
+function(ulpgate_test name)
+  if(NOT ULPGATE_TESTS)
+    return()
+  endif()
+  cmake_parse_arguments(ARG "" "" "SOURCES;USES;NEEDS" ${ARGN})
+  add_executable(${name} ${ARG_SOURCES})
+  target_link_libraries(${name} PRIVATE ${ARG_USES} GTest::gmock GTest::gtest_main)
+  target_compile_options(${name} PRIVATE -O1)
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+  if(ARG_NEEDS)
+    add_dependencies(${name} ${ARG_NEEDS})
+  endif()
+  include(GoogleTest)
+  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
+endfunction()

@@ -1,0 +1,156 @@
+// out = softmax(scale · q kᵀ) v
+#include "reference/op.h"
+
+namespace ulpgate {
+namespace {
+
+/// `scores` with the keys after each query's own position hidden.
+Array hide_future(const Array& scores, const std::vector<Index>& positions) {
+  Array masked(scores.rows(), scores.cols());
+  for (Index i = 0; i < scores.rows(); ++i) {
+    for (Index key = 0; key < scores.cols(); ++key) {
+      masked(i, key) = key > positions[static_cast<std::size_t>(i)] ? -infinity : scores(i, key);
+    }
+  }
+  return masked;
+}
+
+Array attention(Arithmetic& a, const Slice& in) {
+  const Array products = a.store("scores", a.dot(in["q"], in["k"]));
+  Array scores = a.store("scores", a.fp32(products * in.number("scale"), 2));
+  if (in.flag("causal")) {
+    scores = hide_future(scores, in.positions);
+  }
+  const Array top = row_max(scores);
+  const Array weights = a.exp(scores - top);
+  const Array stored = a.store("weights", weights, Scale::unknown);
+  const Array sum = a.row_sum(a.store("summands", weights, Scale::unknown));
+  const Array total = sum * exp(a.fp32(top, 1) - top);  // it may be held as an fp32 log-sum-exp
+  const Array probabilities = a.store("probabilities", stored / total, Scale::unknown);
+  return a.fp32(a.dot(probabilities, transposed(in["v"])), 4);
+}
+
+/// Normal, but for a first channel that all tokens share. It moves every score alike.
+Filler with_common_channel(double value) {
+  return [=](const Draw& d) { return d.col == 0 ? value : d.normal(); };
+}
+
+/// Large partial sums with a small result.
+double cancelling_halves(const Draw& d) {
+  return d.normal() + (d.position < d.length / 2 ? 8 : -8);
+}
+
+/// Scores that rise with the key, so that the running maximum changes in every block.
+double rising_keys(const Draw& d) {
+  return 2 * (static_cast<double>(d.position) + d.uniform()) / static_cast<double>(d.length) - 1;
+}
+
+/// The first key takes nearly all the weight, as an attention sink does.
+double sink_keys(const Draw& d) {
+  return d.col == 0 && d.position == 0 ? 16 : d.normal() / 4;
+}
+
+double repeated_token(const Draw& d) {
+  return d.at(d.row - d.position, d.col).normal();
+}
+
+double two_valued(const Draw& d) {
+  return d.uniform() < 0.5 ? 0.3 : -0.7;
+}
+
+std::map<std::string, Filler> all_three(const Filler& filler) {
+  return {{"q", filler}, {"k", filler}, {"v", filler}};
+}
+
+std::vector<Case> cases(Format dtype) {
+  using enum Purpose;
+  const Attributes causal = {{"causal", true}};
+  // As far from any value of the dtype as can be, for kernels that round the scale.
+  const double awkward_scale = (1 + 0.45 * power_of_two(-layout(dtype).fraction_bits)) / 8;
+  return {
+      {"normal",
+       typical,
+       {{"batch", 1}, {"heads", 2}, {"seq", 128}, {"dim", 64}},
+       all_three(normal())},
+      {"causal", typical, {}, {}, causal},
+      {"peaked",
+       values,
+       {},
+       {{"q", normal(3)}, {"k", normal(3)}},
+       {{"causal", true}, {"scale", 0.11}}},
+      {"flat",
+       values,
+       {{"seq", 100}},
+       {{"q", normal(0.01)}, {"k", normal(0.01)}, {"v", normal(1, 2)}}},
+      {"v_offset", values, {}, {{"v", normal(1, 8)}}},
+      {"v_tiny", values, {}, {{"v", normal(1e-4)}}, causal},
+      {"v_huge", values, {{"heads", 1}}, {{"q", normal(0.1)}, {"v", normal(1000, 4000)}}},
+      {"high_scores", values, {}, {{"q", with_common_channel(32)}, {"k", with_common_channel(32)}}},
+      {"low_scores",
+       values,
+       {},
+       {{"q", with_common_channel(320)}, {"k", with_common_channel(-320)}},
+       causal},
+      {"cancelling", values, {{"seq", 256}}, {{"q", normal(0.1)}, {"v", cancelling_halves}}},
+      {"awkward_scale", values, {}, {{"q", normal(1.5)}}, {{"scale", awkward_scale}}},
+      {"sink",
+       values,
+       {{"heads", 1}, {"seq", 517}, {"dim", 16}},
+       {{"q", with_common_channel(4)}, {"k", sink_keys}, {"v", normal(1, 2)}}},
+      {"constant", values, {{"heads", 1}, {"seq", 200}}, all_three(constant(0.7)), causal},
+      {"two_valued", values, {{"heads", 1}}, all_three(two_valued)},
+      {"sparse", values, {{"heads", 1}}, all_three([](const Draw& d) { return d.sparse(0.05); })},
+      {"sorted",
+       values,
+       {{"heads", 1}, {"seq", 200}},
+       {{"q", normal(0.5, 1)}, {"k", rising_keys}, {"v", rising_keys}}},
+      {"heavy_tailed",
+       values,
+       {{"heads", 1}},
+       all_three([](const Draw& d) { return d.heavy_tailed(100); }),
+       causal},
+      {"repeated", values, {{"seq", 77}}, all_three(repeated_token)},
+      {"one_token", sizes, {{"batch", 3}, {"heads", 5}, {"seq", 1}}, {}, causal},
+      {"odd", sizes, {{"batch", 2}, {"heads", 3}, {"seq", 37}, {"dim", 40}}},
+      {"odd_causal", sizes, {{"seq", 131}, {"dim", 17}}, {}, causal},
+      {"dim_128", sizes, {{"seq", 81}, {"dim", 128}}, {}, causal},
+      {"wide", sizes, {{"heads", 1}, {"seq", 19}, {"dim", 1032}}},
+      {"long", sizes, {{"heads", 1}, {"seq", 2075}, {"dim", 32}}, {{"v", normal(1, 1)}}},
+      {"long_causal", sizes, {{"heads", 1}, {"seq", 4133}, {"dim", 16}}, {}, causal},
+      {"many_heads", sizes, {{"heads", 1031}, {"seq", 3}, {"dim", 8}}},
+      {"many_batches", sizes, {{"batch", 1031}, {"heads", 1}, {"seq", 2}, {"dim", 8}}, {}, causal},
+  };
+}
+
+AttributeValue default_scale(const Sizes& sizes) {
+  return 1 / std::sqrt(static_cast<double>(sizes.at("dim")));
+}
+
+}  // namespace
+
+Op attention_op() {
+  const std::vector<std::string> dimensions = {"batch", "heads", "seq", "dim"};
+  return {
+      .name = "attention",
+      .inputs = {{"q", dimensions, Role::per_row},
+                 {"k", dimensions, Role::per_group},
+                 {"v", dimensions, Role::per_group}},
+      .output_dimensions = dimensions,
+      .attributes = {{"causal", Attribute::Kind::flag, [](const Sizes&) { return false; }},
+                     {"scale", Attribute::Kind::positive, default_scale}},
+      .points = {{"weights"},
+                 {"summands"},
+                 {.name = "probabilities", .instead_of = "weights"},
+                 {.name = "scores", .allowed_by_default = false},
+                 {.name = "tf32", .allowed_by_default = false}},
+      .recipes = {{"math", {}},
+                  {"flash", {"weights"}},
+                  {"eager", {"scores", "probabilities"}},
+                  {"", {"weights", "summands"}},
+                  {"", {"probabilities"}}},
+      .formula = attention,
+      .cases = cases,
+  };
+}
+
+}  // namespace ulpgate

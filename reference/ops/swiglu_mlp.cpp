@@ -1,0 +1,106 @@
+// out = (silu(x w_gateᵀ) · x w_upᵀ) w_downᵀ
+#include "reference/op.h"
+
+namespace ulpgate {
+namespace {
+
+Array swiglu_mlp(Arithmetic& a, const Slice& in) {
+  const Array gate = a.store("gate", a.dot(in["x"], in["w_gate"]));
+  const Array up = a.store("up", a.dot(in["x"], in["w_up"]));
+  const Array silu = a.store("silu", a.mul(gate, a.sigmoid(gate)));
+  const Array hidden = a.store("hidden", a.mul(silu, up));
+  return a.dot(hidden, in["w_down"]);
+}
+
+/// Weights that scale a normal input by `gain`, and that turn an input of ones into `sum`.
+Filler weights(double gain = 1, double sum = 0) {
+  return [=](const Draw& d) {
+    return gain * d.fan_in_scale() * d.normal() + sum / static_cast<double>(d.cols);
+  };
+}
+
+/// Large partial sums with a small result.
+double cancelling_halves(const Draw& d) {
+  return d.fan_in_scale() * (d.normal() / 8 + (d.col < d.cols / 2 ? 1 : -1));
+}
+
+double with_outliers(const Draw& d) {
+  return d.normal() * (d.col == 3 || d.col == d.cols - 1 ? 30 : 1);
+}
+
+/// `x` as given, and weights of the same kind at the usual scale.
+std::map<std::string, Filler> all_like(const Filler& x) {
+  const Filler scaled = [=](const Draw& d) { return x(d) * d.fan_in_scale(); };
+  return {{"x", x}, {"w_gate", scaled}, {"w_up", scaled}, {"w_down", scaled}};
+}
+
+std::vector<Case> cases(Format dtype) {
+  using enum Purpose;
+  const Filler summing = weights(1, 4);
+  const Filler even = [](const Draw& d) { return 1.1 / static_cast<double>(d.cols); };
+  return {
+      {"normal", typical, {{"tokens", 32}, {"h", 128}, {"i", 384}}, all_like(normal())},
+      {"outliers", values, {}, {{"x", with_outliers}}},
+      {"tiny", values, {}, {{"x", normal(dtype == Format::fp16 ? 1e-2 : 1e-4)}}},
+      {"huge", values, {}, {{"x", normal(40)}, {"w_up", weights(1.0 / 8)}}},
+      {"offset",
+       values,
+       {},
+       {{"x", normal(1, 1)}, {"w_gate", summing}, {"w_up", summing}, {"w_down", summing}}},
+      {"cancelling",
+       values,
+       {},
+       {{"x", normal(1, 1)},
+        {"w_gate", summing},
+        {"w_up", summing},
+        {"w_down", cancelling_halves}}},
+      {"negative_gates", values, {}, {{"x", normal(1, 1)}, {"w_gate", weights(1, -6)}}},
+      {"zero_rows",
+       values,
+       {{"tokens", 9}},
+       {{"x", [](const Draw& d) { return d.row % 3 == 1 ? 0 : d.normal(); }}}},
+      {"constant",
+       values,
+       {{"tokens", 8}, {"h", 200}, {"i", 1000}},
+       {{"x", constant(1.7)}, {"w_gate", even}, {"w_up", even}, {"w_down", even}}},
+      {"two_valued", values, {}, all_like([](const Draw& d) {
+         return d.uniform() < 0.5 ? 0.7 : -0.3;
+       })},
+      {"sparse", values, {}, all_like([](const Draw& d) { return 4 * d.sparse(0.05); })},
+      {"sorted", values, {}, all_like(&Draw::ascending)},
+      {"heavy_tailed", values, {}, {{"x", [](const Draw& d) { return d.heavy_tailed(100); }}}},
+      {"repeated", values, {}, {{"x", [](const Draw& d) { return d.at(0, d.col).normal(); }}}},
+      {"one_token", sizes, {{"tokens", 1}, {"h", 1040}, {"i", 80}}},
+      {"odd", sizes, {{"tokens", 13}, {"h", 67}, {"i", 101}}},
+      {"many_tokens", sizes, {{"tokens", 4133}, {"h", 24}, {"i", 17}}},
+      {"wide", sizes, {{"tokens", 5}, {"h", 4104}, {"i", 40}}},
+      {"deep",
+       sizes,
+       {{"tokens", 17}, {"h", 72}, {"i", 4133}},
+       {{"x", normal(1, 1)}, {"w_gate", summing}, {"w_up", summing}, {"w_down", summing}}},
+  };
+}
+
+}  // namespace
+
+Op swiglu_mlp_op() {
+  return {
+      .name = "swiglu_mlp",
+      .inputs = {{"x", {"tokens", "h"}, Role::per_row},
+                 {"w_gate", {"i", "h"}, Role::shared},
+                 {"w_up", {"i", "h"}, Role::shared},
+                 {"w_down", {"h", "i"}, Role::shared}},
+      .output_dimensions = {"tokens", "h"},
+      .attributes = {},
+      .points =
+          {{"gate"}, {"up"}, {"silu"}, {"hidden"}, {.name = "tf32", .allowed_by_default = false}},
+      .recipes = {{"fused", {"hidden"}},
+                  {"eager", {"gate", "up", "silu", "hidden"}},
+                  {"fused_activation", {"gate", "up", "hidden"}},
+                  {"math", {}}},
+      .formula = swiglu_mlp,
+      .cases = cases,
+  };
+}
+
+}  // namespace ulpgate

@@ -1,0 +1,112 @@
+// The arithmetics that replay a formula with roundings and errors that a correct kernel may have.
+#pragma once
+
+#include <vector>
+
+#include "reference/arithmetic.h"
+#include "reference/summation.h"
+
+namespace ulpgate {
+
+/// The point at which the factors of a product may be cut to tf32.
+inline constexpr std::string_view tf32_point = "tf32";
+
+/// Where a replay rounds, and to what. Storing in fp32 or wider rounds nothing.
+struct Roundings {
+  Format storage = Format::fp32;
+  Points points;
+};
+
+/// Runs a formula exactly, and keeps each of its sums so that replays need not analyse them again,
+/// nor multiply again what they have not disturbed.
+class Survey final : public Arithmetic {
+ public:
+  struct Site {
+    Array a;
+    Array b;  ///< empty for a row sum
+    Sums sums;
+  };
+
+  explicit Survey(Care care) : care_(care) {}
+  Array dot(const Array& a, const Array& b) override;
+  Array row_sum(const Array& a) override;
+  [[nodiscard]] const std::vector<Site>& sites() const { return sites_; }
+
+ private:
+  Care care_;
+  std::vector<Site> sites_;
+};
+
+/// Rounds at the given points, and is exact elsewhere. A value that overflows becomes NaN, which
+/// marks every output that depends on it.
+class Rounded : public Arithmetic {
+ public:
+  Rounded(const Survey& survey, Roundings roundings);
+  Array dot(const Array& a, const Array& b) final;
+  Array row_sum(const Array& a) final;
+
+ protected:
+  Array stored(std::string_view point, const Array& z, Scale scale) override;
+  /// A factor of a product, where tf32 is allowed.
+  virtual Array as_tf32(const Array& z);
+  /// What an accumulator makes of `total`.
+  virtual Array accumulated(const Array& total, const Sums& sums);
+
+  [[nodiscard]] bool rounds_at(std::string_view point) const;
+  [[nodiscard]] Layout storage() const { return layout(roundings_.storage); }
+
+ private:
+  const Survey& survey_;
+  Roundings roundings_;
+  std::size_t next_site_ = 0;
+};
+
+/// Adds random noise, as large as a rounding, wherever one is allowed.
+class Noise final : public Rounded {
+ public:
+  /// Replays with one `seed` give equal values equal noise, as rounding does. `place` keys the
+  /// part of an accumulator's noise that depends on where an element lies.
+  Noise(const Survey& survey, Roundings roundings, std::uint64_t seed, std::uint64_t place);
+  Array fp32(const Array& z, double units) override;
+
+ protected:
+  Array stored(std::string_view point, const Array& z, Scale scale) override;
+  Array as_tf32(const Array& z) override;
+  Array accumulated(const Array& total, const Sums& sums) override;
+
+ private:
+  std::uint64_t next_key();
+
+  std::uint64_t seed_;
+  std::uint64_t place_;
+  std::uint64_t step_ = 0;
+};
+
+/// Pushes all elements of each fp32 step one way, as approximate functions and truncating
+/// accumulators do. Bit i of `directions` is the way of step i.
+class Drift final : public Rounded {
+ public:
+  /// Accumulators are also pushed by `noise_widths` of their noise.
+  Drift(const Survey& survey, Roundings roundings, std::uint64_t directions,
+        double noise_widths = 0);
+  Array fp32(const Array& z, double units) override;
+  /// How many steps have been pushed so far.
+  [[nodiscard]] int steps() const { return steps_; }
+
+ protected:
+  Array as_tf32(const Array& z) override;
+  Array accumulated(const Array& total, const Sums& sums) override;
+
+ private:
+  double next_direction();
+
+  std::uint64_t directions_;
+  double noise_widths_;
+  int steps_ = 0;
+};
+
+/// Noise in (-1, 1) that stands for rounding each of `z` to `format`. Values that are equal, or
+/// within 1/32 ULP, get the same noise, and opposite values the opposite.
+Array rounding_noise(const Array& z, const Layout& format, std::uint64_t key);
+
+}  // namespace ulpgate

@@ -1,0 +1,27 @@
+// How far an fp32 accumulator can stray, whatever order it adds in.
+#pragma once
+
+#include "reference/array.h"
+
+namespace ulpgate {
+
+/// Half an ULP of fp32, relative to the bottom of a binade.
+inline constexpr double fp32_unit = 0x1p-24;
+
+/// Some sums, and what accumulating each in fp32 can do to it.
+struct Sums {
+  Array exact;
+  Array noise;  ///< the half-width of an error that is as likely up as down
+  Array drift;  ///< an error that may fall the same way everywhere; signed
+};
+
+/// `rough` leaves out what only unusual rows need, and is good for ranking rows alone.
+enum class Care : std::uint8_t { rough, full };
+
+/// The dot products a bᵀ.
+Sums analyse_dot(const Array& a, const Array& b, Care care);
+
+/// The sum of each row.
+Sums analyse_row_sum(const Array& a, Care care);
+
+}  // namespace ulpgate
