@@ -1,0 +1,318 @@
+// out = softmax(scale · q kᵀ) v, without ever holding the scores.
+//
+// A block takes a tile of queries and walks over the keys. For each query it keeps the largest
+// score so far, the sum of exp(score - largest) and the weighted sum of values, and rescales both
+// sums whenever the largest score rises. Scores are kept times log2(e), for exp2.
+#include <cmath>
+#include <numbers>
+
+#include "tensor_core.cuh"
+
+namespace {
+
+constexpr int block_threads = 128;
+
+template <class T>
+struct Problem {
+  const T* q;
+  const T* k;
+  const T* v;
+  T* out;
+  int64_t heads;  // of all batches
+  int seq;
+  int dim;
+  bool causal;
+  float scale_log2;
+
+  /// The same problem from this block's head on, where each head takes `tiles` blocks.
+  [[nodiscard]] __device__ Problem for_block(int64_t tiles) const {
+    const int64_t start = blockIdx.x / tiles * seq * dim;
+    return {q + start, k + start, v + start, out + start, 1, seq, dim, causal, scale_log2};
+  }
+  [[nodiscard]] __device__ int64_t at(int token) const { return static_cast<int64_t>(token) * dim; }
+  [[nodiscard]] __device__ float score(float product, int query, int key) const {
+    return key >= seq || (causal && key > query) ? -INFINITY : product * scale_log2;
+  }
+  /// The keys that the queries before `query_end` can see.
+  [[nodiscard]] __device__ int key_end(int query_end) const {
+    return causal ? min(seq, query_end) : seq;
+  }
+};
+
+/// One query's online softmax. Its first block of keys holds key 0, so `top` is finite after it.
+struct Softmax {
+  float top = -INFINITY;
+  float sum = 0;  // of this lane's weights alone
+
+  /// Returns the factor for all that was accumulated under the old maximum.
+  __device__ float raise(float block_top) {
+    const float new_top = fmaxf(top, block_top);
+    const float factor = exp2f(top - new_top);
+    top = new_top;
+    sum *= factor;
+    return factor;
+  }
+  __device__ float weigh(float score) {
+    const float weight = exp2f(score - top);
+    sum += weight;
+    return weight;
+  }
+};
+
+// The tensor-core kernel, for 16-bit types. Each of its four warps takes 16 queries.
+
+constexpr int flash_tile = 64;
+
+template <class T, int Dim>
+struct FlashTiles {
+  Tile<T, flash_tile, Dim> q;
+  Tile<T, flash_tile, Dim> k[2];
+  Tile<T, flash_tile, Dim> v[2];
+};
+
+template <class T, int Dim>
+struct FlashWarp {
+  Fragment q[Dim / 16];
+  float sums[Dim / 8][4] = {};
+  Softmax softmax[2];  // for this lane's two queries
+
+  /// `query` and `key` are those of this lane's first score.
+  __device__ void take_keys(const Problem<T>& p, const Tile<T, flash_tile, Dim>& keys,
+                            const Tile<T, flash_tile, Dim>& values, int query, int key) {
+    float scores[flash_tile / 8][4] = {};
+#pragma unroll
+    for (int n = 0; n < flash_tile / 16; ++n) {
+#pragma unroll
+      for (int d = 0; d < Dim / 16; ++d) {
+        const Fragment k = keys.right_factors(16 * n, 16 * d);
+        multiply_add<T>(scores[2 * n], q[d], k, 0);
+        multiply_add<T>(scores[2 * n + 1], q[d], k, 1);
+      }
+    }
+    weigh<0>(p, scores, query, key);
+    weigh<1>(p, scores, query + 8, key);
+#pragma unroll
+    for (int n = 0; n < flash_tile / 16; ++n) {
+      // Two accumulators side by side have the layout of one left factor.
+      const float(&left)[4] = scores[2 * n];
+      const float(&right)[4] = scores[2 * n + 1];
+      const Fragment weights = {{pack<T>(left[0], left[1]), pack<T>(left[2], left[3]),
+                                 pack<T>(right[0], right[1]), pack<T>(right[2], right[3])}};
+#pragma unroll
+      for (int d = 0; d < Dim / 16; ++d) {
+        const Fragment v = values.right_factors_transposed(16 * n, 16 * d);
+        multiply_add<T>(sums[2 * d], weights, v, 0);
+        multiply_add<T>(sums[2 * d + 1], weights, v, 1);
+      }
+    }
+  }
+
+  /// Turns one query's products into weights. Four neighbouring lanes share the query.
+  template <int Half>
+  __device__ void weigh(const Problem<T>& p, float (&scores)[flash_tile / 8][4], int query,
+                        int key) {
+    float top = -INFINITY;
+#pragma unroll
+    for (int i = 0; i < flash_tile / 4; ++i) {
+      float& score = scores[i / 2][2 * Half + i % 2];
+      score = p.score(score, query, key + i / 2 * 8 + i % 2);
+      top = fmaxf(top, score);
+    }
+    const float factor = softmax[Half].raise(warp_max<4>(top));
+#pragma unroll
+    for (int i = 0; i < flash_tile / 4; ++i) {
+      float& score = scores[i / 2][2 * Half + i % 2];
+      score = softmax[Half].weigh(score);
+    }
+#pragma unroll
+    for (int i = 0; i < Dim / 4; ++i) {
+      sums[i / 2][2 * Half + i % 2] *= factor;
+    }
+  }
+
+  template <int Half>
+  __device__ void store(const Problem<T>& p, int query, int first_col) const {
+    const float inverse = 1 / warp_sum<4>(softmax[Half].sum);
+#pragma unroll
+    for (int i = 0; i < Dim / 4; ++i) {
+      const int col = first_col + i / 2 * 8 + i % 2;
+      if (query < p.seq && col < p.dim) {
+        p.out[p.at(query) + col] = static_cast<T>(sums[i / 2][2 * Half + i % 2] * inverse);
+      }
+    }
+  }
+};
+
+template <class T, int Dim>
+__global__ void __launch_bounds__(block_threads) flash_attention(const Problem<T> whole) {
+  extern __shared__ uint4 shared_memory[];
+  auto& tiles = *reinterpret_cast<FlashTiles<T, Dim>*>(shared_memory);
+  const int64_t tiles_per_head = ceil_div(whole.seq, flash_tile);
+  const Problem<T> p = whole.for_block(tiles_per_head);
+  const int first_query = static_cast<int>(blockIdx.x % tiles_per_head) * flash_tile;
+  const int lane = static_cast<int>(threadIdx.x) % warp_lanes;
+  const int warp_row = static_cast<int>(threadIdx.x) / warp_lanes * 16;
+  const int query = first_query + warp_row + lane / 4;
+  const int key_end = p.key_end(first_query + flash_tile);
+
+  const auto fetch_keys = [&](int key) {
+    if (key < key_end) {
+      tiles.k[key / flash_tile % 2].fetch(p.k + p.at(key), p.dim, p.seq - key, p.dim);
+      tiles.v[key / flash_tile % 2].fetch(p.v + p.at(key), p.dim, p.seq - key, p.dim);
+    }
+    commit_fetches();
+  };
+  tiles.q.fetch(p.q + p.at(first_query), p.dim, p.seq - first_query, p.dim);
+  commit_fetches();
+  fetch_keys(0);
+  await_fetches<1>();
+  __syncthreads();
+
+  FlashWarp<T, Dim> warp;
+#pragma unroll
+  for (int d = 0; d < Dim / 16; ++d) {
+    warp.q[d] = tiles.q.left_factor(warp_row, 16 * d);
+  }
+  for (int key = 0; key < key_end; key += flash_tile) {
+    // After this barrier the current tiles have landed, and no warp still reads the other pair.
+    await_fetches<0>();
+    __syncthreads();
+    fetch_keys(key + flash_tile);
+    if (first_query + warp_row < p.seq) {
+      const int stage = key / flash_tile % 2;
+      warp.take_keys(p, tiles.k[stage], tiles.v[stage], query, key + lane % 4 * 2);
+    }
+  }
+  warp.template store<0>(p, query, lane % 4 * 2);
+  warp.template store<1>(p, query + 8, lane % 4 * 2);
+}
+
+template <class T, int Dim>
+void launch_flash(const Problem<T>& p, cudaStream_t stream) {
+  constexpr int shared_bytes = sizeof(FlashTiles<T, Dim>);
+  ulpgate::check(cudaFuncSetAttribute(flash_attention<T, Dim>,
+                                      cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes));
+  const unsigned grid = grid_of(p.heads * ceil_div(p.seq, flash_tile));
+  flash_attention<T, Dim><<<grid, block_threads, shared_bytes, stream>>>(p);
+}
+
+// The kernel on CUDA cores, for fp32 and for heads wider than 128. Each warp takes four queries.
+// A lane is a key while scoring, and a channel while summing. blockIdx.y picks the channels.
+
+constexpr int warp_queries = 4;
+constexpr int simt_queries = warp_queries * block_threads / warp_lanes;
+
+/// The products of the warp's queries with the lane's key, 32 channels at a time.
+template <class T>
+__device__ void simt_products(const Problem<T>& p, int first_query, int first_key,
+                              float (&products)[warp_queries]) {
+  __shared__ float queries[simt_queries][warp_lanes];
+  __shared__ float keys[warp_lanes][warp_lanes + 1];
+  const int lane = static_cast<int>(threadIdx.x) % warp_lanes;
+  const int warp = static_cast<int>(threadIdx.x) / warp_lanes;
+  for (int channel = 0; channel < p.dim; channel += warp_lanes) {
+    const auto read = [&](const T* source, int token) {
+      const bool exists = token < p.seq && channel + lane < p.dim;
+      return exists ? static_cast<float>(source[p.at(token) + channel + lane]) : 0.0F;
+    };
+    __syncthreads();
+    for (int row = warp; row < warp_lanes; row += block_threads / warp_lanes) {
+      keys[row][lane] = read(p.k, first_key + row);
+      if (row < simt_queries) {
+        queries[row][lane] = read(p.q, first_query + row);
+      }
+    }
+    __syncthreads();
+    for (int d = 0; d < min(warp_lanes, p.dim - channel); ++d) {
+#pragma unroll
+      for (int i = 0; i < warp_queries; ++i) {
+        products[i] += queries[warp * warp_queries + i][d] * keys[lane][d];
+      }
+    }
+  }
+}
+
+template <class T, int PerLane>
+__global__ void __launch_bounds__(block_threads) simt_attention(const Problem<T> whole) {
+  const int64_t tiles_per_head = ceil_div(whole.seq, simt_queries);
+  const Problem<T> p = whole.for_block(tiles_per_head);
+  const int first_query = static_cast<int>(blockIdx.x % tiles_per_head) * simt_queries;
+  const int lane = static_cast<int>(threadIdx.x) % warp_lanes;
+  const int query = first_query + static_cast<int>(threadIdx.x) / warp_lanes * warp_queries;
+  const int channel = static_cast<int>(blockIdx.y) * PerLane * warp_lanes + lane;
+  const int key_end = p.key_end(first_query + simt_queries);
+
+  Softmax softmax[warp_queries];
+  float sums[warp_queries * PerLane] = {};
+  for (int key = 0; key < key_end; key += warp_lanes) {
+    float weights[warp_queries] = {};
+    simt_products(p, first_query, key, weights);
+#pragma unroll
+    for (int i = 0; i < warp_queries; ++i) {
+      const float score = p.score(weights[i], query + i, key + lane);
+      const float factor = softmax[i].raise(warp_max(score));
+      weights[i] = softmax[i].weigh(score);
+#pragma unroll
+      for (int c = 0; c < PerLane; ++c) {
+        sums[i * PerLane + c] *= factor;
+      }
+    }
+    for (int j = 0; j < min(warp_lanes, key_end - key); ++j) {
+#pragma unroll
+      for (int i = 0; i < warp_queries * PerLane; ++i) {
+        const int col = channel + i % PerLane * warp_lanes;
+        const float value = col < p.dim ? static_cast<float>(p.v[p.at(key + j) + col]) : 0.0F;
+        sums[i] += __shfl_sync(all_lanes, weights[i / PerLane], j) * value;
+      }
+    }
+  }
+#pragma unroll
+  for (int i = 0; i < warp_queries * PerLane; ++i) {
+    const float total = warp_sum(softmax[i / PerLane].sum);
+    const int col = channel + i % PerLane * warp_lanes;
+    if (query + i / PerLane < p.seq && col < p.dim) {
+      p.out[p.at(query + i / PerLane) + col] = static_cast<T>(sums[i] / total);
+    }
+  }
+}
+
+template <class T, int PerLane>
+void launch_simt(const Problem<T>& p, cudaStream_t stream) {
+  const dim3 grid(grid_of(p.heads * ceil_div(p.seq, simt_queries)),
+                  ceil_div(p.dim, int64_t{PerLane} * warp_lanes));
+  simt_attention<T, PerLane><<<grid, block_threads, 0, stream>>>(p);
+}
+
+template <class T>
+void launch_as(const ulpgate::Call& call) {
+  const ulpgate::TensorView q = call.input("q");
+  const Problem<T> p = {q.data<T>(),
+                        call.input("k").data<T>(),
+                        call.input("v").data<T>(),
+                        call.output().data<T>(),
+                        q.size(0) * q.size(1),
+                        static_cast<int>(q.size(2)),
+                        static_cast<int>(q.size(3)),
+                        call.flag("causal"),
+                        static_cast<float>(call.real("scale") * std::numbers::log2e)};
+  auto chosen = launch_simt<T, 2>;
+  if constexpr (sizeof(T) == 2) {
+    chosen = p.dim <= 128 ? launch_flash<T, 128> : chosen;
+    chosen = p.dim <= 64 ? launch_flash<T, 64> : chosen;
+    chosen = p.dim <= 32 ? launch_flash<T, 32> : chosen;
+  } else {
+    chosen = p.dim <= 32 ? launch_simt<T, 1> : chosen;
+  }
+  chosen(p, call.stream());
+  ulpgate::check(cudaGetLastError());
+}
+
+void launch(const ulpgate::Call& call) {
+  ulpgate::dispatch(call, [&](auto element) { launch_as<decltype(element)>(call); });
+}
+
+}  // namespace
+
+ULPGATE_KERNEL(ulpgate::Kernel("flash_attention", "attention", launch)
+                   .limit("seq", 1, 1 << 30)
+                   .limit("dim", 1, 1 << 20));
