@@ -1,0 +1,4 @@
+ulpgate_library(base
+  SOURCES file.cpp parallel.cpp process.cpp text.cpp
+  USES fmt::fmt Threads::Threads
+  PRIVATE TBB::tbb)

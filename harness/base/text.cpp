@@ -1,0 +1,70 @@
+#include "harness/base/text.h"
+
+#include <algorithm>
+
+namespace ulpgate {
+namespace {
+
+bool is_plain(char c) {
+  return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') || c == '_' ||
+         c == '-';
+}
+
+}  // namespace
+
+std::vector<std::string> split(std::string_view text, char separator) {
+  std::vector<std::string> pieces;
+  for (std::size_t start = 0; start <= text.size();) {
+    const std::size_t end = std::min(text.find(separator, start), text.size());
+    std::string_view piece = text.substr(start, end - start);
+    piece.remove_prefix(std::min(piece.find_first_not_of(" \t"), piece.size()));
+    pieces.emplace_back(piece.substr(0, piece.find_last_not_of(" \t") + 1));
+    start = end + 1;
+  }
+  return pieces;
+}
+
+std::string with_commas(std::int64_t number) {
+  std::string digits = std::to_string(number);
+  const std::size_t sign = number < 0 ? 1 : 0;
+  for (std::size_t end = digits.size(); end > sign + 3; end -= 3) {
+    digits.insert(end - 3, ",");
+  }
+  return digits;
+}
+
+std::string counted(std::int64_t count, std::string_view noun) {
+  return with_commas(count) + " " + std::string(noun) + (count == 1 ? "" : "s");
+}
+
+std::string shell_quoted(std::string_view text) {
+  const auto is_safe = [](char c) {
+    return is_plain(c) || std::string_view("./,=+:@").find(c) != std::string_view::npos;
+  };
+  if (!text.empty() && std::ranges::all_of(text, is_safe)) {
+    return std::string(text);
+  }
+  std::string quoted = "'";
+  for (const char c : text) {
+    quoted += c == '\'' ? std::string("'\\''") : std::string(1, c);
+  }
+  return quoted + "'";
+}
+
+std::string file_name_part(std::string_view text) {
+  constexpr std::size_t longest = 80;
+  std::string part(text.substr(0, longest));
+  std::ranges::replace_if(part, std::not_fn(is_plain), '_');
+  return part;
+}
+
+std::string printable(std::string_view text) {
+  std::string result(text);
+  const auto is_control = [](unsigned char c) {
+    return (c < ' ' && c != '\n' && c != '\t') || c == 0x7f;
+  };
+  std::ranges::replace_if(result, is_control, '?');
+  return result;
+}
+
+}  // namespace ulpgate

@@ -1,0 +1,42 @@
+// Small helpers for wording messages.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace ulpgate {
+
+/// The items' texts with `separator` between them.
+template <class Range, class Text = std::identity>
+std::string join(const Range& items, Text text = {}, std::string_view separator = ", ") {
+  std::string result;
+  bool first = true;
+  for (const auto& item : items) {
+    result += first ? "" : separator;
+    result += std::invoke(text, item);
+    first = false;
+  }
+  return result;
+}
+
+/// The pieces between separators, without the blanks around them. Empty pieces are kept.
+std::vector<std::string> split(std::string_view text, char separator);
+
+/// "1 case", "1,024 cases".
+std::string counted(std::int64_t count, std::string_view noun);
+std::string with_commas(std::int64_t number);
+
+/// `text` as one word of a POSIX shell command.
+std::string shell_quoted(std::string_view text);
+
+/// `text` as a part of a file name that cannot leave its folder.
+std::string file_name_part(std::string_view text);
+
+/// `text` with control characters other than line ends replaced, so that it cannot drive a
+/// terminal.
+std::string printable(std::string_view text);
+
+}  // namespace ulpgate

@@ -1,0 +1,202 @@
+#include "harness/tensor/safetensors.h"
+
+#include <fmt/core.h>
+
+#include <cstring>
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "harness/base/error.h"
+#include "harness/base/text.h"
+
+namespace ulpgate {
+namespace {
+
+using Json = nlohmann::json;
+
+constexpr std::size_t length_bytes = 8;
+constexpr std::uint64_t longest_header = 100'000'000;  // the format's own limit
+constexpr int deepest_header = 8;
+constexpr std::string_view metadata_key = "__metadata__";
+// In the order of Format.
+constexpr std::array<std::string_view, all_formats.size()> dtype_names = {
+    "F64", "F32", "F16", "BF16", "F8_E4M3", "F8_E5M2"};
+
+/// What a file that is not safetensors looks like instead, for the error.
+std::string other_kind(std::string_view start) {
+  constexpr std::array<std::pair<std::string_view, std::string_view>, 5> kinds = {{
+      {"PK\x03\x04", "a zip archive, as torch.save and numpy.savez write"},
+      {"\x93NUMPY", "a NumPy array"},
+      {"\x89HDF", "HDF5"},
+      {"\x1f\x8b", "gzip; unpack it"},
+      {"version https://git-lfs", "a Git LFS pointer; run git lfs pull"},
+  }};
+  for (const auto& [magic, kind] : kinds) {
+    if (start.starts_with(magic)) {
+      return fmt::format(" (it is {})", kind);
+    }
+  }
+  return "";
+}
+
+Json parse_header(std::string_view text) {
+  std::set<std::string> names;
+  const auto guard = [&names](int depth, Json::parse_event_t event, const Json& value) {
+    if (depth > deepest_header) {
+      throw Error("its header is nested too deeply");
+    }
+    if (depth == 1 && event == Json::parse_event_t::key &&
+        !names.insert(value.get<std::string>()).second) {
+      throw Error(fmt::format("its header names '{}' twice", value.get<std::string>()));
+    }
+    return true;
+  };
+  Json header = Json::parse(text, guard, /*allow_exceptions=*/false);
+  if (!header.is_object()) {
+    throw Error("its header is not a JSON object");
+  }
+  return header;
+}
+
+Shape read_sizes(const std::string& name, const Json& entry, const char* key) {
+  const auto is_size = [](const Json& item) {
+    return item.is_number_unsigned() && item.get<std::uint64_t>() <= INT64_MAX;
+  };
+  const auto list = entry.find(key);
+  if (list == entry.end() || !list->is_array() || !std::ranges::all_of(*list, is_size)) {
+    throw Error(fmt::format("tensor '{}' has no valid \"{}\"", name, key));
+  }
+  return list->get<Shape>();
+}
+
+void read_entry(const std::string& name, const Json& entry, const MappedFile& data,
+                TensorFile& file) {
+  const Shape shape = read_sizes(name, entry, "shape");
+  const Shape offsets = read_sizes(name, entry, "data_offsets");
+  if (!entry.contains("dtype") || !entry["dtype"].is_string()) {
+    throw Error(fmt::format("tensor '{}' has no valid \"dtype\"", name));
+  }
+  if (offsets.size() != 2 || offsets[0] > offsets[1]) {
+    throw Error(fmt::format("tensor '{}' has the data offsets {}", name, to_string(offsets)));
+  }
+  if (static_cast<std::size_t>(offsets[1]) > data.size) {
+    throw Error(
+        fmt::format("tensor '{}' ends at byte {} of the data, but only {} follow the "
+                    "header: the file is cut short",
+                    name, offsets[1], data.size));
+  }
+  const auto dtype = entry["dtype"].get<std::string>();
+  const auto* known = std::ranges::find(dtype_names, dtype);
+  if (known == dtype_names.end()) {
+    file.others[name] = dtype;
+    return;
+  }
+  const Format format = all_formats.at(static_cast<std::size_t>(known - dtype_names.begin()));
+  const Index bytes = offsets[1] - offsets[0];
+  if (checked_bytes(shape, bytes_of(format)) != static_cast<std::size_t>(bytes)) {
+    throw Error(fmt::format("tensor '{}' has {} bytes, which is not a {} of shape {}", name, bytes,
+                            name_of(format), to_string(shape)));
+  }
+  file.tensors[name] = Tensor(format, shape, {data.data, data.data.get() + offsets[0]});
+}
+
+void read_metadata(const Json& entries, TensorFile& file) {
+  if (!entries.is_object() && !entries.is_null()) {
+    throw Error("its metadata is not a JSON object");
+  }
+  for (const auto& [key, value] : entries.items()) {
+    file.metadata[key] = value.is_string() ? value.get<std::string>() : value.dump();
+  }
+}
+
+void read_contents(const MappedFile& mapped, TensorFile& file) {
+  const std::string_view text(reinterpret_cast<const char*>(mapped.data.get()), mapped.size);
+  if (text.size() <= length_bytes || text[length_bytes] != '{') {
+    throw Error(text.empty() ? "the file is empty" : "not a safetensors file" + other_kind(text));
+  }
+  std::uint64_t length = 0;
+  std::memcpy(&length, text.data(), length_bytes);
+  if (length > text.size() - length_bytes || length > longest_header) {
+    throw Error(
+        fmt::format("its header claims {} bytes, of {} in the file: it is cut short or "
+                    "damaged",
+                    length, text.size()));
+  }
+  const std::size_t start = length_bytes + length;
+  const MappedFile data{{mapped.data, mapped.data.get() + start}, mapped.size - start};
+  const Json header = parse_header(text.substr(length_bytes, length));
+  for (const auto& [name, entry] : header.items()) {
+    if (name == metadata_key) {
+      read_metadata(entry, file);
+    } else {
+      read_entry(name, entry, data, file);
+    }
+  }
+}
+
+}  // namespace
+
+const Tensor& TensorFile::at(const std::string& name) const {
+  if (const auto found = tensors.find(name); found != tensors.end()) {
+    return found->second;
+  }
+  if (const auto other = others.find(name); other != others.end()) {
+    throw Error(fmt::format("{}: tensor '{}' is {}; it must be one of {}", path.string(), name,
+                            other->second, join(all_formats, name_of)));
+  }
+  throw Error(
+      fmt::format("{}: no tensor named '{}'; it holds {}", path.string(), name, contents()));
+}
+
+std::string TensorFile::contents() const {
+  constexpr std::size_t most_listed = 12;
+  std::vector<std::string> names;
+  for (const auto& [held, tensor] : tensors) {
+    if (names.size() <= most_listed) {
+      names.push_back(names.size() < most_listed ? held : "...");
+    }
+  }
+  return names.empty() ? "no floating-point tensor" : join(names);
+}
+
+TensorFile read_safetensors(const Path& path) {
+  const MappedFile mapped = map_file(path);
+  TensorFile file;
+  file.path = path;
+  try {
+    read_contents(mapped, file);
+  } catch (const Error& error) {
+    throw Error(path.string() + ": " + error.what());
+  }
+  return file;
+}
+
+void write_safetensors(const Path& path, const Tensors& tensors, const Metadata& metadata) {
+  // Widest first, so that every tensor is aligned for readers that map it.
+  std::vector<const Tensors::value_type*> order;
+  for (const auto& entry : tensors) {
+    order.push_back(&entry);
+  }
+  std::ranges::stable_sort(order, std::greater(),
+                           [](const auto* entry) { return bytes_of(entry->second.format()); });
+
+  Json header = {{metadata_key, metadata}};
+  std::vector<ByteSpan> parts(2);
+  std::size_t offset = 0;
+  for (const auto* entry : order) {
+    const auto& [name, tensor] = *entry;
+    header[name] = {{"dtype", dtype_names.at(static_cast<std::size_t>(tensor.format()))},
+                    {"shape", tensor.shape()},
+                    {"data_offsets", {offset, offset + tensor.bytes().size()}}};
+    offset += tensor.bytes().size();
+    parts.emplace_back(tensor.bytes());
+  }
+  std::string text = header.dump(-1, ' ', false, Json::error_handler_t::replace);
+  text.resize((text.size() + 7) / 8 * 8, ' ');
+  const std::uint64_t length = text.size();
+  parts[0] = std::as_bytes(std::span(&length, 1));
+  parts[1] = std::as_bytes(std::span(text));
+  write_atomically(path, parts);
+}
+
+}  // namespace ulpgate

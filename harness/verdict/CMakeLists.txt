@@ -1,0 +1,5 @@
+ulpgate_library(verdict
+  SOURCES budget.cpp judge.cpp judgement.cpp problem.cpp recipe.cpp replays.cpp row_budget.cpp
+          screening.cpp statistics.cpp
+  USES reference tensor
+  PRIVATE Boost::headers)

@@ -1,0 +1,36 @@
+// Judges outputs of one problem by one rule.
+#pragma once
+
+#include "harness/verdict/budget.h"
+#include "harness/verdict/judgement.h"
+#include "harness/verdict/problem.h"
+
+namespace ulpgate {
+
+/// Throws an Error, with the remedy, if the rule's recipe is not one for this op and storage
+/// format.
+void require_recipe(const Rule& rule, const Op& op, Format storage);
+
+class Judge {
+ public:
+  /// Does all the work that does not depend on the output.
+  Judge(const Problem& problem, Rule rule);
+  Judge(const Judge&) = delete;
+  Judge& operator=(const Judge&) = delete;
+
+  /// `out` has the problem's dtype and its output's elements.
+  Judgement judge(const Tensor& out);
+
+ private:
+  [[nodiscard]] std::vector<RecipeMatch> match_recipes(const Tensor& out) const;
+  [[nodiscard]] Doubt doubt(const BudgetUse& use, Index recipe_overflows) const;
+
+  Rule rule_;
+  Slicer slicer_;
+  Budget budget_;
+  const Recipe* recipe_;
+  Array expected_;
+  bool drowned_;
+};
+
+}  // namespace ulpgate

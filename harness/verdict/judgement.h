@@ -1,0 +1,120 @@
+// The rule that an output is held to, and what came of it.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "harness/tensor/tensor.h"
+#include "reference/op.h"
+
+namespace ulpgate {
+
+/// From best to worst, so that the verdict of several is the largest.
+enum class Verdict : std::uint8_t { pass, inconclusive, fail };
+
+constexpr std::string_view name_of(Verdict verdict) {
+  constexpr std::array<std::string_view, 3> names = {"pass", "inconclusive", "fail"};
+  return names.at(static_cast<std::size_t>(verdict));
+}
+
+/// With neither `ulp` nor `recipe`, the rule is the budget.
+struct Rule {
+  std::optional<double> ulp;
+  std::string recipe;
+  Points allow;
+  Points forbid;
+};
+
+/// The points at which the rule lets a kernel for `op` round.
+Points contract_of(const Rule& rule, const Op& op);
+
+/// The budget's five tests.
+enum class Test : std::uint8_t { element, row_rms, rms, row_bias, bias };
+inline constexpr std::array<std::string_view, 5> test_names = {"element", "row_rms", "rms",
+                                                               "row_bias", "bias"};
+
+struct BudgetUse {
+  std::array<double, test_names.size()> shares{};  ///< of each test's limit; above 1 fails
+  Index rows = 0;                                  ///< that had the full budget
+  Index sampled_rows = 0;                          ///< that have it whatever the output is
+  Index worst_row = 0;                             ///< in the two row tests
+  Index judged = 0;                                ///< elements of those rows
+  Index undecidable = 0;                           ///< elements that may rightly overflow
+  double scale_error = 0;                          ///< the relative error that all elements share
+  double resolution = 0;                           ///< the smallest such error that fails
+
+  double& operator[](Test test) { return shares.at(static_cast<std::size_t>(test)); }
+  [[nodiscard]] double used() const { return std::ranges::max(shares); }
+  [[nodiscard]] Test tightest() const {
+    return static_cast<Test>(std::ranges::max_element(shares) - shares.begin());
+  }
+};
+
+/// How an output lies to the expected values, each rounded once.
+struct Accuracy {
+  Index elements = 0;
+  Index correctly_rounded = 0;
+  Index non_finite = 0;  ///< NaNs and infinities that do not match
+  double max_ulp = 0;
+  double outward_error = 0;  ///< the sum of the errors, positive away from zero
+  double ulps = 0;           ///< the sum of the ULPs at the expected values
+
+  Accuracy& operator+=(const Accuracy& other);
+  [[nodiscard]] double bias_ulp() const { return ulps == 0 ? 0 : outward_error / ulps; }
+  [[nodiscard]] double correct_share() const;
+};
+
+struct WrongElement {
+  Index flat = 0;
+  double badness = 0;  ///< by the rule's own measure
+  Shape index{};
+  double actual = 0;
+  double expected = 0;  ///< not rounded
+  double ulp = 0;
+};
+
+/// Keeps the few worst elements that it is offered, worst first.
+class WorstElements {
+ public:
+  void offer(Index flat, double badness);
+  void merge(const WorstElements& other);
+  [[nodiscard]] const std::vector<WrongElement>& list() const { return list_; }
+
+ private:
+  std::vector<WrongElement> list_;
+};
+
+struct RecipeMatch {
+  std::string name;
+  Index equal = 0;  ///< elements that have the recipe's noiseless value
+  Index elements = 0;
+  bool followed = false;  ///< fp32 noise explains all the others
+
+  [[nodiscard]] double share() const;
+};
+
+/// The recipe that is followed, or else the one with most equal elements. Null if there is none.
+const RecipeMatch* nearest_recipe(const std::vector<RecipeMatch>& matches);
+
+/// Why a verdict is inconclusive.
+enum class Doubt : std::uint8_t {
+  none,
+  overflow,        ///< a correct kernel may overflow on these inputs
+  nothing_finite,  ///< the reference is NaN or infinite everywhere
+  drowned,         ///< the noise is so large that zeros would pass
+  loose_recipe,    ///< this op's recipes do not fix its bits
+};
+
+struct Judgement {
+  Verdict verdict = Verdict::pass;
+  Doubt doubt = Doubt::none;
+  Accuracy accuracy;
+  BudgetUse budget;
+  Index rows = 0;
+  Index mismatches = 0;  ///< elements that break the ULP or recipe rule
+  std::vector<WrongElement> worst;
+  std::vector<RecipeMatch> recipes;
+};
+
+}  // namespace ulpgate

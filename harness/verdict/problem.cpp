@@ -1,0 +1,186 @@
+#include "harness/verdict/problem.h"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <numeric>
+
+#include "harness/base/error.h"
+#include "harness/base/parallel.h"
+#include "harness/base/text.h"
+#include "reference/product.h"
+
+namespace ulpgate {
+namespace {
+
+constexpr Index block_elements = 32768;
+
+double physical_memory() {
+  return static_cast<double>(::sysconf(_SC_PHYS_PAGES)) *
+         static_cast<double>(::sysconf(_SC_PAGESIZE));
+}
+
+Tensor fill(Format dtype, const Shape& shape, const Filler& filler, std::uint64_t key) {
+  Tensor tensor(dtype, shape);
+  const Index rows = tensor.rows();
+  const Index cols = tensor.cols();
+  const Index length = shape.size() < 2 ? 1 : shape[shape.size() - 2];
+  const Index step = std::max<Index>(block_elements / cols, 1);
+  parallel_for(static_cast<std::size_t>((rows + step - 1) / step), [&](std::size_t part) {
+    std::vector<double> values(static_cast<std::size_t>(cols));
+    const Index first = static_cast<Index>(part) * step;
+    for (Index row = first; row < std::min(first + step, rows); ++row) {
+      Draw draw{key, row, 0, rows, cols, row % length, length};
+      for (double& value : values) {
+        value = filler(draw);
+        ++draw.col;
+      }
+      tensor.write(row * cols, values);
+    }
+  });
+  return tensor;
+}
+
+}  // namespace
+
+Shape shape_of(const std::vector<std::string>& dimensions, const Sizes& sizes) {
+  Shape shape;
+  for (const std::string& dimension : dimensions) {
+    shape.push_back(sizes.at(dimension));
+  }
+  return shape;
+}
+
+Attributes complete_attributes(const Op& op, const Sizes& sizes, Attributes given) {
+  for (const Attribute& attribute : op.attributes) {
+    given.emplace(attribute.name, attribute.by_default(sizes));
+  }
+  return given;
+}
+
+Problem generate_problem(const Op& op, const Case& stress_case, Format dtype, std::uint64_t seed) {
+  Problem problem{&op, dtype, stress_case.sizes,
+                  complete_attributes(op, stress_case.sizes, stress_case.attributes), Tensors()};
+  const std::uint64_t key = derive_key(derive_key(seed, op.name), stress_case.name);
+  for (const Input& input : op.inputs) {
+    problem.inputs[input.name] =
+        fill(dtype, shape_of(input.dimensions, problem.sizes), stress_case.fillers.at(input.name),
+             derive_key(key, input.name));
+  }
+  return problem;
+}
+
+Format storage_format(const Problem& problem) {
+  Format narrowest = Format::fp32;
+  for (const Format format :
+       {problem.inputs.at(problem.op->inputs.front().name).format(), problem.dtype}) {
+    if (layout(format).bits == 16 &&
+        layout(format).fraction_bits < layout(narrowest).fraction_bits) {
+      narrowest = format;
+    }
+  }
+  return narrowest;
+}
+
+double working_bytes(const Op& op, const Sizes& sizes) {
+  const auto elements = [&](const std::vector<std::string>& dimensions) {
+    const Shape shape = shape_of(dimensions, sizes);
+    return std::accumulate(shape.begin(), shape.end(), 1.0, std::multiplies<double>());
+  };
+  // Each tensor lies here, in the worker and on the device, in at most 4 bytes an element.
+  // The reference and the weights are also held as doubles.
+  double bytes = 20 * elements(op.output_dimensions);
+  for (const Input& input : op.inputs) {
+    bytes += (input.role == Role::shared ? 20 : 12) * elements(input.dimensions);
+  }
+  return bytes;
+}
+
+void require_memory(const Op& op, const Sizes& sizes) {
+  const double bytes = working_bytes(op, sizes);
+  if (bytes > physical_memory()) {
+    const auto size = [&](const std::string& name) {
+      return fmt::format("{}={}", name, sizes.at(name));
+    };
+    throw Error(fmt::format(
+        "{} at {} needs about {:.3g} GB of memory, and this machine has {:.3g} GB", op.name,
+        join(dimensions_of(op), size, ","), bytes / 1e9, physical_memory() / 1e9));
+  }
+}
+
+std::size_t problems_at_once(double bytes) {
+  // A small problem's replays take some hundred megabytes, and each problem uses all cores too.
+  const double fitting = physical_memory() / 4 / (bytes + 2e8);
+  return static_cast<std::size_t>(std::clamp(fitting, 1.0, static_cast<double>(core_count())));
+}
+
+Slicer::Slicer(Problem problem) : problem_(std::move(problem)) {
+  static const bool blas_works = prepare_blas();
+  if (!blas_works) {
+    throw Error(
+        "OpenBLAS multiplies wrongly on this processor. Set OPENBLAS_CORETYPE=Haswell, or upgrade "
+        "it.");
+  }
+  const Shape shape = shape_of(problem_.op->output_dimensions, problem_.sizes);
+  cols_ = shape.back();
+  rows_ = std::reduce(shape.begin(), shape.end() - 1, Index{1}, std::multiplies());
+  group_rows_ = shape[shape.size() - 2];
+  width_ = cols_;
+  Index shared_elements = 0;
+  for (const Input& input : problem_.op->inputs) {
+    const Tensor& tensor = problem_.inputs.at(input.name);
+    width_ = std::max(width_, tensor.cols());
+    if (input.role == Role::per_group) {
+      width_ = std::max(width_, tensor.rows() / (rows_ / group_rows_));
+    } else if (input.role == Role::shared) {
+      shared_[input.name] = tensor.slice(0, tensor.rows());
+      shared_elements += tensor.size();
+    }
+  }
+  // Each block streams all the weights, so blocks are taller when those outgrow the cache.
+  const Index fewest = shared_elements > (1 << 20) ? 128 : 16;
+  block_rows_ = std::clamp<Index>(block_elements / width_, fewest, 512);
+}
+
+Rows Slicer::all_rows() const {
+  Rows rows(static_cast<std::size_t>(rows_));
+  std::iota(rows.begin(), rows.end(), 0);
+  return rows;
+}
+
+std::vector<Rows> Slicer::blocks(const Rows& rows) const {
+  std::vector<Rows> result;
+  for (const Index row : rows) {
+    if (result.empty() || std::ssize(result.back()) == block_rows_ ||
+        result.back().front() / group_rows_ != row / group_rows_) {
+      result.emplace_back();
+    }
+    result.back().push_back(row);
+  }
+  return result;
+}
+
+Slice Slicer::slice(const Rows& block) const {
+  Slice result{shared_, problem_.attributes, {}};
+  for (const Index row : block) {
+    result.positions.push_back(row % group_rows_);
+  }
+  for (const Input& input : problem_.op->inputs) {
+    const Tensor& tensor = problem_.inputs.at(input.name);
+    if (input.role == Role::per_row) {
+      result.inputs[input.name] = tensor.gather(block);
+    } else if (input.role == Role::per_group) {
+      const Index length = tensor.rows() / (rows_ / group_rows_);
+      result.inputs[input.name] = tensor.slice(block.front() / group_rows_ * length, length);
+    }
+  }
+  return result;
+}
+
+void scatter(const Array& block, const Rows& rows, Array& whole) {
+  for (Index i = 0; i < block.rows(); ++i) {
+    std::ranges::copy(block.row(i), whole.row(rows[static_cast<std::size_t>(i)]).begin());
+  }
+}
+
+}  // namespace ulpgate

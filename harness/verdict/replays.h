@@ -1,0 +1,26 @@
+// One block of rows, run through its op's formula in every arithmetic that the budget needs.
+#pragma once
+
+#include <vector>
+
+#include "harness/verdict/problem.h"
+#include "reference/replay.h"
+
+namespace ulpgate {
+
+/// All results are before the last rounding.
+struct Replays {
+  Array reference;
+  std::vector<Array> noisy;
+  std::vector<Array> drifted;
+  std::vector<Array> permitted;  ///< each rounding order that the contract permits
+  std::vector<Array> named;      ///< each of the op's recipes, permitted or not
+};
+
+/// `allowed` are the points of the contract.
+Replays replay(const Slicer& slicer, const Rows& block, const Points& allowed);
+
+/// The points at which noisy replays round: those allowed, less any that is only an alternative.
+Roundings noisiest_roundings(const Problem& problem, const Points& allowed);
+
+}  // namespace ulpgate

@@ -1,0 +1,232 @@
+#include "harness/verdict/row_budget.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "reference/product.h"
+#include "reference/random.h"
+
+namespace ulpgate {
+namespace {
+
+void add_each(std::vector<Sample>& sums, const std::vector<Sample>& more) {
+  sums.resize(std::max(sums.size(), more.size()));
+  for (std::size_t i = 0; i < more.size(); ++i) {
+    sums[i] += more[i];
+  }
+}
+
+/// Each element's largest distance from the reference, over `results`. It is NaN if any is.
+std::vector<double> farthest(const std::vector<Array>& results, Index row,
+                             std::span<const double> reference) {
+  std::vector<double> distances(reference.size());
+  for (const Array& result : results) {
+    const std::span<const double> values = result.row(row);
+    for (std::size_t j = 0; j < reference.size(); ++j) {
+      const double distance = std::abs(values[j] - reference[j]);
+      distances[j] = distance > distances[j] || std::isnan(distance) ? distance : distances[j];
+    }
+  }
+  return distances;
+}
+
+std::vector<double> variances(const std::vector<Array>& results, Index row,
+                              std::span<const double> reference) {
+  std::vector<double> means(reference.size());
+  for (const Array& result : results) {
+    const std::span<const double> values = result.row(row);
+    for (std::size_t j = 0; j < reference.size(); ++j) {
+      means[j] += (values[j] - reference[j]) * (values[j] - reference[j]) / noise_replays;
+    }
+  }
+  return means;
+}
+
+/// The quantile is slow beside a short row, and every row of a tensor asks for the same two.
+double cached_deviations(double comparisons) {
+  thread_local std::map<double, double> known;
+  const auto [entry, is_new] = known.try_emplace(comparisons);
+  if (is_new) {
+    entry->second = deviations_allowed(comparisons);
+  }
+  return entry->second;
+}
+
+}  // namespace
+
+Sample& Sample::operator+=(const Sample& other) {
+  squares += other.squares;
+  bias += other.bias;
+  return *this;
+}
+
+Spread& Spread::operator+=(const Spread& other) {
+  count += other.count;
+  gram = gram + other.gram;
+  std::ranges::transform(noisy_bias, other.noisy_bias, noisy_bias.begin(), std::plus());
+  add_each(permitted, other.permitted);
+  add_each(drifted, other.drifted);
+  drift_bias += other.drift_bias;
+  signal += other.signal;
+  return *this;
+}
+
+double Limits::rms_share(const Sample& sample) const {
+  return sample.squares == 0 ? 0 : std::sqrt(sample.squares / count) / rms;
+}
+
+double Limits::bias_share(const Sample& sample) const {
+  return sample.bias == 0 ? 0 : std::abs(sample.bias) / bias;
+}
+
+Limits limits_of(const Spread& spread, double comparisons) {
+  if (spread.count == 0) {
+    return {};
+  }
+  // For two different replays a and b, (a · b)² estimates tr(C²).
+  double trace_of_square = 0;
+  for (Index a = 0; a < noise_replays; ++a) {
+    for (Index b = 0; b < a; ++b) {
+      trace_of_square += spread.gram(a, b) * spread.gram(a, b);
+    }
+  }
+  trace_of_square /= noise_replays * (noise_replays - 1) / 2.0;
+  double bias_variance = 0;
+  for (const double bias : spread.noisy_bias) {
+    bias_variance += bias * bias / noise_replays;
+  }
+
+  // A correct rounding order's own errors are the least that must be allowed.
+  double rms = std::sqrt(noise_replays / (noise_replays - 2.0));  // the deviations are estimates
+  double bias = 0;
+  for (const Sample& sample : spread.permitted) {
+    rms = std::max(rms, std::sqrt(sample.squares / spread.count));
+    bias = std::max(bias, std::abs(sample.bias) + spread.drift_bias);
+  }
+  // Drift can also tip every tie of the last rounding one way.
+  for (const Sample& sample : spread.drifted) {
+    bias = std::max(bias, std::abs(sample.bias));
+  }
+  return {spread.count, rms * rms_allowed(spread.count, trace_of_square, comparisons),
+          bias + cached_deviations(comparisons) * std::sqrt(bias_variance)};
+}
+
+RowBudget::RowBudget(const Replays& replays, Index row, Format dtype, Index all_rows, Spread& pool)
+    : dtype_(dtype) {
+  std::vector<double> last_rounding;
+  bound_elements(replays, row, all_rows, last_rounding);
+  const Spread spread = measure_spread(replays, row, last_rounding);
+  limits_ = limits_of(spread, static_cast<double>(all_rows));
+  pool += spread;
+}
+
+void RowBudget::bound_elements(const Replays& replays, Index row, Index all_rows,
+                               std::vector<double>& last_rounding) {
+  const Layout format = layout(dtype_);
+  const std::span<const double> reference = replays.reference.row(row);
+  const std::vector<double> drift = farthest(replays.drifted, row, reference);
+  const std::vector<double> by_recipe = farthest(replays.permitted, row, reference);
+  const std::vector<double> variance = variances(replays.noisy, row, reference);
+  const double deviations =
+      cached_deviations(static_cast<double>(all_rows) * static_cast<double>(reference.size()));
+  // An fp64 output is still the result of fp32 arithmetic.
+  const Layout last_format = dtype_ == Format::fp64 ? layout(Format::fp32) : format;
+
+  elements_.resize(reference.size());
+  last_rounding.resize(reference.size());
+  for (std::size_t j = 0; j < reference.size(); ++j) {
+    Element& element = elements_[j];
+    element.reference = reference[j];
+    const double size = std::abs(reference[j]);
+    const double deviation = std::sqrt(variance[j]);
+    const double reach = drift[j] + by_recipe[j] + deviations * deviation;
+    if (!std::isfinite(size)) {
+      element.kind = Kind::non_finite;
+    } else if (!std::isfinite(round_to(format, size + reach))) {
+      const bool certain = size > reach && !std::isfinite(round_to(format, size - reach));
+      element.kind = certain ? Kind::overflows : Kind::undecidable;
+    } else {
+      last_rounding[j] = ulp_at(last_format, size + deviation) / 2;
+      element.bound = reach + ulp_at(last_format, size + reach) / 2;
+      element.drift = drift[j];
+      element.precision = 1 / std::sqrt(variance[j] + last_rounding[j] * last_rounding[j] / 3);
+    }
+  }
+}
+
+Spread RowBudget::measure_spread(const Replays& replays, Index row,
+                                 const std::vector<double>& last_rounding) const {
+  const auto cols = static_cast<Index>(elements_.size());
+  Spread spread;
+  for (const Element& element : elements_) {
+    if (element.kind == Kind::judged) {
+      const double gain = std::abs(element.reference) * element.precision;
+      spread.count += 1;
+      spread.drift_bias += gain * element.drift * element.precision;
+      spread.signal += gain * gain;
+    }
+  }
+
+  Array normalised(noise_replays, cols);
+  Array values(1, cols);
+  for (std::size_t i = 0; i < noise_replays; ++i) {
+    std::ranges::copy(replays.noisy[i].row(row), values.data());
+    const Array last_noise = rounding_noise(values, layout(dtype_), random_bits(i, UINT64_MAX));
+    const std::span<double> errors = normalised.row(static_cast<Index>(i));
+    double bias = 0;
+    for (std::size_t j = 0; j < errors.size(); ++j) {
+      const Element& element = elements_[j];
+      const bool judged = element.kind == Kind::judged;
+      const double error =
+          values.data()[j] - element.reference + last_rounding[j] * last_noise.data()[j];
+      errors[j] = judged ? error * element.precision : 0;
+      bias += judged ? errors[j] * element.reference * element.precision : 0;
+    }
+    spread.noisy_bias.at(i) = bias;
+  }
+  spread.gram = product(normalised, normalised);
+
+  for (const Array& result : replays.permitted) {
+    spread.permitted.push_back(sample_rounded(result.row(row)));
+  }
+  for (const Array& result : replays.drifted) {
+    spread.drifted.push_back(sample_rounded(result.row(row)));
+  }
+  return spread;
+}
+
+Sample RowBudget::sample_rounded(std::span<const double> values) const {
+  std::vector<double> rounded(values.size());
+  std::ranges::transform(values, rounded.begin(),
+                         [format = layout(dtype_)](double x) { return round_to(format, x); });
+  return sample(rounded);
+}
+
+Sample RowBudget::sample(std::span<const double> values) const {
+  Sample result;
+  for (std::size_t j = 0; j < values.size(); ++j) {
+    const Element& element = elements_[j];
+    if (element.kind == Kind::judged && std::isfinite(values[j])) {
+      const double error = values[j] - element.reference;
+      const double beyond_drift =
+          std::max(std::abs(error) - element.drift, 0.0) * element.precision;
+      result.squares += beyond_drift * beyond_drift;
+      result.bias += element.reference * element.precision * error * element.precision;
+    }
+  }
+  return result;
+}
+
+double RowBudget::share(std::size_t col, double value) const {
+  const Element& element = elements_[col];
+  switch (element.kind) {
+    case Kind::judged:
+      return std::isfinite(value) ? std::abs(value - element.reference) / element.bound : infinity;
+    case Kind::undecidable:
+      return 0;
+    default:
+      return ulp_distance(layout(dtype_), value, round_to(dtype_, element.reference));
+  }
+}
+
+}  // namespace ulpgate

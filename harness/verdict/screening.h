@@ -1,0 +1,29 @@
+// For large tensors: the reference and one noisy replay of every row, to find the rows that
+// deserve the full budget.
+#pragma once
+
+#include <vector>
+
+#include "harness/verdict/problem.h"
+
+namespace ulpgate {
+
+struct Screening {
+  Array reference;
+  std::vector<double> row_noise;  ///< the RMS error of a correct kernel, by row
+};
+
+Screening screen(const Slicer& slicer, const Points& allowed);
+
+/// The rows of `out` that are furthest off, by each of several measures.
+Rows suspect_rows(const Screening& screening, const Tensor& out);
+
+/// The rows that every output gets the full budget on: all of them, unless there are too many.
+struct RowSample {
+  Rows random;  ///< the overall tests use these alone, since the others are not typical
+  Rows edges;   ///< the first and last rows of the tensor and of its outer groups
+};
+
+RowSample sample_rows(const Slicer& slicer);
+
+}  // namespace ulpgate
