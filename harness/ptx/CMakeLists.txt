@@ -1,0 +1,10 @@
+ulpgate_library(ptx
+  SOURCES block_runner.cpp contraction.cpp decoder.cpp draft.cpp launch.cpp lexer.cpp lowering.cpp
+          memory.cpp module.cpp parser.cpp scopes.cpp tensor_core.cpp type.cpp warp_runner.cpp
+          instructions/access.cpp instructions/approximate.cpp instructions/async_copy.cpp
+          instructions/atomic.cpp instructions/bits.cpp instructions/collective.cpp
+          instructions/comparison.cpp instructions/conversion.cpp instructions/floating.cpp
+          instructions/integer.cpp instructions/matrix.cpp instructions/transfer.cpp
+  USES base numbers)
+# A register is read as whatever type an instruction names.
+target_compile_options(ptx PRIVATE -fno-strict-aliasing)

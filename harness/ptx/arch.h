@@ -1,0 +1,42 @@
+// The archs that the simulator can stand in for.
+#pragma once
+
+#include <array>
+#include <string>
+#include <string_view>
+
+namespace ulpgate::ptx {
+
+struct Arch {
+  int number;             ///< 80 for sm_80
+  int most_shared_bytes;  ///< for one block, once a kernel has opted in
+  int multiprocessors;    ///< of a typical GPU, for launchers that size their grids by it
+  int resident_threads;   ///< on one multiprocessor
+
+  [[nodiscard]] std::string name() const { return "sm_" + std::to_string(number); }
+};
+
+inline constexpr std::array<Arch, 5> all_archs = {{
+    {80, 163 * 1024, 108, 2048},
+    {86, 99 * 1024, 84, 1536},
+    {89, 99 * 1024, 142, 1536},
+    {90, 227 * 1024, 132, 2048},
+    {100, 227 * 1024, 148, 2048},
+}};
+
+/// What a block gets without opting in.
+inline constexpr int default_shared_bytes = 48 * 1024;
+inline constexpr unsigned most_block_threads = 1024;
+inline constexpr std::array<unsigned, 3> largest_block = {1024, 1024, 64};
+inline constexpr std::array<unsigned, 3> largest_grid = {0x7fffffff, 65535, 65535};
+
+inline const Arch* find_arch(std::string_view name) {
+  for (const Arch& arch : all_archs) {
+    if (arch.name() == name) {
+      return &arch;
+    }
+  }
+  return nullptr;
+}
+
+}  // namespace ulpgate::ptx

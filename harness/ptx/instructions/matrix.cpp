@@ -1,0 +1,164 @@
+// mma.sync, ldmatrix and stmatrix: where each lane's registers lie in a matrix.
+//
+// Lanes form eight groups of four. A group holds a row of a and of d (and the row 8 below it), and
+// a column of b. Its four lanes take turns along the other dimension, one register at a time.
+#include <algorithm>
+
+#include "harness/ptx/instructions/access.h"
+#include "harness/ptx/instructions/all.h"
+#include "harness/ptx/tensor_core.h"
+
+namespace ulpgate::ptx {
+namespace {
+
+using U32 = std::uint32_t;
+
+void require_whole_warp(Warp& warp) {
+  if (warp.active != all_lanes) {
+    warp.fault(warp.first_lane(), Fault::Kind::illegal_instruction,
+               "a matrix instruction needs all 32 lanes of the warp");
+  }
+}
+
+void make_collective(Step& step) {
+  step.flow = Flow::collective;
+}
+
+/// Spreads one register over the [term][Lines] layout, from its first term and line on.
+template <unsigned PerRegister, unsigned Lines>
+void unpack(const U32* words, U32* first) {
+  constexpr unsigned bits = 32 / PerRegister;
+  for (std::size_t turn = 0; turn < 4; ++turn) {
+    for (std::size_t element = 0; element < PerRegister; ++element) {
+      for (std::size_t group = 0; group < 8; ++group) {
+        first[(turn * PerRegister + element) * Lines + group] =
+            words[4 * group + turn] >> (element * bits) & (~U32{0} >> (32 - bits));
+      }
+    }
+  }
+}
+
+/// The operands are d, a, b, c and the lanes' mask. `immediate` is the arch.
+template <Format Input>
+void multiply_lanes(Warp& warp, const Step& step) {
+  require_whole_warp(warp);
+  constexpr unsigned per_register = 4 / bytes_of(Input);
+  constexpr std::size_t register_terms = std::size_t{4} * per_register;
+  constexpr unsigned rows = TileProduct::rows;
+  constexpr unsigned cols = TileProduct::cols;
+  const bool half_sums = step.outputs == 2;
+  const unsigned b_registers = (step.count - 1U - 2U * step.outputs) / 3;
+  const U32* operand = &step.operands[step.outputs];
+
+  TileProduct tile;
+  tile.terms = b_registers * register_terms;
+  for (std::size_t i = 0; i < std::size_t{2} * b_registers; ++i) {
+    unpack<per_register, rows>(warp.lanes<U32>(*operand++),
+                               &tile.a[i / 2 * register_terms * rows + i % 2 * 8]);
+  }
+  for (std::size_t i = 0; i < b_registers; ++i) {
+    unpack<per_register, cols>(warp.lanes<U32>(*operand++), &tile.b[i * register_terms * cols]);
+  }
+  // A lane's two columns are two fp32 registers, or the halves of one.
+  for (std::size_t half = 0; half < 2; ++half) {
+    const U32* left = warp.lanes<U32>(operand[half_sums ? half : 2 * half]);
+    const U32* right = warp.lanes<U32>(operand[half_sums ? half : 2 * half + 1]);
+    U32* sums = &tile.sums[half * 2 * warp_size];
+    for (std::size_t lane = 0; lane < warp_size; ++lane) {
+      sums[2 * lane] = half_sums ? left[lane] & 0xffffU : left[lane];
+      sums[2 * lane + 1] = half_sums ? right[lane] >> 16U : right[lane];
+    }
+  }
+  multiply(
+      tensor_core(static_cast<int>(step.immediate), Input, half_sums ? Format::fp16 : Format::fp32),
+      tile);
+  for (std::size_t i = 0; i < step.outputs; ++i) {
+    U32* target = warp.lanes<U32>(step.operands[i]);
+    const U32* sums = &tile.sums[half_sums ? i * 2 * warp_size : i / 2 * 2 * warp_size + i % 2];
+    for (std::size_t lane = 0; lane < warp_size; ++lane) {
+      target[lane] = half_sums ? sums[2 * lane] | sums[2 * lane + 1] << 16U : sums[2 * lane];
+    }
+  }
+}
+
+Handler multiplier_for(const Type& input) {
+  if (input.name == "tf32") {
+    return multiply_lanes<Format::fp32>;
+  }
+  if (input.name == "e4m3" || input.name == "e5m2") {
+    return input.name == "e4m3" ? multiply_lanes<Format::e4m3> : multiply_lanes<Format::e5m2>;
+  }
+  Lowering::require(input.name == "f16" || input.name == "bf16");
+  return input.name == "f16" ? multiply_lanes<Format::fp16> : multiply_lanes<Format::bf16>;
+}
+
+void multiply_add(Lowering& l) {
+  Lowering::require(l.take("sync") && l.take("aligned") && l.take_any({"row", "col"}) == "row" &&
+                    l.take("col"));
+  const Type output = l.take_type();
+  const Type input = l.take_type();
+  Lowering::require(l.take_type().name == input.name && l.take_type().name == output.name);
+  const Handler handler = multiplier_for(input);
+  const Type word = type_named("b32");
+  const Registers d = l.targets();
+  Registers inputs = l.sources(1, word);
+  const Registers b = l.sources(2, word);
+  const Registers c = l.sources(3, output);
+  const std::size_t terms = b.size() * 128 / input.bits;
+  Lowering::require(l.take("m16n8k" + std::to_string(terms)) && b.size() <= 2 &&
+                    inputs.size() == 2 * b.size() && d.size() == output.bits / 8 &&
+                    c.size() == d.size() && (output.name == "f32" || output.name == "f16") &&
+                    (input.bits > 8 || terms == 32));
+  inputs.insert(inputs.end(), b.begin(), b.end());
+  inputs.insert(inputs.end(), c.begin(), c.end());
+  inputs.push_back(l.constant(all_lanes));
+  Step& step = l.emit(handler, d, inputs);
+  step.immediate = l.options().arch.number;
+  make_collective(step);
+}
+
+/// Lanes 8m to 8m + 7 give the rows of matrix m, which is one register of every lane.
+template <Access Direction, bool Transposed>
+void move_matrices(Warp& warp, const Step& step) {
+  require_whole_warp(warp);
+  constexpr bool loads = Direction == Access::read;
+  const unsigned matrices = step.count - 2U;
+  Lanes<std::byte*> rows;
+  warp.active = all_lanes >> (warp_size - 8 * matrices);
+  locate(warp, step, 16, Direction, rows);
+  warp.active = all_lanes;
+  for (std::size_t matrix = 0; matrix < matrices; ++matrix) {
+    auto* elements = warp.lanes<std::uint16_t>(step.operands[loads ? matrix : matrix + 1]);
+    for (std::size_t row = 0; row < 8; ++row) {
+      auto* stored = reinterpret_cast<std::uint16_t*>(rows[8 * matrix + row]);
+      for (std::size_t col = 0; col < 8; ++col) {
+        std::uint16_t& held = elements[Transposed ? 8 * col + row : 8 * row + col];
+        (loads ? held : stored[col]) = loads ? stored[col] : held;
+      }
+    }
+  }
+}
+
+template <Access Direction>
+void move_matrix(Lowering& l) {
+  constexpr bool loads = Direction == Access::read;
+  const Registers held = loads ? l.targets() : l.sources(1, type_named("b32"));
+  Lowering::require(l.take("sync") && l.take("aligned") && l.take("m8n8") && l.take("b16") &&
+                    held.size() <= 4 && l.take("x" + std::to_string(held.size())));
+  const Handler handler =
+      l.take("trans") ? move_matrices<Direction, true> : move_matrices<Direction, false>;
+  Registers inputs = loads ? Registers() : held;
+  inputs.push_back(l.constant(all_lanes));
+  make_collective(emit_access(l, handler, loads ? held : Registers(),
+                              l.location(loads ? 1 : 0, l.take_space()), inputs));
+}
+
+}  // namespace
+
+Opcodes matrix_opcodes() {
+  return {{"mma", multiply_add},
+          {"ldmatrix", move_matrix<Access::read>},
+          {"stmatrix", move_matrix<Access::write>}};
+}
+
+}  // namespace ulpgate::ptx

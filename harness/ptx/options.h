@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cstdint>
+
+#include "harness/ptx/arch.h"
+
+namespace ulpgate::ptx {
+
+/// The order in which a block's warps run from one barrier to the next. A kernel whose result
+/// depends on it has a race.
+enum class WarpOrder : std::uint8_t { forward, reverse };
+
+struct Options {
+  Arch arch = all_archs.front();
+  WarpOrder warp_order = WarpOrder::forward;
+  /// Unless 0, approximate functions are moved at random within their documented bounds.
+  std::uint64_t approx_seed = 0;
+  /// False for code that was built with `-Xptxas --fmad=false`.
+  bool contracts = true;
+};
+
+}  // namespace ulpgate::ptx

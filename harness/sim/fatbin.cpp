@@ -1,0 +1,118 @@
+#include "harness/sim/fatbin.h"
+
+#include <fmt/core.h>
+#include <lz4.h>
+#include <zstd.h>
+
+#include <cstdint>
+#include <cstring>
+#include <optional>
+#include <vector>
+
+#include "harness/ptx/fault.h"
+
+namespace ulpgate::sim {
+namespace {
+
+constexpr std::uint32_t wrapper_magic = 0x466243b1;
+constexpr std::uint32_t container_magic = 0xba55ed50;
+constexpr std::size_t least_entry_header = 64;
+constexpr std::uint64_t largest_ptx = std::uint64_t{1} << 30U;
+constexpr std::uint16_t ptx_kind = 1;
+constexpr std::uint16_t cubin_kind = 2;
+constexpr std::uint64_t zstd_flag = 0x8000;
+constexpr std::uint64_t lz4_flag = 0x2000;
+
+template <class T>
+T field(const char* start, std::size_t offset) {
+  T value{};
+  std::memcpy(static_cast<void*>(&value), start + offset, sizeof value);
+  return value;
+}
+
+void require(bool condition, std::string_view what) {
+  if (!condition) {
+    throw ptx::unsupported(fmt::format(
+        "the simulator cannot read this nvcc's fatbin ({}). Build with CUDA 12 or 13.", what));
+  }
+}
+
+struct Entry {
+  std::string_view header;
+  std::string_view payload;
+
+  [[nodiscard]] std::uint16_t kind() const { return field<std::uint16_t>(header.data(), 0); }
+  [[nodiscard]] int arch() const { return field<int>(header.data(), 28); }
+};
+
+std::vector<Entry> read_entries(const char* container) {
+  require(container != nullptr && field<std::uint32_t>(container, 0) == container_magic,
+          "an unknown container");
+  std::string_view rest(container + field<std::uint16_t>(container, 6),
+                        field<std::uint64_t>(container, 8));
+  std::vector<Entry> entries;
+  while (!rest.empty()) {
+    require(rest.size() >= least_entry_header, "a cut entry");
+    const auto header = field<std::uint32_t>(rest.data(), 4);
+    const auto payload = field<std::uint64_t>(rest.data(), 8);
+    require(
+        header >= least_entry_header && header <= rest.size() && payload <= rest.size() - header,
+        "an entry that overruns its container");
+    entries.push_back({rest.substr(0, header), rest.substr(header, payload)});
+    rest.remove_prefix(header + payload);
+  }
+  return entries;
+}
+
+std::string unpack(const Entry& entry) {
+  const auto flags = field<std::uint64_t>(entry.header.data(), 40);
+  if ((flags & (zstd_flag | lz4_flag)) == 0) {
+    return std::string(entry.payload);
+  }
+  const auto packed = field<std::uint32_t>(entry.header.data(), 16);
+  const auto size = field<std::uint64_t>(entry.header.data(), 56);
+  require(packed <= entry.payload.size() && size <= largest_ptx, "impossible sizes");
+  std::string text(size, '\0');
+  const std::size_t unpacked =
+      (flags & zstd_flag) != 0 ? ZSTD_decompress(text.data(), size, entry.payload.data(), packed)
+                               : static_cast<std::size_t>(LZ4_decompress_safe(
+                                     entry.payload.data(), text.data(), static_cast<int>(packed),
+                                     static_cast<int>(size)));
+  require(unpacked == size, "damaged compression");
+  return text;
+}
+
+}  // namespace
+
+EmbeddedPtx extract_ptx(const void* wrapper, int arch) {
+  const auto* start = static_cast<const char*>(wrapper);
+  require(field<std::uint32_t>(start, 0) == wrapper_magic, "an unknown wrapper");
+  if (field<std::uint32_t>(start, 4) != 1) {
+    throw ptx::unsupported(
+        "the simulator cannot run relocatable device code. Build with -rdc=false.");
+  }
+  std::optional<Entry> best;
+  int best_cubin = 0;
+  for (const Entry& entry : read_entries(field<const char*>(start, 8))) {
+    if (entry.kind() == ptx_kind && entry.arch() <= arch &&
+        (!best || entry.arch() > best->arch())) {
+      best = entry;
+    }
+    if (entry.kind() == cubin_kind && entry.arch() <= arch && entry.arch() / 10 == arch / 10) {
+      best_cubin = std::max(best_cubin, entry.arch());
+    }
+  }
+  // A GPU would prefer its own cubin, and older PTX may be other code.
+  if (!best || best->arch() < best_cubin) {
+    throw ptx::unsupported(fmt::format(
+        "the library holds no PTX for sm_{0}, which the simulator needs. Build with -gencode "
+        "arch=compute_{0},code=compute_{0}.",
+        arch));
+  }
+  const auto has_option = [&](std::string_view option) {
+    return best->header.find(option, least_entry_header) != std::string_view::npos;
+  };
+  return {unpack(*best), !has_option("fmad=false") && !has_option("fmad false")};
+}
+
+}  // namespace ulpgate::sim

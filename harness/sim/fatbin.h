@@ -1,0 +1,18 @@
+// The container in which nvcc embeds device code. NVIDIA does not document its layout, so every
+// field is checked, and whatever is unexpected is an error.
+#pragma once
+
+#include <string>
+
+namespace ulpgate::sim {
+
+struct EmbeddedPtx {
+  std::string text;
+  bool contracts = true;  ///< false if ptxas was told --fmad=false
+};
+
+/// The PTX that a GPU of `arch` would run, from the argument of __cudaRegisterFatBinary.
+/// Throws an unsupported Fault that gives the nvcc flag to use if there is none.
+EmbeddedPtx extract_ptx(const void* wrapper, int arch);
+
+}  // namespace ulpgate::sim
