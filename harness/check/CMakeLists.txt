@@ -1,0 +1,4 @@
+ulpgate_library(check
+  SOURCES check.cpp judge_files.cpp kernels.cpp names.cpp plan.cpp problem_file.cpp result.cpp
+          suite.cpp targets.cpp
+  USES device verdict)

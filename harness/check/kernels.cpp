@@ -1,0 +1,167 @@
+#include "harness/check/kernels.h"
+
+#include <fmt/core.h>
+
+#include <set>
+
+#include "harness/base/error.h"
+#include "harness/base/text.h"
+#include "harness/check/names.h"
+
+namespace ulpgate {
+namespace {
+
+namespace fs = std::filesystem;
+
+Path find_nvcc() {
+  const Path own = installation_root() / "lib/ulpgate/cuda/nvcc";
+  if (const std::optional<std::string> chosen = environment("CUDACXX")) {
+    return *chosen;
+  }
+  // The one that built the simulator gives libraries that ask for its soname.
+  if (fs::exists(own)) {
+    return fs::read_symlink(own);
+  }
+  if (const std::optional<Path> found = find_program("nvcc")) {
+    return *found;
+  }
+  throw Error("compiling a .cu file needs nvcc. Put it on PATH, or name it in CUDACXX.");
+}
+
+void compile(const Path& source, const Path& library, const std::deque<Device>& devices) {
+  Command command = {find_nvcc(),      "-std=c++20",       "-O3", "-shared",
+                     "-cudart=shared", "-Xcompiler=-fPIC", "-I",  installation_root() / "include"};
+  std::set<std::string> codes;
+  for (const Device& device : devices) {
+    codes.insert(fmt::format("-gencode=arch=compute_{0},code={1}_{0}",
+                             device.target().arch.substr(3),
+                             device.target().simulated ? "compute" : "sm"));
+  }
+  command.insert(command.end(), codes.begin(), codes.end());
+  // nvcc hands its paths to a shell, so it is given none but our own.
+  const Path folder = Path(library).replace_extension("folder");
+  const Path wrapper = Path(library).replace_extension("cu");
+  const Path link = Path(library).replace_extension("source");
+  const std::string name = source.filename();
+  fs::create_directory_symlink(fs::absolute(source).parent_path(), folder);
+  fs::create_symlink(fs::absolute(source), link);
+  const bool can_include = name.find_first_of("\"\\\n") == std::string::npos;
+  write_atomically(wrapper,
+                   fmt::format("#include \"{}\"\n", (can_include ? folder / name : link).string()));
+  command.insert(command.end(), {"-I", folder, wrapper, "-o", library});
+
+  const Finished finished = run(command);
+  if (finished.ending.code != 0) {
+    std::string message = finished.out + finished.err;
+    const std::string ours = folder.string() + "/";
+    const std::string theirs = (source.parent_path() / "").string();
+    for (std::size_t at = 0; (at = message.find(ours, at)) != std::string::npos;
+         at += theirs.size()) {
+      message.replace(at, ours.size(), theirs);
+    }
+    throw Error(
+        fmt::format("{}: nvcc {}:\n{}", source.string(), describe(finished.ending), message));
+  }
+}
+
+/// Every device loads it, so that one which cannot says so before any launch.
+std::vector<KernelInfo> describe_on_all(const Path& library, std::deque<Device>& devices) {
+  std::vector<KernelInfo> kernels;
+  for (Device& device : devices) {
+    kernels = device.describe(library);
+  }
+  return kernels;
+}
+
+std::vector<Kernel> built_in(const Path& subfolder, std::deque<Device>& devices) {
+  std::set<Path> libraries;
+  std::error_code missing;
+  for (const auto& entry :
+       fs::directory_iterator(installation_root() / "lib/ulpgate/kernels" / subfolder, missing)) {
+    if (entry.path().extension() == ".so") {
+      libraries.insert(entry.path());
+    }
+  }
+  std::vector<Kernel> kernels;
+  for (const Path& library : libraries) {
+    for (const KernelInfo& info : describe_on_all(library, devices)) {
+      kernels.push_back({info, info.name});
+    }
+  }
+  return kernels;
+}
+
+Kernel built_in_named(const std::string& name, std::deque<Device>& devices) {
+  std::vector<std::string> known;
+  for (const char* subfolder : {"", "faults"}) {
+    for (const Kernel& kernel : built_in(subfolder, devices)) {
+      if (kernel.info.name == name) {
+        return kernel;
+      }
+      known.push_back(kernel.info.name);
+    }
+  }
+  throw Error(
+      fmt::format("unknown kernel '{}'. Give a .cu or .so file, or one of {}.", name, join(known)));
+}
+
+void require_sound(const Kernel& kernel) {
+  const KernelInfo& info = kernel.info;
+  try {
+    const std::vector<std::string> dimensions = dimensions_of(op_named(info.op));
+    for (const SizeLimit& limit : info.limits) {
+      if (std::ranges::count(dimensions, limit.dimension) == 0) {
+        throw Error(fmt::format("it limits the dimension '{}', but {} has {}.", limit.dimension,
+                                info.op, join(dimensions)));
+      }
+      if (limit.most / limit.multiple_of * limit.multiple_of < limit.least) {
+        throw Error(fmt::format("no size of '{}' is within its limit.", limit.dimension));
+      }
+    }
+  } catch (const Error& error) {
+    throw Error(fmt::format("{}: kernel {}: {}", kernel.given_as, info.name, error.what()));
+  }
+}
+
+}  // namespace
+
+std::vector<Kernel> find_kernels(const std::vector<std::string>& wanted,
+                                 std::deque<Device>& devices, const Path& scratch) {
+  std::vector<Kernel> kernels = wanted.empty() ? built_in("", devices) : std::vector<Kernel>();
+  for (const std::string& given : wanted) {
+    if (given.find_first_of("./") == std::string::npos) {
+      kernels.push_back(built_in_named(given, devices));
+      continue;
+    }
+    map_file(given);  // for its errors
+    Path library = given;
+    if (library.extension() == ".cu") {
+      library = scratch / fmt::format("kernel{}.so", kernels.size());
+      compile(given, library, devices);
+    }
+    try {
+      for (const KernelInfo& info : describe_on_all(library, devices)) {
+        kernels.push_back({info, given});
+      }
+    } catch (const Error& error) {
+      const std::string message = error.what();
+      throw Error(message.starts_with(library.string())
+                      ? given + message.substr(library.string().size())
+                      : message);
+    }
+  }
+  std::set<std::string> names;
+  for (const Kernel& kernel : kernels) {
+    require_sound(kernel);
+    if (!names.insert(file_name_part(kernel.info.name)).second) {
+      throw Error(fmt::format("{}: another kernel is also named {}. Give each a name of its own.",
+                              kernel.given_as, kernel.info.name));
+    }
+  }
+  if (kernels.empty()) {
+    throw Error("the built-in kernels are missing from " + installation_root().string());
+  }
+  return kernels;
+}
+
+}  // namespace ulpgate

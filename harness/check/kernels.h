@@ -1,0 +1,22 @@
+// Finding the kernels to check.
+#pragma once
+
+#include <deque>
+#include <string>
+#include <vector>
+
+#include "harness/device/device.h"
+
+namespace ulpgate {
+
+struct Kernel {
+  KernelInfo info;
+  std::string given_as;  ///< the value of --kernel that finds it again
+};
+
+/// Each of `wanted` is a .cu file, which is compiled into `scratch`, a shared library, or the name
+/// of a built-in kernel. With none, it gives all the built-in kernels but the faulty ones.
+std::vector<Kernel> find_kernels(const std::vector<std::string>& wanted,
+                                 std::deque<Device>& devices, const Path& scratch);
+
+}  // namespace ulpgate

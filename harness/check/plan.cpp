@@ -1,0 +1,202 @@
+#include "harness/check/plan.h"
+
+#include <fmt/core.h>
+
+#include "harness/base/error.h"
+#include "harness/base/text.h"
+#include "harness/check/problem_file.h"
+#include "harness/verdict/judge.h"
+
+namespace ulpgate {
+namespace {
+
+using Kernels = std::vector<const Kernel*>;
+
+Kernels kernels_for(const Op& op, const std::vector<Kernel>& kernels) {
+  Kernels found;
+  for (const Kernel& kernel : kernels) {
+    if (kernel.info.op == op.name) {
+      found.push_back(&kernel);
+    }
+  }
+  return found;
+}
+
+/// The ops that were named, or else those that have a kernel and can be held to the rule.
+std::vector<const Op*> choose_ops(const CheckRequest& request, const std::vector<Kernel>& kernels) {
+  std::vector<const Op*> ops = request.ops.empty() ? every_op() : request.ops;
+  for (const Op* op : request.ops) {
+    if (kernels_for(*op, kernels).empty()) {
+      const auto describe = [](const Kernel& each) {
+        return each.info.name + " is for " + each.info.op;
+      };
+      throw Error(fmt::format("--op {} selects no kernel: {}.", op->name, join(kernels, describe)));
+    }
+  }
+  std::erase_if(ops, [&](const Op* op) { return kernels_for(*op, kernels).empty(); });
+  const auto keep_if_any = [&](const auto& is_wanted) {
+    if (request.ops.empty() && request.kernels.empty() && std::ranges::any_of(ops, is_wanted)) {
+      std::erase_if(ops, std::not_fn(is_wanted));
+    }
+  };
+  if (!request.rule.recipe.empty()) {
+    keep_if_any([&](const Op* op) { return find_recipe(*op, request.rule.recipe) != nullptr; });
+    keep_if_any([&](const Op* op) { return request.rule.ulp || op->recipes_fix_bits; });
+  }
+  return ops;
+}
+
+void require_dtype(const KernelInfo& kernel, Format dtype) {
+  if (!kernel.takes(dtype)) {
+    throw Error(fmt::format("{} does not take {}. It takes {}.", kernel.name, name_of(dtype),
+                            join(kernel.dtypes, [](Format each) { return name_of(each); })));
+  }
+}
+
+std::vector<Format> suite_dtypes_for(const CheckRequest& request, const KernelInfo& kernel) {
+  std::vector<Format> dtypes = request.dtypes;
+  for (const Format dtype : suite_dtypes) {
+    if (request.dtypes.empty() && kernel.takes(dtype) &&
+        (request.rule.recipe.empty() || dtype != Format::fp32)) {
+      dtypes.push_back(dtype);
+    }
+  }
+  if (dtypes.empty()) {
+    throw Error(fmt::format("{} takes none of {}fp16 and bf16, so there is nothing to check",
+                            kernel.name, request.rule.recipe.empty() ? "fp32, " : ""));
+  }
+  return dtypes;
+}
+
+/// Returns how many cases had to be resized for the kernel.
+Index add_suite_jobs(const CheckRequest& request, const Op& op, const Kernel& kernel, Format dtype,
+                     std::vector<Job>& jobs) {
+  require_dtype(kernel.info, dtype);
+  require_recipe(request.rule, op, dtype);
+  require_fit(request.suite.shape, kernel.info);
+  Index resized = 0;
+  for (Case each : choose_cases(request.suite, op, dtype)) {
+    const Sizes sizes = fit(each.sizes, kernel.info.limits);
+    require_memory(op, sizes);
+    resized += sizes == std::exchange(each.sizes, sizes) ? 0 : 1;
+    auto job = std::ranges::find_if(jobs, [&](const Job& other) {
+      return other.op == &op && other.dtype == dtype && other.name == each.name &&
+             other.sizes == sizes;
+    });
+    if (job == jobs.end()) {
+      const auto make = [&op, each, dtype, seed = request.suite.seed] {
+        return generate_problem(op, each, dtype, seed);
+      };
+      job = jobs.insert(job, {each.name, &op, dtype, sizes, {}, make, {}});
+    }
+    job->kernels.push_back(&kernel);
+  }
+  return resized;
+}
+
+std::vector<Job> suite_jobs(const CheckRequest& request, const std::vector<const Op*>& ops,
+                            const std::vector<Kernel>& kernels, std::vector<std::string>& notes) {
+  std::vector<Job> jobs;
+  for (const Op* op : ops_for(request.suite, ops)) {
+    for (const Kernel* kernel : kernels_for(*op, kernels)) {
+      Index resized = 0;
+      for (const Format dtype : suite_dtypes_for(request, kernel->info)) {
+        resized = add_suite_jobs(request, *op, *kernel, dtype, jobs);
+      }
+      if (resized > 0) {
+        notes.push_back(
+            fmt::format("{}: {} resized to fit its limits, so other sizes are untested.",
+                        kernel->info.name, counted(resized, "case")));
+      }
+    }
+  }
+  return jobs;
+}
+
+/// The dtypes to run a file's tensors in: those asked for, or their own.
+std::vector<Format> file_dtypes(const CheckRequest& request, const Path& path,
+                                const Problem& problem) {
+  for (const auto& [name, tensor] : problem.inputs) {
+    if (request.dtypes.empty() && tensor.format() != problem.dtype) {
+      throw Error(
+          fmt::format("{}: tensor '{}' is {} and '{}' is {}, but kernels take one dtype. "
+                      "Choose it with --dtype, and all are rounded to it.",
+                      path.string(), problem.op->inputs.front().name, name_of(problem.dtype), name,
+                      name_of(tensor.format())));
+    }
+  }
+  return request.dtypes.empty() ? std::vector{problem.dtype} : request.dtypes;
+}
+
+Problem rounded_to(Problem problem, Format dtype) {
+  problem.dtype = dtype;
+  for (auto& [name, tensor] : problem.inputs) {
+    tensor = tensor.rounded_to(dtype);
+  }
+  return problem;
+}
+
+std::vector<Job> file_jobs(const CheckRequest& request, const std::vector<const Op*>& ops,
+                           const std::vector<Kernel>& kernels) {
+  if (!request.suite.cases.empty() || !request.suite.shape.empty()) {
+    throw Error("--inputs gives the tensors, so it does not go with --case or --shape");
+  }
+  require_attributes(request.suite.settings, ops);
+  std::vector<Job> jobs;
+  std::map<std::string, int> uses;
+  for (const Path& path : request.inputs) {
+    const TensorFile file = read_safetensors(path);
+    const int use = ++uses[file_name_part(path.stem().string())];
+    const std::string name = path.stem().string() + (use == 1 ? "" : fmt::format("-{}", use));
+    for (const Op* op : ops_of_file(file, ops)) {
+      const Problem problem = read_problem(file, *op, request.suite.settings);
+      require_memory(*op, problem.sizes);
+      for (const Format dtype : file_dtypes(request, path, problem)) {
+        require_recipe(request.rule, *op, dtype);
+        jobs.push_back({name, op, dtype, problem.sizes, path,
+                        [problem, dtype] { return rounded_to(problem, dtype); },
+                        kernels_for(*op, kernels)});
+        for (const Kernel* kernel : jobs.back().kernels) {
+          require_dtype(kernel->info, dtype);
+          require_fit(problem.sizes, kernel->info);
+        }
+      }
+    }
+  }
+  return jobs;
+}
+
+}  // namespace
+
+std::vector<Job> plan_jobs(const CheckRequest& request, const std::vector<Kernel>& kernels,
+                           std::vector<std::string>& notes) {
+  const std::vector<const Op*> ops = choose_ops(request, kernels);
+  require_points(request.rule, ops);
+  std::vector<Job> jobs = request.inputs.empty() ? suite_jobs(request, ops, kernels, notes)
+                                                 : file_jobs(request, ops, kernels);
+  for (const Op* op : ops) {
+    if (std::ranges::count(jobs, op, &Job::op) > 0) {
+      continue;
+    }
+    if (!request.ops.empty()) {
+      throw Error(fmt::format("--op {} selects nothing: {}", op->name,
+                              request.inputs.empty()
+                                  ? "it has none of the cases or dimensions that were named"
+                                  : "no file holds its inputs, " + join(op->inputs, &Input::name)));
+    }
+    if (!request.kernels.empty()) {
+      notes.push_back("Nothing that was asked for applies to " + op->name + ", so it did not run.");
+    }
+  }
+  for (const Kernel& kernel : kernels) {
+    std::vector<std::string> untested = kernel.info.features;
+    std::erase(untested, "in_place");
+    if (!untested.empty()) {
+      notes.push_back(fmt::format("{} declares {}, which this version does not test.",
+                                  kernel.info.name, join(untested)));
+    }
+  }
+  return jobs;
+}
+
+}  // namespace ulpgate

@@ -1,0 +1,42 @@
+// From what was asked for to the list of launches. All bad input is refused here, before any.
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "harness/check/kernels.h"
+#include "harness/check/suite.h"
+#include "harness/check/targets.h"
+#include "harness/verdict/problem.h"
+
+namespace ulpgate {
+
+/// An empty list means all.
+struct CheckRequest {
+  std::vector<const Op*> ops;
+  std::vector<Format> dtypes;
+  std::vector<std::string> kernels;
+  DeviceChoice devices;
+  SuiteChoice suite;
+  std::vector<Path> inputs;  ///< in place of the suite's cases
+  Rule rule;
+  Path failures = "ulpgate-failures";
+  std::optional<Seconds> time_limit;  ///< for one launch
+};
+
+/// One problem, and the kernels that share it and its budget.
+struct Job {
+  std::string name;
+  const Op* op;
+  Format dtype;
+  Sizes sizes;
+  Path file;
+  std::function<Problem()> make;
+  std::vector<const Kernel*> kernels;
+};
+
+/// The jobs point into `kernels`. `notes` gets what the user should know of what was left out.
+std::vector<Job> plan_jobs(const CheckRequest& request, const std::vector<Kernel>& kernels,
+                           std::vector<std::string>& notes);
+
+}  // namespace ulpgate

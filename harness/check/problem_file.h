@@ -1,0 +1,32 @@
+// Problems as .safetensors files: the op's inputs by name, and its attributes as metadata.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "harness/check/names.h"
+#include "harness/tensor/safetensors.h"
+#include "harness/verdict/problem.h"
+
+namespace ulpgate {
+
+inline const std::string output_name = "out";
+
+/// The ops that a file is for: the one that its metadata names, or else those of `candidates`
+/// whose inputs it holds. If there is none, the Error names what is missing.
+std::vector<const Op*> ops_of_file(const TensorFile& file,
+                                   const std::vector<const Op*>& candidates);
+
+/// Checks every shape. Extra leading dimensions are folded into the first, and missing ones are 1.
+/// Attributes come from `settings`, then the metadata, then the op's defaults. The dtype is the
+/// first input's.
+Problem read_problem(const TensorFile& file, const Op& op, const Settings& settings);
+
+/// The file's output, whose shape must be the problem's.
+Tensor read_output(const TensorFile& file, const Problem& problem);
+
+/// Writes the inputs, and the output if there is one. `extra` goes into the metadata.
+void write_problem(const Path& path, const Problem& problem, const std::optional<Tensor>& out = {},
+                   Metadata extra = {});
+
+}  // namespace ulpgate

@@ -1,0 +1,129 @@
+#include "harness/check/suite.h"
+
+#include <fmt/core.h>
+
+#include "harness/base/error.h"
+#include "harness/base/text.h"
+#include "harness/check/problem_file.h"
+
+namespace ulpgate {
+namespace {
+
+using Names = std::vector<std::string>;
+
+Names case_names(const Op& op) {
+  Names names;
+  for (const Case& each : op.cases(Format::fp32)) {
+    names.push_back(each.name);
+  }
+  return names;
+}
+
+/// Keeps the ops that have any of `wanted`, each of which some op must have.
+void narrow(std::vector<const Op*>& ops, std::string_view kind, const Names& wanted,
+            Names (*names_of)(const Op&)) {
+  for (const std::string& name : wanted) {
+    if (std::ranges::none_of(
+            ops, [&](const Op* op) { return std::ranges::count(names_of(*op), name); })) {
+      const auto listing = [&](const Op* op) { return op->name + " has " + join(names_of(*op)); };
+      throw Error(fmt::format("unknown {} '{}': {}.", kind, name, join(ops, listing, "; ")));
+    }
+  }
+  std::erase_if(ops, [&](const Op* op) {
+    const Names names = names_of(*op);
+    return !wanted.empty() && std::ranges::find_first_of(names, wanted) == names.end();
+  });
+}
+
+bool is_chosen(const SuiteChoice& choice, const Case& each) {
+  if (std::ranges::count(choice.cases, each.name) > 0) {
+    return true;
+  }
+  if (choice.cases.empty()) {
+    return choice.shape.empty() || each.purpose == Purpose::typical;
+  }
+  return std::ranges::count(choice.cases, "all") > 0 &&
+         (choice.shape.empty() || each.purpose != Purpose::sizes);
+}
+
+}  // namespace
+
+std::vector<const Op*> ops_for(const SuiteChoice& choice, std::vector<const Op*> ops) {
+  Names dimensions;
+  for (const auto& [name, size] : choice.shape) {
+    dimensions.push_back(name);
+  }
+  narrow(ops, "dimension", dimensions, dimensions_of);
+  narrow(ops, "case", choice.cases, [](const Op& op) {
+    Names names = case_names(op);
+    names.emplace_back("all");
+    return names;
+  });
+  require_attributes(choice.settings, ops);
+  return ops;
+}
+
+std::vector<Case> choose_cases(const SuiteChoice& choice, const Op& op, Format dtype) {
+  if (std::ranges::count(suite_dtypes, dtype) == 0) {
+    throw Error(
+        fmt::format("the stress cases are for fp32, fp16 and bf16, and not {}", name_of(dtype)));
+  }
+  std::vector<Case> cases = stress_cases(op, dtype);
+  std::erase_if(cases, [&](const Case& each) { return !is_chosen(choice, each); });
+  for (Case& each : cases) {
+    for (auto& [dimension, size] : each.sizes) {
+      const auto given = choice.shape.find(dimension);
+      size = given == choice.shape.end() ? size : given->second;
+    }
+    for (const auto& [name, value] : parse_attributes(op, choice.settings)) {
+      each.attributes[name] = value;
+    }
+    require_memory(op, each.sizes);
+  }
+  return cases;
+}
+
+std::vector<Path> write_cases(const Path& folder, const SuiteChoice& choice,
+                              const std::vector<const Op*>& ops, std::vector<Format> dtypes) {
+  if (dtypes.empty()) {
+    dtypes.assign(suite_dtypes.begin(), suite_dtypes.end());
+  }
+  std::vector<std::tuple<const Op*, Format, Case>> chosen;
+  for (const Op* op : ops_for(choice, ops.empty() ? every_op() : ops)) {
+    for (const Format dtype : dtypes) {
+      for (const Case& each : choose_cases(choice, *op, dtype)) {
+        chosen.emplace_back(op, dtype, each);
+      }
+    }
+  }
+  std::vector<Path> files;
+  for (const auto& [op, dtype, each] : chosen) {
+    files.push_back(folder /
+                    fmt::format("{}.{}.{}.safetensors", op->name, name_of(dtype), each.name));
+    write_problem(files.back(), generate_problem(*op, each, dtype, choice.seed));
+  }
+  return files;
+}
+
+Sizes fit(Sizes sizes, const std::vector<SizeLimit>& limits) {
+  for (const SizeLimit& limit : limits) {
+    Index& size = sizes.at(limit.dimension);
+    const Index step = limit.multiple_of;
+    size = std::min((std::max(size, limit.least) - 1) / step + 1, limit.most / step) * step;
+  }
+  return sizes;
+}
+
+void require_fit(const Sizes& sizes, const KernelInfo& kernel) {
+  for (const SizeLimit& limit : kernel.limits) {
+    const auto size = sizes.find(limit.dimension);
+    if (size != sizes.end() && fit(sizes, {limit}) != sizes) {
+      throw Error(fmt::format(
+          "{} does not take {}={}. It takes {} to {}{}.", kernel.name, size->first, size->second,
+          limit.least, limit.most,
+          limit.multiple_of == 1 ? "" : fmt::format(", in multiples of {}", limit.multiple_of)));
+    }
+  }
+}
+
+}  // namespace ulpgate

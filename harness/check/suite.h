@@ -1,0 +1,41 @@
+// Choosing among an op's stress cases.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "harness/base/file.h"
+#include "harness/check/names.h"
+#include "harness/device/kernel_info.h"
+
+namespace ulpgate {
+
+/// The dtypes that stress cases are made for.
+inline constexpr std::array suite_dtypes = {Format::fp32, Format::fp16, Format::bf16};
+
+struct SuiteChoice {
+  std::vector<std::string> cases;  ///< names, or "all"
+  Sizes shape;
+  Settings settings;
+  std::uint64_t seed = 0;
+};
+
+/// Those of `ops` that the choice says something of. Every case, dimension and attribute that it
+/// names must belong to one of them.
+std::vector<const Op*> ops_for(const SuiteChoice& choice, std::vector<const Op*> ops);
+
+/// With a shape, the cases default to the typical ones, and "all" leaves out those that are nothing
+/// but a shape. Throws an Error for a shape that memory cannot hold.
+std::vector<Case> choose_cases(const SuiteChoice& choice, const Op& op, Format dtype);
+
+/// Writes each chosen case as a file in `folder`. Empty lists mean all ops and dtypes.
+std::vector<Path> write_cases(const Path& folder, const SuiteChoice& choice,
+                              const std::vector<const Op*>& ops, std::vector<Format> dtypes);
+
+/// The nearest sizes within a kernel's limits.
+Sizes fit(Sizes sizes, const std::vector<SizeLimit>& limits);
+
+/// Throws an Error that names the limit, unless the kernel takes these sizes as they are.
+void require_fit(const Sizes& sizes, const KernelInfo& kernel);
+
+}  // namespace ulpgate

@@ -1,0 +1,37 @@
+#include <iostream>
+
+#include "harness/base/error.h"
+#include "harness/base/text.h"
+#include "harness/cli/shared_options.h"
+#include "harness/report/json_report.h"
+
+namespace ulpgate::cli {
+namespace {
+
+int run(const Arguments& arguments) {
+  const std::optional<std::string> folder = arguments.single("out");
+  if (!folder) {
+    throw Error("name the folder to write to with --out DIR");
+  }
+  const std::vector<Path> files =
+      write_cases(*folder, read_suite(arguments), read_ops(arguments), read_dtypes(arguments));
+  std::cout
+      << (arguments.has("json")
+              ? json_files(files)
+              : "Wrote " + counted(std::ssize(files), "case") + " to " + *folder +
+                    ". Add your kernel's result to each as `out`, then run `ulpgate judge`.\n");
+  return exit_pass;
+}
+
+}  // namespace
+
+Subcommand cases_command() {
+  return {"cases",
+          "Write the stress inputs, one .safetensors file each",
+          "",
+          Options{{"out", "DIR", "the folder to write to"}} + suite_options(),
+          "ulpgate cases --op attention --dtype bf16 --out cases",
+          run};
+}
+
+}  // namespace ulpgate::cli

@@ -1,0 +1,135 @@
+#include "harness/cli/command.h"
+
+#include <fmt/core.h>
+
+#include <boost/program_options/options_description.hpp>
+#include <boost/program_options/parsers.hpp>
+#include <filesystem>
+#include <sstream>
+
+#include "harness/base/error.h"
+#include "harness/base/text.h"
+
+namespace ulpgate::cli {
+namespace {
+
+namespace po = boost::program_options;
+
+Options all_options(const Subcommand& command) {
+  Options options = command.options;
+  options.push_back({"json", "", "print one JSON object in place of the text"});
+  options.push_back({"help", "", "show this"});
+  return options;
+}
+
+po::options_description describe(const Subcommand& command) {
+  constexpr unsigned line_length = 100;
+  po::options_description description("Options", line_length, line_length / 2);
+  for (const Option& option : all_options(command)) {
+    if (option.value.empty()) {
+      description.add_options()(option.name == "help" ? "help,h" : option.name.c_str(),
+                                option.help.c_str());
+    } else {
+      description.add_options()(option.name.c_str(),
+                                po::value<std::string>()->value_name(option.value),
+                                option.help.c_str());
+    }
+  }
+  return description;
+}
+
+}  // namespace
+
+Arguments parse_arguments(const Subcommand& command, const std::vector<std::string>& words) {
+  // No abbreviations: a script that used one would break when a flag is added.
+  constexpr int style = po::command_line_style::unix_style ^ po::command_line_style::allow_guessing;
+  const po::options_description description = describe(command);
+  std::vector<po::option> parsed;
+  try {
+    parsed = po::command_line_parser(words).options(description).style(style).run().options;
+  } catch (const po::unknown_option& error) {
+    throw Error(fmt::format(
+        "unknown flag '{}'. `{}` takes {}.", error.get_option_name(), command.name,
+        join(all_options(command), [](const Option& each) { return "--" + each.name; })));
+  } catch (const po::error& error) {
+    throw Error(fmt::format("{}. See `ulpgate {} --help`.", error.what(), command.name));
+  }
+  Arguments::Values values;
+  std::vector<std::string> operands;
+  for (const po::option& option : parsed) {
+    const std::string value = option.value.empty() ? "" : option.value.front();
+    if (option.string_key.empty() && command.operands.empty()) {
+      throw Error(fmt::format("unexpected '{}': `{}` takes only flags. See `ulpgate {} --help`.",
+                              value, command.name, command.name));
+    }
+    if (!option.string_key.empty() && value.starts_with("--")) {
+      throw Error(fmt::format("--{} needs a value", option.string_key));
+    }
+    (option.string_key.empty() ? operands : values[option.string_key]).push_back(value);
+  }
+  return {values, operands};
+}
+
+std::string help_for(const Subcommand& command) {
+  std::ostringstream options;
+  options << describe(command);
+  return fmt::format("Usage: ulpgate {} [options]{}{}\n\n{}.\n\n{}\nExample:\n  {}\n", command.name,
+                     command.operands.empty() ? "" : " ", command.operands, command.summary,
+                     options.str(), command.example);
+}
+
+std::optional<std::string> Arguments::single(std::string_view name) const {
+  const auto found = values_.find(name);
+  if (found == values_.end()) {
+    return std::nullopt;
+  }
+  if (found->second.size() > 1 || found->second.front().empty()) {
+    throw Error(fmt::format("--{} takes one value", name));
+  }
+  return found->second.front();
+}
+
+std::vector<std::string> Arguments::items(std::string_view name, bool are_files) const {
+  std::vector<std::string> result;
+  const auto found = values_.find(name);
+  if (found == values_.end()) {
+    return result;
+  }
+  for (const std::string& value : found->second) {
+    std::error_code ignored;
+    const bool is_whole = are_files && std::filesystem::exists(value, ignored);
+    for (const std::string& item : is_whole ? std::vector{value} : split(value, ',')) {
+      if (item.empty()) {
+        throw Error(fmt::format("--{} '{}' has an empty item", name, value));
+      }
+      if (std::ranges::count(result, item) == 0) {
+        result.push_back(item);
+      }
+    }
+  }
+  return result;
+}
+
+std::vector<std::string> Arguments::list(std::string_view name) const {
+  return items(name, false);
+}
+
+std::vector<std::string> Arguments::files(std::string_view name) const {
+  return items(name, true);
+}
+
+std::map<std::string, std::string, std::less<>> Arguments::pairs(std::string_view name) const {
+  std::map<std::string, std::string, std::less<>> result;
+  for (const std::string& item : list(name)) {
+    const std::vector<std::string> sides = split(item, '=');
+    if (sides.size() != 2) {
+      throw Error(fmt::format("--{} takes NAME=VALUE, not '{}'", name, item));
+    }
+    if (!result.emplace(sides[0], sides[1]).second) {
+      throw Error(fmt::format("--{} gives '{}' twice", name, sides[0]));
+    }
+  }
+  return result;
+}
+
+}  // namespace ulpgate::cli

@@ -1,0 +1,66 @@
+// What a command declares, and what it is given.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace ulpgate::cli {
+
+inline constexpr int exit_pass = 0;
+inline constexpr int exit_fail = 1;
+inline constexpr int exit_error = 2;
+inline constexpr int exit_inconclusive = 3;
+
+struct Option {
+  std::string name;
+  std::string value;  ///< how the help names it; empty for a switch
+  std::string help;
+};
+using Options = std::vector<Option>;
+
+class Arguments {
+ public:
+  using Values = std::map<std::string, std::vector<std::string>, std::less<>>;
+  Arguments(Values values, std::vector<std::string> operands)
+      : values_(std::move(values)), operands_(std::move(operands)) {}
+
+  [[nodiscard]] bool has(std::string_view name) const { return values_.contains(name); }
+  /// Throws an Error if it was given twice.
+  [[nodiscard]] std::optional<std::string> single(std::string_view name) const;
+  /// The items of every comma list that was given, each once.
+  [[nodiscard]] std::vector<std::string> list(std::string_view name) const;
+  /// The same, except that the name of a file that exists is never cut.
+  [[nodiscard]] std::vector<std::string> files(std::string_view name) const;
+  /// A list of NAME=VALUE.
+  [[nodiscard]] std::map<std::string, std::string, std::less<>> pairs(std::string_view name) const;
+  [[nodiscard]] const std::vector<std::string>& operands() const { return operands_; }
+
+ private:
+  [[nodiscard]] std::vector<std::string> items(std::string_view name, bool are_files) const;
+
+  Values values_;
+  std::vector<std::string> operands_;
+};
+
+struct Subcommand {
+  std::string name;
+  std::string summary;
+  std::string operands;  ///< as the help shows them; empty if it takes none
+  Options options;       ///< but --json and --help, which all have
+  std::string example;
+  int (*run)(const Arguments&);
+};
+
+/// Throws an Error that lists the valid flags.
+Arguments parse_arguments(const Subcommand& command, const std::vector<std::string>& words);
+std::string help_for(const Subcommand& command);
+
+// One for each file.
+Subcommand check_command();
+Subcommand crosscheck_command();
+Subcommand judge_command();
+Subcommand cases_command();
+
+}  // namespace ulpgate::cli

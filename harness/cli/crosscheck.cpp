@@ -1,0 +1,32 @@
+#include "harness/cli/shared_options.h"
+#include "harness/report/json_report.h"
+#include "harness/report/text_report.h"
+
+namespace ulpgate::cli {
+namespace {
+
+int run(const Arguments& arguments) {
+  CheckRequest request = read_check_request(arguments);
+  request.devices.device = "cuda";
+  request.devices.with_twins = true;
+  const std::optional<std::string> folder = arguments.single("out");
+  const Results results = check_with_progress(request);
+  if (folder) {
+    write_atomically(Path(*folder) / "report.txt", text_report(results, {}));
+    write_atomically(Path(*folder) / "report.json", json_report(results));
+  }
+  return present(results, arguments);
+}
+
+}  // namespace
+
+Subcommand crosscheck_command() {
+  return {"crosscheck",
+          "Check on a GPU and on the simulator as its arch, and count the bits that differ",
+          "",
+          Options{{"out", "DIR", "also write report.txt and report.json here"}} + check_options(),
+          "ulpgate crosscheck --out report",
+          run};
+}
+
+}  // namespace ulpgate::cli

@@ -1,0 +1,85 @@
+#include <fmt/core.h>
+#include <malloc.h>
+
+#include <algorithm>
+#include <iostream>
+
+#include "harness/base/error.h"
+#include "harness/base/text.h"
+#include "harness/cli/command.h"
+#include "harness/report/json_report.h"
+
+namespace ulpgate::cli {
+namespace {
+
+std::string overview(const std::vector<Subcommand>& commands) {
+  std::string text =
+      "Usage: ulpgate COMMAND [options]\n\n"
+      "Checks fused GPU kernels against fp64, with no tolerance to choose.\n\nCommands:\n";
+  for (const Subcommand& command : commands) {
+    text += fmt::format("  {:<12}{}\n", command.name, command.summary);
+  }
+  return text +
+         "\nExit status: 0 passed, 1 failed, 2 bad usage or input, 3 could not decide.\n"
+         "`ulpgate COMMAND --help` lists a command's options, and `ulpgate --version` the "
+         "version.\n\nExample:\n  ulpgate check --op rms_norm --dtype bf16\n";
+}
+
+int dispatch(std::vector<std::string> words) {
+  const std::vector<Subcommand> commands = {check_command(), judge_command(), cases_command(),
+                                            crosscheck_command()};
+  if (words.size() > 1 && words.front() == "--json") {
+    std::swap(words[0], words[1]);
+  }
+  const std::string first = words.empty() ? "" : words.front();
+  if (first == "--help" || first == "-h" || first == "help" || first == "--version") {
+    std::cout << (first == "--version" ? "ulpgate " ULPGATE_VERSION "\n" : overview(commands));
+    return exit_pass;
+  }
+  const auto command = std::ranges::find(commands, first, &Subcommand::name);
+  if (command == commands.end()) {
+    throw Error(fmt::format("{}. The commands are {}. See `ulpgate --help`.",
+                            first.empty() ? "name a command" : "unknown command '" + first + "'",
+                            join(commands, &Subcommand::name)));
+  }
+  const Arguments arguments = parse_arguments(*command, {words.begin() + 1, words.end()});
+  if (arguments.has("help")) {
+    std::cout << help_for(*command);
+    return exit_pass;
+  }
+  return command->run(arguments);
+}
+
+int report_error(const std::vector<std::string>& words, const std::string& message) {
+  std::cerr << "error: " << printable(message) << "\n";
+  if (std::ranges::count(words, "--json") > 0) {
+    std::cout << json_error(message);
+  }
+  return exit_error;
+}
+
+int run(const std::vector<std::string>& words) {
+  try {
+    const int status = dispatch(words);
+    if (!std::cout.flush()) {
+      throw Error("cannot write the report to standard output");
+    }
+    return status;
+  } catch (const std::bad_alloc&) {
+    return report_error(words, "out of memory");
+  } catch (const std::exception& error) {
+    return report_error(words, error.what());
+  }
+}
+
+}  // namespace
+}  // namespace ulpgate::cli
+
+int main(int count, char** arguments) {
+  // Replays make and drop arrays of some megabytes all the time. Left to itself, glibc returns each
+  // to the kernel and faults it in again.
+  ::mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  ::mallopt(M_TRIM_THRESHOLD, 512 << 20);
+  ::mallopt(M_TOP_PAD, 16 << 20);
+  return ulpgate::cli::run({arguments + 1, arguments + count});
+}

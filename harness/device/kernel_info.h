@@ -1,0 +1,34 @@
+// What a kernel declares about itself.
+#pragma once
+
+#include <algorithm>
+#include <string>
+#include <vector>
+
+#include "reference/array.h"
+#include "reference/format.h"
+
+namespace ulpgate {
+
+struct SizeLimit {
+  std::string dimension;
+  Index least = 1;
+  Index most = 1;
+  Index multiple_of = 1;
+};
+
+struct KernelInfo {
+  std::string name;
+  std::string op;
+  std::string library;
+  std::vector<Format> dtypes;
+  std::vector<std::string> features;
+  std::vector<SizeLimit> limits;
+
+  [[nodiscard]] bool takes(Format dtype) const { return std::ranges::count(dtypes, dtype) > 0; }
+  [[nodiscard]] bool declares(std::string_view feature) const {
+    return std::ranges::count(features, feature) > 0;
+  }
+};
+
+}  // namespace ulpgate

@@ -1,0 +1,70 @@
+// What the parent and a worker say to each other: a request, then its reply. Each is JSON text,
+// followed by the bytes of any tensors. Both ends always come from one build.
+#pragma once
+
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "harness/device/channel.h"
+#include "harness/device/kernel_info.h"
+#include "harness/tensor/tensor.h"
+#include "reference/op.h"
+
+namespace ulpgate {
+
+struct Gpu {
+  int ordinal = 0;
+  std::string name;
+  std::string arch;
+};
+
+struct NamedTensor {
+  std::string name;
+  Tensor tensor;
+};
+
+struct TensorForm {
+  std::string name;
+  Format format = Format::fp32;
+  Shape shape;
+};
+
+/// The first request. Its reply lists the GPUs.
+struct OpenRuntime {
+  std::vector<std::string> candidates;  ///< the first that loads is used
+  bool simulated = false;
+  std::map<std::string, std::string> environment;
+  int ordinal = -1;  ///< of the GPU to use, or -1 to list them alone
+};
+
+/// Its reply lists the library's kernels.
+struct DescribeLibrary {
+  std::string path;
+};
+
+/// Its reply holds the outputs, or a failure.
+struct RunKernel {
+  KernelInfo kernel;
+  Format dtype = Format::fp32;
+  std::vector<NamedTensor> inputs;
+  std::vector<TensorForm> outputs;
+  Attributes attributes;
+};
+
+using Request = std::variant<OpenRuntime, DescribeLibrary, RunKernel>;
+
+struct Reply {
+  std::string error{};    ///< the request could not be carried out
+  std::string failure{};  ///< it was, and the kernel is at fault
+  std::vector<Gpu> gpus{};
+  std::vector<KernelInfo> kernels{};
+  std::vector<NamedTensor> outputs{};
+};
+
+void send(Channel& channel, const Request& request);
+void send(Channel& channel, const Reply& reply);
+Request receive_request(Channel& channel);
+Reply receive_reply(Channel& channel);
+
+}  // namespace ulpgate

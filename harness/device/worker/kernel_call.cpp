@@ -1,0 +1,135 @@
+#include "harness/device/worker/kernel_call.h"
+
+#include <fmt/core.h>
+
+#include <cstring>
+#include <deque>
+
+#include "harness/base/text.h"
+#include "harness/device/worker/guarded_buffer.h"
+
+namespace ulpgate {
+namespace {
+
+/// Tensors as the C interface lists them. It points into the tensors that it is made from.
+class TensorList {
+ public:
+  explicit TensorList(const std::vector<NamedTensor>& tensors) {
+    for (const auto& [name, tensor] : tensors) {
+      const Shape& shape = tensor.shape();
+      Shape& strides = strides_.emplace_back(shape.size(), 1);
+      for (std::size_t axis = shape.size(); axis > 1; --axis) {
+        strides[axis - 2] = strides[axis - 1] * shape[axis - 1];
+      }
+      pointers_.push_back(&entries_.emplace_back(
+          UlpgateTensor{sizeof(UlpgateTensor), static_cast<std::int32_t>(tensor.format()),
+                        name.c_str(), nullptr, std::ssize(shape), shape.data(), strides.data()}));
+    }
+  }
+
+  [[nodiscard]] const UlpgateTensor* const* pointers() const { return pointers_.data(); }
+  std::byte* data(std::size_t i) { return static_cast<std::byte*>(entries_[i].data); }
+  void set_data(std::size_t i, std::byte* data) { entries_[i].data = data; }
+
+ private:
+  std::deque<Shape> strides_;
+  std::deque<UlpgateTensor> entries_;
+  std::vector<const UlpgateTensor*> pointers_;
+};
+
+UlpgateAttribute to_entry(const std::string& name, const AttributeValue& value) {
+  const bool is_flag = std::holds_alternative<bool>(value);
+  return {sizeof(UlpgateAttribute),
+          is_flag ? ULPGATE_ATTRIBUTE_FLAG : ULPGATE_ATTRIBUTE_REAL,
+          name.c_str(),
+          std::visit([](auto held) { return static_cast<double>(held); }, value),
+          is_flag && std::get<bool>(value) ? 1 : 0,
+          nullptr};
+}
+
+std::string complaint_of(const UlpgateStatus& status) {
+  if (status.code == ULPGATE_OK) {
+    return "";
+  }
+  const std::string message(status.message, ::strnlen(status.message, sizeof status.message));
+  return message.empty() ? "it gave no reason" : printable(message);
+}
+
+void require_unchanged(const Runtime& runtime, const NamedTensor& input, const std::byte* memory) {
+  const Tensor after(input.tensor.format(), input.tensor.shape());
+  runtime.download(after.bytes(), memory);
+  if (std::memcmp(after.bytes().data(), input.tensor.bytes().data(), after.bytes().size()) != 0) {
+    throw KernelFailure(
+        fmt::format("it changed {} of its input '{}', and does not declare \"in_place\"",
+                    counted(difference(after, input.tensor).elements, "element"), input.name));
+  }
+}
+
+}  // namespace
+
+std::vector<NamedTensor> call_kernel(const Runtime& runtime, const LoadedKernel& kernel,
+                                     const RunKernel& request) {
+  std::vector<NamedTensor> outputs;
+  outputs.reserve(request.outputs.size());
+  for (const TensorForm& form : request.outputs) {
+    outputs.push_back({form.name, Tensor(form.format, form.shape)});
+  }
+  TensorList input_list(request.inputs);
+  TensorList output_list(outputs);
+  std::deque<UlpgateAttribute> attributes;
+  std::vector<const UlpgateAttribute*> attribute_list;
+  for (const auto& [name, value] : request.attributes) {
+    attribute_list.push_back(&attributes.emplace_back(to_entry(name, value)));
+  }
+  UlpgateCall call{sizeof call,
+                   static_cast<std::int32_t>(request.dtype),
+                   input_list.pointers(),
+                   std::ssize(request.inputs),
+                   output_list.pointers(),
+                   std::ssize(outputs),
+                   attribute_list.data(),
+                   std::ssize(attribute_list),
+                   nullptr,
+                   0,
+                   runtime.stream()};
+  UlpgateStatus status{sizeof status, ULPGATE_OK, {}};
+  if (kernel.entry.workspace_bytes != nullptr) {
+    call.workspace_bytes = kernel.entry.workspace_bytes(kernel.entry.context, &call, &status);
+    runtime.finish_launch(complaint_of(status));
+  }
+  if (call.workspace_bytes > INT64_MAX) {
+    throw KernelFailure("it asked for a workspace of a negative size");
+  }
+
+  std::vector<GuardedBuffer> buffers;
+  const auto allocate = [&](const std::string& name, std::size_t bytes) {
+    return buffers.emplace_back(runtime, name, bytes).data();
+  };
+  for (std::size_t i = 0; i < request.inputs.size(); ++i) {
+    const ByteSpan bytes = request.inputs[i].tensor.bytes();
+    input_list.set_data(i, allocate(request.inputs[i].name, bytes.size()));
+    runtime.upload(input_list.data(i), bytes);
+  }
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    output_list.set_data(i, allocate(outputs[i].name, outputs[i].tensor.bytes().size()));
+  }
+  call.workspace = allocate("workspace", call.workspace_bytes);
+  runtime.synchronise();
+
+  kernel.entry.launch(kernel.entry.context, &call, &status);
+  runtime.finish_launch(complaint_of(status));
+
+  for (std::size_t i = 0; i < request.inputs.size() && !kernel.info.declares("in_place"); ++i) {
+    require_unchanged(runtime, request.inputs[i], input_list.data(i));
+  }
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    runtime.download(outputs[i].tensor.bytes(), output_list.data(i));
+  }
+  for (const GuardedBuffer& buffer : buffers) {
+    buffer.check_guards();
+    buffer.release();
+  }
+  return outputs;
+}
+
+}  // namespace ulpgate

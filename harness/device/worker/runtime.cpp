@@ -1,0 +1,143 @@
+#include "harness/device/worker/runtime.h"
+
+#include <fmt/core.h>
+
+#include <cstdlib>
+
+#include "harness/sim/hooks.h"
+
+// The name goes through a second macro, since CUDA's headers rename some functions.
+#define ULPGATE_TEXT(name) #name
+#define ULPGATE_INVOKE(function, ...) \
+  invoke<decltype(function)>(ULPGATE_TEXT(function) __VA_OPT__(, ) __VA_ARGS__)
+#define ULPGATE_CHECKED(function, ...) check(ULPGATE_INVOKE(function, __VA_ARGS__), #function)
+
+namespace ulpgate {
+namespace {
+
+/// Globally visible, so that a kernel library which needs this soname gets this one.
+SharedLibrary load(const OpenRuntime& request) {
+  for (const auto& [name, value] : request.environment) {
+    ::setenv(name.c_str(), value.c_str(), 1);
+  }
+  std::string reason;
+  for (const std::string& candidate : request.candidates) {
+    try {
+      return {candidate, RTLD_GLOBAL};
+    } catch (const Error& error) {
+      reason = error.what();
+    }
+  }
+  throw Error(reason);
+}
+
+}  // namespace
+
+template <class Function, class... Arguments>
+auto Runtime::invoke(const char* name, Arguments... arguments) const {
+  auto* function = library_.find<Function>(name);
+  if (function == nullptr) {
+    throw Error(fmt::format("the CUDA runtime has no function {}", name));
+  }
+  return function(arguments...);
+}
+
+Runtime::Runtime(const OpenRuntime& request)
+    : library_(load(request)),
+      simulated_(library_.find<void>(ULPGATE_TEXT(ulpgate_sim_finding)) != nullptr) {
+  if (simulated_ != request.simulated) {
+    throw Error(simulated_ ? "the CUDA runtime that was found is the simulator, not NVIDIA's"
+                           : "the simulator's library is not the simulator");
+  }
+  if (request.ordinal >= 0) {
+    ULPGATE_CHECKED(cudaSetDevice, request.ordinal);
+    ULPGATE_CHECKED(cudaStreamCreate, &stream_);
+  }
+}
+
+std::string Runtime::describe(cudaError_t status) const {
+  return fmt::format("{} ({})", ULPGATE_INVOKE(cudaGetErrorString, status),
+                     ULPGATE_INVOKE(cudaGetErrorName, status));
+}
+
+void Runtime::check(cudaError_t status, std::string_view function) const {
+  if (status != cudaSuccess) {
+    throw Error(fmt::format("{}: {}", function, describe(status)));
+  }
+}
+
+std::vector<Gpu> Runtime::gpus() const {
+  int count = 0;
+  ULPGATE_CHECKED(cudaGetDeviceCount, &count);
+  std::vector<Gpu> found;
+  for (int ordinal = 0; ordinal < count; ++ordinal) {
+    cudaDeviceProp properties{};
+    ULPGATE_CHECKED(cudaGetDeviceProperties, &properties, ordinal);
+    found.push_back(
+        {ordinal, properties.name, fmt::format("sm_{}{}", properties.major, properties.minor)});
+  }
+  return found;
+}
+
+bool Runtime::serves(const SharedLibrary& library) const {
+  return library.find<void>("cudaMalloc") == library_.find<void>("cudaMalloc");
+}
+
+std::byte* Runtime::allocate(std::size_t bytes) const {
+  void* memory = nullptr;
+  ULPGATE_CHECKED(cudaMalloc, &memory, bytes);
+  return static_cast<std::byte*>(memory);
+}
+
+void Runtime::release(std::byte* memory) const {
+  ULPGATE_CHECKED(cudaFree, memory);
+}
+
+void Runtime::fill(std::byte* memory, std::size_t bytes, std::byte value) const {
+  ULPGATE_CHECKED(cudaMemset, memory, std::to_integer<int>(value), bytes);
+}
+
+void Runtime::upload(std::byte* memory, ByteSpan bytes) const {
+  ULPGATE_CHECKED(cudaMemcpy, memory, bytes.data(), bytes.size(), cudaMemcpyHostToDevice);
+}
+
+void Runtime::download(std::span<std::byte> bytes, const std::byte* memory) const {
+  ULPGATE_CHECKED(cudaMemcpy, bytes.data(), memory, bytes.size(), cudaMemcpyDeviceToHost);
+}
+
+void Runtime::confine(const std::byte* memory, std::size_t bytes) const {
+  if (simulated_ && !ULPGATE_INVOKE(ulpgate_sim_confine, memory, bytes)) {
+    throw Error("the simulator does not know a buffer that it allocated");
+  }
+}
+
+void Runtime::synchronise() const {
+  ULPGATE_CHECKED(cudaDeviceSynchronize);
+}
+
+void Runtime::finish_launch(const std::string& complaint) const {
+  // The whole device, in case the launcher used a stream of its own.
+  const cudaError_t of_launch = ULPGATE_INVOKE(cudaGetLastError);
+  const cudaError_t of_run = ULPGATE_INVOKE(cudaDeviceSynchronize);
+  const cudaError_t status = of_run == cudaSuccess ? of_launch : of_run;
+  const std::string finding = simulated_ ? ULPGATE_INVOKE(ulpgate_sim_finding) : "";
+  if (simulated_ && status == cudaErrorNotSupported) {
+    throw Error(finding);
+  }
+  if (status == cudaSuccess && complaint.empty()) {
+    return;
+  }
+  const std::string cause =
+      status == cudaSuccess ? "the launcher failed: " + complaint : describe(status);
+  // These say that the library and the driver do not fit, and nothing of the kernel's numerics.
+  for (const cudaError_t mismatch :
+       {cudaErrorNoKernelImageForDevice, cudaErrorUnsupportedPtxVersion}) {
+    if (!simulated_ &&
+        cause.find(ULPGATE_INVOKE(cudaGetErrorName, mismatch)) != std::string::npos) {
+      throw Error(cause + ". Build the library for this GPU's arch.");
+    }
+  }
+  throw KernelFailure(finding.empty() ? cause : finding);
+}
+
+}  // namespace ulpgate

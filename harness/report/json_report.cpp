@@ -1,0 +1,151 @@
+#include "harness/report/json_report.h"
+
+#include <nlohmann/json.hpp>
+
+#include "harness/report/summary.h"
+#include "harness/report/wording.h"
+
+namespace ulpgate {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+constexpr int schema = 1;
+
+std::string finish(std::string_view verdict, const Json& rest) {
+  Json object = {{"schema", schema}, {"verdict", verdict}};
+  object.update(rest);
+  return object.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+Json number(double value) {
+  if (std::isfinite(value)) {
+    return value;
+  }
+  const char* infinite = value > 0 ? "inf" : "-inf";
+  return std::isnan(value) ? "nan" : infinite;
+}
+
+Json count(double value) {
+  return value < 0x1p63 ? Json(static_cast<Index>(value)) : number(value);
+}
+
+Json text_or_null(const std::string& text) {
+  return text.empty() ? Json() : Json(text);
+}
+
+void add_figures(Json& object, const Accuracy& accuracy, double budget_used,
+                 const std::vector<RecipeMatch>& recipes) {
+  // Where there is no output, no bound holds.
+  const bool measured = accuracy.elements > 0;
+  const RecipeMatch* nearest = nearest_recipe(recipes);
+  object["max_ulp"] = count(measured ? accuracy.max_ulp : infinity);
+  object["elements"] = accuracy.elements;
+  object["correctly_rounded"] = accuracy.correct_share();
+  object["bias_ulp"] = number(measured ? accuracy.bias_ulp() : not_a_number);
+  object["budget_used"] = number(measured ? budget_used : infinity);
+  object["recipe"] = nearest != nullptr && nearest->followed ? Json(nearest->name) : Json();
+  object["nearest_recipe"] =
+      nearest == nullptr ? Json() : Json{{"name", nearest->name}, {"share", nearest->share()}};
+}
+
+Json identity(const CaseResult& result) {
+  return {{"kernel", text_or_null(result.kernel)},
+          {"op", result.op->name},
+          {"dtype", name_of(result.dtype)},
+          {"device", text_or_null(result.device)},
+          {"arch", text_or_null(result.arch)}};
+}
+
+void add_difference(Json& object, const std::optional<Difference>& difference) {
+  if (difference) {
+    object["differs_from_sim"] = {{"elements", difference->elements}, {"bits", difference->bits}};
+  }
+}
+
+void add_judgement(Json& object, const Judgement& judgement) {
+  object["mismatches"] = judgement.mismatches;
+  object["non_finite_mismatches"] = judgement.accuracy.non_finite;
+  for (std::size_t test = 0; test < test_names.size(); ++test) {
+    object["budget_tests"][std::string(test_names.at(test))] =
+        number(judgement.budget.shares.at(test));
+  }
+  object["rows"] = judgement.rows;
+  object["rows_with_full_budget"] = judgement.budget.rows;
+  object["resolution"] = number(judgement.budget.resolution);
+  object["worst"] = Json::array();
+  for (const WrongElement& element : judgement.worst) {
+    object["worst"].push_back({{"index", element.index},
+                               {"actual", number(element.actual)},
+                               {"expected", number(element.expected)},
+                               {"ulp", count(element.ulp)}});
+  }
+}
+
+Json case_object(const CaseResult& result, const Rule& rule) {
+  const Judgement judgement = result.judgement.value_or(Judgement());
+  Json object = identity(result);
+  object["case"] = result.name;
+  object["verdict"] = name_of(result.verdict());
+  add_figures(object, judgement.accuracy, judgement.budget.used(), judgement.recipes);
+  object["message"] = text_or_null(explain(result, rule) + blind_spot(result, rule));
+  object["file"] = text_or_null(result.file);
+  object["shape"] = result.sizes;
+  object["attributes"] = Json::object();
+  for (const auto& [name, value] : result.attributes) {
+    object["attributes"][name] = std::visit([](auto held) { return Json(held); }, value);
+  }
+  object["contract"] = result.contract;
+  if (result.judgement) {
+    add_judgement(object, judgement);
+  }
+  add_difference(object, result.from_simulator);
+  object["saved"] = text_or_null(result.saved);
+  object["replay"] = result.replay.empty() ? Json() : Json(replay_command(result));
+  return object;
+}
+
+Json summary_object(const Summary& summary) {
+  Json object = identity(summary.first());
+  object["verdict"] = name_of(summary.verdict);
+  object["cases"] = summary.cases.size();
+  add_figures(object, summary.accuracy, summary.budget_used, summary.recipes);
+  add_difference(object, summary.from_simulator);
+  return object;
+}
+
+}  // namespace
+
+std::string json_report(const Results& results) {
+  const Rule& rule = results.rule;
+  Json body = {
+      {"rule",
+       {{"ulp", rule.ulp ? count(*rule.ulp) : Json()}, {"recipe", text_or_null(rule.recipe)}}},
+      {"devices", Json::array()},
+      {"summary", Json::array()},
+      {"cases", Json::array()},
+      {"notes", results.notes}};
+  for (const Target& target : results.targets) {
+    body["devices"].push_back({{"device", target.device()},
+                               {"arch", target.arch},
+                               {"gpu", text_or_null(target.gpu_name)}});
+  }
+  for (const Summary& summary : summarise(results, false)) {
+    body["summary"].push_back(summary_object(summary));
+  }
+  for (const CaseResult& result : results.cases) {
+    body["cases"].push_back(case_object(result, rule));
+  }
+  return finish(name_of(results.verdict()), body);
+}
+
+std::string json_files(const std::vector<Path>& files) {
+  return finish(name_of(Verdict::pass),
+                {{"files", std::vector<std::string>(files.begin(), files.end())}});
+}
+
+std::string json_error(const std::string& message) {
+  return finish("error", {{"message", message}});
+}
+
+}  // namespace ulpgate

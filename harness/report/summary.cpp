@@ -1,0 +1,76 @@
+#include "harness/report/summary.h"
+
+#include <algorithm>
+
+namespace ulpgate {
+namespace {
+
+void add_recipes(std::vector<RecipeMatch>& totals, const std::vector<RecipeMatch>& matches) {
+  for (const RecipeMatch& match : matches) {
+    const auto total = std::ranges::find(totals, match.name, &RecipeMatch::name);
+    if (total == totals.end()) {
+      totals.push_back(match);
+    } else {
+      total->equal += match.equal;
+      total->elements += match.elements;
+      total->followed = total->followed && match.followed;
+    }
+  }
+}
+
+Summary summary_of(std::span<const CaseResult> cases) {
+  Summary summary;
+  summary.cases = cases;
+  for (const CaseResult& result : cases) {
+    summary.verdict = std::max(summary.verdict, result.verdict());
+    if (result.judgement) {
+      summary.accuracy += result.judgement->accuracy;
+      summary.budget_used = std::max(summary.budget_used, result.judgement->budget.used());
+      add_recipes(summary.recipes, result.judgement->recipes);
+    }
+    if (result.from_simulator) {
+      summary.from_simulator =
+          summary.from_simulator.value_or(Difference()) + *result.from_simulator;
+    }
+  }
+  return summary;
+}
+
+}  // namespace
+
+std::vector<const CaseResult*> Summary::culprits() const {
+  std::vector<const CaseResult*> found;
+  for (const CaseResult& result : cases) {
+    if (result.verdict() == verdict) {
+      found.push_back(&result);
+    }
+  }
+  std::ranges::stable_sort(found, std::greater(), [](const CaseResult* result) {
+    const std::optional<Judgement>& judgement = result->judgement;
+    if (!judgement) {
+      return std::pair(infinity, infinity);
+    }
+    const double share = static_cast<double>(judgement->mismatches) /
+                         static_cast<double>(std::max<Index>(judgement->accuracy.elements, 1));
+    return std::pair(share, judgement->budget.used());
+  });
+  return found;
+}
+
+std::vector<Summary> summarise(const Results& results, bool by_case) {
+  const bool apart = by_case || results.targets.empty();
+  const auto differ = [&](const CaseResult& a, const CaseResult& b) {
+    return apart || std::tie(a.kernel, a.dtype, a.device, a.arch) !=
+                        std::tie(b.kernel, b.dtype, b.device, b.arch);
+  };
+  std::vector<Summary> summaries;
+  for (auto first = results.cases.begin(); first != results.cases.end();) {
+    auto last = std::adjacent_find(first, results.cases.end(), differ);
+    last += last == results.cases.end() ? 0 : 1;
+    summaries.push_back(summary_of({first, last}));
+    first = last;
+  }
+  return summaries;
+}
+
+}  // namespace ulpgate

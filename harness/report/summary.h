@@ -1,0 +1,27 @@
+// Results gathered into the lines of a report.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "harness/check/result.h"
+
+namespace ulpgate {
+
+/// The cases of one kernel, dtype and target, or one judged file.
+struct Summary {
+  std::span<const CaseResult> cases;
+  Verdict verdict = Verdict::pass;
+  Accuracy accuracy;
+  double budget_used = 0;
+  std::vector<RecipeMatch> recipes;  ///< followed only if they are in every case
+  std::optional<Difference> from_simulator;
+
+  [[nodiscard]] const CaseResult& first() const { return cases.front(); }
+  /// The cases that have the summary's verdict, with the one that shows it best first.
+  [[nodiscard]] std::vector<const CaseResult*> culprits() const;
+};
+
+std::vector<Summary> summarise(const Results& results, bool by_case);
+
+}  // namespace ulpgate

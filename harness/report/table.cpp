@@ -1,0 +1,31 @@
+#include "harness/report/table.h"
+
+#include <algorithm>
+
+namespace ulpgate {
+
+std::vector<std::string> lay_out(const std::vector<TableRow>& rows, std::string_view alignment) {
+  std::vector<std::string> lines(rows.size());
+  for (std::size_t column = 0; column < alignment.size(); ++column) {
+    std::size_t width = 0;
+    for (std::size_t row = 1; row < rows.size(); ++row) {
+      width = std::max(width, rows[row][column].size());
+    }
+    if (width == 0) {
+      continue;
+    }
+    width = std::max(width, rows.front()[column].size());
+    for (std::size_t row = 0; row < rows.size(); ++row) {
+      const std::string& cell = rows[row][column];
+      const std::string padding(width - cell.size(), ' ');
+      lines[row] += alignment[column] == '<' ? cell + padding : padding + cell;
+      lines[row] += "  ";
+    }
+  }
+  for (std::string& line : lines) {
+    line.erase(line.find_last_not_of(' ') + 1);
+  }
+  return lines;
+}
+
+}  // namespace ulpgate

@@ -1,0 +1,111 @@
+#include "harness/report/wording.h"
+
+#include <fmt/core.h>
+
+#include "harness/base/text.h"
+
+namespace ulpgate {
+namespace {
+
+std::string explain_budget(const Judgement& judgement) {
+  const BudgetUse& use = judgement.budget;
+  if (use.used() == infinity) {
+    return fmt::format("NaN or infinity does not match fp64 in {}",
+                       counted(judgement.accuracy.non_finite, "element"));
+  }
+  const std::string row = with_commas(use.worst_row);
+  std::string what;
+  switch (use.tightest()) {
+    case Test::element:
+      what = "single elements are too far from fp64";
+      break;
+    case Test::row_rms:
+      what = "the errors of row " + row + " are too large";
+      break;
+    case Test::rms:
+      what = "the errors are too large throughout";
+      break;
+    case Test::row_bias:
+      what = "the errors of row " + row + " fall to one side";
+      break;
+    case Test::bias:
+      what = fmt::format("the outputs are {}% too {} on average",
+                         figure(100 * std::abs(use.scale_error)),
+                         use.scale_error > 0 ? "large" : "small");
+  }
+  return fmt::format("{}: {} times the budget", what, figure(use.used()));
+}
+
+std::string explain_doubt(const Judgement& judgement) {
+  switch (judgement.doubt) {
+    case Doubt::overflow:
+      return "a correct kernel may overflow on these inputs, so some elements cannot be judged. "
+             "Scale the inputs down, or use a wider dtype.";
+    case Doubt::nothing_finite:
+      return "the fp64 result is NaN or infinite everywhere, so there is nothing to judge";
+    case Doubt::drowned:
+      return "a correct kernel's noise is as large as the result on these inputs: zeros would pass";
+    case Doubt::loose_recipe:
+      return "it is within the budget, but after a matrix product fp32 noise decides too many "
+             "roundings to hold it to a recipe. Add --ulp N to compare with the recipe's value.";
+    default:
+      return "";
+  }
+}
+
+}  // namespace
+
+std::string describe(const Rule& rule) {
+  const std::string expected = rule.recipe.empty() ? "fp64" : "the recipe " + rule.recipe;
+  if (!rule.ulp) {
+    return rule.recipe.empty() ? "the error budget" : expected;
+  }
+  return *rule.ulp == 0 ? "equal to " + expected + ", rounded once"
+                        : fmt::format("within {} ULP of {}", figure(*rule.ulp), expected);
+}
+
+std::string explain(const CaseResult& result, const Rule& rule) {
+  if (!result.judgement) {
+    return result.failure;
+  }
+  const Judgement& judgement = *result.judgement;
+  if (judgement.verdict != Verdict::fail) {
+    return explain_doubt(judgement);
+  }
+  if (judgement.mismatches == 0) {
+    return explain_budget(judgement);
+  }
+  const bool within_budget = judgement.budget.used() <= 1;
+  return fmt::format("{} of {} {} not {}{}{}", with_commas(judgement.mismatches),
+                     counted(judgement.accuracy.elements, "element"),
+                     judgement.mismatches == 1 ? "is" : "are", rule.ulp ? "" : "those of ",
+                     describe(rule), within_budget ? " (it is within the budget)" : "");
+}
+
+std::string blind_spot(const CaseResult& result, const Rule& rule) {
+  constexpr Index enough_elements = 1000;
+  if (!result.judgement || result.verdict() != Verdict::pass || rule.ulp ||
+      result.judgement->budget.judged >= enough_elements) {
+    return "";
+  }
+  const BudgetUse& use = result.judgement->budget;
+  return fmt::format("with {} the statistics are weak: a scale error under {}% would not show",
+                     counted(use.judged, "element"), figure(100 * use.resolution));
+}
+
+std::string replay_command(const CaseResult& result) {
+  return "ulpgate " + join(result.replay, shell_quoted, " ");
+}
+
+std::string figure(double value) {
+  if (std::abs(value) >= 100 && std::abs(value) < 1e10) {
+    return with_commas(std::llround(value));
+  }
+  return fmt::format("{:.3g}", value);
+}
+
+std::string percent(double share) {
+  return fmt::format("{:.2f}%", share < 1 ? std::min(100 * share, 99.99) : 100.0);
+}
+
+}  // namespace ulpgate

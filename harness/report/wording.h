@@ -1,0 +1,27 @@
+// The phrases that the text and the JSON reports share.
+#pragma once
+
+#include <string>
+
+#include "harness/check/result.h"
+
+namespace ulpgate {
+
+/// "the error budget", "within 2 ULP of fp64".
+std::string describe(const Rule& rule);
+
+/// Why a case did not pass. Empty if it did.
+std::string explain(const CaseResult& result, const Rule& rule);
+
+/// What a pass on few elements could not have seen. Empty if it had enough.
+std::string blind_spot(const CaseResult& result, const Rule& rule);
+
+/// The command that replays a failure, for a shell.
+std::string replay_command(const CaseResult& result);
+
+/// Three significant digits, without an exponent for ordinary sizes.
+std::string figure(double value);
+/// Never rounds to 100% what is less.
+std::string percent(double share);
+
+}  // namespace ulpgate
