@@ -8,3 +8,6 @@ ulpgate_library(reference
   USES numbers
   PRIVATE Eigen3::Eigen PkgConfig::OpenBLAS)
 target_compile_definitions(reference PRIVATE EIGEN_USE_BLAS)
+
+ulpgate_test(reference_test SOURCES format_test.cpp op_test.cpp random_test.cpp
+             USES reference PkgConfig::MPFR)

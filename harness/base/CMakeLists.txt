@@ -2,3 +2,5 @@ ulpgate_library(base
   SOURCES file.cpp parallel.cpp process.cpp text.cpp
   USES fmt::fmt Threads::Threads
   PRIVATE TBB::tbb)
+
+ulpgate_test(base_test SOURCES base_test.cpp USES base)

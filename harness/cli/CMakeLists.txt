@@ -3,3 +3,27 @@ add_executable(ulpgate cases.cpp check.cpp command.cpp crosscheck.cpp judge.cpp 
 target_link_libraries(ulpgate PRIVATE report Boost::program_options)
 target_compile_definitions(ulpgate PRIVATE ULPGATE_VERSION="${PROJECT_VERSION}")
 add_dependencies(ulpgate ulpgate-worker kernels)
+
+if(ULPGATE_TESTS)
+  set(folder ${PROJECT_BINARY_DIR}/tests/kernels)
+  set(test_kernels other_version mock_gpu)
+  macro(test_kernel name)
+    ulpgate_kernel(${name}_kernel test_kernels/misbehaving.cu ${folder}/${name}.so ${ARGN})
+    list(APPEND test_kernels ${name}_kernel)
+  endmacro()
+  test_kernel(misbehaving ARCHS 80)
+  test_kernel(overruns ARCHS 80 FLAGS -DONE_VICE=overruns --no-compress)
+  test_kernel(lacking ARCHS 80 FLAGS -DONE_VICE=needs_more_instructions)
+  test_kernel(static_runtime ARCHS 80 FLAGS -DONE_VICE=none -cudart=static)
+  test_kernel(relocatable ARCHS 90 FLAGS -DONE_VICE=none -rdc=true)
+  test_kernel(no_ptx ARCHS FLAGS -DONE_VICE=none -gencode=arch=compute_90,code=sm_90)
+
+  add_library(other_version MODULE test_kernels/plain_c.c)
+  target_link_libraries(other_version PRIVATE kernel_interface)
+  target_compile_options(other_version PRIVATE -std=c99 -pedantic-errors)
+  set_target_properties(other_version PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${folder})
+
+  ulpgate_test(cli_test SOURCES check_test.cpp files_test.cpp test_command.cpp
+               USES device nlohmann_json::nlohmann_json NEEDS ulpgate ${test_kernels})
+  target_compile_definitions(cli_test PRIVATE ULPGATE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+endif()

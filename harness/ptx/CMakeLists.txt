@@ -8,3 +8,7 @@ ulpgate_library(ptx
   USES base numbers)
 # A register is read as whatever type an instruction names.
 target_compile_options(ptx PRIVATE -fno-strict-aliasing)
+
+ulpgate_test(ptx_test
+  SOURCES instructions_test.cpp launch_test.cpp tensor_core_test.cpp test_bench.cpp
+  USES ptx PkgConfig::MPFR PkgConfig::Zip)

@@ -20,4 +20,11 @@ stand_in_runtime(sim ${ULPGATE_PRIVATE_DIR}/sim "ulpgate_sim_*;")
 if(ULPGATE_TESTS)
   # Without its hooks the harness takes it for NVIDIA's, so tests can walk the `cuda` path.
   stand_in_runtime(mock_gpu ${PROJECT_BINARY_DIR}/tests/mock_gpu "")
+
+  set(programs ${PROJECT_BINARY_DIR}/tests/test_programs.so)
+  list(GET ULPGATE_ARCHS -1 newest)
+  ulpgate_kernel(test_programs test_programs.cu ${programs} ARCHS 80 90 ${newest})
+  ulpgate_test(sim_test SOURCES runtime_test.cpp USES sim fatbin cuda_headers ${CMAKE_DL_LIBS}
+               NEEDS test_programs)
+  target_compile_definitions(sim_test PRIVATE ULPGATE_TEST_PROGRAMS="${programs}")
 endif()

@@ -3,3 +3,6 @@ ulpgate_library(verdict
           screening.cpp statistics.cpp
   USES reference tensor
   PRIVATE Boost::headers)
+
+ulpgate_test(verdict_test SOURCES awkward_inputs_test.cpp emulated_kernels.cpp judge_test.cpp
+             USES verdict)

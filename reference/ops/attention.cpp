@@ -110,7 +110,7 @@ std::vector<Case> cases(Format dtype) {
        all_three([](const Draw& d) { return d.heavy_tailed(100); }),
        causal},
       {"repeated", values, {{"seq", 77}}, all_three(repeated_token)},
-      {"one_token", sizes, {{"batch", 3}, {"heads", 5}, {"seq", 1}}, {}, causal},
+      {"short", sizes, {{"batch", 3}, {"heads", 5}, {"seq", 2}}, {}, causal},
       {"odd", sizes, {{"batch", 2}, {"heads", 3}, {"seq", 37}, {"dim", 40}}},
       {"odd_causal", sizes, {{"seq", 131}, {"dim", 17}}, {}, causal},
       {"dim_128", sizes, {{"seq", 81}, {"dim", 128}}, {}, causal},
@@ -118,7 +118,7 @@ std::vector<Case> cases(Format dtype) {
       {"long", sizes, {{"heads", 1}, {"seq", 2075}, {"dim", 32}}, {{"v", normal(1, 1)}}},
       {"long_causal", sizes, {{"heads", 1}, {"seq", 4133}, {"dim", 16}}, {}, causal},
       {"many_heads", sizes, {{"heads", 1031}, {"seq", 3}, {"dim", 8}}},
-      {"many_batches", sizes, {{"batch", 1031}, {"heads", 1}, {"seq", 2}, {"dim", 8}}, {}, causal},
+      {"many_batches", sizes, {{"batch", 1031}, {"heads", 1}, {"seq", 5}, {"dim", 8}}, {}, causal},
   };
 }
 

@@ -1,0 +1,71 @@
+#include <gmock/gmock.h>
+
+#include <atomic>
+#include <csignal>
+
+#include "harness/base/error.h"
+#include "harness/base/parallel.h"
+#include "harness/base/process.h"
+#include "harness/base/text.h"
+
+namespace ulpgate {
+namespace {
+
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+using ::testing::ThrowsMessage;
+
+TEST(Text, SplitsAndTrims) {
+  EXPECT_THAT(split(" a , b,,c ", ','), ElementsAre("a", "b", "", "c"));
+  EXPECT_THAT(split("", ','), ElementsAre(""));
+}
+
+TEST(Text, GroupsDigits) {
+  EXPECT_EQ(with_commas(-123456), "-123,456");
+  EXPECT_EQ(counted(1000, "case"), "1,000 cases");
+  EXPECT_EQ(counted(1, "case"), "1 case");
+}
+
+TEST(Text, QuotedWordsReachAShellAsText) {
+  for (const std::string word : {"plain", "", "a b", "it's", "$(echo no) `echo no` \"*\"\n;"}) {
+    EXPECT_EQ(run({"sh", "-c", "printf '[%s]' " + shell_quoted(word)}).out, "[" + word + "]");
+  }
+}
+
+TEST(Text, NamesCannotLeaveAFolderOrDriveATerminal) {
+  EXPECT_EQ(file_name_part("../a b"), "___a_b");
+  EXPECT_EQ(printable("a\x1b[2Jb\n"), "a?[2Jb\n");
+}
+
+TEST(Files, AWriteThatFailsLeavesNothingBehind) {
+  const TemporaryFolder folder;
+  write_atomically(folder.path() / "in/the/way/file", "old");
+  EXPECT_THAT([&] { write_atomically(folder.path() / "in/the/way", "new"); },
+              ThrowsMessage<Error>(HasSubstr("in/the/way")));
+  EXPECT_EQ(map_file(folder.path() / "in/the/way/file").size, 3);
+  EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder.path() / "in/the"), {}), 1);
+}
+
+TEST(Processes, ReportHowTheyEnded) {
+  const Finished finished = run({"sh", "-c", "echo out; echo err >&2; exit 3"});
+  EXPECT_EQ(finished.out + finished.err, "out\nerr\n");
+  EXPECT_EQ(describe(finished.ending), "exited with status 3");
+  EXPECT_EQ(run({"sh", "-c", "kill -TERM $$"}).ending.signal, SIGTERM);
+  EXPECT_THAT([] { run({"no-such-program"}); }, ThrowsMessage<Error>(HasSubstr("no-such-program")));
+}
+
+TEST(Threads, VisitEachNumberOnceAndPassOnErrors) {
+  std::atomic<std::size_t> sum = 0;
+  threaded_for(100, 4,
+               [&](std::size_t i) { parallel_for(3, [&](std::size_t j) { sum += i * j; }); });
+  EXPECT_EQ(sum, 4950 * 3);
+  const auto fail_once = [](std::size_t i) {
+    if (i == 57) {
+      throw Error("57");
+    }
+  };
+  EXPECT_THROW(threaded_for(100, 4, fail_once), Error);
+}
+
+}  // namespace
+}  // namespace ulpgate

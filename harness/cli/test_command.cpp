@@ -1,0 +1,36 @@
+#include "harness/cli/test_command.h"
+
+#include "harness/base/text.h"
+
+namespace ulpgate::cli {
+
+Finished CommandLine::shell(const std::string& line) const {
+  const Path build = installation_root();
+  return run({"env", "PATH=" + (build / "bin:").string() + environment("PATH").value_or(""),
+              "CUDA_VISIBLE_DEVICES=", "kernels=" + (build / "tests/kernels").string(),
+              "mock_gpu=" + (build / "tests/mock_gpu" / ULPGATE_CUDART_NAME).string(),
+              std::string("source=") + ULPGATE_SOURCE_DIR, "sh", "-c",
+              "cd " + shell_quoted(folder.path().string()) + " && " + line});
+}
+
+Json CommandLine::report(const std::string& arguments, int status) const {
+  const Finished finished = shell("ulpgate " + arguments + " --json");
+  EXPECT_EQ(finished.ending.code, status) << arguments << "\n" << finished.err;
+  Json object = Json::parse(finished.out);
+  EXPECT_EQ(object["schema"], 1);
+  return object;
+}
+
+void CommandLine::expect_refusal(const std::string& arguments,
+                                 const std::vector<std::string>& words) const {
+  const Finished finished = shell("ulpgate " + arguments + " --json");
+  EXPECT_EQ(finished.ending.code, 2) << arguments;
+  EXPECT_THAT(finished.err, ::testing::StartsWith("error: ")) << arguments;
+  const Json object = Json::parse(finished.out);
+  EXPECT_EQ(object.at("verdict"), "error");
+  for (const std::string& word : words) {
+    EXPECT_THAT(object.value("message", ""), ::testing::HasSubstr(word)) << arguments;
+  }
+}
+
+}  // namespace ulpgate::cli

@@ -1,0 +1,120 @@
+#include "reference/op.h"
+
+#include <gtest/gtest.h>
+
+#include <set>
+
+#include "reference/mpfr_number.h"
+#include "reference/replay.h"
+
+namespace ulpgate {
+namespace {
+
+using testing::Big;
+
+Array random_array(Index rows, Index cols, std::uint64_t key, double scale = 1) {
+  Array result(rows, cols);
+  for (Index i = 0; i < result.size(); ++i) {
+    result[i] = scale * Draw{key, 0, i, 1, result.size(), 0, 1}.normal();
+  }
+  return result;
+}
+
+Big dot(const Array& a, Index i, const Array& b, Index j) {
+  Big sum;
+  for (Index k = 0; k < a.cols(); ++k) {
+    sum = sum + Big(a(i, k)) * b(j, k);
+  }
+  return sum;
+}
+
+/// Both the plain arithmetic and the survey, which is what verdicts use, must give `expected`.
+void expect_formula(const std::string& op, const Slice& slice,
+                    const std::function<Big(Index, Index)>& expected) {
+  Arithmetic exact;
+  Survey survey(Care::full);
+  for (Arithmetic* arithmetic : {&exact, static_cast<Arithmetic*>(&survey)}) {
+    const Array result = find_op(op)->formula(*arithmetic, slice);
+    ASSERT_GT(result.size(), 0);
+    for (Index i = 0; i < result.size(); ++i) {
+      const double want = expected(i / result.cols(), i % result.cols()).to_double();
+      ASSERT_NEAR(result[i], want, 1e-12 * (1 + std::abs(want))) << op << " element " << i;
+    }
+  }
+}
+
+TEST(References, RmsNormAgreesWithMpfr) {
+  const Array x = random_array(5, 67, 1, 1e-3);
+  const Array weight = random_array(1, 67, 2);
+  expect_formula("rms_norm", {{{"x", x}, {"weight", weight}}, {{"eps", 1e-6}}, {}},
+                 [&](Index i, Index j) {
+                   return x(i, j) / (dot(x, i, x, i) / 67 + 1e-6).apply(mpfr_sqrt) * weight[j];
+                 });
+}
+
+TEST(References, AttentionAgreesWithMpfr) {
+  const Array q = random_array(3, 9, 1, 20);
+  const Array k = random_array(21, 9, 2);
+  const Array v = random_array(21, 9, 3);
+  const std::vector<Index> positions = {0, 7, 20};
+  for (const bool causal : {false, true}) {
+    const Slice slice{
+        {{"q", q}, {"k", k}, {"v", v}}, {{"causal", causal}, {"scale", 0.3}}, positions};
+    expect_formula("attention", slice, [&](Index i, Index j) {
+      Big total;
+      Big sum;
+      for (Index key = 0; key <= (causal ? positions[static_cast<std::size_t>(i)] : 20); ++key) {
+        const Big weight = (dot(q, i, k, key) * 0.3).apply(mpfr_exp);
+        total = total + weight;
+        sum = sum + weight * v(key, j);
+      }
+      return sum / total;
+    });
+  }
+}
+
+TEST(References, SwigluMlpAgreesWithMpfr) {
+  const Array x = random_array(3, 11, 1);
+  const Array gate = random_array(13, 11, 2);
+  const Array up = random_array(13, 11, 3);
+  const Array down = random_array(11, 13, 4);
+  const Slice slice{{{"x", x}, {"w_gate", gate}, {"w_up", up}, {"w_down", down}}, {}, {}};
+  expect_formula("swiglu_mlp", slice, [&](Index i, Index j) {
+    Big sum;
+    for (Index unit = 0; unit < 13; ++unit) {
+      const Big g = dot(x, i, gate, unit);
+      sum = sum + g / (1 + (0 - g).apply(mpfr_exp)) * dot(x, i, up, unit) * down(j, unit);
+    }
+    return sum;
+  });
+}
+
+TEST(Recipes, LlamaRoundsTheNormalisedValue) {
+  // x / rms is 3 / sqrt(12.5) = 0.84853, which is 0.84765625 in bf16.
+  Array x(1, 2, 3);
+  x[1] = 4;
+  const Slice slice{{{"x", x}, {"weight", Array(1, 2, 10)}}, {{"eps", 0.0}}, {}};
+  const Op& op = *find_op("rms_norm");
+  Survey survey(Care::full);
+  EXPECT_NEAR(op.formula(survey, slice)[0], 8.48528, 1e-5);
+  Rounded llama(survey, {Format::bf16, find_recipe(op, "llama")->points});
+  EXPECT_EQ(op.formula(llama, slice)[0], 8.4765625);
+}
+
+TEST(StressCases, TakeEachDimensionIntoTheThousands) {
+  for (const Op& op : all_ops()) {
+    const std::vector<Case> cases = stress_cases(op, Format::bf16);
+    for (const std::string& dimension : dimensions_of(op)) {
+      EXPECT_TRUE(std::ranges::any_of(
+          cases, [&](const Case& each) { return each.sizes.at(dimension) > 1000; }))
+          << op.name << " " << dimension;
+    }
+    std::set<std::string> names;
+    for (const Case& each : cases) {
+      EXPECT_TRUE(names.insert(each.name).second) << each.name;
+    }
+  }
+}
+
+}  // namespace
+}  // namespace ulpgate
