@@ -91,7 +91,7 @@ Finished run(const Command& command) {
 
 std::optional<Path> find_program(const std::string& name) {
   for (const std::string& folder : split(environment("PATH").value_or(""), ':')) {
-    const Path candidate = Path(folder) / name;
+    Path candidate = Path(folder) / name;
     if (!folder.empty() && ::access(candidate.c_str(), X_OK) == 0) {
       return candidate;
     }

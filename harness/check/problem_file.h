@@ -10,7 +10,7 @@
 
 namespace ulpgate {
 
-inline const std::string output_name = "out";
+inline constexpr const char* output_name = "out";
 
 /// The ops that a file is for: the one that its metadata names, or else those of `candidates`
 /// whose inputs it holds. If there is none, the Error names what is missing.

@@ -20,7 +20,7 @@ std::size_t word_length(std::string_view text) {
   while (length < text.size()) {
     if (text.substr(length).starts_with("::")) {
       length += 2;
-    } else if (is_word_character(text[length]) && !(is_directive && text[length] == '.')) {
+    } else if (is_word_character(text[length]) && (!is_directive || text[length] != '.')) {
       ++length;
     } else {
       break;

@@ -29,9 +29,17 @@ bool read_whole(std::string_view text, Arguments&&... arguments) {
   return error == std::errc() && end == text.end();
 }
 
+bool read_integer(std::string_view text, int prefix, std::uint64_t& bits) {
+  text.remove_suffix(text.ends_with('U') ? 1 : 0);
+  if (prefix == 'x' || prefix == 'b') {
+    return read_whole(text.substr(2), bits, prefix == 'x' ? 16 : 2);
+  }
+  return read_whole(text, bits, text.starts_with('0') ? 8 : 10);
+}
+
 Operand parse_number(Lexer& lexer) {
   const bool negative = lexer.accept("-");
-  std::string_view text = lexer.peek();
+  const std::string_view text = lexer.peek();
   const int prefix = text.size() > 2 && text[0] == '0' ? std::tolower(text[1]) : 0;
   Operand number;
   bool good = false;
@@ -45,12 +53,7 @@ Operand parse_number(Lexer& lexer) {
     number.kind = Operand::Kind::real;
     number.bits = std::bit_cast<std::uint64_t>(negative ? -value : value);
   } else {
-    text.remove_suffix(text.ends_with('U') ? 1 : 0);
-    if (prefix == 'x' || prefix == 'b') {
-      good = read_whole(text.substr(2), number.bits, prefix == 'x' ? 16 : 2);
-    } else {
-      good = read_whole(text, number.bits, text.starts_with('0') ? 8 : 10);
-    }
+    good = read_integer(text, prefix, number.bits);
     number.bits = negative ? 0 - number.bits : number.bits;
   }
   if (!good) {

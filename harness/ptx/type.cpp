@@ -71,7 +71,8 @@ std::uint64_t bytes_of(const Declaration& variable) {
 }
 
 std::uint64_t alignment_of(const Declaration& variable) {
-  return std::max<std::uint64_t>({variable.alignment, type_named(variable.type).bits / 8, 1});
+  const std::uint64_t natural = (type_named(variable.type).bits + 7) / 8;
+  return std::max(variable.alignment, natural);
 }
 
 }  // namespace ulpgate::ptx

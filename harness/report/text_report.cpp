@@ -76,7 +76,7 @@ TableRow table_row(const Summary& summary, const Results& results, const TextSty
 
 std::string table(const Results& results, const TextStyle& style) {
   const bool files = results.targets.empty();
-  std::string cases = style.every_case ? "case" : "cases";
+  const std::string cases = style.every_case ? "case" : "cases";
   std::vector<TableRow> rows = {{"", files ? "file" : "kernel", "dtype", "device",
                                  files ? "op" : cases, "max ULP", "rounded", "bias ULP", "budget",
                                  "recipe", "unlike sim"}};

@@ -61,7 +61,7 @@ Device& device() {
 }
 
 cudaError_t& last_error() {
-  thread_local cudaError_t error = cudaSuccess;
+  static thread_local cudaError_t error = cudaSuccess;
   return error;
 }
 

@@ -30,6 +30,11 @@ T field(const char* start, std::size_t offset) {
   return value;
 }
 
+template <class T>
+T field(std::string_view bytes, std::size_t offset) {
+  return field<T>(&bytes.front(), offset);
+}
+
 void require(bool condition, std::string_view what) {
   if (!condition) {
     throw ptx::unsupported(fmt::format(
@@ -41,8 +46,8 @@ struct Entry {
   std::string_view header;
   std::string_view payload;
 
-  [[nodiscard]] std::uint16_t kind() const { return field<std::uint16_t>(header.data(), 0); }
-  [[nodiscard]] int arch() const { return field<int>(header.data(), 28); }
+  [[nodiscard]] std::uint16_t kind() const { return field<std::uint16_t>(header, 0); }
+  [[nodiscard]] int arch() const { return field<int>(header, 28); }
 };
 
 std::vector<Entry> read_entries(const char* container) {
@@ -53,8 +58,8 @@ std::vector<Entry> read_entries(const char* container) {
   std::vector<Entry> entries;
   while (!rest.empty()) {
     require(rest.size() >= least_entry_header, "a cut entry");
-    const auto header = field<std::uint32_t>(rest.data(), 4);
-    const auto payload = field<std::uint64_t>(rest.data(), 8);
+    const auto header = field<std::uint32_t>(rest, 4);
+    const auto payload = field<std::uint64_t>(rest, 8);
     require(
         header >= least_entry_header && header <= rest.size() && payload <= rest.size() - header,
         "an entry that overruns its container");
@@ -65,18 +70,19 @@ std::vector<Entry> read_entries(const char* container) {
 }
 
 std::string unpack(const Entry& entry) {
-  const auto flags = field<std::uint64_t>(entry.header.data(), 40);
+  const auto flags = field<std::uint64_t>(entry.header, 40);
   if ((flags & (zstd_flag | lz4_flag)) == 0) {
     return std::string(entry.payload);
   }
-  const auto packed = field<std::uint32_t>(entry.header.data(), 16);
-  const auto size = field<std::uint64_t>(entry.header.data(), 56);
+  const auto packed = field<std::uint32_t>(entry.header, 16);
+  const auto size = field<std::uint64_t>(entry.header, 56);
   require(packed <= entry.payload.size() && size <= largest_ptx, "impossible sizes");
+  const std::string_view source = entry.payload.substr(0, packed);
   std::string text(size, '\0');
   const std::size_t unpacked =
-      (flags & zstd_flag) != 0 ? ZSTD_decompress(text.data(), size, entry.payload.data(), packed)
+      (flags & zstd_flag) != 0 ? ZSTD_decompress(text.data(), size, source.data(), source.size())
                                : static_cast<std::size_t>(LZ4_decompress_safe(
-                                     entry.payload.data(), text.data(), static_cast<int>(packed),
+                                     source.data(), text.data(), static_cast<int>(source.size()),
                                      static_cast<int>(size)));
   require(unpacked == size, "damaged compression");
   return text;

@@ -78,7 +78,7 @@ std::vector<WrongElement> describe(const WorstElements& worst, const Tensor& out
   return elements;
 }
 
-const Problem& checked(const Problem& problem, const Rule& rule) {
+Problem checked(const Problem& problem, const Rule& rule) {
   require_recipe(rule, *problem.op, storage_format(problem));
   return problem;
 }

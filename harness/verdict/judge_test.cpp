@@ -54,7 +54,7 @@ TEST(Inputs, HaveTheSameBitsOnEveryMachine) {
     }
   }
   // This changes when a case does, and must not change with the compiler or the processor.
-  EXPECT_EQ(hash, 10127200791361624087U);
+  EXPECT_EQ(hash, 703459977846016820U);
 }
 
 TEST(Budget, CatchesAScaleErrorOfAFifthOfAnUlp) {
@@ -95,9 +95,10 @@ TEST(Budget, FindsOneWrongElementOrRowInALargeTensor) {
   for (std::uint64_t trial = 0; trial < 16; ++trial) {
     const auto place = static_cast<Index>(random_bits(9, trial) % 1536000);
     const Judgement judgement = judge.judge(altered(right, [&](double x, Index flat) {
-      return (trial % 2 == 0 ? flat == place : flat / 512 == place / 512)
-                 ? x * (trial % 2 == 0 ? 1.06 : 1.005)
-                 : x;
+      if (trial % 2 == 0) {
+        return flat == place ? x * 1.06 : x;
+      }
+      return flat / 512 == place / 512 ? x * 1.005 : x;
     }));
     ASSERT_EQ(judgement.verdict, fail) << trial;
     EXPECT_EQ(judgement.worst.at(0).index[0], place / 512);

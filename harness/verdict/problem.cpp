@@ -85,7 +85,8 @@ Format storage_format(const Problem& problem) {
 double working_bytes(const Op& op, const Sizes& sizes) {
   const auto elements = [&](const std::vector<std::string>& dimensions) {
     const Shape shape = shape_of(dimensions, sizes);
-    return std::accumulate(shape.begin(), shape.end(), 1.0, std::multiplies<double>());
+    const std::vector<double> factors(shape.begin(), shape.end());
+    return std::accumulate(factors.begin(), factors.end(), 1.0, std::multiplies());
   };
   // Each tensor lies here, in the worker and on the device, in at most 4 bytes an element.
   // The reference and the weights are also held as doubles.

@@ -50,6 +50,12 @@ double sink_keys(const Draw& d) {
   return d.col == 0 && d.position == 0 ? 16 : d.normal() / 4;
 }
 
+/// With nothing at the sink, the output is about exp(-gap), and an error in the scale or in the
+/// exponential's base grows by the gap.
+double empty_at_sink(const Draw& d) {
+  return d.position == 0 ? 0 : 2 + d.normal();
+}
+
 double repeated_token(const Draw& d) {
   return d.at(d.row - d.position, d.col).normal();
 }
@@ -92,7 +98,11 @@ std::vector<Case> cases(Format dtype) {
        {{"q", with_common_channel(320)}, {"k", with_common_channel(-320)}},
        causal},
       {"cancelling", values, {{"seq", 256}}, {{"q", normal(0.1)}, {"v", cancelling_halves}}},
-      {"awkward_scale", values, {}, {{"q", normal(1.5)}}, {{"scale", awkward_scale}}},
+      {"awkward_scale",
+       values,
+       {},
+       {{"q", with_common_channel(4)}, {"k", sink_keys}, {"v", empty_at_sink}},
+       {{"scale", awkward_scale}}},
       {"sink",
        values,
        {{"heads", 1}, {"seq", 517}, {"dim", 16}},

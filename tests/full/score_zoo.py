@@ -72,7 +72,9 @@ def score_op(ulpgate: Path, zoo: list[Any], op: str, dtype: torch.dtype, seed: i
         )
         used = float(worst["budget_used"])
         scores.append(
-            Score(entry.name, worst["dtype"], entry.is_correct, worst["verdict"], used, worst["case"])
+            Score(
+                entry.name, worst["dtype"], entry.is_correct, worst["verdict"], used, worst["case"]
+            )
         )
     return scores
 
@@ -87,14 +89,24 @@ def score(ulpgate: Path, zoo_folder: Path, seed: int) -> list[Score]:
 
 def main() -> None:
     for seed in map(int, sys.argv[3:] or ["0"]):
-        scores = sorted(score(Path(sys.argv[1]), Path(sys.argv[2]), seed), key=lambda s: s.budget_used)
+        scores = sorted(
+            score(Path(sys.argv[1]), Path(sys.argv[2]), seed), key=lambda s: s.budget_used
+        )
         correct = [s for s in scores if s.is_correct]
         faulty = [s for s in scores if not s.is_correct]
         print(f"seed {seed}: caught {sum(s.verdict == 'fail' for s in faulty)} of {len(faulty)};")
-        print(f"  not passed, {sum(s.verdict != 'pass' for s in correct)} of {len(correct)} correct")
-        for title, closest in (("subtlest fault", faulty[:6]), ("closest correct", correct[:-7:-1])):
+        print(
+            f"  not passed, {sum(s.verdict != 'pass' for s in correct)} of {len(correct)} correct"
+        )
+        for title, closest in (
+            ("subtlest fault", faulty[:6]),
+            ("closest correct", correct[:-7:-1]),
+        ):
             for s in closest:
-                print(f"  {title}: {s.name} {s.dtype} used {s.budget_used:.2f} on {s.case}", flush=True)
+                print(
+                    f"  {title}: {s.name} {s.dtype} used {s.budget_used:.2f} on {s.case}",
+                    flush=True,
+                )
 
 
 if __name__ == "__main__":

@@ -88,12 +88,12 @@ std::vector<LoadedKernel> load_kernels(const Runtime& runtime, const std::string
                 ", so the simulator cannot stand in for its runtime. Build it with -cudart=shared, "
                 "and the same major version of CUDA as ulpgate.");
   }
-  std::vector<LoadedKernel> kernels;
-  for (std::int64_t i = 0; i < declared.kernel_count; ++i) {
-    kernels.push_back(read_kernel(declared.kernels[i], path));
-  }
-  if (kernels.empty()) {
+  if (declared.kernel_count <= 0) {
     throw Error("it registers no kernel. Use ULPGATE_KERNEL for each.");
+  }
+  std::vector<LoadedKernel> kernels;
+  for (const UlpgateKernel* kernel : std::span(declared.kernels, static_cast<std::size_t>(declared.kernel_count))) {
+    kernels.push_back(read_kernel(kernel, path));
   }
   return kernels;
 }

@@ -78,7 +78,7 @@ void extend(Lowering& l, Register target, Register value, const Type& type) {
 }
 
 void integer_to_integer(Lowering& l, const Type& to, const Type& from) {
-  Register value = l.source(1, from);
+  const Register value = l.source(1, from);
   if (l.take("sat")) {
     Lowering::require(to.bits < 64 && from.name != "u64");
     const Register wide = l.temporary(true);
