@@ -74,7 +74,7 @@ __global__ void __launch_bounds__(block_threads) tensor_core_product(const Produ
   constexpr int depth = 32;
   constexpr int bands = tile / 16;
   const int lane = static_cast<int>(threadIdx.x) % warp_lanes;
-  const int warp_col = static_cast<int>(threadIdx.x) / warp_lanes * 16;
+  const int warp_start = static_cast<int>(threadIdx.x) / warp_lanes * 16;
   const int64_t row = p.first_row();
   float sums[Weights][bands][2][4] = {};
 
@@ -84,7 +84,7 @@ __global__ void __launch_bounds__(block_threads) tensor_core_product(const Produ
       Fragment weights[Weights];
 #pragma unroll
       for (int w = 0; w < Weights; ++w) {
-        weights[w] = stage.weights[w].right_factors(warp_col, term);
+        weights[w] = stage.weights[w].right_factors(warp_start, term);
       }
 #pragma unroll
       for (int band = 0; band < bands; ++band) {
@@ -99,7 +99,7 @@ __global__ void __launch_bounds__(block_threads) tensor_core_product(const Produ
     }
   });
 
-  const int64_t col = p.first_col() + warp_col + lane % 4 * 2;
+  const int64_t col = p.first_col() + warp_start + lane % 4 * 2;
 #pragma unroll
   for (int i = 0; i < bands * 8; ++i) {
     const int band = i / 8;

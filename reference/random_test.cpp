@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <cmath>
+#include <numbers>
 
 namespace ulpgate {
 namespace {
@@ -19,7 +20,7 @@ TEST(Random, NormalsHaveTheNormalDistribution) {
     for (Index i = 0; i < count; ++i) {
       below += Draw{7, 0, i, 1, count, 0, 1}.normal() < limit ? 1 : 0;
     }
-    const double expected = std::erfc(-limit / std::sqrt(2.0)) / 2;
+    const double expected = std::erfc(-limit / std::numbers::sqrt2) / 2;
     EXPECT_NEAR(below / count, expected, 5 * std::sqrt(expected * (1 - expected) / count));
   }
 }

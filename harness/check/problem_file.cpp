@@ -24,8 +24,8 @@ Shape folded(Shape shape, std::size_t rank) {
 
 /// The tensor with the rank of `dimensions`. Sizes that are new go into `sizes`, and those that are
 /// known must agree.
-Tensor bind(const TensorFile& file, const Op& op, const std::string& name, Role role,
-            const std::vector<std::string>& dimensions, Sizes& sizes) {
+Tensor conformed(const TensorFile& file, const Op& op, const std::string& name, Role role,
+                 const std::vector<std::string>& dimensions, Sizes& sizes) {
   const Tensor& tensor = file.at(name);
   const auto refuse = [&](const std::string& detail) {
     return error_in(
@@ -98,7 +98,7 @@ Problem read_problem(const TensorFile& file, const Op& op, const Settings& setti
   problem.op = &op;
   for (const Input& input : op.inputs) {
     problem.inputs[input.name] =
-        bind(file, op, input.name, input.role, input.dimensions, problem.sizes);
+        conformed(file, op, input.name, input.role, input.dimensions, problem.sizes);
   }
   problem.dtype = problem.inputs.at(op.inputs.front().name).format();
   Settings all = settings;
@@ -114,7 +114,7 @@ Problem read_problem(const TensorFile& file, const Op& op, const Settings& setti
 
 Tensor read_output(const TensorFile& file, const Problem& problem) {
   Sizes sizes = problem.sizes;
-  bind(file, *problem.op, output_name, Role::per_row, problem.op->output_dimensions, sizes);
+  conformed(file, *problem.op, output_name, Role::per_row, problem.op->output_dimensions, sizes);
   // Folding would hide leading dimensions that are swapped.
   const std::string& first = problem.op->inputs.front().name;
   const Shape& own = file.at(output_name).shape();

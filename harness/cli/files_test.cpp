@@ -77,6 +77,10 @@ TEST_F(Files, BadTensorsAreRefusedByName) {
   expect_refusal(check, {"it holds hidden", "rms_norm needs x, weight"});
   save({{"x", filled({2, 3, 8}, 1)}, {"weight", filled({8}, 1)}, {"out", filled({3, 2, 8}, 1)}});
   expect_refusal("judge f.safetensors", {"'out' has shape [3, 2, 8]"});
+  for (const Shape& shape : {Shape{2, 7}, Shape{16}, Shape{2, 2, 8}, Shape{}}) {
+    save({{"x", filled({2, 8}, 1)}, {"weight", filled({8}, 1)}, {"out", filled(shape, 1)}});
+    expect_refusal("judge f.safetensors", {"'out' has shape " + to_string(shape)});
+  }
 }
 
 TEST_F(Files, BadMetadataIsRefusedByName) {

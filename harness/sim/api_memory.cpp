@@ -51,7 +51,8 @@ cudaError_t cudaMemcpy(void* target, const void* source, std::size_t bytes, cuda
   return call([&](Device& gpu) {
     const bool within = kind == cudaMemcpyDeviceToDevice;
     void* to = end_of_copy(gpu, target, bytes, kind, within || kind == cudaMemcpyHostToDevice);
-    void* from = end_of_copy(gpu, source, bytes, kind, within || kind == cudaMemcpyDeviceToHost);
+    const void* from =
+        end_of_copy(gpu, source, bytes, kind, within || kind == cudaMemcpyDeviceToHost);
     if (to == nullptr || from == nullptr) {
       return bytes == 0 ? cudaSuccess : cudaErrorInvalidValue;
     }

@@ -79,7 +79,7 @@ void read_entry(const std::string& name, const Json& entry, const MappedFile& da
   if (offsets.size() != 2 || offsets[0] > offsets[1]) {
     throw Error(fmt::format("tensor '{}' has the data offsets {}", name, to_string(offsets)));
   }
-  if (static_cast<std::size_t>(offsets[1]) > data.size) {
+  if (std::cmp_greater(offsets[1], data.size)) {
     throw Error(
         fmt::format("tensor '{}' ends at byte {} of the data, but only {} follow the "
                     "header: the file is cut short",

@@ -23,10 +23,12 @@ CLANG = "clang++-22"
 # GoogleTest's macros take the path-sensitive analyser minutes, and hide nothing from the others.
 TEST_CHECKS = "-clang-analyzer-*"
 # Fragments and tiles are C arrays, because std::array's members are not device functions.
-# Indices within a tile are 32 bits wide on purpose, and inline assembly looks like no write.
+# Indices within a tile are 32 bits wide on purpose, kernels register themselves before main, and
+# clang-tidy cannot see into inline assembly.
 CUDA_CHECKS = (
     "-modernize-avoid-c-arrays,-modernize-loop-convert,-modernize-use-ranges,"
-    "-bugprone-implicit-widening-of-multiplication-result,-misc-const-correctness"
+    "-bugprone-implicit-widening-of-multiplication-result,-misc-const-correctness,"
+    "-bugprone-branch-clone,-bugprone-throwing-static-initialization"
 )
 
 

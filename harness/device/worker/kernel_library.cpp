@@ -92,7 +92,8 @@ std::vector<LoadedKernel> load_kernels(const Runtime& runtime, const std::string
     throw Error("it registers no kernel. Use ULPGATE_KERNEL for each.");
   }
   std::vector<LoadedKernel> kernels;
-  for (const UlpgateKernel* kernel : std::span(declared.kernels, static_cast<std::size_t>(declared.kernel_count))) {
+  for (const UlpgateKernel* kernel :
+       std::span(declared.kernels, static_cast<std::size_t>(declared.kernel_count))) {
     kernels.push_back(read_kernel(kernel, path));
   }
   return kernels;

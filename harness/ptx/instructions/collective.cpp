@@ -36,9 +36,10 @@ ULPGATE_VECTORISED void shuffle_lanes(Warp& warp, const Step& step) {
   const U32* offsets = warp.lanes<U32>(step.operands[3]);
   const U32* controls = warp.lanes<U32>(step.operands[4]);
   const U32* members = warp.lanes<U32>(step.operands[5]);
+  constexpr int lane_count = warp_size;
   Lanes<U32> sources;
   Lanes<U32> valid;
-  for (int lane = 0; lane < static_cast<int>(warp_size); ++lane) {
+  for (int lane = 0; lane < lane_count; ++lane) {
     const auto offset = static_cast<int>(offsets[lane] & 31U);
     const auto segment = static_cast<int>(controls[lane] >> 8U & 31U);
     const int limit = (lane & segment) | (static_cast<int>(controls[lane] & 31U) & ~segment);

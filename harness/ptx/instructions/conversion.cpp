@@ -177,7 +177,7 @@ void convert(Lowering& l) {
   const std::string_view limit = l.take_any({"sat", "relu"});
   const bool stays_finite = l.take("satfinite");
   Registers results;
-  for (unsigned index = 0; index < (to.is_pair() ? 2 : 1); ++index) {
+  for (unsigned index = 0; index < (to.is_pair() ? 2U : 1U); ++index) {
     // Of two single sources, the first goes to the upper half.
     const std::size_t operand = to.is_pair() && !from.is_pair() ? 2 - index : 1;
     Register value = to_double(l, l.source(operand, from), from, index);

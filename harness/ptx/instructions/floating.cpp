@@ -174,7 +174,7 @@ void lower_half(Lowering& l, const Type& type) {
   const bool keeps_nan = l.take("NaN");
   const std::string_view limit = l.take_any({"sat", "relu"});
   Registers halves;
-  for (unsigned index = 0; index < (type.is_pair() ? 2 : 1); ++index) {
+  for (unsigned index = 0; index < (type.is_pair() ? 2U : 1U); ++index) {
     Registers in;
     for (const Register input : inputs) {
       const Register wide = widen(l, input, type.format, index);
