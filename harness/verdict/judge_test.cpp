@@ -54,7 +54,7 @@ TEST(Inputs, HaveTheSameBitsOnEveryMachine) {
     }
   }
   // This changes when a case does, and must not change with the compiler or the processor.
-  EXPECT_EQ(hash, 703459977846016820U);
+  EXPECT_EQ(hash, 11808078460528487240U);
 }
 
 TEST(Budget, CatchesAScaleErrorOfAFifthOfAnUlp) {

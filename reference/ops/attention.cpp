@@ -73,6 +73,7 @@ std::vector<Case> cases(Format dtype) {
   const Attributes causal = {{"causal", true}};
   // As far from any value of the dtype as can be, for kernels that round the scale.
   const double awkward_scale = (1 + 0.45 * power_of_two(-layout(dtype).fraction_bits)) / 8;
+  const double gap = dtype == Format::fp16 ? 8 : 24;  // exp(-gap) is a normal number
   return {
       {"normal",
        typical,
@@ -101,7 +102,7 @@ std::vector<Case> cases(Format dtype) {
       {"awkward_scale",
        values,
        {},
-       {{"q", with_common_channel(4)}, {"k", sink_keys}, {"v", empty_at_sink}},
+       {{"q", with_common_channel(gap / 2)}, {"k", sink_keys}, {"v", empty_at_sink}},
        {{"scale", awkward_scale}}},
       {"sink",
        values,
