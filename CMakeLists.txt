@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.22)
 project(ulpgate VERSION 0.1.0 LANGUAGES C CXX)
 
-option(ULPGATE_TESTS "Build the tests and the benchmarks" OFF)
+option(ULPGATE_TESTS "Build the tests" OFF)
 set(ULPGATE_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -24,6 +24,6 @@ include(cmake/Cuda.cmake)
 
 add_subdirectory(reference)
 add_subdirectory(kernels_under_test)
-foreach(folder base tensor verdict ptx sim device check report cli)
+foreach(folder base tensor verdict ptx sim device check runs report cli)
   add_subdirectory(harness/${folder})
 endforeach()

@@ -57,10 +57,11 @@ struct Subcommand {
 Arguments parse_arguments(const Subcommand& command, const std::vector<std::string>& words);
 std::string help_for(const Subcommand& command);
 
-// One for each file.
 Subcommand check_command();
 Subcommand crosscheck_command();
 Subcommand judge_command();
 Subcommand cases_command();
+Subcommand runs_read_command();
+Subcommand runs_compare_command();
 
 }  // namespace ulpgate::cli

@@ -15,9 +15,9 @@ namespace {
 std::string overview(const std::vector<Subcommand>& commands) {
   std::string text =
       "Usage: ulpgate COMMAND [options]\n\n"
-      "Checks fused GPU kernels against fp64, with no tolerance to choose.\n\nCommands:\n";
+      "Checks fused GPU kernels against fp64, with no tolerance to choose, and compares training runs.\n\nCommands:\n";
   for (const Subcommand& command : commands) {
-    text += fmt::format("  {:<12}{}\n", command.name, command.summary);
+    text += fmt::format("  {:<14}{}\n", command.name, command.summary);
   }
   return text +
          "\nExit status: 0 passed, 1 failed, 2 bad usage or input, 3 could not decide.\n"
@@ -27,9 +27,13 @@ std::string overview(const std::vector<Subcommand>& commands) {
 
 int dispatch(std::vector<std::string> words) {
   const std::vector<Subcommand> commands = {check_command(), judge_command(), cases_command(),
-                                            crosscheck_command()};
+                                            crosscheck_command(), runs_read_command(), runs_compare_command()};
   if (words.size() > 1 && words.front() == "--json") {
-    std::swap(words[0], words[1]);
+    std::ranges::rotate(words, words.begin() + 1);
+  }
+  if (words.size() > 1 && words[0] == "runs") {
+    words[1] = words[1] == "--help" || words[1] == "-h" ? words[1] : "runs " + words[1];
+    words.erase(words.begin());
   }
   const std::string first = words.empty() ? "" : words.front();
   if (first == "--help" || first == "-h" || first == "help" || first == "--version") {

@@ -1,4 +1,5 @@
 ulpgate_library(report
-  SOURCES json_report.cpp progress.cpp summary.cpp table.cpp text_report.cpp wording.cpp
-  USES check
+  SOURCES chart.cpp json_report.cpp progress.cpp run_html.cpp run_json.cpp run_text.cpp
+          run_wording.cpp summary.cpp table.cpp text_report.cpp wording.cpp
+  USES check runs
   PRIVATE nlohmann_json::nlohmann_json)

@@ -1,37 +1,19 @@
 #include "harness/report/json_report.h"
 
-#include <nlohmann/json.hpp>
-
+#include "harness/report/json_values.h"
 #include "harness/report/summary.h"
 #include "harness/report/wording.h"
 
 namespace ulpgate {
 namespace {
 
-using Json = nlohmann::ordered_json;
-
-constexpr int schema = 1;
-
-std::string finish(std::string_view verdict, const Json& rest) {
-  Json object = {{"schema", schema}, {"verdict", verdict}};
-  object.update(rest);
-  return object.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
-}
-
-Json number(double value) {
-  if (std::isfinite(value)) {
-    return value;
-  }
-  const char* infinite = value > 0 ? "inf" : "-inf";
-  return std::isnan(value) ? "nan" : infinite;
-}
+using json::finish;
+using json::Json;
+using json::number;
+using json::text_or_null;
 
 Json count(double value) {
   return value < 0x1p63 ? Json(static_cast<Index>(value)) : number(value);
-}
-
-Json text_or_null(const std::string& text) {
-  return text.empty() ? Json() : Json(text);
 }
 
 void add_figures(Json& object, const Accuracy& accuracy, double budget_used,
@@ -89,7 +71,7 @@ Json case_object(const CaseResult& result, const Rule& rule) {
   object["verdict"] = name_of(result.verdict());
   add_figures(object, judgement.accuracy, judgement.budget.used(), judgement.recipes);
   object["message"] = text_or_null(explain(result, rule) + blind_spot(result, rule));
-  object["file"] = text_or_null(result.file);
+  object["file"] = text_or_null(result.file.native());
   object["shape"] = result.sizes;
   object["attributes"] = Json::object();
   for (const auto& [name, value] : result.attributes) {
@@ -100,7 +82,7 @@ Json case_object(const CaseResult& result, const Rule& rule) {
     add_judgement(object, judgement);
   }
   add_difference(object, result.from_simulator);
-  object["saved"] = text_or_null(result.saved);
+  object["saved"] = text_or_null(result.saved.native());
   object["replay"] = result.replay.empty() ? Json() : Json(replay_command(result));
   return object;
 }

@@ -6,9 +6,10 @@ cache=${ULPGATE_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/ulpgate}
 
 build_packages=(
   g++ cmake ninja-build ccache pkg-config libboost-dev libboost-program-options-dev libeigen3-dev
-  libfmt-dev liblz4-dev libopenblas-dev librandom123-dev libtbb-dev libzstd-dev nlohmann-json3-dev
+  libfmt-dev liblz4-dev libopenblas-dev libprotozero-dev librandom123-dev libre2-dev libtbb-dev
+  libzstd-dev nlohmann-json3-dev zlib1g-dev
 )
-test_packages=(libbenchmark-dev libgmock-dev libgtest-dev libmpfr-dev libzip-dev)
+test_packages=(libgmock-dev libgtest-dev libmpfr-dev libzip-dev)
 
 # NVIDIA's own wheels, for machines with no CUDA compiler.
 cuda_wheels=(

@@ -1,0 +1,26 @@
+// The phrases that the reports on training runs share.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "harness/runs/comparison.h"
+
+namespace ulpgate {
+
+std::string_view name_of(runs::Outcome outcome);
+std::string_view name_of(runs::LossOutcome outcome);
+std::string_view name_of(runs::LossCause cause);
+std::string_view name_of(runs::TimeOutcome outcome);
+std::string_view name_of(runs::Noise noise);
+
+/// "RuntimeError: it broke (ranks 0-3, 6)".
+std::string describe(const runs::Crash& crash);
+std::string explain_loss(const runs::Comparison& comparison);
+std::string explain_time(const runs::Comparison& comparison);
+std::string describe(const runs::Ratio& ratio);
+
+/// What the reader of a verdict should know besides.
+std::vector<std::string> caveats(const runs::Comparison& comparison);
+
+}  // namespace ulpgate

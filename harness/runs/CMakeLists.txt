@@ -1,0 +1,17 @@
+ulpgate_library(runs
+  SOURCES aligned.cpp columns.cpp comparison.cpp crash_finder.cpp curve.cpp json_logs.cpp
+          known_lines.cpp line_formats.cpp loss_verdict.cpp noise_band.cpp plain_lines.cpp
+          remarks.cpp run.cpp scan.cpp source.cpp statistics.cpp stencil.cpp table_lines.cpp
+          tensorboard.cpp text_log.cpp time_verdict.cpp
+  USES base
+  PRIVATE Boost::headers nlohmann_json::nlohmann_json PkgConfig::RE2 ZLIB::ZLIB)
+target_include_directories(runs SYSTEM PUBLIC ${PROTOZERO_INCLUDE_DIR})
+
+ulpgate_test(runs_test
+  SOURCES comparison_test.cpp corpus_test.cpp crash_finder_test.cpp readers_test.cpp
+  USES runs numbers)
+
+# It links with clang alone; scripts/fuzz builds it.
+add_executable(fuzz_readers EXCLUDE_FROM_ALL fuzz_readers.cpp)
+target_link_libraries(fuzz_readers PRIVATE runs)
+target_link_options(fuzz_readers PRIVATE -fsanitize=fuzzer)

@@ -1,0 +1,31 @@
+// Whether a run crashed, diverged or slowed, against one baseline or several.
+#pragma once
+
+#include "harness/runs/loss_verdict.h"
+#include "harness/runs/remarks.h"
+#include "harness/runs/time_verdict.h"
+
+namespace ulpgate::runs {
+
+/// The first that applies.
+enum class Outcome : std::uint8_t { crashed, diverged, slower, inconclusive, same };
+
+struct CompareOptions {
+  std::optional<double> tolerance;  ///< relative; 0 is exact
+  double min_slowdown = 0.02;
+};
+
+struct Comparison {
+  std::vector<Run> baselines;
+  Run candidate;
+  CompareOptions options;
+  Outcome outcome = Outcome::same;
+  LossVerdict loss{};
+  TimeVerdict time{};
+  std::vector<Change> changes{};
+};
+
+/// Throws an Error if the runs have neither a loss nor a time to compare.
+Comparison compare_runs(std::vector<Run> baselines, Run candidate, const CompareOptions& options = {});
+
+}  // namespace ulpgate::runs

@@ -1,0 +1,43 @@
+// Applies the table of line formats.
+#pragma once
+
+#include <map>
+
+#include "harness/runs/line_formats.h"
+#include "harness/runs/run.h"
+
+namespace ulpgate::runs {
+
+class KnownLines {
+ public:
+  /// Tries only the row that fitted last, which is nearly always the one. These return whether the
+  /// line is a known format's own, so that no other reader should see it.
+  bool read_again(std::string_view line);
+  bool read(std::string_view line);
+
+  /// How many points the best format has.
+  [[nodiscard]] std::size_t weight() const;
+  /// Moves that format's series into `run`.
+  void choose(Run& run);
+
+ private:
+  struct Reading {
+    Run run;
+    Curve clock;
+    Step latest = 0;
+    std::size_t weight = 0;  ///< lines that it has claimed
+  };
+
+  bool apply(const LineFormat& row, std::string_view line);
+  void read_progress_bar(std::string_view line);
+  void take_steps_from_bars(Run& run) const;
+
+  std::map<std::string_view, Reading> readings_;
+  const LineFormat* last_row_ = nullptr;
+  /// For lines without steps: the step that tqdm's bar shows just after each, and its rate.
+  std::vector<Step> bar_steps_;
+  Curve bar_rates_;
+  bool awaits_bar_ = false;
+};
+
+}  // namespace ulpgate::runs

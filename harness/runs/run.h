@@ -1,0 +1,66 @@
+// What a log says of one training run or benchmark.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "harness/base/file.h"
+#include "harness/runs/curve.h"
+
+namespace ulpgate::runs {
+
+struct Crash {
+  std::string type;
+  std::string message;
+  std::string frame{};  ///< the innermost, as "file:line in function"
+  std::vector<int> ranks{};
+};
+
+struct Benchmark {
+  std::string name;
+  double seconds = 0;
+  double error = 0;  ///< the standard error of `seconds`, relative to it
+  double samples = 1;
+};
+
+/// A line that reports no step, without its times, paths and measurements.
+struct Remark {
+  std::string shape;  ///< the same without any number
+  std::string text;
+  bool varies = false;  ///< other lines of this shape have other numbers
+};
+
+struct Run {
+  Path path;
+  std::string format;
+  std::string series;  ///< the column or tag that gave the loss, if the file has such
+  Curve loss;
+  Curve val_loss;
+  Curve step_ms;
+  Curve throughput;                   ///< in the log's own unit
+  bool counts_lines = false;          ///< the log gives no steps, so its lines are numbered
+  std::optional<Step> lost_loss;      ///< the first step that ran and reported no loss
+  std::optional<Step> nan_gradient;   ///< the first step that was taken with one
+  std::vector<Benchmark> benchmarks;
+  std::optional<Crash> crash;
+  std::vector<Remark> remarks;
+  std::vector<std::string> notes;
+
+  [[nodiscard]] bool has_loss() const { return !loss.empty() || !val_loss.empty(); }
+  [[nodiscard]] bool has_time() const {
+    return !step_ms.empty() || !throughput.empty() || !benchmarks.empty();
+  }
+};
+
+struct ReadOptions {
+  std::string series;
+  std::string loss_pattern;
+  std::string time_pattern;
+};
+
+/// Reads a file, or a TensorBoard folder, in whatever format its content shows. Throws an Error
+/// that names the file, and the flag that would help, if there is nothing to read.
+Run read_run(const Path& path, const ReadOptions& options = {});
+
+}  // namespace ulpgate::runs

@@ -1,0 +1,198 @@
+#include "harness/runs/table_lines.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "harness/base/error.h"
+#include "harness/runs/scan.h"
+
+namespace ulpgate::runs {
+namespace {
+
+std::optional<double> whole_number(std::string_view text) {
+  const std::optional<double> number = take_number(text);
+  return text.empty() ? number : std::nullopt;
+}
+
+/// A cell without the spaces and apostrophes that group digits, and with an ordinary minus sign.
+std::string plain_digits(std::string_view cell) {
+  std::string text(trimmed(cell, "=\"' "));
+  for (const auto& [from, to] : {std::pair<std::string_view, std::string_view>("\xe2\x88\x92", "-"),
+                                 {"\xc2\xa0", ""}, {"\xe2\x80\xaf", ""}, {"\xa0", ""}, {" ", ""}, {"'", ""}}) {
+    for (std::size_t at = 0; (at = text.find(from, at)) != std::string::npos;) {
+      text.replace(at, from.size(), to);
+    }
+  }
+  return text;
+}
+
+/// A header's cells are names: none is a number, and none is a name with its value.
+bool is_name(const std::string& cell) {
+  const std::size_t sign = cell.find_last_of(":= ");
+  return !whole_number(cell) && cell.size() < 300 &&
+         (sign == std::string::npos || !whole_number(std::string_view(cell).substr(sign + 1)));
+}
+
+}  // namespace
+
+void TableLines::split_cells(std::string_view line, char delimiter) {
+  line = delimiter == ' ' ? trimmed(line) : line;
+  cells_.assign(1, "");
+  bool is_quoted = false;
+  for (std::size_t at = 0; at < line.size(); ++at) {
+    const char c = line[at];
+    if (c == '"' && is_quoted && line.substr(at).starts_with("\"\"")) {
+      cells_.back() += line[++at];
+    } else if (c == '"') {
+      is_quoted = !is_quoted;
+    } else if (is_quoted || (c != delimiter && (delimiter != ' ' || c != '\t'))) {
+      cells_.back() += c;
+    } else if (delimiter != ' ' || !cells_.back().empty()) {
+      cells_.emplace_back();
+    }
+  }
+  for (std::string& cell : cells_) {
+    cell = trimmed(cell);
+  }
+}
+
+void TableLines::adopt_header(char delimiter) {
+  delimiter_ = delimiter;
+  header_.clear();
+  step_column_ = epoch_column_ = cells_.size();
+  format_ = delimiter == '\t' ? "tsv" : "csv";
+  for (const std::string& name : cells_) {
+    const std::size_t place = header_.size();
+    header_.push_back(&columns_[name]);
+    const Meaning& meaning = header_.back()->meaning;
+    if (meaning.role == Role::step &&
+        (step_column_ == cells_.size() || meaning.remoteness < header_[step_column_]->meaning.remoteness)) {
+      step_column_ = place;
+    }
+    epoch_column_ = meaning.role == Role::epoch ? place : epoch_column_;
+    if (name.ends_with("__MIN")) {
+      format_ = "wandb_csv";
+    } else if (name.ends_with("loss_step") || name.ends_with("loss_epoch")) {
+      format_ = "lightning_csv";
+    }
+  }
+}
+
+void TableLines::offer_header(std::string_view line) {
+  if (has_rows_) {
+    return;
+  }
+  const auto is_wanted = [&](const std::string& name) {
+    return name == series_ || meaning_of(name).role >= Role::loss;
+  };
+  line = trimmed(line, "# ");
+  for (const char delimiter : {'\t', ';', ',', '|', ' '}) {
+    split_cells(line, delimiter);
+    if ((cells_.size() > 1 || delimiter == ' ') && std::ranges::all_of(cells_, is_name)) {
+      std::ranges::replace(cells_, std::string(), std::string("-"));
+      if (std::ranges::any_of(cells_, is_wanted)) {
+        adopt_header(delimiter);
+      }
+      return;
+    }
+  }
+}
+
+void TableLines::offer_first_line(std::string_view line) {
+  for (const char delimiter : {' ', ',', ';'}) {
+    split_cells(line, delimiter);
+    if (cells_.size() == 2 && as_step(whole_number(cells_[0])) && whole_number(cells_[1]) && contains(cells_[1], ".")) {
+      cells_ = {"step", "loss"};
+      adopt_header(delimiter);
+      format_ = "step_loss_columns";
+      return;
+    }
+  }
+}
+
+std::optional<double> TableLines::number_in(std::string_view cell, Role role, std::int64_t line) const {
+  const bool is_count = role == Role::step;
+  if (!contains(cell, ",") && (!is_count || !contains(cell, "."))) {
+    if (const std::optional<double> number = whole_number(cell)) {
+      return number;
+    }
+  }
+  std::string text = plain_digits(cell);
+  const std::size_t comma = text.rfind(',');
+  const std::size_t point = text.rfind('.');
+  const bool has_comma = comma != std::string::npos;
+  const bool has_point = point != std::string::npos;
+  // A step has no fraction, so there a mark before three digits groups them.
+  if (is_count && has_point && !has_comma && text.size() - point == 4 && (has_decimal_commas_ || delimiter_ == ';')) {
+    std::erase(text, '.');
+  }
+  const bool could_group = whole_number(text).has_value();
+  if (has_comma && (has_point ? comma > point : !could_group || (!is_count && has_decimal_commas_))) {
+    std::erase(text, '.');
+    std::ranges::replace(text, ',', '.');
+  } else if (has_comma && !has_point && (role == Role::loss || role == Role::val_loss)) {
+    throw Error(fmt::format("line {}: '{}' could have a decimal comma or a thousands separator. "
+                            "Save the file with decimal points.", line, cell));
+  }
+  return whole_number(text);
+}
+
+TableLines::Numbers TableLines::read_numbers(std::int64_t number) {
+  Numbers values(cells_.size());
+  for (std::size_t i = 0; i < header_.size(); ++i) {
+    const std::string& cell = cells_[i];
+    const Role role = header_[i]->meaning.role;
+    has_decimal_commas_ = has_decimal_commas_ ||
+                          (role >= Role::loss && contains(cell, ",") && (delimiter_ == ';' || !whole_number(cell)));
+    values[i] = role == Role::none || cell.empty() ? std::nullopt : number_in(cell, role, number);
+  }
+  return values;
+}
+
+bool TableLines::has_unreadable_loss(const Numbers& values) const {
+  for (std::size_t i = 0; i < header_.size(); ++i) {
+    if (header_[i]->meaning.role == Role::loss && !cells_[i].empty() && !values[i]) {
+      return true;
+    }
+  }
+  return false;
+}
+
+bool TableLines::read_row(std::string_view line, std::int64_t number) {
+  if (header_.empty()) {
+    return false;
+  }
+  split_cells(line, delimiter_);
+  const auto is_spare = [](const std::string& cell) { return cell.empty(); };
+  if (cells_.size() > header_.size() && !std::all_of(cells_.begin() + std::ssize(header_), cells_.end(), is_spare)) {
+    return false;
+  }
+  const bool is_whole = cells_.size() >= header_.size();
+  cells_.resize(header_.size() + 1);
+  const Numbers values = read_numbers(number);
+  const std::size_t counter = step_column_ < header_.size() ? step_column_ : epoch_column_;
+  const std::optional<Step> step = as_step(values[counter]);
+  const bool lacks_step = step_column_ < header_.size() && !step;
+  const auto has_value = [](const std::optional<double>& value) { return value.has_value(); };
+  if ((lacks_step || has_unreadable_loss(values)) && is_whole && std::ranges::any_of(values, has_value)) {
+    columns_.note_unreadable(number);
+  }
+  if (lacks_step || std::ranges::none_of(values, has_value) || (!is_whole && (!has_rows_ || delimiter_ == ' '))) {
+    // Prose can look like a header with spaces, so that kind must have its first row at once.
+    if (!has_rows_ && delimiter_ == ' ' && line.find_first_not_of("-=+| ") != std::string_view::npos) {
+      header_.clear();
+    }
+    return false;
+  }
+  has_rows_ = true;
+  columns_.begin(step, counter == step_column_ ? values[epoch_column_] : std::nullopt);
+  for (std::size_t i = 0; i < header_.size(); ++i) {
+    if (const std::optional<double> value = values[i]) {
+      columns_.add(*header_[i], *value);
+    }
+  }
+  return true;
+}
+
+}  // namespace ulpgate::runs

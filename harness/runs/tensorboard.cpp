@@ -1,0 +1,156 @@
+#include "harness/runs/tensorboard.h"
+
+#include <fmt/core.h>
+
+#include <boost/crc.hpp>
+#include <cstring>
+#include <protozero/pbf_reader.hpp>
+#include <set>
+
+#include "harness/base/error.h"
+#include "harness/runs/scan.h"
+
+namespace ulpgate::runs {
+namespace {
+
+using protozero::pbf_reader;
+using protozero::tag_and_type;
+using Wire = protozero::pbf_wire_type;
+
+constexpr std::size_t header_bytes = 12;  // the length, and its checksum
+constexpr std::uint64_t largest_record = std::uint64_t{1} << 28U;
+
+template <class T>
+T read_at(std::string_view bytes, std::size_t offset = 0) {
+  T value{};
+  std::memcpy(&value, &bytes[offset], sizeof value);
+  return value;
+}
+
+/// Whether the first `size` bytes are followed by their masked CRC-32C.
+bool is_intact(std::string_view bytes, std::size_t size) {
+  boost::crc_optimal<32, 0x1edc6f41, 0xffffffff, 0xffffffff, true, true> crc;
+  crc.process_bytes(bytes.data(), size);
+  return std::rotr(static_cast<std::uint32_t>(crc.checksum()), 15) + 0xa282ead8U == read_at<std::uint32_t>(bytes, size);
+}
+
+/// A TensorProto that holds one float or double, as TensorFlow 2 writes scalars.
+std::optional<double> scalar_of(pbf_reader tensor) {
+  constexpr int float_type = 1;
+  constexpr int double_type = 2;
+  int type = 0;
+  std::string bytes;
+  while (tensor.next()) {
+    if (tensor.tag_and_type() == tag_and_type(1, Wire::varint)) {
+      type = tensor.get_enum();
+    } else if (tensor.tag() >= 4 && tensor.tag() <= 6 && tensor.wire_type() == Wire::length_delimited) {
+      bytes = tensor.get_bytes();  // raw content, or packed floats or doubles
+    } else {
+      tensor.skip();
+    }
+  }
+  if (type == float_type && bytes.size() == sizeof(float)) {
+    return read_at<float>(bytes);
+  }
+  return type == double_type && bytes.size() == sizeof(double) ? std::optional(read_at<double>(bytes)) : std::nullopt;
+}
+
+void read_value(pbf_reader value, const std::string& prefix, Columns& columns) {
+  std::string tag;
+  std::optional<double> number;
+  while (value.next()) {
+    switch (value.tag_and_type()) {
+      case tag_and_type(1, Wire::length_delimited):
+        tag = value.get_string();
+        break;
+      case tag_and_type(2, Wire::fixed32):
+        number = value.get_float();
+        break;
+      case tag_and_type(8, Wire::length_delimited):
+        number = scalar_of(value.get_message());
+        break;
+      default:
+        value.skip();
+    }
+  }
+  if (number) {
+    columns.add(columns[prefix + tag], *number);
+  }
+}
+
+void read_event(pbf_reader event, const std::string& prefix, Columns& columns) {
+  Step step = 0;
+  pbf_reader summary;
+  while (event.next()) {
+    if (event.tag_and_type() == tag_and_type(2, Wire::varint)) {
+      step = event.get_int64();
+    } else if (event.tag_and_type() == tag_and_type(5, Wire::length_delimited)) {
+      summary = event.get_message();
+    } else {
+      event.skip();
+    }
+  }
+  columns.begin(as_step(static_cast<double>(step)).value_or(0));
+  while (summary.next(1, Wire::length_delimited)) {
+    read_value(summary.get_message(), prefix, columns);
+  }
+}
+
+}  // namespace
+
+bool starts_event_file(std::string_view head) {
+  return head.size() >= header_bytes && is_intact(head, sizeof(std::uint64_t));
+}
+
+void read_events(Source& source, const std::string& prefix, Columns& columns) {
+  for (std::uint64_t offset = 0; source.peek(header_bytes).size() >= header_bytes;) {
+    const auto damaged = [&] { return Error(fmt::format("the record at byte {} is damaged", offset)); };
+    const auto size = read_at<std::uint64_t>(source.peek(header_bytes));
+    if (!starts_event_file(source.peek(header_bytes)) || size > largest_record) {
+      throw damaged();
+    }
+    const std::size_t whole = header_bytes + size + sizeof(std::uint32_t);
+    if (source.peek(whole).size() < whole) {
+      return;
+    }
+    const std::string_view record = source.peek(whole).substr(header_bytes);
+    try {
+      read_event({record.data(), size}, prefix, columns);
+    } catch (const protozero::exception&) {
+      throw damaged();
+    }
+    if (!is_intact(record, size)) {
+      throw damaged();
+    }
+    source.consume(whole);
+    offset += whole;
+  }
+}
+
+void read_event_folder(const Path& folder, Columns& columns) {
+  std::set<Path> files;  // their names hold the time, so a restart's comes later
+  for (const auto& entry : std::filesystem::recursive_directory_iterator(folder)) {
+    if (entry.is_regular_file() && contains(entry.path().filename().string(), "tfevents")) {
+      files.insert(entry.path());
+    }
+  }
+  if (files.empty()) {
+    throw Error("it is a folder with no TensorBoard event file. Name the log itself.");
+  }
+  for (const Path& file : files) {
+    std::string run_name;
+    std::string part;
+    for (const Path& name : file.lexically_relative(folder).parent_path()) {
+      const bool is_part = name == "train" || name == "validation" || name == "val" || name == "eval";
+      (is_part ? part : run_name) += name.string() + "/";
+    }
+    try {
+      Source source(file);
+      read_events(source, run_name.empty() ? part : fmt::format("{} - {}", trimmed(run_name, "/"), part), columns);
+    } catch (const Error& error) {
+      throw Error(file.lexically_relative(folder).string() + ": " + error.what());
+    }
+  }
+}
+
+}  // namespace ulpgate::runs

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "harness/runs/aligned.h"
+#include "harness/runs/run.h"
+
+namespace ulpgate::runs {
+
+/// From best to worst, but for the last.
+enum class TimeOutcome : std::uint8_t { faster, same, inconclusive, slower, absent };
+
+/// How much one machine has been measured to differ between sittings.
+inline constexpr double day_to_day = 0.07;
+
+/// The candidate's time over the baseline's, with its 95% interval.
+struct Ratio {
+  std::string name;  ///< of a benchmark
+  TimeOutcome outcome = TimeOutcome::inconclusive;
+  double value = 1;
+  double low = 0;
+  double high = 0;
+};
+
+struct TimeVerdict {
+  TimeOutcome outcome = TimeOutcome::absent;
+  /// Of benchmarks: the slowest row if any is slower, and else the geometric mean.
+  std::optional<Ratio> ratio;
+  std::vector<Ratio> rows;
+  std::vector<std::string> unmatched;  ///< benchmarks that the candidate lacks
+  Aligned aligned;                     ///< the step times, or 1 / throughput, after warm-up
+  bool from_throughput = false;
+};
+
+TimeVerdict judge_time(const std::vector<Run>& baselines, const Run& candidate, double min_slowdown);
+
+}  // namespace ulpgate::runs
