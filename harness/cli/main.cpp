@@ -15,7 +15,8 @@ namespace {
 std::string overview(const std::vector<Subcommand>& commands) {
   std::string text =
       "Usage: ulpgate COMMAND [options]\n\n"
-      "Checks fused GPU kernels against fp64, with no tolerance to choose, and compares training runs.\n\nCommands:\n";
+      "Checks fused GPU kernels against fp64, with no tolerance to choose, and compares training "
+      "runs.\n\nCommands:\n";
   for (const Subcommand& command : commands) {
     text += fmt::format("  {:<14}{}\n", command.name, command.summary);
   }
@@ -26,8 +27,9 @@ std::string overview(const std::vector<Subcommand>& commands) {
 }
 
 int dispatch(std::vector<std::string> words) {
-  const std::vector<Subcommand> commands = {check_command(), judge_command(), cases_command(),
-                                            crosscheck_command(), runs_read_command(), runs_compare_command()};
+  const std::vector<Subcommand> commands = {check_command(),     judge_command(),
+                                            cases_command(),     crosscheck_command(),
+                                            runs_read_command(), runs_compare_command()};
   if (words.size() > 1 && words.front() == "--json") {
     std::ranges::rotate(words, words.begin() + 1);
   }

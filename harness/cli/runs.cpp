@@ -16,9 +16,11 @@ Options reading_options() {
 }
 
 /// `own_series` names the flag that overrides --series.
-runs::ReadOptions read_reading_options(const Arguments& arguments, std::string_view own_series = "series") {
+runs::ReadOptions read_reading_options(const Arguments& arguments,
+                                       std::string_view own_series = "series") {
   return {arguments.single(own_series).value_or(arguments.single("series").value_or("")),
-          arguments.single("loss-pattern").value_or(""), arguments.single("time-pattern").value_or("")};
+          arguments.single("loss-pattern").value_or(""),
+          arguments.single("time-pattern").value_or("")};
 }
 
 /// "2%" or "0.02".
@@ -28,9 +30,11 @@ std::optional<double> read_share(const Arguments& arguments, const std::string& 
     return std::nullopt;
   }
   const bool is_percent = text->ends_with('%');
-  const double share = parse_real("--" + name, text->substr(0, text->size() - (is_percent ? 1 : 0)));
+  const double share =
+      parse_real("--" + name, text->substr(0, text->size() - (is_percent ? 1 : 0)));
   if (share < 0 || (!is_percent && share >= 1)) {
-    throw Error("--" + name + " takes a percentage such as 2%, or a share below 1 such as 0.02, not " + *text);
+    throw Error("--" + name +
+                " takes a percentage such as 2%, or a share below 1 such as 0.02, not " + *text);
   }
   return is_percent ? share / 100 : share;
 }
@@ -39,7 +43,8 @@ int read(const Arguments& arguments) {
   if (arguments.operands().size() != 1) {
     throw Error("name one log to read");
   }
-  const runs::Run run = runs::read_run(arguments.operands().front(), read_reading_options(arguments));
+  const runs::Run run =
+      runs::read_run(arguments.operands().front(), read_reading_options(arguments));
   if (arguments.has("json")) {
     write_json_report(std::cout, run);
   } else {
@@ -75,7 +80,8 @@ int compare(const Arguments& arguments) {
     baselines.push_back(runs::read_run(path, read_reading_options(arguments, "baseline-series")));
   }
   const runs::Comparison comparison = runs::compare_runs(
-      std::move(baselines), runs::read_run(*candidate, read_reading_options(arguments, "candidate-series")), options);
+      std::move(baselines),
+      runs::read_run(*candidate, read_reading_options(arguments, "candidate-series")), options);
   if (page) {
     write_atomically(*page, html_report(comparison));
   }
@@ -89,25 +95,31 @@ int compare(const Arguments& arguments) {
 }  // namespace
 
 Subcommand runs_read_command() {
-  return {"runs read", "Show what is read from a training log or a benchmark's report", "FILE",
-          reading_options(), "ulpgate runs read train.log", read};
+  return {"runs read",
+          "Show what is read from a training log or a benchmark's report",
+          "FILE",
+          reading_options(),
+          "ulpgate runs read train.log",
+          read};
 }
 
 Subcommand runs_compare_command() {
-  return {"runs compare",
-          "Say whether a run crashed, diverged or slowed",
-          "",
-          Options{{"baseline", "FILE", "a run that is known to be good; more of them tighten the band"},
-                  {"candidate", "FILE", "the run to judge"},
-                  {"exact", "", "any difference in the loss is a divergence"},
-                  {"tolerance", "SHARE", "a relative difference beyond this at any step is one, such as 0.1%"},
-                  {"min-slowdown", "SHARE", "the least slowdown that counts (default: 2%)"},
-                  {"html", "FILE", "also write a page with the curves"}} +
-              reading_options() +
-              Options{{"baseline-series", "NAME", "--series, for the baselines alone"},
-                      {"candidate-series", "NAME", "--series, for the candidate alone"}},
-          "ulpgate runs compare --baseline before.log --candidate after.log",
-          compare};
+  return {
+      "runs compare",
+      "Say whether a run crashed, diverged or slowed",
+      "",
+      Options{{"baseline", "FILE", "a run that is known to be good; more of them tighten the band"},
+              {"candidate", "FILE", "the run to judge"},
+              {"exact", "", "any difference in the loss is a divergence"},
+              {"tolerance", "SHARE",
+               "a relative difference beyond this at any step is one, such as 0.1%"},
+              {"min-slowdown", "SHARE", "the least slowdown that counts (default: 2%)"},
+              {"html", "FILE", "also write a page with the curves"}} +
+          reading_options() +
+          Options{{"baseline-series", "NAME", "--series, for the baselines alone"},
+                  {"candidate-series", "NAME", "--series, for the candidate alone"}},
+      "ulpgate runs compare --baseline before.log --candidate after.log",
+      compare};
 }
 
 }  // namespace ulpgate::cli

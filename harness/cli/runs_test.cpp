@@ -12,10 +12,12 @@ using ::testing::StartsWith;
 
 class Runs : public CommandLine {
  protected:
-  void save(const std::string& name, double offset, double step_ms, const std::string& more = "") const {
+  void save(const std::string& name, double offset, double step_ms,
+            const std::string& more = "") const {
     std::string text;
     for (int step = 1; step <= 40; ++step) {
-      text += fmt::format("step {} loss {:.4f} time {} ms\n", step, 9.0 / step + 2 + (step > 20 ? offset : 0), step_ms);
+      text += fmt::format("step {} loss {:.4f} time {} ms\n", step,
+                          9.0 / step + 2 + (step > 20 ? offset : 0), step_ms);
     }
     write_atomically(folder.path() / name, text + more);
   }
@@ -54,7 +56,8 @@ TEST_F(Runs, TheFirstVerdictThatAppliesSetsTheExitStatus) {
 TEST_F(Runs, ReportsShowTheCurvesAndKeepALogsTextAsText) {
   save("a.log", 0, 100);
   save("<b>.log", 0.5, 100, "using <script>alert(1)</script>\n");
-  const std::string text = shell("ulpgate runs compare --baseline a.log --candidate '<b>.log' --html p.html").out;
+  const std::string text =
+      shell("ulpgate runs compare --baseline a.log --candidate '<b>.log' --html p.html").out;
   EXPECT_THAT(text, StartsWith("DIVERGED"));
   for (const char* part : {"7% from day to day", "+ using <script>", "xxx", "ooo"}) {
     EXPECT_THAT(text, HasSubstr(part));
@@ -73,7 +76,8 @@ TEST_F(Runs, BadUsageIsRefused) {
   expect_refusal("runs", {"runs read, runs compare"});
   expect_refusal("runs read missing.log", {"missing.log", "No such file"});
   expect_refusal("runs compare --baseline a.log", {"--candidate"});
-  expect_refusal("runs compare --baseline a.log --candidate a.log --min-slowdown 2", {"such as 2%"});
+  expect_refusal("runs compare --baseline a.log --candidate a.log --min-slowdown 2",
+                 {"such as 2%"});
 }
 
 }  // namespace

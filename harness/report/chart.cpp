@@ -12,7 +12,7 @@ using runs::Point;
 
 template <class Part>
 Axis axis_of(const Chart& chart, Part part) {
-  Axis axis{INFINITY, -INFINITY};
+  Axis axis{HUGE_VAL, -HUGE_VAL};
   for (const Trace& trace : chart.traces) {
     for (const Point& point : trace.points) {
       axis = {std::min(axis.low, part(point)), std::max(axis.high, part(point))};
@@ -25,17 +25,19 @@ Axis axis_of(const Chart& chart, Part part) {
 
 std::vector<Point> thinned(const std::vector<Point>& points, std::size_t most) {
   std::vector<Point> finite;
-  std::ranges::copy_if(points, std::back_inserter(finite), [](const Point& point) { return std::abs(point.value) < 1e300; });
+  std::ranges::copy_if(points, std::back_inserter(finite),
+                       [](const Point& point) { return std::abs(point.value) < 1e300; });
   if (finite.size() <= most) {
     return finite;
   }
-  std::vector<Point> result;
+  std::vector<Point> result = {finite.front()};
   const std::size_t stretch = 2 * finite.size() / most + 1;
   for (std::size_t first = 0; first < finite.size(); first += stretch) {
     const auto part = std::span(finite).subspan(first, std::min(stretch, finite.size() - first));
     const auto [low, high] = std::ranges::minmax_element(part, {}, &Point::value);
     result.insert(result.end(), {*std::min(low, high), *std::max(low, high)});
   }
+  result.push_back(finite.back());
   return result;
 }
 
@@ -51,19 +53,22 @@ Axis value_axis(const Chart& chart) {
   return axis_of(chart, [](const Point& point) { return point.value; });
 }
 
-Chart chart_of(const runs::Comparison& comparison, std::string title, runs::Curve runs::Run::* series) {
+Chart chart_of(const runs::Comparison& comparison, std::string title,
+               runs::Curve runs::Run::* series) {
   constexpr std::size_t most_points = 1500;
   Chart chart{std::move(title), {}};
   for (const runs::Run& run : comparison.baselines) {
     chart.traces.push_back({run.path, "baseline", thinned((run.*series).points(), most_points)});
   }
-  chart.traces.push_back({comparison.candidate.path, "candidate", thinned((comparison.candidate.*series).points(), most_points)});
+  chart.traces.push_back({comparison.candidate.path, "candidate",
+                          thinned((comparison.candidate.*series).points(), most_points)});
   return chart;
 }
 
 Chart loss_chart(const runs::Comparison& comparison) {
-  return comparison.loss.is_validation ? chart_of(comparison, "Validation loss", &runs::Run::val_loss)
-                                       : chart_of(comparison, "Loss", &runs::Run::loss);
+  return comparison.loss.is_validation
+             ? chart_of(comparison, "Validation loss", &runs::Run::val_loss)
+             : chart_of(comparison, "Loss", &runs::Run::loss);
 }
 
 std::string draw_in_terminal(const Chart& chart) {
@@ -81,7 +86,8 @@ std::string draw_in_terminal(const Chart& chart) {
   for (const Trace& trace : chart.traces) {
     const char own = trace.kind == "candidate" ? 'x' : 'o';
     for (const Point& point : trace.points) {
-      char& mark = rows[cell(1 - values.place(point.value), height)][cell(steps.place(static_cast<double>(point.step)), width)];
+      char& mark = rows[cell(1 - values.place(point.value), height)]
+                       [cell(steps.place(static_cast<double>(point.step)), width)];
       mark = mark == ' ' || mark == own ? own : '*';
     }
   }
@@ -89,9 +95,12 @@ std::string draw_in_terminal(const Chart& chart) {
   for (std::size_t row = 0; row < height; ++row) {
     const bool has_label = row == 0 || row + 1 == height;
     rows[row].erase(rows[row].find_last_not_of(' ') + 1);
-    text += fmt::format("{:>10} |{}\n", has_label ? fmt::format("{:.4g}", row == 0 ? values.high : values.low) : "", rows[row]);
+    text += fmt::format("{:>10} |{}\n",
+                        has_label ? fmt::format("{:.4g}", row == 0 ? values.high : values.low) : "",
+                        rows[row]);
   }
-  return text + fmt::format("{:>10}  {:<{}.0f}{:>{}.0f}\n", "step", steps.low, width / 2, steps.high, width / 2);
+  return text + fmt::format("{:>10}  {:<{}.0f}{:>{}.0f}\n", "step", steps.low, width / 2,
+                            steps.high, width / 2);
 }
 
 }  // namespace ulpgate

@@ -34,7 +34,8 @@ Axis step_axis(const Chart& chart);
 Axis value_axis(const Chart& chart);
 
 /// The baselines' and the candidate's curves of one series.
-Chart chart_of(const runs::Comparison& comparison, std::string title, runs::Curve runs::Run::* series);
+Chart chart_of(const runs::Comparison& comparison, std::string title,
+               runs::Curve runs::Run::* series);
 Chart loss_chart(const runs::Comparison& comparison);
 
 /// Plain characters, which survive a CI log. Empty for a chart with no points.

@@ -1,4 +1,5 @@
-// What every JSON report is made of. For this folder's sources alone: the library's header is heavy.
+// What every JSON report is made of. For this folder's sources alone: the library's header is
+// heavy.
 #pragma once
 
 #include <cmath>

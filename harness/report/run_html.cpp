@@ -37,8 +37,8 @@ std::string escaped(std::string_view text) {
 }
 
 std::string draw(const Chart& chart) {
-  constexpr double left = 70;
-  constexpr double width = 800;
+  constexpr double left = 85;
+  constexpr double width = 785;
   constexpr double top = 10;
   constexpr double height = 230;
   const Axis steps = step_axis(chart);
@@ -46,21 +46,26 @@ std::string draw(const Chart& chart) {
   if (steps.low > steps.high) {
     return "";
   }
-  std::string svg = fmt::format(R"(<h2>{0}</h2><svg viewBox="0 0 900 270" role="img" aria-label="{0}">)", escaped(chart.title));
+  std::string svg =
+      fmt::format(R"(<h2>{0}</h2><svg viewBox="0 0 900 270" role="img" aria-label="{0}">)",
+                  escaped(chart.title));
   for (const double share : {0.0, 0.25, 0.5, 0.75, 1.0}) {
-    svg += fmt::format(R"(<line x1="{0}" x2="{1}" y1="{2}" y2="{2}"/><text x="{3}" y="{4}" text-anchor="end">{5:.4g}</text>)",
-                       left, left + width, top + height * (1 - share), left - 6, top + height * (1 - share) + 4,
-                       values.low + share * (values.high - values.low));
-    svg += fmt::format(R"(<text x="{}" y="262" text-anchor="middle">{}{:.0f}</text>)", left + width * share,
-                       share == 0 ? "step " : "", steps.low + share * (steps.high - steps.low));
+    svg += fmt::format(
+        R"(<line x1="{0}" x2="{1}" y1="{2}" y2="{2}"/><text x="{3}" y="{4}" text-anchor="end">{5:.4g}</text>)",
+        left, left + width, top + height * (1 - share), left - 6, top + height * (1 - share) + 4,
+        values.low + share * (values.high - values.low));
+    svg += fmt::format(R"(<text x="{}" y="262" text-anchor="middle">{}{:.0f}</text>)",
+                       left + width * share, share == 0 ? "step " : "",
+                       steps.low + share * (steps.high - steps.low));
   }
   const auto coordinates = [&](const Point& point) {
     return fmt::format("{:.1f},{:.1f}", left + width * steps.place(static_cast<double>(point.step)),
                        top + height * (1 - values.place(point.value)));
   };
   for (const Trace& trace : chart.traces) {
-    svg += fmt::format(R"(<{0} class="{1}" points="{2}"><title>{3}</title></{0}>)", trace.kind == "band" ? "polygon" : "polyline",
-                       trace.kind, join(trace.points, coordinates, " "), escaped(trace.label));
+    svg += fmt::format(R"(<{0} class="{1}" points="{2}"><title>{3}</title></{0}>)",
+                       trace.kind == "band" ? "polygon" : "polyline", trace.kind,
+                       join(trace.points, coordinates, " "), escaped(trace.label));
   }
   return svg + "</svg>\n";
 }
@@ -89,9 +94,10 @@ std::string draw_gap(const runs::LossVerdict& verdict) {
 
 std::string draw_times(const runs::TimeVerdict& verdict) {
   const runs::Aligned& aligned = verdict.aligned;
-  return draw({verdict.from_throughput ? "1 / throughput, after warm-up" : "Step time in ms, after warm-up",
-               {{"baseline", "baseline", points_of(aligned, aligned.baseline)},
-                {"candidate", "candidate", points_of(aligned, aligned.candidate)}}});
+  return draw(
+      {verdict.from_throughput ? "1 / throughput, after warm-up" : "Step time in ms, after warm-up",
+       {{"baseline", "baseline", points_of(aligned, aligned.baseline)},
+        {"candidate", "candidate", points_of(aligned, aligned.candidate)}}});
 }
 
 std::string entry(std::string_view term, const std::string& text) {
@@ -100,15 +106,21 @@ std::string entry(std::string_view term, const std::string& text) {
 
 std::string summary_of(const Comparison& comparison) {
   const auto key = [](std::string_view kind) {
-    return fmt::format(R"(<svg class="key" viewBox="0 0 30 10"><polyline class="{0}" points="0,5 30,5"/></svg> {0})", kind);
+    return fmt::format(
+        R"(<svg class="key" viewBox="0 0 30 10"><polyline class="{0}" points="0,5 30,5"/></svg> {0})",
+        kind);
   };
-  std::string list = entry(key("baseline"), join(comparison.baselines, [](const runs::Run& run) { return run.path.string(); })) +
-                     entry(key("candidate"), comparison.candidate.path);
+  std::string list =
+      entry(key("baseline"),
+            join(comparison.baselines, [](const runs::Run& run) { return run.path.string(); })) +
+      entry(key("candidate"), comparison.candidate.path);
   if (const std::optional<runs::Crash>& crash = comparison.candidate.crash) {
     list += entry("crash", describe(*crash) + (crash->frame.empty() ? "" : " at " + crash->frame));
   }
-  list += entry("loss", fmt::format("{}: {}", name_of(comparison.loss.outcome), explain_loss(comparison)));
-  list += entry("time", fmt::format("{}: {}", name_of(comparison.time.outcome), explain_time(comparison)));
+  list += entry("loss",
+                fmt::format("{}: {}", name_of(comparison.loss.outcome), explain_loss(comparison)));
+  list += entry("time",
+                fmt::format("{}: {}", name_of(comparison.time.outcome), explain_time(comparison)));
   for (const runs::Ratio& row : comparison.time.rows) {
     list += entry(name_of(row.outcome), describe(row));
   }
@@ -124,7 +136,9 @@ std::string list_changes(const std::vector<runs::Change>& changes) {
     text += change.baseline.empty() ? "" : "- " + change.baseline + "\n";
     text += change.candidate.empty() ? "" : "+ " + change.candidate + "\n";
   }
-  return text.empty() ? "" : "<h2>What else changed (- baseline, + candidate)</h2><pre>" + escaped(text) + "</pre>\n";
+  return text.empty() ? ""
+                      : "<h2>What else changed (- baseline, + candidate)</h2><pre>" +
+                            escaped(text) + "</pre>\n";
 }
 
 }  // namespace
@@ -136,8 +150,9 @@ std::string html_report(const Comparison& comparison) {
 <h1>{0}</h1>
 {2}{3}{4}{5}{6}</html>
 )",
-                     name_of(comparison.outcome), style, summary_of(comparison), draw(loss_chart(comparison)),
-                     draw_gap(comparison.loss), draw_times(comparison.time), list_changes(comparison.changes));
+                     name_of(comparison.outcome), style, summary_of(comparison),
+                     draw(loss_chart(comparison)), draw_gap(comparison.loss),
+                     draw_times(comparison.time), list_changes(comparison.changes));
 }
 
 }  // namespace ulpgate

@@ -16,7 +16,10 @@ Json crash_object(const std::optional<runs::Crash>& crash) {
   if (!crash) {
     return {};
   }
-  return {{"type", crash->type}, {"message", crash->message}, {"frame", text_or_null(crash->frame)}, {"ranks", crash->ranks}};
+  return {{"type", crash->type},
+          {"message", crash->message},
+          {"frame", text_or_null(crash->frame)},
+          {"ranks", crash->ranks}};
 }
 
 void write_curve(std::ostream& stream, std::string_view key, const runs::Curve& curve) {
@@ -42,7 +45,9 @@ void write_curve(std::ostream& stream, std::string_view key, const runs::Curve& 
 Json loss_object(const runs::Comparison& comparison) {
   const runs::LossVerdict& verdict = comparison.loss;
   const bool compared = verdict.aligned.size() > 0;
-  const auto of_band = [&](double runs::Band::* part) { return verdict.band ? number((*verdict.band).*part) : Json(); };
+  const auto of_band = [&](double runs::Band::* part) {
+    return verdict.band ? number((*verdict.band).*part) : Json();
+  };
   return {{"verdict", name_of(verdict.outcome)},
           {"first_step", verdict.first_step ? Json(*verdict.first_step) : Json()},
           {"cause", text_or_null(name_of(verdict.cause))},
@@ -58,10 +63,15 @@ Json loss_object(const runs::Comparison& comparison) {
 
 Json time_object(const runs::Comparison& comparison) {
   const runs::TimeVerdict& verdict = comparison.time;
-  const auto interval = [](const runs::Ratio& ratio) { return Json::array({number(ratio.low), number(ratio.high)}); };
+  const auto interval = [](const runs::Ratio& ratio) {
+    return Json::array({number(ratio.low), number(ratio.high)});
+  };
   Json rows = Json::array();
   for (const runs::Ratio& row : verdict.rows) {
-    rows.push_back({{"name", row.name}, {"verdict", name_of(row.outcome)}, {"ratio", number(row.value)}, {"interval", interval(row)}});
+    rows.push_back({{"name", row.name},
+                    {"verdict", name_of(row.outcome)},
+                    {"ratio", number(row.value)},
+                    {"interval", interval(row)}});
   }
   return {{"verdict", name_of(verdict.outcome)},
           {"ratio", verdict.ratio ? number(verdict.ratio->value) : Json()},
@@ -75,10 +85,15 @@ Json time_object(const runs::Comparison& comparison) {
 void write_json_report(std::ostream& stream, const runs::Run& run) {
   Json benchmarks = Json::array();
   for (const runs::Benchmark& row : run.benchmarks) {
-    benchmarks.push_back({{"name", row.name}, {"seconds", row.seconds}, {"samples", number(row.samples)}});
+    benchmarks.push_back(
+        {{"name", row.name}, {"seconds", row.seconds}, {"samples", number(row.samples)}});
   }
-  const std::string head = json::finish("pass", {{"file", run.path.string()}, {"format", run.format}, {"series", text_or_null(run.series)},
-                                                 {"crash", crash_object(run.crash)}, {"notes", run.notes}, {"benchmarks", benchmarks}});
+  const std::string head = json::finish("pass", {{"file", run.path.string()},
+                                                 {"format", run.format},
+                                                 {"series", text_or_null(run.series)},
+                                                 {"crash", crash_object(run.crash)},
+                                                 {"notes", run.notes},
+                                                 {"benchmarks", benchmarks}});
   stream << head.substr(0, head.rfind('}'));
   write_curve(stream, "loss", run.loss);
   write_curve(stream, "val_loss", run.val_loss);
@@ -90,13 +105,15 @@ void write_json_report(std::ostream& stream, const runs::Run& run) {
 std::string json_report(const runs::Comparison& comparison) {
   Json changes = Json::array();
   for (const runs::Change& change : comparison.changes) {
-    changes.push_back({{"baseline", text_or_null(change.baseline)}, {"candidate", text_or_null(change.candidate)}});
+    changes.push_back({{"baseline", text_or_null(change.baseline)},
+                       {"candidate", text_or_null(change.candidate)}});
   }
-  return json::finish(name_of(comparison.outcome), {{"loss", loss_object(comparison)},
-                                                    {"time", time_object(comparison)},
-                                                    {"crash", crash_object(comparison.candidate.crash)},
-                                                    {"changes", changes},
-                                                    {"notes", caveats(comparison)}});
+  return json::finish(name_of(comparison.outcome),
+                      {{"loss", loss_object(comparison)},
+                       {"time", time_object(comparison)},
+                       {"crash", crash_object(comparison.candidate.crash)},
+                       {"changes", changes},
+                       {"notes", caveats(comparison)}});
 }
 
 }  // namespace ulpgate

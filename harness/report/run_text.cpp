@@ -29,8 +29,9 @@ std::string describe_losses(const runs::Curve& curve) {
   for (std::size_t place = 0; place < curve.size(); ++place) {
     broken += std::isfinite(curve[place].value) ? 0 : 1;
   }
-  return fmt::format("{}, from {:.7g} at step {} to {:.7g} at step {}{}", counted(static_cast<std::int64_t>(curve.size()), "point"),
-                     curve[0].value, curve[0].step, curve.back().value, curve.back().step,
+  return fmt::format("{}, from {:.7g} at step {} to {:.7g} at step {}{}",
+                     counted(static_cast<std::int64_t>(curve.size()), "point"), curve[0].value,
+                     curve[0].step, curve.back().value, curve.back().step,
                      broken == 0 ? "" : "; " + with_commas(broken) + " not finite");
 }
 
@@ -41,11 +42,16 @@ std::string describe_speeds(const runs::Curve& curve, std::string_view unit) {
   for (std::size_t place = 0; place < curve.size(); place += stride) {
     values.push_back(curve[place].value);
   }
-  return curve.empty() ? "" : fmt::format("{}, with a median of {:.6g}{}", counted(static_cast<std::int64_t>(curve.size()), "point"), runs::median(values), unit);
+  return curve.empty() ? ""
+                       : fmt::format("{}, with a median of {:.6g}{}",
+                                     counted(static_cast<std::int64_t>(curve.size()), "point"),
+                                     runs::median(values), unit);
 }
 
 std::string crash_lines(const std::optional<runs::Crash>& crash) {
-  return crash ? line("crash", describe(*crash)) + line("", crash->frame.empty() ? "" : "at " + crash->frame) : "";
+  return crash ? line("crash", describe(*crash)) +
+                     line("", crash->frame.empty() ? "" : "at " + crash->frame)
+               : "";
 }
 
 std::string and_more(std::size_t all, std::size_t shown) {
@@ -55,20 +61,25 @@ std::string and_more(std::size_t all, std::size_t shown) {
 std::string change_lines(const std::vector<runs::Change>& changes) {
   constexpr std::size_t longest = 160;
   std::string text = changes.empty() ? "" : "\nWhat else changed (- baseline, + candidate):\n";
-  for (const runs::Change& change : std::span(changes).first(std::min(changes.size(), most_listed))) {
+  for (const runs::Change& change :
+       std::span(changes).first(std::min(changes.size(), most_listed))) {
     text += change.baseline.empty() ? "" : "  - " + change.baseline.substr(0, longest) + "\n";
     text += change.candidate.empty() ? "" : "  + " + change.candidate.substr(0, longest) + "\n";
   }
-  return changes.size() > most_listed ? text + "  " + and_more(changes.size(), most_listed) + "\n" : text;
+  return changes.size() > most_listed ? text + "  " + and_more(changes.size(), most_listed) + "\n"
+                                      : text;
 }
 
 }  // namespace
 
 std::string text_report(const runs::Run& run) {
   std::string text = fmt::format("{}: {}\n", run.path.string(), run.format);
-  text += line("series", run.series) + line("loss", describe_losses(run.loss)) + line("val loss", describe_losses(run.val_loss));
-  text += line("step time", describe_speeds(run.step_ms, " ms")) + line("throughput", describe_speeds(run.throughput, ""));
-  for (const runs::Benchmark& row : std::span(run.benchmarks).first(std::min(run.benchmarks.size(), most_listed))) {
+  text += line("series", run.series) + line("loss", describe_losses(run.loss)) +
+          line("val loss", describe_losses(run.val_loss));
+  text += line("step time", describe_speeds(run.step_ms, " ms")) +
+          line("throughput", describe_speeds(run.throughput, ""));
+  for (const runs::Benchmark& row :
+       std::span(run.benchmarks).first(std::min(run.benchmarks.size(), most_listed))) {
     text += line("benchmark", fmt::format("{}: {:.4g} s", row.name, row.seconds));
   }
   text += line("", and_more(run.benchmarks.size(), most_listed)) + crash_lines(run.crash);
@@ -84,20 +95,26 @@ std::string text_report(const runs::Run& run) {
 std::string text_report(const runs::Comparison& comparison) {
   std::string verdict(name_of(comparison.outcome));
   std::ranges::transform(verdict, verdict.begin(), [](unsigned char c) { return std::toupper(c); });
-  std::string text = fmt::format("{}  {} against {}\n", verdict, comparison.candidate.path.string(),
-                                 join(comparison.baselines, [](const runs::Run& run) { return run.path.string(); }));
+  std::string text = fmt::format(
+      "{}  {} against {}\n", verdict, comparison.candidate.path.string(),
+      join(comparison.baselines, [](const runs::Run& run) { return run.path.string(); }));
   text += crash_lines(comparison.candidate.crash);
-  text += line("loss", fmt::format("{}: {}", name_of(comparison.loss.outcome), explain_loss(comparison)));
-  text += line("time", fmt::format("{}: {}", name_of(comparison.time.outcome), explain_time(comparison)));
+  text += line("loss",
+               fmt::format("{}: {}", name_of(comparison.loss.outcome), explain_loss(comparison)));
+  text += line("time",
+               fmt::format("{}: {}", name_of(comparison.time.outcome), explain_time(comparison)));
   const std::vector<runs::Ratio>& rows = comparison.time.rows;
   for (const runs::Ratio& row : std::span(rows).first(std::min(rows.size(), most_listed))) {
-    text += line("", row.outcome == runs::TimeOutcome::same ? "" : fmt::format("{}: {}", name_of(row.outcome), describe(row)));
+    text += line("", row.outcome == runs::TimeOutcome::same
+                         ? ""
+                         : fmt::format("{}: {}", name_of(row.outcome), describe(row)));
   }
   for (const std::string& caveat : caveats(comparison)) {
     text += line("note", caveat);
   }
   const std::string picture = draw_in_terminal(loss_chart(comparison));
-  return printable(text + change_lines(comparison.changes) + (picture.empty() ? "" : "\n" + picture));
+  return printable(text + change_lines(comparison.changes) +
+                   (picture.empty() ? "" : "\n" + picture));
 }
 
 }  // namespace ulpgate

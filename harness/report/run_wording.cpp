@@ -23,7 +23,8 @@ std::string ranges_of(const std::vector<int>& ranks) {
     while (last + 1 < ranks.size() && ranks[last + 1] == ranks[last] + 1) {
       ++last;
     }
-    parts.push_back(first == last ? std::to_string(ranks[first]) : fmt::format("{}-{}", ranks[first], ranks[last]));
+    parts.push_back(first == last ? std::to_string(ranks[first])
+                                  : fmt::format("{}-{}", ranks[first], ranks[last]));
   }
   return join(parts);
 }
@@ -38,17 +39,19 @@ std::string describe_gap(const LossVerdict& verdict) {
   };
   const std::vector<runs::Step>& steps = verdict.aligned.steps;
   return fmt::format("over steps {} to {} it is {} ({}) {}, where noise explains up to {}",
-                     steps[band.window.first], steps[band.window.last - 1], figure(std::abs(band.gap)),
-                     share(std::abs(band.gap)),
+                     steps[band.window.first], steps[band.window.last - 1],
+                     figure(std::abs(band.gap)), share(std::abs(band.gap)),
                      band.gap > 0 ? "higher" : "lower", share(band.same));
 }
 
 std::string values_at(const Comparison& comparison, runs::Step step) {
   const auto value = [&](const runs::Run& run) {
-    const std::optional<double> loss = (comparison.loss.is_validation ? run.val_loss : run.loss).at(step);
+    const std::optional<double> loss =
+        (comparison.loss.is_validation ? run.val_loss : run.loss).at(step);
     return loss ? fmt::format("{}", *loss) : "none";
   };
-  return fmt::format("{} against the baseline's {}", value(comparison.candidate), value(comparison.baselines.front()));
+  return fmt::format("{} against the baseline's {}", value(comparison.candidate),
+                     value(comparison.baselines.front()));
 }
 
 std::string explain_cause(const Comparison& comparison) {
@@ -62,23 +65,27 @@ std::string explain_cause(const Comparison& comparison) {
     case LossCause::spike:
       return fmt::format("it spikes at step {}, to {}", step, values_at(comparison, step));
     case LossCause::nan_gradient:
-      return fmt::format("the gradient norm is NaN at step {}, and the update was not skipped", step);
+      return fmt::format("the gradient norm is NaN at step {}, and the update was not skipped",
+                         step);
     case LossCause::missing:
       return fmt::format("from step {} on, steps run and report no loss", step);
     case LossCause::frozen:
-      return fmt::format("it is frozen at {} from step {} on", verdict.aligned.candidate.back(), step);
+      return fmt::format("it is frozen at {} from step {} on", verdict.aligned.candidate.back(),
+                         step);
     case LossCause::offset:
       return fmt::format("the runs part at step {}; {}", step, describe_gap(verdict));
     case LossCause::drift:
       return fmt::format("the runs drift apart from step {}; {}", step, describe_gap(verdict));
     case LossCause::excursion:
-      return fmt::format("the runs part at step {} and meet again; {}", step, describe_gap(verdict));
+      return fmt::format("the runs part at step {} and meet again; {}", step,
+                         describe_gap(verdict));
     case LossCause::no_common_steps:
       return "the runs have no step with a finite loss in common. Log the same steps in both";
     case LossCause::too_few_steps:
       return "the runs share only " + steps + ". Run longer, or log more often";
     case LossCause::within_seed_noise:
-      return describe_gap(verdict) + ". Luck could still do that: give three or more baselines, or fix the seed";
+      return describe_gap(verdict) +
+             ". Luck could still do that: give three or more baselines, or fix the seed";
     case LossCause::none:
       break;
   }
@@ -88,7 +95,8 @@ std::string explain_cause(const Comparison& comparison) {
   if (!verdict.band) {
     return "within the tolerance at all " + steps;
   }
-  return fmt::format("within {} noise on {}; {}", name_of(verdict.noise), steps, describe_gap(verdict));
+  return fmt::format("within {} noise on {}; {}", name_of(verdict.noise), steps,
+                     describe_gap(verdict));
 }
 
 }  // namespace
@@ -102,8 +110,9 @@ std::string_view name_of(runs::LossOutcome outcome) {
 }
 
 std::string_view name_of(LossCause cause) {
-  return pick(cause, {"", "not_finite", "nan_gradient", "missing", "frozen", "spike", "offset", "drift",
-                      "excursion", "tolerance", "no_common_steps", "too_few_steps", "within_seed_noise"});
+  return pick(cause,
+              {"", "not_finite", "nan_gradient", "missing", "frozen", "spike", "offset", "drift",
+               "excursion", "tolerance", "no_common_steps", "too_few_steps", "within_seed_noise"});
 }
 
 std::string_view name_of(runs::TimeOutcome outcome) {
@@ -130,8 +139,11 @@ std::string explain_loss(const Comparison& comparison) {
 }
 
 std::string describe(const runs::Ratio& ratio) {
-  const std::string interval = ratio.low == ratio.high ? "no interval" : fmt::format("95%: {:.3f} to {:.3f}", ratio.low, ratio.high);
-  return fmt::format("{}{:.3f} times the baseline's time ({})", ratio.name.empty() ? "" : ratio.name + ": ", ratio.value, interval);
+  const std::string interval = ratio.low == ratio.high
+                                   ? "no interval"
+                                   : fmt::format("95%: {:.3f} to {:.3f}", ratio.low, ratio.high);
+  return fmt::format("{}{:.3f} times the baseline's time ({})",
+                     ratio.name.empty() ? "" : ratio.name + ": ", ratio.value, interval);
 }
 
 std::string explain_time(const Comparison& comparison) {
@@ -140,15 +152,20 @@ std::string explain_time(const Comparison& comparison) {
     return "there is none to compare";
   }
   if (!verdict.ratio) {
-    return comparison.candidate.benchmarks.empty() ? "the runs share too few timed steps after warm-up. Run longer"
-                                                   : "the runs share no benchmark";
+    return comparison.candidate.benchmarks.empty()
+               ? "the runs share too few timed steps after warm-up. Run longer"
+               : "the runs share no benchmark";
   }
-  const std::string basis = verdict.rows.empty()
-                                ? fmt::format(" on {} after warm-up{}", counted(std::ssize(verdict.aligned.steps), "step"), verdict.from_throughput ? ", from throughput" : "")
-                                : "; " + counted(std::ssize(verdict.rows), "benchmark") + " compared";
+  const std::string basis =
+      verdict.rows.empty() ? fmt::format(" on {} after warm-up{}",
+                                         counted(std::ssize(verdict.aligned.steps), "step"),
+                                         verdict.from_throughput ? ", from throughput" : "")
+                           : "; " + counted(std::ssize(verdict.rows), "benchmark") + " compared";
   return describe(*verdict.ratio) + basis +
          (verdict.outcome == runs::TimeOutcome::inconclusive
-              ? fmt::format(". A slowdown of {}% is neither shown nor ruled out: time more steps or repetitions", figure(100 * comparison.options.min_slowdown))
+              ? fmt::format(". A slowdown of {}% is neither shown nor ruled out: time more steps "
+                            "or repetitions",
+                            figure(100 * comparison.options.min_slowdown))
               : "");
 }
 
@@ -163,22 +180,29 @@ std::vector<std::string> caveats(const Comparison& comparison) {
   for (const runs::Run& baseline : comparison.baselines) {
     add_notes(baseline);
     if (baseline.crash) {
-      lines.push_back(fmt::format("The baseline {} crashed{}: {}", baseline.path.string(), candidate.crash ? " too" : "", describe(*baseline.crash)));
+      lines.push_back(fmt::format("The baseline {} crashed{}: {}", baseline.path.string(),
+                                  candidate.crash ? " too" : "", describe(*baseline.crash)));
     }
   }
   add_notes(candidate);
   const runs::Curve& theirs = comparison.baselines.front().loss;
-  if (!theirs.empty() && !candidate.loss.empty() && theirs.back().step != candidate.loss.back().step) {
-    lines.push_back(fmt::format("The baseline ends at step {} and the candidate at {}. Only the steps that they share are compared.",
-                                theirs.back().step, candidate.loss.back().step));
+  if (!theirs.empty() && !candidate.loss.empty() &&
+      theirs.back().step != candidate.loss.back().step) {
+    lines.push_back(
+        fmt::format("The baseline ends at step {} and the candidate at {}. Only the steps that "
+                    "they share are compared.",
+                    theirs.back().step, candidate.loss.back().step));
   }
   if (!comparison.time.unmatched.empty()) {
     lines.push_back(fmt::format("The candidate lacks {} of the baseline's, such as {}.",
-                                counted(std::ssize(comparison.time.unmatched), "benchmark"), comparison.time.unmatched.front()));
+                                counted(std::ssize(comparison.time.unmatched), "benchmark"),
+                                comparison.time.unmatched.front()));
   }
   if (comparison.time.ratio && comparison.baselines.size() == 1) {
-    lines.push_back(fmt::format("With one baseline, mind that a machine can differ by {:.0f}% from day to day. Time both runs in one sitting.",
-                                100 * runs::day_to_day));
+    lines.push_back(
+        fmt::format("With one baseline, mind that a machine can differ by {:.0f}% from day to day. "
+                    "Time both runs in one sitting.",
+                    100 * runs::day_to_day));
   }
   return lines;
 }

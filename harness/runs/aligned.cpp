@@ -11,8 +11,10 @@ Aligned align(const std::vector<const Curve*>& baselines, const Curve& candidate
   Values theirs(baselines.size());
   for (std::size_t place = 0; place < candidate.size(); ++place) {
     const Point point = candidate[place];
-    std::ranges::transform(baselines, theirs.begin(), [&](const Curve* curve) { return curve->at(point.step).value_or(NAN); });
-    if (!std::isfinite(point.value) || !std::ranges::all_of(theirs, [](double x) { return std::isfinite(x); })) {
+    std::ranges::transform(baselines, theirs.begin(),
+                           [&](const Curve* curve) { return curve->at(point.step).value_or(NAN); });
+    if (!std::isfinite(point.value) ||
+        !std::ranges::all_of(theirs, [](double x) { return std::isfinite(x); })) {
       continue;
     }
     // From the differences, so that equal runs are exactly 0 apart.

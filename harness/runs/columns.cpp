@@ -32,7 +32,9 @@ class Words {
   /// Crosses off all of a list with spaces between. Returns whether any was there.
   bool take(std::string_view list) {
     const std::vector<std::string> wanted = split(list, ' ');
-    return std::erase_if(words_, [&](const std::string& word) { return std::ranges::count(wanted, word) > 0; }) > 0;
+    return std::erase_if(words_, [&](const std::string& word) {
+             return std::ranges::count(wanted, word) > 0;
+           }) > 0;
   }
   [[nodiscard]] bool empty() const { return words_.empty(); }
 
@@ -162,8 +164,8 @@ Columns::Column& Columns::operator[](std::string_view name) {
 
 void Columns::begin(std::optional<Step> step, std::optional<double> epoch) {
   has_steps_ = has_steps_ || step;
-  if (step && epoch && started_ && *epoch > epoch_ && *step + offset_ <= step_ &&
-      as_step(epoch) && step_ < (Step{1} << 60U)) {
+  if (step && epoch && started_ && *epoch > epoch_ && *step + offset_ <= step_ && as_step(epoch) &&
+      step_ < (Step{1} << 60U)) {
     offset_ = step_ + (*step == 0 ? 1 : 0);
   }
   if (step) {
@@ -232,7 +234,8 @@ Columns::Candidates Columns::loss_candidates() {
     throw Error(fmt::format("it has several losses: {}. Choose one with --series.", names(best)));
   }
   if (best.empty() && !series_.empty()) {
-    throw Error(fmt::format("it has no series '{}'. Its losses are {}.", series_, all.empty() ? "none" : names(all)));
+    throw Error(fmt::format("it has no series '{}'. Its losses are {}.", series_,
+                            all.empty() ? "none" : names(all)));
   }
   return best;
 }
@@ -257,11 +260,14 @@ void Columns::choose(Run& run) {
     } else if (!candidates.empty() && role == Role::time) {
       run.step_ms = take_in_ms(candidates.front()->second);
     } else if (!candidates.empty()) {
-      (role == Role::val_loss ? run.val_loss : run.throughput) = std::exchange(candidates.front()->second.curve, {});
+      (role == Role::val_loss ? run.val_loss : run.throughput) =
+          std::exchange(candidates.front()->second.curve, {});
     }
   }
   if (unreadable_ > 0) {
-    run.notes.push_back(fmt::format("{} had a step or a loss that is no number, first at line or record {}.", counted(unreadable_, "record"), first_unreadable_));
+    run.notes.push_back(
+        fmt::format("{} had a step or a loss that is no number, first at line or record {}.",
+                    counted(unreadable_, "record"), first_unreadable_));
   }
   run.counts_lines = !has_steps_;
 }

@@ -16,8 +16,8 @@ struct Meaning {
   Role role = Role::none;
   /// 0 for the plainest name of its role, such as "train/loss", and more for "loss_epoch".
   int remoteness = 0;
-  bool is_special = false;   ///< it has words that we do not know, as "moe_aux_loss" does
-  double to_ms = 1000;       ///< for a time
+  bool is_special = false;      ///< it has words that we do not know, as "moe_aux_loss" does
+  double to_ms = 1000;          ///< for a time
   bool may_accumulate = false;  ///< a time that may run on from step to step
 };
 

@@ -22,9 +22,12 @@ Outcome outcome_of(const Comparison& comparison) {
   if (loss == LossOutcome::absent && time == TimeOutcome::absent) {
     const Run& baseline = comparison.baselines.front();
     throw Error(fmt::format("{} ({}) and {} ({}) have neither a loss nor a kind of time in common",
-                            baseline.path.string(), baseline.format, comparison.candidate.path.string(), comparison.candidate.format));
+                            baseline.path.string(), baseline.format,
+                            comparison.candidate.path.string(), comparison.candidate.format));
   }
-  return loss == LossOutcome::inconclusive || time == TimeOutcome::inconclusive ? Outcome::inconclusive : Outcome::same;
+  return loss == LossOutcome::inconclusive || time == TimeOutcome::inconclusive
+             ? Outcome::inconclusive
+             : Outcome::same;
 }
 
 }  // namespace

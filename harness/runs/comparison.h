@@ -26,6 +26,7 @@ struct Comparison {
 };
 
 /// Throws an Error if the runs have neither a loss nor a time to compare.
-Comparison compare_runs(std::vector<Run> baselines, Run candidate, const CompareOptions& options = {});
+Comparison compare_runs(std::vector<Run> baselines, Run candidate,
+                        const CompareOptions& options = {});
 
 }  // namespace ulpgate::runs

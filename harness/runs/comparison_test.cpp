@@ -19,12 +19,13 @@ double normal(std::uint64_t key, Step step) {
 
 /// A falling loss with the roughness of its batches. `noise` is the run's own, which also gives it
 /// an offset that lasts.
-Run simulated(std::uint64_t seed, double noise, const std::function<double(Step, double)>& change = {},
-              double step_ms = 100) {
+Run simulated(std::uint64_t seed, double noise,
+              const std::function<double(Step, double)>& change = {}, double step_ms = 100) {
   Run run;
   for (Step step = 1; step <= steps; ++step) {
     const double course = 3 + 7 * std::exp(-static_cast<double>(step) / 40);
-    const double loss = course * (1 + 0.03 * normal(0, step) + noise * (normal(seed, step) + 0.7 * normal(seed, 0)));
+    const double loss = course * (1 + 0.03 * normal(0, step) +
+                                  noise * (normal(seed, step) + 0.7 * normal(seed, 0)));
     run.loss.set(step, change ? change(step, loss) : loss);
     run.step_ms.set(step, step < 4 ? 5000 : step_ms * (1 + 0.02 * normal(~seed, step)));
   }
@@ -39,7 +40,10 @@ TEST(Loss, TellsKindsOfNoiseApart) {
   EXPECT_EQ(against_one(0, {}).noise, Noise::none);
   EXPECT_EQ(against_one(1e-5, {}).noise, Noise::rounding);
   EXPECT_EQ(against_one(1e-3, {}).noise, Noise::seed);
-  EXPECT_EQ(against_one(0, [](Step step, double loss) { return loss * (1 + 0.04 * normal(9, step)); }).noise, Noise::data_order);
+  EXPECT_EQ(
+      against_one(0, [](Step step, double loss) { return loss * (1 + 0.04 * normal(9, step)); })
+          .noise,
+      Noise::data_order);
 }
 
 TEST(Loss, HealthyRunsAreNeverCalledDiverged) {
@@ -58,36 +62,46 @@ TEST(Loss, HealthyRunsAreNeverCalledDiverged) {
 }
 
 TEST(Loss, EachFaultIsNamedWithItsFirstStep) {
-  const auto from_300 = [](auto fault) { return [=](Step step, double loss) { return step < 300 ? loss : fault(step, loss); }; };
+  const auto from_300 = [](auto fault) {
+    return [=](Step step, double loss) { return step < 300 ? loss : fault(step, loss); };
+  };
   const std::vector<std::pair<LossCause, std::function<double(Step, double)>>> faults = {
       {LossCause::not_finite, from_300([](Step, double) { return NAN; })},
       {LossCause::frozen, from_300([](Step, double) { return 3.0; })},
       {LossCause::offset, from_300([](Step, double loss) { return loss * 1.02; })},
       {LossCause::offset, from_300([](Step, double loss) { return loss * 0.98; })},
-      {LossCause::drift, from_300([](Step step, double loss) { return loss + 0.001 * static_cast<double>(step - 299); })},
-      {LossCause::spike, from_300([](Step step, double loss) { return step < 303 ? loss + 2 : loss; })}};
+      {LossCause::drift, from_300([](Step step, double loss) {
+         return loss + 0.001 * static_cast<double>(step - 299);
+       })},
+      {LossCause::spike,
+       from_300([](Step step, double loss) { return step < 303 ? loss + 2 : loss; })}};
   for (const double noise : {0.0, 1e-5, 1e-3}) {
     for (const auto& [cause, fault] : faults) {
       const LossVerdict verdict = against_one(noise, fault);
       EXPECT_EQ(verdict.cause, cause) << noise;
-      EXPECT_NEAR(static_cast<double>(verdict.first_step.value_or(0)), 300, noise < 1e-3 ? 0 : 25) << static_cast<int>(cause);
+      EXPECT_NEAR(static_cast<double>(verdict.first_step.value_or(0)), 300, noise < 1e-3 ? 0 : 25)
+          << static_cast<int>(cause);
     }
   }
 }
 
 TEST(Loss, ASpikeThatTheBaselineSharesIsNothing) {
   const auto spike = [](Step step, double loss) { return step == 300 ? loss + 1.5 : loss; };
-  EXPECT_EQ(compare_runs({simulated(1, 1e-3, spike)}, simulated(2, 1e-3, spike)).loss.outcome, LossOutcome::same);
+  EXPECT_EQ(compare_runs({simulated(1, 1e-3, spike)}, simulated(2, 1e-3, spike)).loss.outcome,
+            LossOutcome::same);
 }
 
 TEST(Loss, MoreBaselinesSettleWhatOneCannot) {
   const runs::Run candidate = simulated(9, 5e-4, [](Step, double loss) { return loss * 1.007; });
   EXPECT_EQ(compare_runs({simulated(1, 5e-4)}, candidate).outcome, Outcome::inconclusive);
-  EXPECT_EQ(compare_runs({simulated(1, 5e-4), simulated(2, 5e-4), simulated(3, 5e-4)}, candidate).outcome, Outcome::diverged);
+  EXPECT_EQ(
+      compare_runs({simulated(1, 5e-4), simulated(2, 5e-4), simulated(3, 5e-4)}, candidate).outcome,
+      Outcome::diverged);
 }
 
 TEST(Loss, AToleranceOverridesTheBand) {
-  const runs::Run moved = simulated(1, 0, [](Step step, double loss) { return step == 7 ? loss * 1.0001 : loss; });
+  const runs::Run moved =
+      simulated(1, 0, [](Step step, double loss) { return step == 7 ? loss * 1.0001 : loss; });
   EXPECT_EQ(compare_runs({simulated(1, 0)}, moved).outcome, Outcome::same);
   EXPECT_EQ(compare_runs({simulated(1, 0)}, moved, {.tolerance = 0}).loss.first_step, 7);
   EXPECT_EQ(compare_runs({simulated(1, 0)}, moved, {.tolerance = 0.001}).outcome, Outcome::same);
@@ -102,7 +116,8 @@ TEST(Loss, NothingInCommonIsNeverTheSame) {
   EXPECT_EQ(compare_runs({broken}, broken).outcome, Outcome::inconclusive);
   EXPECT_EQ(compare_runs({broken}, early).outcome, Outcome::diverged);
   const runs::Run timed = read_text("step 1 time 3 ms\nstep 2 time 3 ms\n");
-  EXPECT_THROW(compare_runs({timed}, read_text(R"({"results": [{"command": "a", "median": 1}]})")), Error);
+  EXPECT_THROW(compare_runs({timed}, read_text(R"({"results": [{"command": "a", "median": 1}]})")),
+               Error);
 }
 
 TEST(Loss, ALossThatStopsBeingReportedIsADivergence) {
@@ -126,7 +141,8 @@ TEST(Time, IsJudgedAfterWarmUpAndBesideTheLoss) {
   EXPECT_EQ(judged(105, 0.1).outcome, TimeOutcome::same);
   EXPECT_EQ(judged(101).outcome, TimeOutcome::same);
   EXPECT_EQ(judged(90).outcome, TimeOutcome::faster);
-  const Comparison both = compare_runs({simulated(1, 0)}, simulated(2, 0, [](Step, double) { return NAN; }, 120));
+  const Comparison both =
+      compare_runs({simulated(1, 0)}, simulated(2, 0, [](Step, double) { return NAN; }, 120));
   EXPECT_EQ(both.outcome, Outcome::diverged);
   EXPECT_EQ(both.time.outcome, TimeOutcome::slower);
 }
@@ -149,11 +165,14 @@ TEST(Time, ThroughputCountsAndOneSlowBenchmarkIsEnough) {
 
 TEST(Changes, AreWhatIsLeftWithoutTimesPathsAndMeasurements) {
   const auto log = [](const std::string& noise, const std::string& rest) {
-    return read_text("[rank0]: 2026-01-0" + noise + " 10:00:0" + noise + " saving to /scratch/job" + noise + "/out\nloaded in " +
-                     noise + ".5 seconds, pid " + noise + "\nshard 1" + noise + " read\nshard 2 read\n" + rest + "step 1 loss 2\n");
+    return read_text("[rank0]: 2026-01-0" + noise + " 10:00:0" + noise + " saving to /scratch/job" +
+                     noise + "/out\nloaded in " + noise + ".5 seconds, pid " + noise + "\nshard 1" +
+                     noise + " read\nshard 2 read\n" + rest + "step 1 loss 2\n");
   };
   const std::vector<Change> changes =
-      compare_runs({log("1", "torch 2.4.1\nbatch ...... 8\n")}, log("2", "torch 2.5.0\nbatch ...... 4\nusing the fused attention back end\n")).changes;
+      compare_runs({log("1", "torch 2.4.1\nbatch ...... 8\n")},
+                   log("2", "torch 2.5.0\nbatch ...... 4\nusing the fused attention back end\n"))
+          .changes;
   ASSERT_EQ(changes.size(), 3);
   EXPECT_EQ(changes[0].baseline + changes[0].candidate, "torch 2.4.1torch 2.5.0");
   EXPECT_EQ(changes[1].candidate, "using the fused attention back end");

@@ -40,7 +40,8 @@ class Corpus : public ::testing::Test {
     return rows;
   }
 
-  [[nodiscard]] Comparison compare(const std::vector<std::string>& baselines, const std::string& candidate,
+  [[nodiscard]] Comparison compare(const std::vector<std::string>& baselines,
+                                   const std::string& candidate,
                                    const CompareOptions& options = {}) const {
     std::vector<runs::Run> runs;
     runs.reserve(baselines.size());
@@ -69,7 +70,8 @@ TEST_F(Corpus, EveryLogReadsAsExpected) {
     if (row["format"] == "series") {
       continue;  // one benchmark's history, and no run
     }
-    const std::string series = row["format"] == "wandb_csv" ? row["notes"].substr(sizeof "column:") : "";
+    const std::string series =
+        row["format"] == "wandb_csv" ? row["notes"].substr(sizeof "column:") : "";
     const runs::Run run = read_run(folder / row["file"], {series, "", ""});
     ++read;
     EXPECT_TRUE(run.format == row["format"] || run.crash) << run.format;
@@ -81,7 +83,8 @@ TEST_F(Corpus, EveryLogReadsAsExpected) {
     Values times;
     std::ranges::transform(run.step_ms.points(), std::back_inserter(times), &Point::value);
     EXPECT_NEAR(median(times), std::stod("0" + row["median_step_ms"]), 0.001);
-    EXPECT_EQ(run.crash.has_value(), contains(row["file"], "died") || contains(row["file"], "ansi_ranks"));
+    EXPECT_EQ(run.crash.has_value(),
+              contains(row["file"], "died") || contains(row["file"], "ansi_ranks"));
   }
   EXPECT_EQ(read, 77);
 }
@@ -92,7 +95,8 @@ TEST_F(Corpus, PairsAreJudgedAsLabelled) {
   for (Row& row : table("pairs.tsv")) {
     SCOPED_TRACE(row["file_a"] + " " + row["file_b"]);
     const bool needs_exact = contains(row["why"], "only an exact mode");
-    const Comparison result = compare({row["file_a"]}, row["file_b"], {needs_exact ? std::optional(0.0) : std::nullopt});
+    const Comparison result =
+        compare({row["file_a"]}, row["file_b"], {needs_exact ? std::optional(0.0) : std::nullopt});
     const LossOutcome loss = row["aspect"] == "time" ? LossOutcome::same : result.loss.outcome;
     const TimeOutcome time = row["aspect"] == "loss" ? TimeOutcome::same : result.time.outcome;
     if (row["confidence"] != "certain") {
@@ -100,8 +104,10 @@ TEST_F(Corpus, PairsAreJudgedAsLabelled) {
     }
     if (row["truth"] == "diverged") {
       const Band band = result.loss.band.value_or(Band{{}, 1, 1});
-      const bool within_seed_noise = result.loss.noise >= Noise::seed && std::abs(band.gap) < 0.01 * band.level;
-      EXPECT_TRUE(loss == LossOutcome::diverged || (within_seed_noise && loss == LossOutcome::inconclusive));
+      const bool within_seed_noise =
+          result.loss.noise >= Noise::seed && std::abs(band.gap) < 0.01 * band.level;
+      EXPECT_TRUE(loss == LossOutcome::diverged ||
+                  (within_seed_noise && loss == LossOutcome::inconclusive));
       continue;
     }
     EXPECT_NE(loss, LossOutcome::diverged);
@@ -118,13 +124,17 @@ TEST_F(Corpus, PairsAreJudgedAsLabelled) {
 
 TEST_F(Corpus, ThreeBaselinesShowAGapOfAFifthOfAPercent) {
   const std::string stem = "modded_nanogpt/mudd_";
-  EXPECT_EQ(compare({stem + "a_run1.txt", stem + "a_run2.txt", stem + "a_run3.txt"}, stem + "b_run1.txt").outcome, Outcome::diverged);
+  EXPECT_EQ(
+      compare({stem + "a_run1.txt", stem + "a_run2.txt", stem + "a_run3.txt"}, stem + "b_run1.txt")
+          .outcome,
+      Outcome::diverged);
 }
 
 TEST_F(Corpus, RepeatedRunsSeldomDivergeFromAnySetOfTheOthers) {
   std::vector<runs::Run> repeats;
   for (int number = 1; number <= 8; ++number) {
-    repeats.push_back(read_run(folder / ("modded_nanogpt/valueembed_run" + std::to_string(number) + ".txt")));
+    repeats.push_back(
+        read_run(folder / ("modded_nanogpt/valueembed_run" + std::to_string(number) + ".txt")));
   }
   int comparisons = 0;
   int false_alarms = 0;

@@ -29,7 +29,8 @@ struct Report {
   Standing standing;
   RE2 pattern;
 
-  Report(std::string_view name, Standing how, const char* text) : type(name), standing(how), pattern(text, RE2::Latin1) {}
+  Report(std::string_view name, Standing how, const char* text)
+      : type(name), standing(how), pattern(text, RE2::Latin1) {}
 };
 
 const std::array<Report, 9>& reports() {
@@ -38,7 +39,8 @@ const std::array<Report, 9>& reports() {
       {"NCCL timeout", effect, R"((Watchdog caught collective operation timeout.*))"},
       {"CUDA error", cause, R"((?:^\s*(?:what\(\):\s*)?|exception: )CUDA [Ee]rror:? (.+))"},
       {"NCCL error", effect, R"(^\s*(?:what\(\):\s*)?NCCL [Ee]rror:? (.+))"},
-      {"out of memory", cause, R"(((?:Detected \d+ oom.kill event|Out of memory: Killed process).*))"},
+      {"out of memory", cause,
+       R"(((?:Detected \d+ oom.kill event|Out of memory: Killed process).*))"},
       {"SIGSEGV", signal, R"((?:^|Fatal Python error: |: |\d+ )(Segmentation fault)(?:\s|$))"},
       {"SIGKILL", signal, R"((?:^|line \d+: +\d+ |task \d+: )(Killed)(?:\s\s|$))"},
       {"SIGBUS", signal, R"((?:^|Fatal Python error: |: |\d+ )(Bus error)(?:\s|$))"},
@@ -49,7 +51,8 @@ const std::array<Report, 9>& reports() {
 }
 
 Standing standing_of(const Crash& exception) {
-  static const RE2 launcher("ChildFailedError|ProcessRaisedException|ProcessExitedException|CalledProcessError");
+  static const RE2 launcher(
+      "ChildFailedError|ProcessRaisedException|ProcessExitedException|CalledProcessError");
   static const RE2 effect(
       "(?i)connection (closed|reset)|broken pipe|remote process exited|communicator was aborted|"
       "collective operation timeout|timed out waiting|failed to recv|DistNetworkError",
@@ -60,15 +63,18 @@ Standing standing_of(const Crash& exception) {
   if (matches(exception.type, launcher) || exception.type.ends_with("SignalException")) {
     return Standing::launcher;
   }
-  return matches(exception.type + " " + exception.message, effect) ? Standing::effect : Standing::cause;
+  return matches(exception.type + " " + exception.message, effect) ? Standing::effect
+                                                                   : Standing::cause;
 }
 
 /// Ranks that print at once can leave "boomboom" or "boomValueError: boom" on one line.
 std::string said_once(const std::string& type, std::string_view message) {
-  message = trimmed(message.substr(0, std::min(message.find(type + ":"), message.find("Traceback (most"))), ": ");
+  message = trimmed(
+      message.substr(0, std::min(message.find(type + ":"), message.find("Traceback (most"))), ": ");
   for (std::size_t copies = 8; copies > 1; --copies) {
     const std::size_t length = message.size() / copies;
-    if (length > 3 && message.size() % copies == 0 && message.substr(length) == message.substr(0, message.size() - length)) {
+    if (length > 3 && message.size() % copies == 0 &&
+        message.substr(length) == message.substr(0, message.size() - length)) {
       return std::string(message.substr(0, length));
     }
   }
@@ -104,7 +110,8 @@ void CrashFinder::add(Crash crash, int rank, Standing standing) {
 }
 
 void CrashFinder::add_ending(int code, int rank, bool is_local) {
-  Event ending{ending_with(code), code >= 0 || code == -SIGTERM ? Standing::launcher : Standing::signal, is_local};
+  Event ending{ending_with(code),
+               code >= 0 || code == -SIGTERM ? Standing::launcher : Standing::signal, is_local};
   ending.crash.ranks.assign(rank < 0 ? 0 : 1, rank);
   if (endings_.size() < most_events) {
     endings_.push_back(ending);
@@ -113,7 +120,9 @@ void CrashFinder::add_ending(int code, int rank, bool is_local) {
 
 bool CrashFinder::read_traceback(std::string_view text, int rank) {
   static const RE2 frame(R"re(^[\s|]*File "([^"]+)", line (\d+),? in (\S+))re", RE2::Latin1);
-  static const RE2 usual(R"(^[\s|]*((?:\w+\.)*\w*?(?:Error|Exception|Interrupt))(?:[\w.]*(?:Error|Exception))?(?::(.*))?$)", RE2::Latin1);
+  static const RE2 usual(
+      R"(^[\s|]*((?:\w+\.)*\w*?(?:Error|Exception|Interrupt))(?:[\w.]*(?:Error|Exception))?(?::(.*))?$)",
+      RE2::Latin1);
   static const RE2 any(R"(^ ?((?:\w+\.)*[A-Z]\w+)(?::(.*))?$)", RE2::Latin1);
   Trace& trace = traces_[rank];
   if (contains(text, "Traceback (most recent call last)")) {
@@ -129,12 +138,16 @@ bool CrashFinder::read_traceback(std::string_view text, int rank) {
   if (contains(text, "During handling of the above exception") && trace.last_event) {
     // That one was caught. Running out of memory, or a CUDA error, is still why the run ended.
     Event& caught = events_[*trace.last_event];
-    caught.standing = contains(caught.crash.message, "CUDA") ? caught.standing : std::max(caught.standing, Standing::effect);
+    caught.standing = contains(caught.crash.message, "CUDA")
+                          ? caught.standing
+                          : std::max(caught.standing, Standing::effect);
     return true;
   }
   // Where ranks have no prefix their tracebacks mix, so a second exception may follow the first.
-  if (!(trace.is_open && !trace.frame.empty() && matches(text, any, parts.data(), &parts[1])) &&
-      !((trace.is_open || trace.last_event) && matches(text, usual, parts.data(), &parts[1]))) {
+  const bool is_exception =
+      (trace.is_open && !trace.frame.empty() && matches(text, any, parts.data(), &parts[1])) ||
+      ((trace.is_open || trace.last_event) && matches(text, usual, parts.data(), &parts[1]));
+  if (!is_exception) {
     return trace.is_open && text.starts_with("  ") && !trace.frame.empty();
   }
   const std::string type = said_once("?", parts[0]);
@@ -148,9 +161,11 @@ bool CrashFinder::read_traceback(std::string_view text, int rank) {
 }
 
 bool CrashFinder::read_report(std::string_view text, int rank) {
-  static const RE2 signalled(R"(failed \(exitcode: (-?\d{1,3})\) local_rank: (\d{1,6}))", RE2::Latin1);
+  static const RE2 signalled(R"(failed \(exitcode: (-?\d{1,3})\) local_rank: (\d{1,6}))",
+                             RE2::Latin1);
   static const RE2 spawned(R"(process (\d{1,6}) terminated with signal (SIG[A-Z]+))", RE2::Latin1);
-  static const RE2 thrown(R"(terminate called after throwing an instance of '([^']+)')", RE2::Latin1);
+  static const RE2 thrown(R"(terminate called after throwing an instance of '([^']+)')",
+                          RE2::Latin1);
   static const RE2 cancelled(R"(\*\*\* (?:JOB|STEP) .* (CANCELLED AT .*) \*\*\*)", RE2::Latin1);
   static const RE2 listed_rank(R"(^\s*rank +: (\d{1,6}) \(local_rank)", RE2::Latin1);
   static const RE2 listed_code(R"(^\s*exitcode +: (-?\d{1,3}) \(pid)", RE2::Latin1);
@@ -159,7 +174,9 @@ bool CrashFinder::read_report(std::string_view text, int rank) {
   int number = 0;
   if (!trace.unfinished_type.empty()) {
     const std::string_view message = trimmed(text);
-    Crash crash{std::exchange(trace.unfinished_type, ""), std::string(trimmed(message.substr(message.starts_with("what():") ? 7 : 0))), trace.frame};
+    const Crash crash{std::exchange(trace.unfinished_type, ""),
+                      std::string(trimmed(message.substr(message.starts_with("what():") ? 7 : 0))),
+                      trace.frame};
     add(crash, rank, standing_of(crash));
   } else if (matches(text, thrown, &words) || text.starts_with("[CUDA ERROR] at file ")) {
     trace.unfinished_type = words.empty() ? "CUDA error" : words;
@@ -178,11 +195,13 @@ bool CrashFinder::read_report(std::string_view text, int rank) {
   } else if (matches(text, cancelled, &words)) {
     cancellation_ = "the scheduler stopped the job: " + words;
   } else {
-    const auto* report = std::ranges::find_if(reports(), [&](const Report& each) { return matches(text, each.pattern, &words); });
+    const auto* report = std::ranges::find_if(
+        reports(), [&](const Report& each) { return matches(text, each.pattern, &words); });
     if (report == reports().end()) {
       return false;
     }
-    add({std::string(report->type), words}, static_cast<int>(as_step(find_number(text, "Rank #]")).value_or(rank)), report->standing);
+    add({std::string(report->type), words},
+        static_cast<int>(as_step(find_number(text, "Rank #]")).value_or(rank)), report->standing);
   }
   return true;
 }
@@ -206,7 +225,8 @@ void CrashFinder::note_step() {
   }
   endings_.clear();
   cancellation_.clear();
-  if (std::ranges::none_of(traces_, [](const auto& entry) { return entry.second.is_open; }) || !is_alert()) {
+  if (std::ranges::none_of(traces_, [](const auto& entry) { return entry.second.is_open; }) ||
+      !is_alert()) {
     traces_.clear();
     alert_lines_ = 0;
   }
@@ -223,21 +243,25 @@ void CrashFinder::finish(Run& run) const {
   }
   const bool was_stopped = !cancellation_.empty() || std::ranges::any_of(events, is_requested);
   if (was_stopped && (events.empty() || best()->standing != Standing::cause)) {
-    run.notes.push_back("It did not finish: " + (cancellation_.empty() ? "it was interrupted" : cancellation_) + ".");
+    run.notes.push_back("It did not finish: " +
+                        (cancellation_.empty() ? "it was interrupted" : cancellation_) + ".");
     return;
   }
   if (events.empty()) {
     return;
   }
   // A watchdog ends its own process with an abort, which then says nothing more.
-  if (std::ranges::any_of(events, [](const Event& event) { return contains(event.crash.message, "operation timeout"); })) {
+  if (std::ranges::any_of(events, [](const Event& event) {
+        return contains(event.crash.message, "operation timeout");
+      })) {
     std::erase_if(events, [](const Event& event) { return event.crash.type == "SIGABRT"; });
   }
   Crash root = best()->crash;
   const bool is_signal = best()->standing == Standing::signal;
   std::set<int> ranks;
   for (const Event& event : events) {
-    if (is_signal ? event.crash.type == root.type : without_digits(event.crash) == without_digits(root)) {
+    if (is_signal ? event.crash.type == root.type
+                  : without_digits(event.crash) == without_digits(root)) {
       ranks.insert(event.crash.ranks.begin(), event.crash.ranks.end());
     }
   }

@@ -44,7 +44,8 @@ void Curve::settle() {
 
 Point Curve::operator[](std::size_t place) const {
   const Stretch& stretch = *--std::ranges::upper_bound(stretches_, place, {}, &Stretch::place);
-  return {stretch.first + static_cast<Step>(place - stretch.place) * stretch.stride, values_[place]};
+  return {stretch.first + static_cast<Step>(place - stretch.place) * stretch.stride,
+          values_[place]};
 }
 
 std::optional<std::size_t> Curve::place_of(Step step) const {

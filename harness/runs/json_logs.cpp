@@ -25,7 +25,8 @@ std::string made_strict(std::string_view text) {
     if (in_string) {
       in_string = c != '"';
       strict += c == '\\' ? text.substr(at++, 2) : rest.substr(0, 1);
-    } else if (rest.starts_with("NaN") || rest.starts_with("Infinity") || rest.starts_with("-Infinity")) {
+    } else if (rest.starts_with("NaN") || rest.starts_with("Infinity") ||
+               rest.starts_with("-Infinity")) {
       const std::size_t length = c == 'N' ? 3 : rest.find('y') + 1;
       strict += fmt::format("\"{}\"", rest.substr(0, length));
       at += length - 1;
@@ -87,12 +88,15 @@ bool read_record(const Json& record, std::int64_t number, Columns& columns) {
   if (!record.is_object() || !gather(record, "", columns, values)) {
     columns.note_unreadable(number);
   }
-  std::ranges::stable_sort(values, {}, [](const auto& entry) { return entry.first->meaning.remoteness; });
+  std::ranges::stable_sort(values, {},
+                           [](const auto& entry) { return entry.first->meaning.remoteness; });
   const auto first = [&](Role role) {
-    const auto found = std::ranges::find(values, role, [](const auto& entry) { return entry.first->meaning.role; });
+    const auto found = std::ranges::find(
+        values, role, [](const auto& entry) { return entry.first->meaning.role; });
     return found == values.end() ? std::nullopt : std::optional(found->second);
   };
-  if (std::ranges::none_of(values, [](const auto& entry) { return entry.first->meaning.role >= Role::loss; })) {
+  if (std::ranges::none_of(
+          values, [](const auto& entry) { return entry.first->meaning.role >= Role::loss; })) {
     return false;
   }
   columns.begin(as_step(first(Role::step)), first(Role::epoch));
@@ -121,8 +125,10 @@ void read_golden(const Json& document, Columns& columns) {
     }
     double place = 0;
     for (const auto& [key, value] : series["values"].items()) {
-      const double listed = number_at(series, "start_step") + place++ * number_at(series, "step_interval", 1);
-      const std::optional<Step> step = as_step(series["values"].is_object() ? number_of(key) : listed);
+      const double listed =
+          number_at(series, "start_step") + place++ * number_at(series, "step_interval", 1);
+      const std::optional<Step> step =
+          as_step(series["values"].is_object() ? number_of(key) : listed);
       // The string "nan" pads steps that have no value.
       if (const std::optional<double> number = number_of(value); step && number && value != "nan") {
         columns.begin(step);
@@ -149,8 +155,9 @@ std::vector<Benchmark> read_google_benchmark(const Json& rows) {
     }
     std::string name = row.at("name");
     const std::string ending = name.substr(name.rfind('_') + 1);
-    const bool is_aggregate = row.value("run_type", "aggregate") == "aggregate" &&
-                              (ending == "mean" || ending == "median" || ending == "stddev" || ending == "cv");
+    const bool is_aggregate =
+        row.value("run_type", "aggregate") == "aggregate" &&
+        (ending == "mean" || ending == "median" || ending == "stddev" || ending == "cv");
     name.resize(is_aggregate ? std::min(name.rfind('_'), name.size()) : name.size());
     if (samples.try_emplace(name).second) {
       order.push_back(name);
@@ -165,9 +172,11 @@ std::vector<Benchmark> read_google_benchmark(const Json& rows) {
   std::vector<Benchmark> benchmarks;
   for (const std::string& name : order) {
     std::map<std::string, double>& given = aggregates[name];
-    benchmarks.push_back(samples[name].empty()
-                             ? Benchmark{name, given["mean"], given["stddev"] / given["mean"] / std::sqrt(given["count"]), given["count"]}
-                             : from_samples(name, samples[name]));
+    benchmarks.push_back(
+        samples[name].empty()
+            ? Benchmark{name, given["mean"],
+                        given["stddev"] / given["mean"] / std::sqrt(given["count"]), given["count"]}
+            : from_samples(name, samples[name]));
   }
   return benchmarks;
 }
@@ -184,7 +193,8 @@ std::vector<Benchmark> read_nvbench(const Json& rows) {
       }
       const double count = given["nv/cold/sample_size"];
       if (!state.value("is_skipped", false) && count > 0) {
-        benchmarks.push_back({row.value("name", "") + " " + state.value("name", ""), given["nv/cold/time/gpu/mean"],
+        benchmarks.push_back({row.value("name", "") + " " + state.value("name", ""),
+                              given["nv/cold/time/gpu/mean"],
                               given["nv/cold/time/gpu/stdev/relative"] / std::sqrt(count), count});
       }
     }
@@ -196,7 +206,8 @@ std::vector<Benchmark> read_nvbench(const Json& rows) {
 Benchmark from_summary(const std::string& name, const Json& summary, double count) {
   const double middle = number_at(summary, "median");
   // The interquartile range ignores the outliers that the median does.
-  const double spread = summary.contains("iqr") ? number_at(summary, "iqr") / 1.349 : number_at(summary, "stddev");
+  const double spread =
+      summary.contains("iqr") ? number_at(summary, "iqr") / 1.349 : number_at(summary, "stddev");
   return {name, middle, 1.253 * spread / middle / std::sqrt(count), count};
 }
 
@@ -213,7 +224,9 @@ void read_benchmarks(const Json& document, Run& run) {
   if (document.contains("machine_info")) {
     run.format = "pytest_benchmark";
     for (const Json& row : rows) {
-      run.benchmarks.push_back(from_summary(row.value("fullname", row.value("name", "")), row.at("stats"), number_at(row.at("stats"), "rounds", 1)));
+      run.benchmarks.push_back(from_summary(row.value("fullname", row.value("name", "")),
+                                            row.at("stats"),
+                                            number_at(row.at("stats"), "rounds", 1)));
     }
   } else if (document.contains("devices")) {
     run.format = "nvbench";
@@ -227,10 +240,14 @@ void read_benchmarks(const Json& document, Run& run) {
 Run read_document(const Json& document, const std::string& series) {
   Run run;
   Columns columns(series);
-  const auto has_values = [](const Json& item) { return item.is_object() && item.contains("values"); };
+  const auto has_values = [](const Json& item) {
+    return item.is_object() && item.contains("values");
+  };
   if (document.contains("benchmarks") || document.contains("results")) {
     read_benchmarks(document, run);
-    std::erase_if(run.benchmarks, [](const Benchmark& row) { return !std::isnormal(row.seconds) || row.seconds < 0; });
+    std::erase_if(run.benchmarks, [](const Benchmark& row) {
+      return !std::isnormal(row.seconds) || row.seconds < 0;
+    });
     return run;
   }
   if (document.contains("log_history")) {
@@ -251,14 +268,17 @@ Run read_document(const Json& document, const std::string& series) {
 
 bool starts_json_document(std::string_view head) {
   head = trimmed(head, " \t\r\n");
-  const std::string_view inside = trimmed(head.substr(std::min<std::size_t>(head.size(), 1), 64), " \t\r\n");
+  const std::string_view inside =
+      trimmed(head.substr(std::min<std::size_t>(head.size(), 1), 64), " \t\r\n");
   const bool is_object = head.starts_with('{') && inside.starts_with('"');
-  if (!is_object && !(head.starts_with('[') && (inside.starts_with('{') || inside.starts_with("[[")))) {
+  if (!is_object &&
+      !(head.starts_with('[') && (inside.starts_with('{') || inside.starts_with("[[")))) {
     return false;
   }
   // In JSON Lines, the first line is a whole object and more follows.
   const std::size_t end = head.find_first_of("\r\n\x1b");
-  return end == std::string_view::npos || !is_object || parse_leniently(head.substr(0, end), false).is_discarded();
+  return end == std::string_view::npos || !is_object ||
+         parse_leniently(head.substr(0, end), false).is_discarded();
 }
 
 Run read_json_document(std::string_view text, const std::string& series) {

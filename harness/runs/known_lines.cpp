@@ -41,7 +41,8 @@ void mark(std::optional<Step>& first, Step step, bool is_wrong) {
 
 bool KnownLines::apply(const LineFormat& row, std::string_view line) {
   const auto holds = [&](std::string_view word) { return !word.empty() && contains(line, word); };
-  if (!contains(line, row.markers[0]) || !contains(line, row.markers[1]) || std::ranges::any_of(row.unless, holds)) {
+  if (!contains(line, row.markers[0]) || !contains(line, row.markers[1]) ||
+      std::ranges::any_of(row.unless, holds)) {
     return false;
   }
   const bool has_steps = !row.step[0].empty();
@@ -74,7 +75,8 @@ bool KnownLines::apply(const LineFormat& row, std::string_view line) {
     const bool can_skip = !row.skipped[0].empty();
     const bool was_taken = !can_skip || find_any(line, row.skipped) == 0;
     mark(run.lost_loss, step, can_skip && was_taken && !loss);
-    mark(run.nan_gradient, step, was_taken && std::isnan(find_any(line, row.grad_norm).value_or(0)));
+    mark(run.nan_gradient, step,
+         was_taken && std::isnan(find_any(line, row.grad_norm).value_or(0)));
   }
   return true;
 }
@@ -135,7 +137,8 @@ std::size_t KnownLines::weight() const {
 }
 
 void KnownLines::choose(Run& run) {
-  auto& [format, reading] = *std::ranges::max_element(readings_, {}, [](const auto& entry) { return entry.second.weight; });
+  auto& [format, reading] = *std::ranges::max_element(
+      readings_, {}, [](const auto& entry) { return entry.second.weight; });
   run = std::move(reading.run);
   run.format = format;
   for (Curve* curve : {&run.loss, &run.val_loss, &run.step_ms, &run.throughput, &reading.clock}) {

@@ -14,9 +14,9 @@ enum class Clock : std::uint8_t { ms, seconds, running_ms };
 
 struct LineFormat {
   std::string_view format;
-  std::array<std::string_view, 2> markers;  ///< the line holds both
+  std::array<std::string_view, 2> markers;   ///< the line holds both
   std::array<std::string_view, 2> unless{};  ///< and neither of these
-  bool is_common = false;  ///< other programs print such lines too
+  bool is_common = false;                    ///< other programs print such lines too
   /// With none, a validation loss belongs to the latest step, and training lines are counted.
   Patterns step{};
   Patterns loss{};

@@ -20,8 +20,8 @@ void find(LossVerdict& verdict, LossCause cause, std::optional<Step> step) {
   }
 }
 
-/// The first step at which the candidate is not finite and some baseline is sound, or at which it is
-/// finite and no baseline is.
+/// The first step at which the candidate is not finite and some baseline is sound, or at which it
+/// is finite and no baseline is.
 std::optional<Step> first_unmatched_nan(const Curves& baselines, const Curve& candidate) {
   for (std::size_t place = 0; place < candidate.size(); ++place) {
     const Point point = candidate[place];
@@ -30,7 +30,8 @@ std::optional<Step> first_unmatched_nan(const Curves& baselines, const Curve& ca
       const double beyond = point.step > curve->back().step ? curve->back().value : 0;
       return !std::isfinite(curve->at(point.step).value_or(beyond));
     };
-    if (std::isfinite(point.value) ? std::ranges::all_of(baselines, is_broken) : std::ranges::none_of(baselines, is_broken)) {
+    if (std::isfinite(point.value) ? std::ranges::all_of(baselines, is_broken)
+                                   : std::ranges::none_of(baselines, is_broken)) {
       return point.step;
     }
   }
@@ -45,7 +46,8 @@ std::optional<Step> first_frozen(const Aligned& aligned) {
     --window.first;
   }
   const std::span<const double> theirs = window.of(aligned.baselines.front());
-  if (window.size() < least_steps || 5 * std::set(theirs.begin(), theirs.end()).size() < 4 * std::min<std::size_t>(window.size(), 50)) {
+  if (window.size() < least_steps || 5 * std::set(theirs.begin(), theirs.end()).size() <
+                                         4 * std::min<std::size_t>(window.size(), 50)) {
     return std::nullopt;
   }
   return aligned.steps[window.first + (aligned.gap[window.first] == 0 ? 1 : 0)];
@@ -65,7 +67,9 @@ std::optional<Step> first_missing(const Run& baseline, const Run& candidate) {
   // A run that logs its loss less often, or only on validation, has lost nothing.
   const std::size_t size = candidate.loss.size();
   const Step interval = size < 2 ? 0 : candidate.loss.back().step - candidate.loss[size - 2].step;
-  if (steps.size() < least_steps || (size == 0 ? !candidate.val_loss.empty() : clock.back().step <= candidate.loss.back().step + 2 * interval)) {
+  if (steps.size() < least_steps ||
+      (size == 0 ? !candidate.val_loss.empty()
+                 : clock.back().step <= candidate.loss.back().step + 2 * interval)) {
     return std::nullopt;
   }
   return steps.front();
@@ -92,7 +96,9 @@ void doubt(LossVerdict& verdict, LossCause cause) {
 
 /// Whether the gap has grown by about as much in each of the last two stretches.
 bool is_still_growing(const std::vector<Band>& bands) {
-  const auto size = [&](std::size_t from_end) { return std::abs(bands[bands.size() - from_end].gap); };
+  const auto size = [&](std::size_t from_end) {
+    return std::abs(bands[bands.size() - from_end].gap);
+  };
   return bands.size() >= 3 && size(1) > 1.15 * size(2) && size(2) > 1.15 * size(3);
 }
 
@@ -101,7 +107,8 @@ void judge_gap(LossVerdict& verdict) {
   const std::size_t size = aligned.size();
   const std::size_t parts = std::min<std::size_t>(5, size);
   for (std::size_t part = 0; part < parts; ++part) {
-    verdict.bands.push_back(band_over(aligned, verdict.noise, {part * size / parts, (part + 1) * size / parts}));
+    verdict.bands.push_back(
+        band_over(aligned, verdict.noise, {part * size / parts, (part + 1) * size / parts}));
   }
   const auto is_beyond = [](const Band& band) { return std::abs(band.gap) > band.diverged; };
   const auto blame = [&](const Band& band, LossCause cause) {
@@ -109,7 +116,8 @@ void judge_gap(LossVerdict& verdict) {
     find(verdict, cause, aligned.steps[parting_place(aligned, band)]);
   };
   const Band last = verdict.bands.back();
-  const Band very_last = band_over(aligned, verdict.noise, {size - std::max<std::size_t>(size / 20, 1), size});
+  const Band very_last =
+      band_over(aligned, verdict.noise, {size - std::max<std::size_t>(size / 20, 1), size});
   verdict.band = last;
   if (is_beyond(last) || (very_last.window.size() >= 5 && is_beyond(very_last))) {
     blame(is_beyond(last) ? last : very_last, is_still_growing(verdict.bands) ? drift : offset);
@@ -128,8 +136,9 @@ void judge_gap(LossVerdict& verdict) {
   }
   // While the loss falls steeply, other seeds pass each level at other steps.
   const bool is_seeded = verdict.noise <= Noise::rounding;
-  const auto earlier = std::find_if(verdict.bands.begin() + (is_seeded ? 0 : 1), verdict.bands.end(),
-                                    [&](const Band& band) { return band.window.size() >= 5 && is_beyond(band); });
+  const auto earlier =
+      std::find_if(verdict.bands.begin() + (is_seeded ? 0 : 1), verdict.bands.end(),
+                   [&](const Band& band) { return band.window.size() >= 5 && is_beyond(band); });
   if (earlier != verdict.bands.end() && is_seeded) {
     blame(*earlier, excursion);
   } else if (earlier != verdict.bands.end() || std::abs(last.gap) > last.same) {
@@ -138,8 +147,8 @@ void judge_gap(LossVerdict& verdict) {
   }
 }
 
-LossVerdict judge_curves(const Curves& baselines, const Curve& candidate, std::optional<double> limit,
-                         Noise least_noise) {
+LossVerdict judge_curves(const Curves& baselines, const Curve& candidate,
+                         std::optional<double> limit, Noise least_noise) {
   constexpr std::size_t least_steps = 3;
   LossVerdict verdict;
   verdict.outcome = LossOutcome::same;
@@ -178,9 +187,12 @@ Curve counted(const Curve& curve) {
 LossVerdict judge_series(std::span<const Run> baselines, const Run& candidate, Curve Run::* series,
                          std::optional<double> limit, Noise least_noise) {
   // If any run's lines were only counted, the others' steps mean nothing beside them.
-  const bool by_count = candidate.counts_lines || std::ranges::any_of(baselines, &Run::counts_lines);
+  const bool by_count =
+      candidate.counts_lines || std::ranges::any_of(baselines, &Run::counts_lines);
   std::deque<Curve> renumbered;
-  const auto curve_of = [&](const Run& run) { return by_count ? &renumbered.emplace_back(counted(run.*series)) : &(run.*series); };
+  const auto curve_of = [&](const Run& run) {
+    return by_count ? &renumbered.emplace_back(counted(run.*series)) : &(run.*series);
+  };
   Curves curves;
   std::ranges::transform(baselines, std::back_inserter(curves), curve_of);
   if ((candidate.*series).empty() || std::ranges::any_of(curves, &Curve::empty)) {
@@ -191,18 +203,22 @@ LossVerdict judge_series(std::span<const Run> baselines, const Run& candidate, C
 
 }  // namespace
 
-LossVerdict judge_loss(const std::vector<Run>& baselines, const Run& candidate, std::optional<double> limit) {
+LossVerdict judge_loss(const std::vector<Run>& baselines, const Run& candidate,
+                       std::optional<double> limit) {
   LossVerdict verdict = judge_series(baselines, candidate, &Run::loss, limit, Noise::none);
   LossVerdict validation = judge_series(baselines, candidate, &Run::val_loss, limit, verdict.noise);
   validation.is_validation = true;
   // A few validation points understate the spread between runs. To overrule the training loss, they
   // must pass the wider limit of each baseline alone.
   const auto parts_on_validation = [&](const Run& run) {
-    return judge_series({&run, 1}, candidate, &Run::val_loss, limit, verdict.noise).outcome == LossOutcome::diverged;
+    return judge_series({&run, 1}, candidate, &Run::val_loss, limit, verdict.noise).outcome ==
+           LossOutcome::diverged;
   };
-  const bool has_nothing = verdict.outcome == LossOutcome::absent || verdict.cause == no_common_steps;
+  const bool has_nothing =
+      verdict.outcome == LossOutcome::absent || verdict.cause == no_common_steps;
   if ((has_nothing && validation.outcome != LossOutcome::absent) ||
-      (verdict.outcome != LossOutcome::diverged && validation.outcome == LossOutcome::diverged && std::ranges::all_of(baselines, parts_on_validation))) {
+      (verdict.outcome != LossOutcome::diverged && validation.outcome == LossOutcome::diverged &&
+       std::ranges::all_of(baselines, parts_on_validation))) {
     verdict = std::move(validation);
   }
   const auto is_sound = [](const Run& run) { return !run.lost_loss && !run.nan_gradient; };

@@ -41,6 +41,7 @@ struct LossVerdict {
 };
 
 /// With a `limit`, any step that is further than that share from every baseline is a divergence.
-LossVerdict judge_loss(const std::vector<Run>& baselines, const Run& candidate, std::optional<double> limit);
+LossVerdict judge_loss(const std::vector<Run>& baselines, const Run& candidate,
+                       std::optional<double> limit);
 
 }  // namespace ulpgate::runs

@@ -33,7 +33,8 @@ double resolution_of(const Aligned& aligned) {
   for (int decimals = 1; decimals < 8; ++decimals) {
     const double scale = std::pow(10.0, decimals);
     const auto fits = [&](double x) { return std::abs(x * scale - std::round(x * scale)) < 1e-6; };
-    if (std::ranges::all_of(aligned.candidate, fits) && std::ranges::all_of(aligned.baselines.front(), fits)) {
+    if (std::ranges::all_of(aligned.candidate, fits) &&
+        std::ranges::all_of(aligned.baselines.front(), fits)) {
       return 1 / scale;
     }
   }
@@ -60,9 +61,11 @@ double deviation_between_baselines(const Aligned& aligned, Window window, double
   const auto runs = static_cast<double>(means.size());
   // A run lies nearer to the mean that it is a part of than to another run.
   const double between = median(scatters) * std::sqrt(2 * runs / (runs - 1));
-  const double expected = std::hypot(std::min(between, largest_gap / 2), between / std::sqrt(2.0 * static_cast<double>(window.size())));
+  const double expected = std::hypot(std::min(between, largest_gap / 2),
+                                     between / std::sqrt(2.0 * static_cast<double>(window.size())));
   const double seen = deviation(means);
-  return std::sqrt(((runs - 1) * seen * seen + 2 * expected * expected) / (runs + 1) * (1 + 1 / runs));
+  return std::sqrt(((runs - 1) * seen * seen + 2 * expected * expected) / (runs + 1) *
+                   (1 + 1 / runs));
 }
 
 }  // namespace
@@ -73,10 +76,12 @@ Noise noise_of(const Aligned& aligned) {
     return Noise::none;
   }
   const Window start{0, std::min<std::size_t>(aligned.size(), 8)};
-  const double slight = usual_rounding_gap * level_of(start.of(aligned.baseline)) + resolution_of(aligned);
+  const double slight =
+      usual_rounding_gap * level_of(start.of(aligned.baseline)) + resolution_of(aligned);
   const Window very_start{0, std::min<std::size_t>(aligned.size(), 3)};
   if (scatter(start.of(aligned.gap)) <= slight ||
-      std::ranges::all_of(very_start.of(aligned.gap), [&](double gap) { return std::abs(gap) <= slight / 4; })) {
+      std::ranges::all_of(very_start.of(aligned.gap),
+                          [&](double gap) { return std::abs(gap) <= slight / 4; })) {
     return Noise::rounding;
   }
   // On the same batches, subtracting the runs takes out most of each one's roughness.
@@ -87,7 +92,8 @@ Noise noise_of(const Aligned& aligned) {
 
 Band band_over(const Aligned& aligned, Noise noise, Window window) {
   Band band{window, level_of(window.of(aligned.baseline)), mean(window.of(aligned.gap))};
-  const double largest_gap = band.level * (noise == Noise::data_order ? largest_data_order_gap : largest_seed_gap);
+  const double largest_gap =
+      band.level * (noise == Noise::data_order ? largest_data_order_gap : largest_seed_gap);
   if (aligned.baselines.size() > 1) {
     const double spread = deviation_between_baselines(aligned, window, largest_gap);
     band.same = 3 * spread;
@@ -99,7 +105,8 @@ Band band_over(const Aligned& aligned, Noise noise, Window window) {
     const double of_mean = 3 * own / std::sqrt(static_cast<double>(window.size()));
     const double beyond_seeds = std::max(2 * largest_gap, noise == Noise::data_order ? 0 : 4 * own);
     band.same = std::min(3 * own, largest_gap) + of_mean;
-    band.diverged = (noise > Noise::rounding ? beyond_seeds : std::min(8 * own, beyond_seeds)) + of_mean;
+    band.diverged =
+        (noise > Noise::rounding ? beyond_seeds : std::min(8 * own, beyond_seeds)) + of_mean;
     if (noise > Noise::rounding && aligned.size() < enough_steps) {
       // The gap is then known to be noise only if the runs have been as far apart the other way.
       const auto [low, high] = std::ranges::minmax(aligned.gap);
@@ -125,8 +132,11 @@ std::size_t find_spike(const Aligned& aligned, Noise noise) {
     const Window before{place - std::min(place, reach), place};
     const Window around{before.first, std::min(place + reach, aligned.size())};
     const double leap = aligned.candidate[place] - std::ranges::min(before.of(aligned.candidate));
-    const auto has_it = [&](const Values& run) { return run[place] > aligned.candidate[place] - gap / 2; };
-    if (leap > gap / 2 && gap > 10 * scatter(around.of(aligned.gap)) && std::ranges::none_of(aligned.baselines, has_it)) {
+    const auto has_it = [&](const Values& run) {
+      return run[place] > aligned.candidate[place] - gap / 2;
+    };
+    if (leap > gap / 2 && gap > 10 * scatter(around.of(aligned.gap)) &&
+        std::ranges::none_of(aligned.baselines, has_it)) {
       return place;
     }
   }
@@ -134,12 +144,16 @@ std::size_t find_spike(const Aligned& aligned, Noise noise) {
 }
 
 std::size_t parting_place(const Aligned& aligned, const Band& band) {
-  const Window early{0, std::max<std::size_t>(band.window.last / 10, std::min<std::size_t>(aligned.size(), 3))};
+  const Window early{
+      0, std::max<std::size_t>(band.window.last / 10, std::min<std::size_t>(aligned.size(), 3))};
   // The early steps show the noise, which shrinks with the loss.
-  const double shrinkage = band.level < level_of(early.of(aligned.baseline)) ? band.level / level_of(early.of(aligned.baseline)) : 1;
-  const double slack = std::min(3 * scatter(early.of(aligned.gap)) * shrinkage, std::abs(band.gap) / 2);
+  const double shrinkage = band.level < level_of(early.of(aligned.baseline))
+                               ? band.level / level_of(early.of(aligned.baseline))
+                               : 1;
+  const double slack =
+      std::min(3 * scatter(early.of(aligned.gap)) * shrinkage, std::abs(band.gap) / 2);
   std::size_t best = band.window.last - 1;
-  double best_sum = -INFINITY;
+  double best_sum = -HUGE_VAL;
   double sum = 0;
   for (std::size_t place = band.window.last; place-- > 0;) {
     sum += (band.gap > 0 ? aligned.gap[place] : -aligned.gap[place]) - slack;

@@ -30,7 +30,8 @@ std::string_view label_in(std::string_view before) {
     while (start > 0 && is_name_part(before[start - 1])) {
       --start;
     }
-    const bool goes_on = words == 0 && start > 1 && before[start - 1] == ' ' && is_letter(before[start - 2]);
+    const bool goes_on =
+        words == 0 && start > 1 && before[start - 1] == ' ' && is_letter(before[start - 2]);
     if (!goes_on) {
       break;
     }
@@ -48,7 +49,8 @@ std::string_view take_unit(std::string_view& text) {
   }
   const std::string_view word = text.substr(start, end - start);
   const std::string_view next = trimmed(text.substr(end, 2));
-  const bool is_label = next.starts_with(':') || next.starts_with('=') || (!next.empty() && is_digit(next[0]));
+  const bool is_label =
+      next.starts_with(':') || next.starts_with('=') || (!next.empty() && is_digit(next[0]));
   const bool is_unit = word == "ms" || word == "s" || word == "us" || word.starts_with("sec") ||
                        word.starts_with("ms/") || word.starts_with("s/") || word.ends_with("/s") ||
                        word.ends_with("/sec");
@@ -86,7 +88,8 @@ bool starts_number(std::string_view line, std::size_t at) {
 
 }  // namespace
 
-void PlainLines::keep_field(std::string_view label, std::string_view unit, double value, std::size_t place) {
+void PlainLines::keep_field(std::string_view label, std::string_view unit, double value,
+                            std::size_t place) {
   const std::string whole = fmt::format("{} {}", label, unit);
   std::string_view name = trimmed(whole);
   // In "INFO step 10" the first word is no part of the name, but in "max step 10" it is.
@@ -122,7 +125,8 @@ void PlainLines::split_fields(std::string_view line) {
       value = with_decimal_comma(line.substr(at), rest).value_or(value);
     }
     // A part of a date, a time of day or a version.
-    const bool is_part = rest.size() > 1 && is_digit(rest[1]) && (rest[0] == ':' || rest[0] == '-' || rest[0] == '.');
+    const bool is_part = rest.size() > 1 && is_digit(rest[1]) &&
+                         (rest[0] == ':' || rest[0] == '-' || rest[0] == '.');
     const std::string_view unit = take_unit(rest);
     if (!is_part && (!label.empty() || !unit.empty())) {
       keep_field(label, unit, value, at);
@@ -136,7 +140,8 @@ std::optional<double> PlainLines::counter(std::span<const Field> fields, Role ro
   const Field* best = nullptr;
   for (const Field& field : fields) {
     const Meaning& meaning = field.column->meaning;
-    if (meaning.role == role && (best == nullptr || meaning.remoteness < best->column->meaning.remoteness)) {
+    if (meaning.role == role &&
+        (best == nullptr || meaning.remoteness < best->column->meaning.remoteness)) {
       best = &field;
     }
   }
@@ -179,7 +184,8 @@ bool PlainLines::read_again(std::string_view line) {
 bool PlainLines::record(std::span<const Field> fields) {
   std::optional<Step> step = as_step(counter(fields, Role::step));
   const auto has = [&](Role role) {
-    return std::ranges::any_of(fields, [&](const Field& field) { return field.column->meaning.role == role; });
+    return std::ranges::any_of(
+        fields, [&](const Field& field) { return field.column->meaning.role == role; });
   };
   std::optional<double> epoch = counter(fields, Role::epoch);
   has_steps_ = has_steps_ || (step && has(Role::loss));
@@ -193,7 +199,8 @@ bool PlainLines::record(std::span<const Field> fields) {
     }
     return !has_steps_ && unstepped_.weight() > 1;
   }
-  if (!has(Role::loss) && !has(Role::val_loss) && !(step && (has(Role::time) || has(Role::throughput)))) {
+  if (!has(Role::loss) && !has(Role::val_loss) &&
+      !(step && (has(Role::time) || has(Role::throughput)))) {
     return false;
   }
   stepped_.begin(step, epoch);
@@ -215,14 +222,17 @@ PatternLines::PatternLines(const std::string& pattern, std::string flag) : flag_
     throw Error(fmt::format("{} is not a regular expression: {}", flag_, pattern_->error()));
   }
   if (const int groups = pattern_->NumberOfCapturingGroups(); groups != 1 && groups != 2) {
-    throw Error(flag_ + " needs one group for the value, or two for the step and the value, as in 'nll ([0-9.]+)'");
+    throw Error(
+        flag_ +
+        " needs one group for the value, or two for the step and the value, as in 'nll ([0-9.]+)'");
   }
 }
 
 bool PatternLines::read(std::string_view line, PlainLines& plain) {
   std::array<re2::StringPiece, 3> groups;
   const int count = pattern_ ? pattern_->NumberOfCapturingGroups() : 0;
-  if (!pattern_ || !pattern_->Match({line.data(), line.size()}, 0, line.size(), RE2::UNANCHORED, groups.data(), count + 1)) {
+  if (!pattern_ || !pattern_->Match({line.data(), line.size()}, 0, line.size(), RE2::UNANCHORED,
+                                    groups.data(), count + 1)) {
     return false;
   }
   const auto number_in = [&](int group) {
@@ -233,7 +243,8 @@ bool PatternLines::read(std::string_view line, PlainLines& plain) {
   const auto named = pattern_->NamedCapturingGroups().find("step");
   const int step_group = named == pattern_->NamedCapturingGroups().end() ? 1 : named->second;
   const std::optional<double> value = number_in(count == 1 ? 1 : 3 - step_group);
-  const std::optional<Step> step = count == 1 ? plain.step_in(line) : as_step(number_in(step_group));
+  const std::optional<Step> step =
+      count == 1 ? plain.step_in(line) : as_step(number_in(step_group));
   if (value) {
     counts_lines_ = !step;
     count_ = step.value_or(count_ + 1);

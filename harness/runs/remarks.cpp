@@ -22,13 +22,16 @@ struct Mask {
 
 std::string masked(std::string text) {
   static const std::array<Mask, 9> masks = {{
-      {R"((\d{4}[-/]\d\d[-/]\d\d[ T_]?|\b[IWE]\d{4} |\b[A-Z][a-z]{2} [A-Z][a-z]{2} +\d+ )?\b\d\d?:\d\d(:\d\d)?([.,]\d+)?Z?( \d{4,}\b)?)", "<time>"},
+      {R"((\d{4}[-/]\d\d[-/]\d\d[ T_]?|\b[IWE]\d{4} |\b[A-Z][a-z]{2} [A-Z][a-z]{2} +\d+ )?\b\d\d?:\d\d(:\d\d)?([.,]\d+)?Z?( \d{4,}\b)?)",
+       "<time>"},
       {R"(\b\d{4}-?\d\d-?\d\d[-_T][\d_-]+|\d{4}-\d\d-\d\d)", "<time>"},
       {R"((^|[\s='"(\[,:])(~|\.{1,2}|[\w-]+:/)?/[\w.@+-]+/[\w./@+=-]*)", R"(\1<path>)"},
       {R"(\b0x[0-9a-fA-F]{6,}\b|\b[0-9a-f]{8}-[0-9a-f-]{27}\b|\b\d+\.\d+\.\d+\.\d+:\d+)", "<id>"},
       {R"((?i)\b(pid|port|job|job.?id|rank)([ =:_]*)\d+)", R"(\1\2<id>)"},
-      {R"(\b\d[\d.,]*(e-?\d+)? ?(us|ms|s|secs?|seconds|min|minutes|[KMG]i?B|W|C|it/s)\b|[\d.]+%)", "<measure>"},
-      {R"((?i)((time|took|elapsed|seconds|allocated|reserved|usage)[^\d<]{0,30})\d+\.\d+)", R"(\1<measure>)"},
+      {R"(\b\d[\d.,]*(e-?\d+)? ?(us|ms|s|secs?|seconds|min|minutes|[KMG]i?B|W|C|it/s)\b|[\d.]+%)",
+       "<measure>"},
+      {R"((?i)((time|took|elapsed|seconds|allocated|reserved|usage)[^\d<]{0,30})\d+\.\d+)",
+       R"(\1<measure>)"},
       {R"(\.{3,}|-{4,}|={4,})", " "},
       {R"(\s+)", " "},
   }};
@@ -55,26 +58,33 @@ ByShape by_shape(const Run& run) {
 }
 
 bool is_telling(const Change& change) {
-  static const RE2 telling(R"((?i)version|back.?end|kernel|fused|flash|fall.?back|using|dtype|precision|\d\.\d+\.\d)", RE2::Latin1);
+  static const RE2 telling(
+      R"((?i)version|back.?end|kernel|fused|flash|fall.?back|using|dtype|precision|\d\.\d+\.\d)",
+      RE2::Latin1);
   return RE2::PartialMatch(change.baseline + " " + change.candidate, telling);
 }
 
-/// Ranks that print at once, and schedulers that split lines, leave a piece of a line that the other
-/// run has whole, or such a line with more stuck to it.
+/// Ranks that print at once, and schedulers that split lines, leave a piece of a line that the
+/// other run has whole, or such a line with more stuck to it.
 bool looks_torn(const std::string& text, const Run& other) {
   constexpr std::size_t least_length = 8;
   return !text.empty() && std::ranges::any_of(other.remarks, [&](const Remark& remark) {
-    return contains(remark.text, text) || (remark.text.size() >= least_length && contains(text, remark.text));
+    return contains(remark.text, text) ||
+           (remark.text.size() >= least_length && contains(text, remark.text));
   });
 }
 
-std::vector<Change> by_interest(const std::vector<Change>& changes, const Run& baseline, const Run& candidate) {
+std::vector<Change> by_interest(const std::vector<Change>& changes, const Run& baseline,
+                                const Run& candidate) {
   constexpr std::size_t most_searched = 1000;
   std::multimap<std::array<bool, 3>, Change, std::greater<>> ranked;
   for (const Change& change : changes) {
-    const bool is_torn = changes.size() <= most_searched &&
-                         (looks_torn(change.baseline, candidate) || looks_torn(change.candidate, baseline));
-    ranked.insert({{!is_torn, is_telling(change), !change.baseline.empty() && !change.candidate.empty()}, change});
+    const bool is_torn =
+        changes.size() <= most_searched &&
+        (looks_torn(change.baseline, candidate) || looks_torn(change.candidate, baseline));
+    ranked.insert(
+        {{!is_torn, is_telling(change), !change.baseline.empty() && !change.candidate.empty()},
+         change});
   }
   std::vector<Change> result;
   result.reserve(ranked.size());
@@ -115,7 +125,8 @@ std::vector<Change> changes_between(const std::vector<Run>& baselines, const Run
   for (const Remark& remark : baselines.front().remarks) {
     const auto agrees = [&](const ByShape& run) {
       const auto found = run.find(remark.shape);
-      return found != run.end() && (remark.varies || found->second->varies || found->second->text == remark.text);
+      return found != run.end() &&
+             (remark.varies || found->second->varies || found->second->text == remark.text);
     };
     if (!std::ranges::all_of(theirs, agrees) || agrees(ours)) {
       continue;
@@ -127,7 +138,8 @@ std::vector<Change> changes_between(const std::vector<Run>& baselines, const Run
     changes.push_back({remark.text, found == ours.end() ? "" : found->second->text});
   }
   for (const Remark& remark : candidate.remarks) {
-    if (std::ranges::any_of(theirs, [&](const ByShape& run) { return run.contains(remark.shape); })) {
+    if (std::ranges::any_of(theirs,
+                            [&](const ByShape& run) { return run.contains(remark.shape); })) {
       continue;
     }
     if (const auto old = removed.find(subject_of(remark.shape)); old != removed.end()) {

@@ -53,7 +53,9 @@ Run read_run(const Path& path, const ReadOptions& options) {
       run = read_file(path, options);
     }
     if (!run.has_loss() && !run.has_time() && !run.crash) {
-      throw Error("it is " + run.format + ", but holds no loss or time. If its loss has another name, give that with --series.");
+      throw Error(
+          "it is " + run.format +
+          ", but holds no loss or time. If its loss has another name, give that with --series.");
     }
     run.path = path;
     return run;

@@ -38,10 +38,10 @@ struct Run {
   Curve loss;
   Curve val_loss;
   Curve step_ms;
-  Curve throughput;                   ///< in the log's own unit
-  bool counts_lines = false;          ///< the log gives no steps, so its lines are numbered
-  std::optional<Step> lost_loss;      ///< the first step that ran and reported no loss
-  std::optional<Step> nan_gradient;   ///< the first step that was taken with one
+  Curve throughput;                  ///< in the log's own unit
+  bool counts_lines = false;         ///< the log gives no steps, so its lines are numbered
+  std::optional<Step> lost_loss;     ///< the first step that ran and reported no loss
+  std::optional<Step> nan_gradient;  ///< the first step that was taken with one
   std::vector<Benchmark> benchmarks;
   std::optional<Crash> crash;
   std::vector<Remark> remarks;

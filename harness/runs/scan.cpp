@@ -101,6 +101,9 @@ std::optional<double> take_number(std::string_view& text) {
   if (const std::optional<double> number = take_short_decimal(text)) {
     return number;
   }
+  if (text.size() > 1 && is_letter(text[0]) && (text[1] | 0x20) != 'a' && (text[1] | 0x20) != 'n') {
+    return std::nullopt;  // a word, and neither nan nor inf
+  }
   std::string_view rest = text.substr(text.starts_with('+') ? 1 : 0);
   double value = 0;
   const auto [end, error] = std::from_chars(rest.data(), rest.data() + rest.size(), value);

@@ -8,7 +8,7 @@
 
 #include "harness/base/file.h"
 
-struct gzFile_s;
+struct gzFile_s;  // NOLINT(readability-identifier-naming): zlib names it.
 
 namespace ulpgate::runs {
 

@@ -9,7 +9,9 @@
 namespace ulpgate::runs {
 
 double mean(std::span<const double> values) {
-  return values.empty() ? 0 : std::reduce(values.begin(), values.end()) / static_cast<double>(values.size());
+  return values.empty()
+             ? 0
+             : std::reduce(values.begin(), values.end()) / static_cast<double>(values.size());
 }
 
 double deviation(std::span<const double> values) {
@@ -28,7 +30,8 @@ double median(std::vector<double> values) {
   }
   const auto middle = values.begin() + std::ssize(values) / 2;
   std::ranges::nth_element(values, middle);
-  return values.size() % 2 == 1 ? *middle : (*middle + *std::max_element(values.begin(), middle)) / 2;
+  return values.size() % 2 == 1 ? *middle
+                                : (*middle + *std::max_element(values.begin(), middle)) / 2;
 }
 
 double trimmed_mean(std::vector<double> values) {

@@ -9,14 +9,16 @@ namespace {
 
 template <class Predicate>
 void skip_while(std::string_view& text, Predicate predicate) {
-  text.remove_prefix(static_cast<std::size_t>(std::ranges::find_if_not(text, predicate) - text.begin()));
+  text.remove_prefix(
+      static_cast<std::size_t>(std::ranges::find_if_not(text, predicate) - text.begin()));
 }
 
 /// A comma may be a decimal one, which only a full reading can tell.
 std::optional<double> take_plain_number(std::string_view& text) {
   const std::string_view before = text;
   const std::optional<double> number = take_number(text);
-  return std::ranges::count(before.substr(0, before.size() - text.size()), ',') == 0 ? number : std::nullopt;
+  return std::ranges::count(before.substr(0, before.size() - text.size()), ',') == 0 ? number
+                                                                                     : std::nullopt;
 }
 
 }  // namespace
@@ -26,7 +28,8 @@ Stencil::Stencil(std::string_view line, std::span<const std::size_t> wanted) {
     const std::size_t at = line.size() - rest.size();
     const bool is_wanted = !wanted.empty() && wanted.front() == at;
     // The digit of "loss2" is a part of the text.
-    const bool is_in_word = !ending_.empty() && (is_letter(ending_.back()) || is_digit(ending_.back()));
+    const bool is_in_word =
+        !ending_.empty() && (is_letter(ending_.back()) || is_digit(ending_.back()));
     if (!is_wanted && (!is_digit(rest.front()) || is_in_word)) {
       ending_ += rest.front();
       rest.remove_prefix(1);

@@ -19,7 +19,11 @@ std::optional<double> whole_number(std::string_view text) {
 std::string plain_digits(std::string_view cell) {
   std::string text(trimmed(cell, "=\"' "));
   for (const auto& [from, to] : {std::pair<std::string_view, std::string_view>("\xe2\x88\x92", "-"),
-                                 {"\xc2\xa0", ""}, {"\xe2\x80\xaf", ""}, {"\xa0", ""}, {" ", ""}, {"'", ""}}) {
+                                 {"\xc2\xa0", ""},
+                                 {"\xe2\x80\xaf", ""},
+                                 {"\xa0", ""},
+                                 {" ", ""},
+                                 {"'", ""}}) {
     for (std::size_t at = 0; (at = text.find(from, at)) != std::string::npos;) {
       text.replace(at, from.size(), to);
     }
@@ -67,7 +71,8 @@ void TableLines::adopt_header(char delimiter) {
     header_.push_back(&columns_[name]);
     const Meaning& meaning = header_.back()->meaning;
     if (meaning.role == Role::step &&
-        (step_column_ == cells_.size() || meaning.remoteness < header_[step_column_]->meaning.remoteness)) {
+        (step_column_ == cells_.size() ||
+         meaning.remoteness < header_[step_column_]->meaning.remoteness)) {
       step_column_ = place;
     }
     epoch_column_ = meaning.role == Role::epoch ? place : epoch_column_;
@@ -102,7 +107,8 @@ void TableLines::offer_header(std::string_view line) {
 void TableLines::offer_first_line(std::string_view line) {
   for (const char delimiter : {' ', ',', ';'}) {
     split_cells(line, delimiter);
-    if (cells_.size() == 2 && as_step(whole_number(cells_[0])) && whole_number(cells_[1]) && contains(cells_[1], ".")) {
+    if (cells_.size() == 2 && as_step(whole_number(cells_[0])) && whole_number(cells_[1]) &&
+        contains(cells_[1], ".")) {
       cells_ = {"step", "loss"};
       adopt_header(delimiter);
       format_ = "step_loss_columns";
@@ -111,7 +117,8 @@ void TableLines::offer_first_line(std::string_view line) {
   }
 }
 
-std::optional<double> TableLines::number_in(std::string_view cell, Role role, std::int64_t line) const {
+std::optional<double> TableLines::number_in(std::string_view cell, Role role,
+                                            std::int64_t line) const {
   const bool is_count = role == Role::step;
   if (!contains(cell, ",") && (!is_count || !contains(cell, "."))) {
     if (const std::optional<double> number = whole_number(cell)) {
@@ -124,16 +131,20 @@ std::optional<double> TableLines::number_in(std::string_view cell, Role role, st
   const bool has_comma = comma != std::string::npos;
   const bool has_point = point != std::string::npos;
   // A step has no fraction, so there a mark before three digits groups them.
-  if (is_count && has_point && !has_comma && text.size() - point == 4 && (has_decimal_commas_ || delimiter_ == ';')) {
+  if (is_count && has_point && !has_comma && text.size() - point == 4 &&
+      (has_decimal_commas_ || delimiter_ == ';')) {
     std::erase(text, '.');
   }
   const bool could_group = whole_number(text).has_value();
-  if (has_comma && (has_point ? comma > point : !could_group || (!is_count && has_decimal_commas_))) {
+  if (has_comma &&
+      (has_point ? comma > point : !could_group || (!is_count && has_decimal_commas_))) {
     std::erase(text, '.');
     std::ranges::replace(text, ',', '.');
   } else if (has_comma && !has_point && (role == Role::loss || role == Role::val_loss)) {
-    throw Error(fmt::format("line {}: '{}' could have a decimal comma or a thousands separator. "
-                            "Save the file with decimal points.", line, cell));
+    throw Error(
+        fmt::format("line {}: '{}' could have a decimal comma or a thousands separator. "
+                    "Save the file with decimal points.",
+                    line, cell));
   }
   return whole_number(text);
 }
@@ -143,8 +154,8 @@ TableLines::Numbers TableLines::read_numbers(std::int64_t number) {
   for (std::size_t i = 0; i < header_.size(); ++i) {
     const std::string& cell = cells_[i];
     const Role role = header_[i]->meaning.role;
-    has_decimal_commas_ = has_decimal_commas_ ||
-                          (role >= Role::loss && contains(cell, ",") && (delimiter_ == ';' || !whole_number(cell)));
+    has_decimal_commas_ = has_decimal_commas_ || (role >= Role::loss && contains(cell, ",") &&
+                                                  (delimiter_ == ';' || !whole_number(cell)));
     values[i] = role == Role::none || cell.empty() ? std::nullopt : number_in(cell, role, number);
   }
   return values;
@@ -165,7 +176,8 @@ bool TableLines::read_row(std::string_view line, std::int64_t number) {
   }
   split_cells(line, delimiter_);
   const auto is_spare = [](const std::string& cell) { return cell.empty(); };
-  if (cells_.size() > header_.size() && !std::all_of(cells_.begin() + std::ssize(header_), cells_.end(), is_spare)) {
+  if (cells_.size() > header_.size() &&
+      !std::all_of(cells_.begin() + std::ssize(header_), cells_.end(), is_spare)) {
     return false;
   }
   const bool is_whole = cells_.size() >= header_.size();
@@ -175,12 +187,15 @@ bool TableLines::read_row(std::string_view line, std::int64_t number) {
   const std::optional<Step> step = as_step(values[counter]);
   const bool lacks_step = step_column_ < header_.size() && !step;
   const auto has_value = [](const std::optional<double>& value) { return value.has_value(); };
-  if ((lacks_step || has_unreadable_loss(values)) && is_whole && std::ranges::any_of(values, has_value)) {
+  if ((lacks_step || has_unreadable_loss(values)) && is_whole &&
+      std::ranges::any_of(values, has_value)) {
     columns_.note_unreadable(number);
   }
-  if (lacks_step || std::ranges::none_of(values, has_value) || (!is_whole && (!has_rows_ || delimiter_ == ' '))) {
+  if (lacks_step || std::ranges::none_of(values, has_value) ||
+      (!is_whole && (!has_rows_ || delimiter_ == ' '))) {
     // Prose can look like a header with spaces, so that kind must have its first row at once.
-    if (!has_rows_ && delimiter_ == ' ' && line.find_first_not_of("-=+| ") != std::string_view::npos) {
+    if (!has_rows_ && delimiter_ == ' ' &&
+        line.find_first_not_of("-=+| ") != std::string_view::npos) {
       header_.clear();
     }
     return false;

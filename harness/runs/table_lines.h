@@ -19,7 +19,9 @@ class TableLines {
   /// A file that starts with two numbers is taken for steps and losses.
   void offer_first_line(std::string_view line);
 
-  [[nodiscard]] bool has_header_alone() const { return !header_.empty() && !has_rows_ && delimiter_ != ' '; }
+  [[nodiscard]] bool has_header_alone() const {
+    return !header_.empty() && !has_rows_ && delimiter_ != ' ';
+  }
   [[nodiscard]] Columns& columns() { return columns_; }
   [[nodiscard]] const std::string& format() const { return format_; }
 
@@ -30,7 +32,8 @@ class TableLines {
   [[nodiscard]] bool has_unreadable_loss(const Numbers& values) const;
   void split_cells(std::string_view line, char delimiter);
   void adopt_header(char delimiter);
-  [[nodiscard]] std::optional<double> number_in(std::string_view cell, Role role, std::int64_t line) const;
+  [[nodiscard]] std::optional<double> number_in(std::string_view cell, Role role,
+                                                std::int64_t line) const;
 
   std::string series_;
   Columns columns_;

@@ -31,7 +31,8 @@ T read_at(std::string_view bytes, std::size_t offset = 0) {
 bool is_intact(std::string_view bytes, std::size_t size) {
   boost::crc_optimal<32, 0x1edc6f41, 0xffffffff, 0xffffffff, true, true> crc;
   crc.process_bytes(bytes.data(), size);
-  return std::rotr(static_cast<std::uint32_t>(crc.checksum()), 15) + 0xa282ead8U == read_at<std::uint32_t>(bytes, size);
+  return std::rotr(static_cast<std::uint32_t>(crc.checksum()), 15) + 0xa282ead8U ==
+         read_at<std::uint32_t>(bytes, size);
 }
 
 /// A TensorProto that holds one float or double, as TensorFlow 2 writes scalars.
@@ -43,7 +44,8 @@ std::optional<double> scalar_of(pbf_reader tensor) {
   while (tensor.next()) {
     if (tensor.tag_and_type() == tag_and_type(1, Wire::varint)) {
       type = tensor.get_enum();
-    } else if (tensor.tag() >= 4 && tensor.tag() <= 6 && tensor.wire_type() == Wire::length_delimited) {
+    } else if (tensor.tag() >= 4 && tensor.tag() <= 6 &&
+               tensor.wire_type() == Wire::length_delimited) {
       bytes = tensor.get_bytes();  // raw content, or packed floats or doubles
     } else {
       tensor.skip();
@@ -52,7 +54,9 @@ std::optional<double> scalar_of(pbf_reader tensor) {
   if (type == float_type && bytes.size() == sizeof(float)) {
     return read_at<float>(bytes);
   }
-  return type == double_type && bytes.size() == sizeof(double) ? std::optional(read_at<double>(bytes)) : std::nullopt;
+  return type == double_type && bytes.size() == sizeof(double)
+             ? std::optional(read_at<double>(bytes))
+             : std::nullopt;
 }
 
 void read_value(pbf_reader value, const std::string& prefix, Columns& columns) {
@@ -104,7 +108,9 @@ bool starts_event_file(std::string_view head) {
 
 void read_events(Source& source, const std::string& prefix, Columns& columns) {
   for (std::uint64_t offset = 0; source.peek(header_bytes).size() >= header_bytes;) {
-    const auto damaged = [&] { return Error(fmt::format("the record at byte {} is damaged", offset)); };
+    const auto damaged = [&] {
+      return Error(fmt::format("the record at byte {} is damaged", offset));
+    };
     const auto size = read_at<std::uint64_t>(source.peek(header_bytes));
     if (!starts_event_file(source.peek(header_bytes)) || size > largest_record) {
       throw damaged();
@@ -115,7 +121,7 @@ void read_events(Source& source, const std::string& prefix, Columns& columns) {
     }
     const std::string_view record = source.peek(whole).substr(header_bytes);
     try {
-      read_event({record.data(), size}, prefix, columns);
+      read_event({&record.front(), size}, prefix, columns);
     } catch (const protozero::exception&) {
       throw damaged();
     }
@@ -141,12 +147,15 @@ void read_event_folder(const Path& folder, Columns& columns) {
     std::string run_name;
     std::string part;
     for (const Path& name : file.lexically_relative(folder).parent_path()) {
-      const bool is_part = name == "train" || name == "validation" || name == "val" || name == "eval";
+      const bool is_part =
+          name == "train" || name == "validation" || name == "val" || name == "eval";
       (is_part ? part : run_name) += name.string() + "/";
     }
     try {
       Source source(file);
-      read_events(source, run_name.empty() ? part : fmt::format("{} - {}", trimmed(run_name, "/"), part), columns);
+      read_events(source,
+                  run_name.empty() ? part : fmt::format("{} - {}", trimmed(run_name, "/"), part),
+                  columns);
     } catch (const Error& error) {
       throw Error(file.lexically_relative(folder).string() + ": " + error.what());
     }

@@ -24,7 +24,9 @@ constexpr std::int64_t lines_searched_for_header = 20000;
 class NearestLine {
  public:
   void offer(std::string_view line, std::int64_t number) {
-    static const RE2 likely(R"((?i)([\w/.-]*(?:loss|nll|xent|entropy|cost|obj|err|ppl|bpb)[\w/]*\W{1,4})-?\d+\.\d)", RE2::Latin1);
+    static const RE2 likely(
+        R"((?i)([\w/.-]*(?:loss|nll|xent|entropy|cost|obj|err|ppl|bpb)[\w/]*\W{1,4})-?\d+\.\d)",
+        RE2::Latin1);
     static const RE2 possible(R"(([A-Za-z][\w/]*\W{1,4})-?\d+\.\d+(?:[^.\d]|$))", RE2::Latin1);
     if (is_likely_ || ++offered_ > lines_searched_for_header) {
       return;
@@ -32,7 +34,8 @@ class NearestLine {
     const std::string text(line.substr(0, 200));
     std::string label;
     is_likely_ = RE2::PartialMatch(text, likely, &label);
-    if (is_likely_ || number_ == 0 || (label_.empty() && RE2::PartialMatch(text, possible, &label))) {
+    if (is_likely_ || number_ == 0 ||
+        (label_.empty() && RE2::PartialMatch(text, possible, &label))) {
       text_ = text;
       number_ = number;
       label_ = label;
@@ -46,8 +49,10 @@ class NearestLine {
     std::string label = label_.empty() ? "loss " : label_;
     static const RE2 special(R"([\\.^$|?*+()\[\]{}])");
     RE2::GlobalReplace(&label, special, R"(\\\0)");
-    return fmt::format("The nearest is line {}: \"{}\".\n       Name it with --loss-pattern {}, or a column with --series.",
-                       number_, text_, shell_quoted(label + "([0-9.]+)"));
+    return fmt::format(
+        "The nearest is line {}: \"{}\".\n       Name it with --loss-pattern {}, or a column with "
+        "--series.",
+        number_, text_, shell_quoted(label + "([0-9.]+)"));
   }
 
  private:
@@ -62,7 +67,7 @@ class NearestLine {
 struct Ending {
   std::size_t start = 0;
   std::size_t decimals = 0;
-  std::size_t exponent = 0;  ///< characters
+  std::size_t exponent = 0;       ///< characters
   std::ptrdiff_t separators = 0;  ///< in the whole line
 
   explicit Ending(std::string_view line) : start(line.find_last_not_of("0123456789.eE+-") + 1) {
@@ -70,7 +75,9 @@ struct Ending {
     const std::size_t mark = std::min(number.find_first_of("eE"), number.size());
     decimals = mark - std::min(number.find('.'), mark);
     exponent = number.size() - mark;
-    separators = std::ranges::count_if(line, [](char c) { return c == ',' || c == ';' || c == '|' || c == '\t' || c == ':' || c == '='; });
+    separators = std::ranges::count_if(line, [](char c) {
+      return c == ',' || c == ';' || c == '|' || c == '\t' || c == ':' || c == '=';
+    });
   }
 };
 
@@ -81,7 +88,8 @@ std::string_view without_cut_number(std::string_view line, std::span<const std::
   const auto is_like = [&](const std::string& other) {
     const Ending theirs(other);
     return theirs.start < other.size() && ours.separators >= theirs.separators &&
-           ours.decimals >= std::min<std::size_t>(theirs.decimals, 7) && ours.exponent >= theirs.exponent;
+           ours.decimals >= std::min<std::size_t>(theirs.decimals, 7) &&
+           ours.exponent >= theirs.exponent;
   };
   const bool is_known = std::ranges::any_of(earlier, std::not_fn(&std::string::empty));
   return !is_known || std::ranges::any_of(earlier, is_like) ? line : line.substr(0, ours.start);
@@ -131,7 +139,8 @@ class TextReader {
         throw Error("it has a header and no rows");
       }
       throw Error(lines_ == 0 ? "the file is empty"
-                              : fmt::format("no loss found in {}. {}", counted(lines_, "line"), nearest_.advice()));
+                              : fmt::format("no loss found in {}. {}", counted(lines_, "line"),
+                                            nearest_.advice()));
     }
     return run;
   }
@@ -187,7 +196,8 @@ class TextReader {
   void choose_reader(Run& run) {
     const std::array<std::pair<Columns*, std::string>, 3> named = {
         {{&table_.columns(), table_.format()}, {&json_, "jsonl"}, {&plain_.columns(), "text"}}};
-    const auto& [columns, format] = *std::ranges::max_element(named, {}, [](const auto& each) { return each.first->weight(); });
+    const auto& [columns, format] =
+        *std::ranges::max_element(named, {}, [](const auto& each) { return each.first->weight(); });
     // A framework's own lines outrank whatever else in its log looks like a step.
     if (known_.weight() > 0 && 10 * known_.weight() >= columns->weight()) {
       known_.choose(run);
@@ -226,7 +236,9 @@ class TextReader {
 
 Run read_text_log(Source& source, const ReadOptions& options) {
   TextReader reader(options);
-  source.for_each_line([&](std::string_view line, std::int64_t number, bool is_ended) { reader.read(line, number, is_ended); });
+  source.for_each_line([&](std::string_view line, std::int64_t number, bool is_ended) {
+    reader.read(line, number, is_ended);
+  });
   return std::move(reader).finish();
 }
 

@@ -33,6 +33,7 @@ struct TimeVerdict {
   bool from_throughput = false;
 };
 
-TimeVerdict judge_time(const std::vector<Run>& baselines, const Run& candidate, double min_slowdown);
+TimeVerdict judge_time(const std::vector<Run>& baselines, const Run& candidate,
+                       double min_slowdown);
 
 }  // namespace ulpgate::runs

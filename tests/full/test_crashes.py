@@ -22,11 +22,23 @@ import pytest
 def test_root_cause_of_a_torchrun_failure(tmp_path, ulpgate, failure, ranks, kind, words, frame):
     launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=3"]
     # The launcher kills the other ranks as soon as it looks, so it looks seldom.
-    options = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1", "--monitor-interval=3"]
+    options = [
+        "--rdzv-backend=c10d",
+        "--rdzv-endpoint=127.0.0.1:0",
+        "--local-addr=127.0.0.1",
+        "--monitor-interval=3",
+    ]
     job = [Path(__file__).with_name("failing_job.py"), failure, ranks]
     with (tmp_path / "job.log").open("w") as log:
         environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
-        subprocess.run([*launcher, *options, *job], stdout=log, stderr=log, env=environment, cwd=tmp_path, timeout=300)
+        subprocess.run(
+            [*launcher, *options, *job],
+            stdout=log,
+            stderr=log,
+            env=environment,
+            cwd=tmp_path,
+            timeout=300,
+        )
     run = ulpgate("runs", "read", "job.log")
     assert run["loss"][0] == [1, 3]
     if kind is None:
