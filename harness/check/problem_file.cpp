@@ -12,13 +12,12 @@ Error error_in(const TensorFile& file, const std::string& message) {
   return Error{file.path.string() + ": " + message};
 }
 
-/// `shape` with exactly `rank` dimensions.
+/// `shape` with its leading dimensions multiplied together, until `rank` are left.
 Shape folded(Shape shape, std::size_t rank) {
   while (shape.size() > rank) {
     shape[1] *= shape[0];
     shape.erase(shape.begin());
   }
-  shape.insert(shape.begin(), rank - shape.size(), 1);
   return shape;
 }
 
@@ -33,8 +32,8 @@ Tensor conformed(const TensorFile& file, const Op& op, const std::string& name, 
                           to_string(tensor.shape()), op.name, name, join(dimensions), detail));
   };
   const std::size_t rank = tensor.shape().size();
-  const std::size_t least_rank = role == Role::shared ? dimensions.size() : dimensions.size() / 2;
-  if (rank < least_rank || (role == Role::shared && rank > least_rank)) {
+  // With a dimension missing, [batch, seq, hidden] would pass for [heads, seq, dim].
+  if (rank < dimensions.size() || (role == Role::shared && rank > dimensions.size())) {
     throw refuse("");
   }
   if (tensor.size() == 0) {

@@ -17,7 +17,7 @@ inline constexpr const char* output_name = "out";
 std::vector<const Op*> ops_of_file(const TensorFile& file,
                                    const std::vector<const Op*>& candidates);
 
-/// Checks every shape. Extra leading dimensions are folded into the first, and missing ones are 1.
+/// Checks every shape. Extra leading dimensions are folded into the first.
 /// Attributes come from `settings`, then the metadata, then the op's defaults. The dtype is the
 /// first input's.
 Problem read_problem(const TensorFile& file, const Op& op, const Settings& settings);

@@ -73,6 +73,8 @@ TEST_F(Files, BadTensorsAreRefusedByName) {
   expect_refusal(check, {"'x' has shape [0, 8]"});
   save({{"x", filled({2, 8}, 1, Format::fp64)}, {"weight", filled({8}, 1, Format::fp64)}});
   expect_refusal(check, {"does not take fp64"});
+  save({{"q", filled({2, 3, 8}, 1)}, {"k", filled({2, 3, 8}, 1)}, {"v", filled({2, 3, 8}, 1)}});
+  expect_refusal(check, {"'q' has shape [2, 3, 8]", "q[batch, heads, seq, dim]"});
   save({{"hidden", filled({2, 8}, 1)}});
   expect_refusal(check, {"it holds hidden", "rms_norm needs x, weight"});
   save({{"x", filled({2, 3, 8}, 1)}, {"weight", filled({8}, 1)}, {"out", filled({3, 2, 8}, 1)}});

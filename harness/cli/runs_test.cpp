@@ -59,7 +59,7 @@ TEST_F(Runs, ReportsShowTheCurvesAndKeepALogsTextAsText) {
   const std::string text =
       shell("ulpgate runs compare --baseline a.log --candidate '<b>.log' --html p.html").out;
   EXPECT_THAT(text, StartsWith("DIVERGED"));
-  for (const char* part : {"7% from day to day", "+ using <script>", "xxx", "ooo"}) {
+  for (const char* part : {"7% from day to day", "+ using <script>", "x xx x", "o oo o"}) {
     EXPECT_THAT(text, HasSubstr(part));
   }
   const std::string page = shell("cat p.html").out;

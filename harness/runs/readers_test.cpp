@@ -187,6 +187,11 @@ TEST(Readers, StepsThatStartAgainInEachEpochCountOn) {
   EXPECT_TRUE(std::isnan(run.loss.back().value));
 }
 
+TEST(Readers, ASecondHeaderMovesTheColumns) {
+  EXPECT_EQ(read_text("step,loss\n1,2.5\nstep,lr,loss\n2,0.1,2.25\n").loss.points(),
+            (Points{{1, 2.5}, {2, 2.25}}));
+}
+
 TEST(Readers, DecimalCommasAreReadOrRefusedButNeverGuessed) {
   EXPECT_EQ(read_text("step;loss\n1.000;2,500\n").loss.points(), (Points{{1000, 2.5}}));
   EXPECT_EQ(read_text("step,loss\n\"1,000\",\"2,5\"\n").loss.points(), (Points{{1000, 2.5}}));

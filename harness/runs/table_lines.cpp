@@ -85,13 +85,22 @@ void TableLines::adopt_header(char delimiter) {
 }
 
 void TableLines::offer_header(std::string_view line) {
-  if (has_rows_) {
-    return;
-  }
   const auto is_wanted = [&](const std::string& name) {
     return name == series_ || meaning_of(name).role >= Role::loss;
   };
   line = trimmed(line, "# ");
+  if (has_rows_) {
+    // A restart may append to the file with other columns.
+    const auto is_step = [](const std::string& name) {
+      return meaning_of(name).role == Role::step;
+    };
+    split_cells(line, delimiter_);
+    if (std::ranges::all_of(cells_, is_name) && std::ranges::any_of(cells_, is_step) &&
+        std::ranges::any_of(cells_, is_wanted) && delimiter_ != ' ') {
+      adopt_header(delimiter_);
+    }
+    return;
+  }
   for (const char delimiter : {'\t', ';', ',', '|', ' '}) {
     split_cells(line, delimiter);
     if ((cells_.size() > 1 || delimiter == ' ') && std::ranges::all_of(cells_, is_name)) {

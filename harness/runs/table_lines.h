@@ -19,6 +19,7 @@ class TableLines {
   /// A file that starts with two numbers is taken for steps and losses.
   void offer_first_line(std::string_view line);
 
+  [[nodiscard]] bool has_rows() const { return has_rows_; }
   [[nodiscard]] bool has_header_alone() const {
     return !header_.empty() && !has_rows_ && delimiter_ != ' ';
   }

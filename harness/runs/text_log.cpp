@@ -178,7 +178,7 @@ class TextReader {
         plain_.columns().weight() > known_.weight()) {
       return Kind::step;
     }
-    if (number <= lines_searched_for_header && steps_ < established) {
+    if (table_.has_rows() || (number <= lines_searched_for_header && steps_ < established)) {
       table_.offer_header(line);
     }
     return Kind::other;
