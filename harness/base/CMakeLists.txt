@@ -1,6 +1,6 @@
 ulpgate_library(base
-  SOURCES file.cpp parallel.cpp process.cpp text.cpp
+  SOURCES file.cpp hash.cpp parallel.cpp process.cpp text.cpp
   USES fmt::fmt Threads::Threads
-  PRIVATE TBB::tbb)
+  PRIVATE TBB::tbb PkgConfig::XXHash)
 
 ulpgate_test(base_test SOURCES base_test.cpp USES base)

@@ -1,6 +1,7 @@
 #include "harness/base/file.h"
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -55,6 +56,32 @@ MappedFile map_file(const Path& path) {
           size};
 }
 
+std::string read_text(const Path& path) {
+  const MappedFile file = map_file(path);
+  const std::string_view text(reinterpret_cast<const char*>(file.data.get()), file.size);
+  return std::string(text.substr(text.starts_with("\xef\xbb\xbf") ? 3 : 0));
+}
+
+Descriptor create_file(const Path& path) {
+  Descriptor file(::open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_APPEND | O_CLOEXEC, 0666));
+  if (file.get() < 0) {
+    throw system_error("cannot write " + path.string());
+  }
+  return file;
+}
+
+std::optional<Descriptor> try_lock(const Path& path) {
+  Descriptor file(::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
+  if (file.get() < 0) {
+    throw system_error("cannot write " + path.string());
+  }
+  // Some cluster file systems have no locks. Working there without one beats not working.
+  if (::flock(file.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+    return std::nullopt;
+  }
+  return file;
+}
+
 void write_atomically(const Path& path, const std::vector<ByteSpan>& parts) {
   const std::string failure = "cannot write " + path.string();
   std::error_code code;
@@ -75,6 +102,9 @@ void write_atomically(const Path& path, const std::vector<ByteSpan>& parts) {
     ::unlink(partial.c_str());
     throw system_error(failure, cause);
   }
+  // The new name outlasts a power cut only once its folder is on the disk too.
+  const Path folder = path.has_parent_path() ? path.parent_path() : ".";
+  ::fsync(Descriptor(::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)).get());
 }
 
 void write_atomically(const Path& path, std::string_view text) {

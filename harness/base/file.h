@@ -4,7 +4,9 @@
 #include <cstddef>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <span>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -36,6 +38,15 @@ struct MappedFile {
 };
 
 MappedFile map_file(const Path& path);
+/// Without a UTF-8 byte-order mark.
+std::string read_text(const Path& path);
+
+/// Makes an empty file of `path`, and opens it for appending.
+Descriptor create_file(const Path& path);
+
+/// Holds `path`, which it makes if need be, against other processes until the descriptor is closed
+/// or this process ends. Nothing if another holds it.
+std::optional<Descriptor> try_lock(const Path& path);
 
 /// Makes the folders that are missing, then gives `path` all of `parts` or leaves it as it was.
 void write_atomically(const Path& path, const std::vector<ByteSpan>& parts);

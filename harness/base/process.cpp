@@ -33,6 +33,36 @@ std::string captured(const Descriptor& file) {
   return text;
 }
 
+std::vector<std::string> variables_of(const Surroundings& surroundings) {
+  std::vector<std::string> entries;
+  for (char* const* entry = environ; *entry != nullptr; ++entry) {
+    if (!surroundings.variables.contains(std::string(*entry, std::strcspn(*entry, "=")))) {
+      entries.emplace_back(*entry);
+    }
+  }
+  for (const auto& [name, value] : surroundings.variables) {
+    if (value) {
+      entries.push_back(name + "=" + *value);
+    }
+  }
+  return entries;
+}
+
+std::vector<char*> pointers_to(const std::vector<std::string>& words) {
+  std::vector<char*> pointers;
+  pointers.reserve(words.size() + 1);
+  for (const std::string& word : words) {
+    pointers.push_back(const_cast<char*>(word.c_str()));
+  }
+  pointers.push_back(nullptr);
+  return pointers;
+}
+
+Ending ending_of(int status) {
+  return WIFSIGNALED(status) ? Ending{128 + WTERMSIG(status), WTERMSIG(status)}
+                             : Ending{WEXITSTATUS(status), 0};
+}
+
 }  // namespace
 
 std::string describe(const Ending& ending) {
@@ -43,20 +73,26 @@ std::string describe(const Ending& ending) {
          ::strsignal(ending.signal) + ")";
 }
 
-Process::Process(const Command& command, const std::map<int, int>& descriptors) {
-  std::vector<char*> arguments;
-  for (const std::string& word : command) {
-    arguments.push_back(const_cast<char*>(word.c_str()));
-  }
-  arguments.push_back(nullptr);
-
+Process::Process(const Command& command, const std::map<int, int>& descriptors,
+                 const Surroundings& surroundings) {
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   for (const auto& [theirs, ours] : descriptors) {
     posix_spawn_file_actions_adddup2(&actions, ours, theirs);
   }
-  posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-  const int code = posix_spawnp(&id_, arguments[0], &actions, nullptr, arguments.data(), environ);
+  if (!descriptors.contains(STDIN_FILENO)) {
+    posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+  }
+  if (!surroundings.folder.empty()) {
+    posix_spawn_file_actions_addchdir_np(&actions, surroundings.folder.c_str());
+  }
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  posix_spawnattr_setflags(&attributes, surroundings.has_own_session ? POSIX_SPAWN_SETSID : 0);
+  const std::vector<std::string> variables = variables_of(surroundings);
+  const int code = posix_spawnp(&id_, command.front().c_str(), &actions, &attributes,
+                                pointers_to(command).data(), pointers_to(variables).data());
+  posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&actions);
   if (code != 0) {
     throw system_error("cannot start " + command.front(), code);
@@ -68,10 +104,16 @@ Ending Process::wait() {
     int status = 0;
     while (::waitpid(id_, &status, 0) < 0 && errno == EINTR) {
     }
-    ending_ = WIFSIGNALED(status) ? Ending{128 + WTERMSIG(status), WTERMSIG(status)}
-                                  : Ending{WEXITSTATUS(status), 0};
+    ending_ = ending_of(status);
   }
   return *ending_;
+}
+
+std::optional<Ending> Process::poll() {
+  if (int status = 0; !ending_ && ::waitpid(id_, &status, WNOHANG) == id_) {
+    ending_ = ending_of(status);
+  }
+  return ending_;
 }
 
 Ending Process::kill() {
@@ -81,10 +123,10 @@ Ending Process::kill() {
   return wait();
 }
 
-Finished run(const Command& command) {
+Finished run(const Command& command, const Surroundings& surroundings) {
   const Descriptor out = capture();
   const Descriptor err = capture();
-  Process process(command, {{STDOUT_FILENO, out.get()}, {STDERR_FILENO, err.get()}});
+  Process process(command, {{STDOUT_FILENO, out.get()}, {STDERR_FILENO, err.get()}}, surroundings);
   const Ending ending = process.wait();
   return {ending, captured(out), captured(err)};
 }
@@ -102,6 +144,12 @@ std::optional<Path> find_program(const std::string& name) {
 std::optional<std::string> environment(const char* name) {
   const char* value = std::getenv(name);
   return value == nullptr || *value == '\0' ? std::nullopt : std::optional<std::string>(value);
+}
+
+Path cache_folder() {
+  const Path home = environment("HOME").value_or(std::filesystem::temp_directory_path());
+  const Path caches = environment("XDG_CACHE_HOME").value_or(home / ".cache");
+  return std::filesystem::absolute(environment("ULPGATE_CACHE").value_or(caches / "ulpgate"));
 }
 
 }  // namespace ulpgate

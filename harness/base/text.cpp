@@ -1,6 +1,7 @@
 #include "harness/base/text.h"
 
 #include <algorithm>
+#include <span>
 
 namespace ulpgate {
 namespace {
@@ -65,6 +66,20 @@ std::string printable(std::string_view text) {
   };
   std::ranges::replace_if(result, is_control, '?');
   return result;
+}
+
+std::string stripped(std::string_view text) {
+  constexpr std::string_view blanks = " \t\r\n";
+  text.remove_prefix(std::min(text.find_first_not_of(blanks), text.size()));
+  return std::string(text.substr(0, text.find_last_not_of(blanks) + 1));
+}
+
+std::string last_lines(std::string_view text, std::size_t count) {
+  constexpr std::size_t most_bytes = 2000;
+  std::vector<std::string> lines =
+      split(text.substr(text.size() - std::min(text.size(), most_bytes)), '\n');
+  std::erase_if(lines, [](const std::string& line) { return stripped(line).empty(); });
+  return join(std::span(lines).last(std::min(count, lines.size())), stripped, "\n");
 }
 
 }  // namespace ulpgate

@@ -39,4 +39,10 @@ std::string file_name_part(std::string_view text);
 /// terminal.
 std::string printable(std::string_view text);
 
+/// Without the blanks and line ends around it.
+std::string stripped(std::string_view text);
+
+/// The last lines that are not blank, for quoting a program's complaint.
+std::string last_lines(std::string_view text, std::size_t count);
+
 }  // namespace ulpgate

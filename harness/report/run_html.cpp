@@ -6,6 +6,7 @@
 
 #include "harness/base/text.h"
 #include "harness/report/chart.h"
+#include "harness/report/markup.h"
 #include "harness/report/run_wording.h"
 
 namespace ulpgate {
@@ -26,15 +27,6 @@ polyline { fill: none; stroke-width: 1.3; stroke-linejoin: round; stroke-linecap
 .baseline { stroke: var(--base) } .candidate { stroke: var(--new); stroke-dasharray: 5 3 }
 .key { width: 2rem; height: .7rem } .key polyline { stroke-width: 2.5 } pre { white-space: pre-wrap }
 )";
-
-std::string escaped(std::string_view text) {
-  std::string result;
-  for (const char c : printable(text)) {
-    const bool is_markup = std::string_view("&<>\"'").find(c) != std::string_view::npos;
-    result += is_markup ? fmt::format("&#{};", static_cast<int>(c)) : std::string(1, c);
-  }
-  return result;
-}
 
 std::string draw(const Chart& chart) {
   constexpr double left = 85;

@@ -6,10 +6,11 @@ cache=${ULPGATE_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/ulpgate}
 
 build_packages=(
   g++ cmake ninja-build ccache pkg-config libboost-dev libboost-program-options-dev libeigen3-dev
-  libfmt-dev liblz4-dev libopenblas-dev libprotozero-dev librandom123-dev libre2-dev libtbb-dev
-  libzstd-dev nlohmann-json3-dev zlib1g-dev
+  libfmt-dev libgit2-dev libhdf5-dev liblz4-dev libopenblas-dev libprotozero-dev librandom123-dev
+  libre2-dev libsqlite3-dev libtbb-dev libxxhash-dev libyaml-cpp-dev libzip-dev libzstd-dev
+  nlohmann-json3-dev zlib1g-dev git
 )
-test_packages=(libgmock-dev libgtest-dev libmpfr-dev libzip-dev)
+test_packages=(git-lfs libgmock-dev libgtest-dev libmpfr-dev)
 
 # NVIDIA's own wheels, for machines with no CUDA compiler.
 cuda_wheels=(
