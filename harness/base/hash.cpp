@@ -10,6 +10,8 @@ std::string hash_of(ByteSpan bytes) {
   return fmt::format("{:016x}{:016x}", hash.high64, hash.low64);
 }
 
-std::string hash_of(std::string_view text) { return hash_of(std::as_bytes(std::span(text))); }
+std::string hash_of(std::string_view text) {
+  return hash_of(std::as_bytes(std::span(text)));
+}
 
 }  // namespace ulpgate

@@ -1,8 +1,8 @@
-add_executable(ulpgate cases.cpp check.cpp command.cpp crosscheck.cpp judge.cpp main.cpp
-               runs.cpp shared_options.cpp)
+add_executable(ulpgate bisect.cpp cases.cpp check.cpp command.cpp crosscheck.cpp judge.cpp
+               log_options.cpp main.cpp runs.cpp shared_options.cpp)
 target_link_libraries(ulpgate PRIVATE report Boost::program_options)
 target_compile_definitions(ulpgate PRIVATE ULPGATE_VERSION="${PROJECT_VERSION}")
-add_dependencies(ulpgate ulpgate-worker kernels)
+add_dependencies(ulpgate ulpgate-probe ulpgate-worker kernels)
 
 if(ULPGATE_TESTS)
   set(folder ${PROJECT_BINARY_DIR}/tests/kernels)
@@ -27,7 +27,8 @@ if(ULPGATE_TESTS)
   target_compile_options(other_version PRIVATE -std=c99 -pedantic-errors)
   set_target_properties(other_version PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${folder})
 
-  ulpgate_test(cli_test SOURCES check_test.cpp files_test.cpp runs_test.cpp test_command.cpp
+  ulpgate_test(cli_test SOURCES bisect_journal_test.cpp bisect_test.cpp check_test.cpp
+               files_test.cpp runs_test.cpp test_command.cpp
                USES device nlohmann_json::nlohmann_json NEEDS ulpgate ${test_kernels})
   target_compile_definitions(cli_test PRIVATE ULPGATE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 endif()

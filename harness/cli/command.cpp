@@ -6,9 +6,11 @@
 #include <boost/program_options/parsers.hpp>
 #include <filesystem>
 #include <sstream>
+#include <utility>
 
 #include "harness/base/error.h"
 #include "harness/base/text.h"
+#include "harness/check/names.h"
 
 namespace ulpgate::cli {
 namespace {
@@ -38,7 +40,30 @@ po::options_description describe(const Subcommand& command) {
   return description;
 }
 
+/// Joins an option to a value that looks like a flag, which the parser would take for one.
+std::vector<std::string> with_values_joined(const Subcommand& command,
+                                            const std::vector<std::string>& words) {
+  std::vector<std::string> joined;
+  bool wants_value = false;
+  for (const std::string& word : words) {
+    if (std::exchange(wants_value, false)) {
+      joined.back() += "=" + word;
+    } else {
+      joined.push_back(word);
+      wants_value = std::ranges::any_of(command.options, [&](const Option& option) {
+        return option.takes_flags && word == "--" + option.name;
+      });
+    }
+  }
+  return joined;
+}
+
 }  // namespace
+
+Options operator+(Options first, const Options& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
 
 Arguments parse_arguments(const Subcommand& command, const std::vector<std::string>& words) {
   // No abbreviations: a script that used one would break when a flag is added.
@@ -46,7 +71,11 @@ Arguments parse_arguments(const Subcommand& command, const std::vector<std::stri
   const po::options_description description = describe(command);
   std::vector<po::option> parsed;
   try {
-    parsed = po::command_line_parser(words).options(description).style(style).run().options;
+    parsed = po::command_line_parser(with_values_joined(command, words))
+                 .options(description)
+                 .style(style)
+                 .run()
+                 .options;
   } catch (const po::unknown_option& error) {
     throw Error(fmt::format(
         "unknown flag '{}'. `{}` takes {}.", error.get_option_name(), command.name,
@@ -62,7 +91,8 @@ Arguments parse_arguments(const Subcommand& command, const std::vector<std::stri
       throw Error(fmt::format("unexpected '{}': `{}` takes only flags. See `ulpgate {} --help`.",
                               value, command.name, command.name));
     }
-    if (!option.string_key.empty() && value.starts_with("--")) {
+    const auto known = std::ranges::find(command.options, option.string_key, &Option::name);
+    if (known != command.options.end() && !known->takes_flags && value.starts_with("--")) {
       throw Error(fmt::format("--{} needs a value", option.string_key));
     }
     (option.string_key.empty() ? operands : values[option.string_key]).push_back(value);
@@ -87,6 +117,11 @@ std::optional<std::string> Arguments::single(std::string_view name) const {
     throw Error(fmt::format("--{} takes one value", name));
   }
   return found->second.front();
+}
+
+std::vector<std::string> Arguments::all(std::string_view name) const {
+  const auto found = values_.find(name);
+  return found == values_.end() ? std::vector<std::string>() : found->second;
 }
 
 std::vector<std::string> Arguments::items(std::string_view name, bool are_files) const {
@@ -130,6 +165,19 @@ std::map<std::string, std::string, std::less<>> Arguments::pairs(std::string_vie
     }
   }
   return result;
+}
+
+std::optional<double> read_timeout(const Arguments& arguments) {
+  constexpr double longest = 1e9;
+  const std::optional<std::string> text = arguments.single("timeout");
+  if (!text) {
+    return std::nullopt;
+  }
+  const double seconds = parse_real("--timeout", *text);
+  if (seconds <= 0) {
+    throw Error("--timeout must be more than 0 seconds, not " + *text);
+  }
+  return std::min(seconds, longest);
 }
 
 }  // namespace ulpgate::cli

@@ -17,8 +17,10 @@ struct Option {
   std::string name;
   std::string value;  ///< how the help names it; empty for a switch
   std::string help;
+  bool takes_flags = false;  ///< its value is for another program, and may start with "--"
 };
 using Options = std::vector<Option>;
+Options operator+(Options first, const Options& second);
 
 class Arguments {
  public:
@@ -29,6 +31,8 @@ class Arguments {
   [[nodiscard]] bool has(std::string_view name) const { return values_.contains(name); }
   /// Throws an Error if it was given twice.
   [[nodiscard]] std::optional<std::string> single(std::string_view name) const;
+  /// Each value that was given, as it is.
+  [[nodiscard]] std::vector<std::string> all(std::string_view name) const;
   /// The items of every comma list that was given, each once.
   [[nodiscard]] std::vector<std::string> list(std::string_view name) const;
   /// The same, except that the name of a file that exists is never cut.
@@ -57,6 +61,10 @@ struct Subcommand {
 Arguments parse_arguments(const Subcommand& command, const std::vector<std::string>& words);
 std::string help_for(const Subcommand& command);
 
+/// --timeout, in seconds.
+std::optional<double> read_timeout(const Arguments& arguments);
+
+Subcommand bisect_command();
 Subcommand check_command();
 Subcommand crosscheck_command();
 Subcommand judge_command();

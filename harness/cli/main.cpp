@@ -27,9 +27,9 @@ std::string overview(const std::vector<Subcommand>& commands) {
 }
 
 int dispatch(std::vector<std::string> words) {
-  const std::vector<Subcommand> commands = {check_command(),     judge_command(),
-                                            cases_command(),     crosscheck_command(),
-                                            runs_read_command(), runs_compare_command()};
+  const std::vector<Subcommand> commands = {
+      check_command(),     judge_command(),        cases_command(), crosscheck_command(),
+      runs_read_command(), runs_compare_command(), bisect_command()};
   if (words.size() > 1 && words.front() == "--json") {
     std::ranges::rotate(words, words.begin() + 1);
   }

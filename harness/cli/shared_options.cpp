@@ -40,11 +40,6 @@ SimSettings read_sim_settings(const Arguments& arguments) {
 
 }  // namespace
 
-Options operator+(Options first, const Options& second) {
-  first.insert(first.end(), second.begin(), second.end());
-  return first;
-}
-
 Options rule_options() {
   return {{"ulp", "N", "in place of the budget: at most N ULP from fp64, rounded once"},
           {"exact", "", "the same as --ulp 0"},
@@ -124,12 +119,8 @@ CheckRequest read_check_request(const Arguments& arguments) {
   std::ranges::move(arguments.files("inputs"), std::back_inserter(request.inputs));
   request.rule = read_rule(arguments);
   request.failures = arguments.single("failures").value_or(request.failures);
-  if (const std::optional<std::string> text = arguments.single("timeout")) {
-    constexpr double longest = 1e9;
-    request.time_limit = Seconds(std::min(parse_real("--timeout", *text), longest));
-    if (request.time_limit->count() <= 0) {
-      throw Error("--timeout must be more than 0 seconds, not " + *text);
-    }
+  if (const std::optional<double> seconds = read_timeout(arguments)) {
+    request.time_limit = Seconds(*seconds);
   }
   return request;
 }

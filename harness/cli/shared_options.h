@@ -7,8 +7,6 @@
 
 namespace ulpgate::cli {
 
-Options operator+(Options first, const Options& second);
-
 Options rule_options();
 Rule read_rule(const Arguments& arguments);
 

@@ -7,10 +7,14 @@ namespace ulpgate::cli {
 Finished CommandLine::shell(const std::string& line) const {
   const Path build = installation_root();
   return run({"env", "PATH=" + (build / "bin:").string() + environment("PATH").value_or(""),
-              "CUDA_VISIBLE_DEVICES=", "kernels=" + (build / "tests/kernels").string(),
+              "CUDA_VISIBLE_DEVICES=", "ULPGATE_CACHE=" + (folder.path() / "cache").string(),
+              "GIT_CONFIG_NOSYSTEM=1",
+              "GIT_CONFIG_GLOBAL=" + (folder.path() / "gitconfig").string(), "GIT_AUTHOR_NAME=Test",
+              "GIT_COMMITTER_NAME=Test", "EMAIL=test@example.invalid",
+              "kernels=" + (build / "tests/kernels").string(),
               "mock_gpu=" + (build / "tests/mock_gpu" / ULPGATE_CUDART_NAME).string(),
               std::string("source=") + ULPGATE_SOURCE_DIR, "sh", "-c",
-              "cd " + shell_quoted(folder.path().string()) + " && " + line});
+              "cd " + shell_quoted(folder.path().string()) + " || exit\n" + line});
 }
 
 Json CommandLine::report(const std::string& arguments, int status) const {
@@ -25,7 +29,7 @@ void CommandLine::expect_refusal(const std::string& arguments,
                                  const std::vector<std::string>& words) const {
   const Finished finished = shell("ulpgate " + arguments + " --json");
   EXPECT_EQ(finished.ending.code, 2) << arguments;
-  EXPECT_THAT(finished.err, ::testing::StartsWith("error: ")) << arguments;
+  EXPECT_THAT(finished.err, ::testing::ContainsRegex("^(run [0-9][^\n]*\n)*error: ")) << arguments;
   const Json object = Json::parse(finished.out);
   EXPECT_EQ(object.at("verdict"), "error");
   for (const std::string& word : words) {

@@ -19,7 +19,7 @@ class CommandLine : public ::testing::Test {
   [[nodiscard]] Finished shell(const std::string& line) const;
   /// The report of `ulpgate ARGUMENTS --json`, which must exit with `status`.
   [[nodiscard]] Json report(const std::string& arguments, int status) const;
-  /// It must exit 2 before any launch, and say all of `words`.
+  /// It must exit 2 before any launch of a kernel, and say all of `words`.
   void expect_refusal(const std::string& arguments, const std::vector<std::string>& words) const;
 
   TemporaryFolder folder;

@@ -1,5 +1,6 @@
 ulpgate_library(report
-  SOURCES chart.cpp json_report.cpp markup.cpp progress.cpp run_html.cpp run_json.cpp run_text.cpp
+  SOURCES bisect_json.cpp bisect_text.cpp
+          chart.cpp json_report.cpp markup.cpp progress.cpp run_html.cpp run_json.cpp run_text.cpp
           run_wording.cpp summary.cpp table.cpp text_report.cpp wording.cpp
-  USES check runs
+  USES bisect check runs
   PRIVATE nlohmann_json::nlohmann_json PkgConfig::RE2)

@@ -1,10 +1,13 @@
 """Tests that are slow or need downloads. `scripts/test --full` builds for them and runs them."""
 
 import json
+import os
+import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
+from slurm import cluster
 
 
 @pytest.fixture(scope="session")
@@ -22,3 +25,11 @@ def ulpgate(root, tmp_path):
         return json.loads(finished.stdout)
 
     return run
+
+
+@pytest.fixture(scope="session")
+def slurm():
+    if os.geteuid() != 0 or not shutil.which("slurmctld"):
+        pytest.skip("starting Slurm needs root, and the packages slurm-wlm and munge")
+    with cluster() as environment:
+        yield environment

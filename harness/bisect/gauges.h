@@ -1,0 +1,61 @@
+// Reduces each run to one number for each metric.
+#pragma once
+
+#include "harness/bisect/belief.h"
+#include "harness/bisect/record.h"
+
+namespace ulpgate::bisect {
+
+/// In the order in which they are searched. A NaN makes a run faster, so loss comes before time.
+enum class Metric : std::uint8_t { exit, crash, loss, time };
+
+std::string_view name_of(Metric metric);
+
+struct Criteria {
+  std::vector<Metric> metrics = {Metric::crash, Metric::loss, Metric::time};
+  std::set<int> skip_exits = {125};
+  std::optional<double> tolerance{};  ///< of the loss, at any step
+  double min_slowdown = 0.02;
+  bool is_wall_clock = false;
+  bool is_flaky = false;
+  bool may_share_machine = false;
+};
+
+struct Trial {
+  Node node;
+  const Record* record;
+};
+
+/// The records of one search, and its two ends.
+struct Trials {
+  Node good = 0;
+  Node bad = 0;
+  std::vector<Trial> all;
+
+  [[nodiscard]] std::vector<const Record*> at(Node node) const;
+};
+
+struct Gauged {
+  Evidence evidence;
+  bool is_absent = false;    ///< the ends ran, and one of them printed no such thing
+  bool is_harmless = false;  ///< the ends' losses differ by no more than rounding
+  std::string subject{};     ///< what is measured, where that is not plain: a benchmark's rows
+};
+
+/// It did not build, or it asked to be skipped.
+bool is_untestable(const Record& record, const Criteria& criteria);
+
+/// How it failed, without what varies from run to run. Empty if it did not.
+std::string signature_of(const Record& record, Metric metric);
+
+Gauged gauge(Metric metric, const Trials& trials, const Criteria& criteria);
+
+// The two that take some work. `sound` holds the runs that finished well.
+void gauge_loss(const Trials& sound, const Criteria& criteria, Gauged& gauged);
+void gauge_time(const Trials& sound, const Criteria& criteria, Gauged& gauged);
+
+inline Reading reading_of(const Trial& trial, double value) {
+  return {trial.node, value, trial.record->machine, trial.record->sitting};
+}
+
+}  // namespace ulpgate::bisect

@@ -1,0 +1,158 @@
+#include "harness/bisect/journal.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "harness/base/error.h"
+#include "harness/base/text.h"
+#include "harness/runs/remarks.h"
+#include "harness/runs/source.h"
+
+namespace ulpgate::bisect {
+namespace {
+
+namespace fs = std::filesystem;
+using Json = nlohmann::ordered_json;
+
+constexpr const char* head_file = "journal.json";
+constexpr const char* format_name = "ulpgate bisect journal";
+
+struct Head {
+  std::string identity;
+  int sittings = 0;
+};
+
+Head read_head(const Path& file) {
+  try {
+    const Json head = Json::parse(read_text(file));
+    if (head.at("format") != format_name) {
+      throw Error(file.string() + " is not a bisect journal. Name another folder with --journal.");
+    }
+    if (const int version = head.at("version").get<int>(); version > journal_version) {
+      throw Error(
+          fmt::format("{} has format version {}, and this ulpgate reads up to {}. Upgrade it.",
+                      file.string(), version, journal_version));
+    }
+    return {head.at("identity").get<std::string>(), head.at("sittings").get<int>()};
+  } catch (const Json::exception& error) {
+    throw Error(fmt::format("{} is damaged: {}. Name another folder with --journal.", file.string(),
+                            error.what()));
+  }
+}
+
+std::size_t number_of(const Path& probe) {
+  const std::string name = probe.filename();
+  const bool is_number =
+      name.size() < 10 && name.find_first_not_of("0123456789") == std::string::npos;
+  return is_number ? std::stoul(name) : 0;
+}
+
+std::string tail_of(const Path& file) {
+  if (!fs::exists(file)) {
+    return "";
+  }
+  const MappedFile mapped = map_file(file);
+  return last_lines({reinterpret_cast<const char*>(mapped.data.get()), mapped.size}, 5);
+}
+
+/// Whatever is printed can show what changed, and a crash, even if it is no training log.
+runs::Run read_output(const Path& file, const runs::ReadOptions& options, std::string& unread) {
+  try {
+    return runs::read_run(file, options);
+  } catch (const Error& error) {
+    unread = error.what();
+  }
+  runs::Run run;
+  runs::RemarkCollector remarks;
+  runs::Source(file).for_each_line(
+      [&](std::string_view line, std::int64_t, bool) { remarks.read(line); });
+  remarks.finish(run);
+  return run;
+}
+
+}  // namespace
+
+Journal::Journal(const Path& folder, const std::string& identity, bool start_afresh)
+    : folder_(fs::absolute(folder).lexically_normal()) {
+  const Path file = folder_ / head_file;
+  std::error_code code;
+  if (fs::create_directories(folder_, code); code) {
+    throw system_error("cannot make the journal " + folder_.string() + " (see --journal)",
+                       code.value());
+  }
+  if (!fs::exists(file) && !fs::exists(folder_ / "lock") && !fs::is_empty(folder_)) {
+    throw Error(folder_.string() + " holds other files. --journal takes a new or an empty folder.");
+  }
+  std::optional<Descriptor> lock = try_lock(folder_ / "lock");
+  if (!lock) {
+    throw Error("another bisection is using the journal " + folder_.string() +
+                ". Wait for it or stop it, or name another folder with --journal.");
+  }
+  lock_ = std::move(*lock);
+  const Head head = fs::exists(file) ? read_head(file) : Head{identity};
+  if (start_afresh) {
+    fs::remove_all(folder_ / "runs");
+  } else if (head.identity != identity) {
+    throw Error(folder_.string() +
+                " is the journal of a bisection with other ends or commands. Name another folder "
+                "with --journal, or discard its runs with --fresh.");
+  }
+  sitting_ = head.sittings + 1;
+  const Json written = {{"format", format_name},
+                        {"version", journal_version},
+                        {"identity", identity},
+                        {"sittings", sitting_}};
+  write_atomically(file, written.dump(2) + "\n");
+  if (const std::vector<Path> all = probes(); !all.empty()) {
+    last_number_ = number_of(all.back());
+  }
+}
+
+std::vector<Path> Journal::probes() const {
+  std::vector<Path> found;
+  std::error_code ignored;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder_ / "runs", ignored)) {
+    if (number_of(entry.path()) > 0) {
+      found.push_back(entry.path());
+    }
+  }
+  std::ranges::sort(found, {}, number_of);
+  return found;
+}
+
+Path Journal::new_probe() {
+  return folder_ / "runs" / fmt::format("{:04}", ++last_number_);
+}
+
+void Journal::set_aside(const Path& probe) {
+  std::error_code ignored;
+  fs::rename(probe / result_file, probe / "result.void", ignored);
+}
+
+Record read_record(const Path& probe, const runs::ReadOptions& options) {
+  const Job job = read_job(probe);
+  const JobResult result = read_result(probe);
+  Record record{job.subject, result.status,   result.ending, result.seconds, result.machine,
+                job.sitting, job.has_company, probe,         job.remark};
+  record.last_words = tail_of(probe / (record.has_run() ? run_log : build_log));
+  if (!record.has_run()) {
+    return record;
+  }
+  record.run = read_output(probe / run_log, options, record.unread);
+  if (!job.log.empty()) {
+    runs::Run printed = std::exchange(record.run, {});
+    try {
+      record.run = runs::read_run(probe / kept_log, options);
+    } catch (const Error& error) {
+      record.unread =
+          fs::exists(probe / kept_log) ? error.what() : "it did not write " + job.log.string();
+    }
+    record.run.crash = record.run.crash ? record.run.crash : printed.crash;
+    std::ranges::move(printed.remarks, std::back_inserter(record.run.remarks));
+  }
+  return record;
+}
+
+}  // namespace ulpgate::bisect

@@ -1,0 +1,159 @@
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "harness/bisect/gauges.h"
+#include "harness/runs/loss_verdict.h"
+#include "harness/runs/statistics.h"
+
+namespace ulpgate::bisect {
+namespace {
+
+using runs::Values;
+
+/// Harmless changes of rounding have been measured at 4e-5 of the loss, and the mildest real change
+/// at 1.2e-3.
+constexpr double rounding = 3e-4;
+
+std::vector<runs::Run> runs_at(const Trials& trials, Node node) {
+  std::vector<runs::Run> found;
+  for (const Record* record : trials.at(node)) {
+    if (record->run.has_loss()) {
+      found.push_back(record->run);
+    }
+  }
+  return found;
+}
+
+/// A failure that has no size: a NaN, a loss that froze or went missing, a limit passed.
+bool is_broken(const runs::LossVerdict& verdict) {
+  using enum runs::LossCause;
+  return verdict.outcome == runs::LossOutcome::diverged && verdict.cause != offset &&
+         verdict.cause != drift && verdict.cause != excursion && verdict.cause != spike;
+}
+
+double dot(const Values& first, const Values& second) {
+  return std::inner_product(first.begin(), first.end(), second.begin(), 0.0);
+}
+
+Values minus(Values first, const Values& second) {
+  std::ranges::transform(first, second, first.begin(), std::minus());
+  return first;
+}
+
+/// The ends' curves, on the steps that all of them have.
+struct Ends {
+  runs::Curve runs::Run::* series = &runs::Run::loss;
+  std::vector<runs::Step> steps;
+  Values good;
+  Values gap;
+  double scatter = 0;  ///< the squared distance between two runs of one end
+
+  Ends(const std::vector<runs::Run>& goods, const std::vector<runs::Run>& bads) {
+    series = goods.front().loss.empty() ? &runs::Run::val_loss : series;
+    std::vector<const runs::Curve*> curves;
+    for (const auto* end : {&goods, &bads}) {
+      for (const runs::Run& run : *end) {
+        curves.push_back(&(run.*series));
+      }
+    }
+    const runs::Aligned aligned = runs::align(curves, *curves.front());
+    steps = aligned.steps;
+    const std::span all(aligned.baselines);
+    good = mean_of(all.first(goods.size()));
+    gap = minus(mean_of(all.last(bads.size())), good);
+    scatter *= 2 / std::max(static_cast<double>(all.size()) - 2, 1.0);
+  }
+
+  /// A run's distance from the good end at each step. Empty if it lacks most of the steps.
+  [[nodiscard]] Values gap_of(const runs::Run& run, Values& direction) const {
+    Values result(steps.size());
+    std::size_t present = 0;
+    for (std::size_t place = 0; place < steps.size(); ++place) {
+      const double value = (run.*series).at(steps[place]).value_or(NAN);
+      present += std::isfinite(value) ? 1 : 0;
+      result[place] = std::isfinite(value) ? value - good[place] : 0;
+      direction[place] = std::isfinite(value) ? direction[place] : 0;
+    }
+    return 2 * present > steps.size() ? result : Values();
+  }
+
+ private:
+  Values mean_of(std::span<const Values> curves) {
+    Values mean(steps.size());
+    for (std::size_t place = 0; place < steps.size(); ++place) {
+      // Taken from the first curve, so that equal curves have exactly that mean.
+      for (const Values& curve : curves) {
+        mean[place] += (curve[place] - curves.front()[place]) / static_cast<double>(curves.size());
+      }
+      mean[place] += curves.front()[place];
+    }
+    for (const Values& curve : curves) {
+      scatter += dot(minus(curve, mean), minus(curve, mean));
+    }
+    return mean;
+  }
+};
+
+/// Weights that give the mean gap over the last half, as a share of the loss, towards the bad end.
+Values tail_weights(const Ends& ends) {
+  Values weights(ends.steps.size());
+  std::fill(weights.begin() + std::ssize(weights) / 2, weights.end(), 1.0);
+  const double level = std::max(std::abs(dot(weights, ends.good)), 1e-300);
+  const double sign = dot(weights, ends.gap) < 0 ? -1 : 1;
+  std::ranges::replace(weights, 1.0, sign / level);
+  return weights;
+}
+
+}  // namespace
+
+void gauge_loss(const Trials& sound, const Criteria& criteria, Gauged& gauged) {
+  Evidence& evidence = gauged.evidence;
+  const std::vector<runs::Run> goods = runs_at(sound, sound.good);
+  if (goods.empty()) {
+    return;
+  }
+  const std::vector<runs::Run> bads = runs_at(sound, sound.bad);
+  const auto verdict_of = [&](const runs::Run& run) {
+    return runs::judge_loss(goods, run, criteria.tolerance);
+  };
+  std::vector<runs::LossVerdict> verdicts;
+  std::ranges::transform(bads, std::back_inserter(verdicts), verdict_of);
+  const Ends ends(goods, bads.empty() ? goods : bads);
+  // Unless the ends lie far apart, their difference is mostly these few runs' noise, and a
+  // projection on it would flatter them.
+  const bool is_clear = dot(ends.gap, ends.gap) > 9 * ends.scatter;
+  const bool spikes = !is_clear && std::ranges::count(verdicts, runs::LossCause::spike,
+                                                      &runs::LossVerdict::cause) > 0;
+  evidence.is_binary = criteria.tolerance || spikes || std::ranges::any_of(verdicts, is_broken) ||
+                       (bads.empty() && !sound.at(sound.bad).empty());
+  if (evidence.is_binary) {
+    for (const Trial& trial : sound.all) {
+      if (trial.record->run.has_loss() || bads.empty()) {
+        const runs::LossVerdict verdict = verdict_of(trial.record->run);
+        const bool is_bad = is_broken(verdict) || !trial.record->run.has_loss() ||
+                            (spikes && verdict.cause == runs::LossCause::spike);
+        evidence.readings.push_back(reading_of(trial, is_bad ? 1 : 0));
+      }
+    }
+    return;
+  }
+  gauged.is_absent = ends.steps.empty();
+  gauged.is_harmless =
+      is_clear && goods.size() + bads.size() > 2 && std::ranges::all_of(verdicts, [](auto& each) {
+        return each.outcome == runs::LossOutcome::same && each.noise <= runs::Noise::rounding;
+      });
+  evidence.least_change = is_clear ? 0 : rounding;
+  evidence.least_share = 0.25;
+  const Values weights = is_clear ? ends.gap : tail_weights(ends);
+  for (const Trial& trial : sound.all) {
+    Values direction = weights;
+    const Values gap = ends.gap_of(trial.record->run, direction);
+    const double unit = is_clear ? dot(direction, direction) : 1;
+    if (!gap.empty() && unit > 0 && !is_broken(verdict_of(trial.record->run))) {
+      evidence.readings.push_back(reading_of(trial, dot(gap, direction) / unit));
+    }
+  }
+}
+
+}  // namespace ulpgate::bisect

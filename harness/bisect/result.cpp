@@ -1,0 +1,284 @@
+#include "harness/bisect/result.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "harness/base/text.h"
+#include "harness/bisect/job.h"
+#include "harness/runs/statistics.h"
+
+namespace ulpgate::bisect {
+namespace {
+
+std::string how_it_ended(const Record& record) {
+  switch (record.status) {
+    case Status::not_checked_out:
+      return "could not be checked out";
+    case Status::not_built:
+      return "did not build";
+    case Status::timed_out:
+      return "timed out";
+    case Status::ran:
+      break;
+  }
+  return record.run.crash
+             ? "crashed with " + record.run.crash->type + ": " + record.run.crash->message
+             : describe(record.ending);
+}
+
+std::string quote(const Record& record) {
+  return fmt::format(
+      "Its log is {}{}{}", (record.folder / (record.has_run() ? run_log : build_log)).string(),
+      record.last_words.empty() ? ", and is empty." : ", and ends:\n", record.last_words);
+}
+
+std::string why_unusable(const Record& record, const std::string& end, const Criteria& criteria) {
+  if (record.status <= Status::not_built &&
+      (record.ending.code == 126 || record.ending.code == 127)) {
+    return fmt::format(
+        "{} could not start a program at {}. Install it, or give its full path: a worktree holds "
+        "committed files alone. {}",
+        record.has_run() ? "--run" : "--build", end, quote(record));
+  }
+  if (is_untestable(record, criteria)) {
+    return fmt::format("{} {}. Mend that, carry a fix with --patch, or choose another end. {}", end,
+                       how_it_ended(record), quote(record));
+  }
+  const bool seeks_one = criteria.metrics.size() == 1;
+  return fmt::format(
+      "--run printed no {} at {}{}\nUse --log if it writes to a file, --loss-pattern or "
+      "--time-pattern to point at the number, --wall-clock to time the whole command, or --metric "
+      "exit to go by its status.",
+      seeks_one ? name_of(criteria.metrics.front()) : "metric (no loss, time or crash)", end,
+      record.unread.empty() ? ". " + quote(record) : ": " + record.unread);
+}
+
+std::string why_stopped(const Space& space, const Outcome& outcome, const Criteria& criteria) {
+  if (outcome.witness == nullptr) {
+    return outcome.stop == Stop::interrupted
+               ? "It was interrupted. The same command goes on from here."
+               : "It has used the runs that it may. The same command with a higher --max-runs goes "
+                 "on from here.";
+  }
+  const Record& record = *outcome.witness;
+  const bool is_good = record.subject == space.subjects[outcome.trials.good];
+  const std::string end = fmt::format("the {} end", is_good ? "good" : "bad");
+  switch (outcome.stop) {
+    case Stop::both_fail:
+      return fmt::format(
+          "Both ends fail in the same way, so this is a broken set-up and not a regression: each "
+          "{}. {}",
+          how_it_ended(record), quote(record));
+    case Stop::good_fails:
+      return fmt::format("The good end {}, and the bad end did not. Are they swapped? {}",
+                         how_it_ended(record), quote(record));
+    case Stop::ends_fail:
+      return is_good ? fmt::format("Both ends fail, each in its own way. The good end {}. {}",
+                                   how_it_ended(record), quote(record))
+                     : fmt::format("The bad end {}, so it has no {}. Try --metric auto. {}",
+                                   how_it_ended(record), name_of(criteria.metrics.front()),
+                                   quote(record));
+    default:
+      return why_unusable(record, end, criteria);
+  }
+}
+
+std::string why_same(const Finding& finding, const Trials& trials) {
+  const Advice& advice = finding.advice;
+  if (finding.gauged.is_harmless) {
+    return "The ends' losses differ by no more than rounding. --exact looks for any change.";
+  }
+  if (finding.gauged.evidence.is_binary) {
+    const auto failures =
+        std::ranges::count(finding.gauged.evidence.readings, 1.0, &Reading::value);
+    if (failures > 0) {
+      return fmt::format(
+          "The bad end is not clearly worse than the good one by {}: {} of all failed.",
+          name_of(finding.metric), counted(failures, "run"));
+    }
+    return fmt::format("The bad end {} in {}. If it fails rarely, try --flaky.",
+                       finding.metric == Metric::crash ? "did not crash" : "passed",
+                       counted(std::ssize(trials.at(trials.bad)), "run"));
+  }
+  if (finding.metric == Metric::loss) {
+    return "The ends' losses do not differ beyond their noise.";
+  }
+  return fmt::format("The bad end takes {:.3f} times the good end's time{}.",
+                     std::exp(advice.change),
+                     advice.largest_change <= advice.change
+                         ? ""
+                         : fmt::format(", and at most {:.3f}", std::exp(advice.largest_change)));
+}
+
+std::vector<double> readings_at(const Finding& finding, Node node) {
+  std::vector<double> values;
+  for (const Reading& reading : finding.gauged.evidence.readings) {
+    if (reading.node == node) {
+      values.push_back(reading.value);
+    }
+  }
+  return values;
+}
+
+Culprit culprit_of(const Space& space, const Trials& trials, const Finding& finding,
+                   const Suspect& suspect) {
+  const Node node = suspect.nodes.front();
+  Culprit culprit{finding.metric, suspect.confidence, space.labels[node], node};
+  culprit.is_failure = finding.gauged.evidence.is_binary;
+  culprit.benchmarks = finding.gauged.subject;
+  culprit.effect = suspect.size;
+  if (finding.metric == Metric::time) {
+    culprit.effect = std::exp(space.seeks_fix ? -suspect.size : suspect.size);
+  } else if (!culprit.is_failure) {
+    culprit.effect = std::min(suspect.size / finding.advice.change, 1.0);
+  }
+  // Of a flaky command, a run that failed is set beside runs that passed.
+  const auto typical = [&](Node at, bool is_bad) {
+    std::vector<const Record*> records = trials.at(at);
+    std::erase_if(records, [&](const Record* record) {
+      const bool fails = !signature_of(*record, finding.metric).empty();
+      return !record->has_run() || fails != (is_bad && finding.metric <= Metric::crash);
+    });
+    return records;
+  };
+  const std::vector<Node>& parents = space.graph.parents[node];
+  const std::vector<const Record*> own = typical(node, !space.seeks_fix);
+  const std::vector<const Record*> before =
+      parents.empty() ? std::vector<const Record*>() : typical(parents.front(), space.seeks_fix);
+  if (own.empty() || before.empty()) {
+    return culprit;
+  }
+  culprit.log = own.back()->folder / run_log;
+  culprit.crash = (space.seeks_fix ? before : own).back()->run.crash;
+  std::vector<runs::Run> baselines;
+  std::ranges::transform(before, std::back_inserter(baselines), &Record::run);
+  culprit.changes = runs::changes_between(baselines, own.back()->run);
+  return culprit;
+}
+
+Measurement measurement_of(const Space& space, const Outcome& outcome, Node node) {
+  Measurement row{space.labels[node]};
+  row.is_good_end = node == outcome.trials.good;
+  row.is_bad_end = node == outcome.trials.bad;
+  std::vector<double> losses;
+  for (const Record* record : outcome.trials.at(node)) {
+    row.folders.push_back(record->folder);
+    row.runs += record->has_run() ? 1 : 0;
+    row.failures += record->has_run() && !signature_of(*record, Metric::crash).empty() ? 1 : 0;
+    if (const runs::Run& run = record->run; run.has_loss()) {
+      losses.push_back((run.loss.empty() ? run.val_loss : run.loss).back().value);
+    }
+  }
+  row.loss = losses.empty() ? std::nullopt : std::optional(runs::mean(losses));
+  bool is_skipped = !outcome.findings.empty();
+  for (const Finding& finding : outcome.findings) {
+    const std::vector<double> values = readings_at(finding, node);
+    is_skipped = is_skipped && values.empty();
+    if (finding.metric == Metric::time && !values.empty()) {
+      row.time =
+          std::exp(runs::mean(values) - runs::mean(readings_at(finding, outcome.trials.good)));
+    }
+  }
+  if (const Record& last = *outcome.trials.at(node).back(); is_skipped || !last.has_run()) {
+    const bool is_silent = last.has_run() && signature_of(last, Metric::crash).empty();
+    row.skipped = is_silent ? "printed no metric" : how_it_ended(last);
+  }
+  return row;
+}
+
+void add_candidates(Result& result, const Space& space, std::vector<Node> nodes) {
+  std::ranges::sort(nodes);
+  for (const Node node : nodes) {
+    if (std::ranges::count(result.candidates, space.labels[node].id, &Label::id) == 0) {
+      result.candidates.push_back(space.labels[node]);
+    }
+  }
+}
+
+void add_finding(Result& result, const Space& space, const Trials& trials, const Finding& finding) {
+  const Advice& advice = finding.advice;
+  double explained = 0;
+  for (const Suspect& suspect : advice.suspects) {
+    explained += suspect.size;
+    if (suspect.nodes.size() == 1) {
+      result.culprits.push_back(culprit_of(space, trials, finding, suspect));
+    } else {
+      add_candidates(result, space, suspect.nodes);
+      result.notes.push_back(fmt::format(
+          "By {}, the culprit is one of {}, which cannot be told apart since those between were "
+          "skipped. If one fix would let them run, carry it with --patch.",
+          name_of(finding.metric), counted(std::ssize(suspect.nodes), "candidate")));
+    }
+  }
+  if (advice.stage == Stage::searching) {
+    add_candidates(result, space, advice.candidates);
+  } else if (advice.stage == Stage::spread) {
+    result.notes.push_back(fmt::format(
+        "The ends differ in {}, but by many small steps, of which none is large enough to name.",
+        name_of(finding.metric)));
+  } else if (advice.stage == Stage::done && !finding.gauged.evidence.is_binary &&
+             explained < 0.7 * advice.change) {
+    result.notes.push_back(fmt::format("This explains {:.0f}% of the ends' difference in {}.",
+                                       100 * explained / advice.change, name_of(finding.metric)));
+  }
+}
+
+Verdict verdict_of(const Outcome& outcome, const Result& result) {
+  if (outcome.stop == Stop::both_fail || outcome.stop == Stop::good_fails) {
+    return Verdict::no_regression;
+  }
+  if (outcome.stop != Stop::finished || outcome.findings.empty()) {
+    return Verdict::inconclusive;
+  }
+  if (!result.candidates.empty()) {
+    return Verdict::ambiguous;
+  }
+  if (!result.culprits.empty()) {
+    return Verdict::found;
+  }
+  const auto is_same = [](const Finding& finding) { return finding.advice.stage == Stage::same; };
+  return std::ranges::all_of(outcome.findings, is_same) ? Verdict::no_regression
+                                                        : Verdict::inconclusive;
+}
+
+}  // namespace
+
+Result result_of(const Space& space, const Outcome& outcome, const Criteria& criteria) {
+  Result result;
+  result.seeks_fix = space.seeks_fix;
+  result.range = static_cast<std::size_t>(
+      std::ranges::count_if(space.graph.weights, [](double weight) { return weight >= 1; }));
+  if (outcome.stop != Stop::finished) {
+    result.notes.push_back(why_stopped(space, outcome, criteria));
+  } else if (outcome.findings.empty()) {
+    result.notes.emplace_back("The ends' logs have nothing in common to compare.");
+  }
+  for (const Finding& finding : outcome.findings) {
+    add_finding(result, space, outcome.trials, finding);
+  }
+  result.verdict = verdict_of(outcome, result);
+  if (result.verdict == Verdict::no_regression) {
+    for (const Finding& finding : outcome.findings) {
+      result.notes.push_back(why_same(finding, outcome.trials));
+    }
+  }
+  std::set<Node> tried;
+  std::map<std::string, std::int64_t> remarks;
+  for (const Trial& trial : outcome.trials.all) {
+    if (tried.insert(trial.node).second && !trial.record->remark.empty()) {
+      ++remarks[trial.record->remark];
+    }
+  }
+  for (const Node node : tried) {
+    result.measurements.push_back(measurement_of(space, outcome, node));
+  }
+  for (const auto& [remark, count] : remarks) {
+    result.notes.push_back(
+        fmt::format("At {} {}, so it was left out there.", counted(count, "commit"), remark));
+  }
+  return result;
+}
+
+}  // namespace ulpgate::bisect

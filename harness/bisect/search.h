@@ -1,0 +1,64 @@
+// Searches one graph for the culprits of several metrics, which share its runs.
+#pragma once
+
+#include <functional>
+
+#include "harness/bisect/gauges.h"
+#include "harness/bisect/hunt.h"
+
+namespace ulpgate::bisect {
+
+/// How a node is shown: a commit's id and subject, or a value.
+struct Label {
+  std::string id;
+  std::string title{};
+};
+
+struct Space {
+  Graph graph;
+  std::vector<Subject> subjects;
+  std::vector<Label> labels;
+  bool seeks_fix = false;  ///< the last node is the good end
+};
+
+struct Progress {
+  std::size_t runs = 0;
+  Metric metric = Metric::exit;
+  std::size_t candidates = 0;  ///< 0 while the ends are compared
+  int expected_runs = 0;
+  std::vector<Label> probes;
+};
+
+struct Plan {
+  Criteria criteria;
+  std::optional<std::size_t> max_runs{};
+  std::function<void(const Progress&)> show = [](const Progress&) {};
+};
+
+struct Finding {
+  Metric metric = Metric::exit;
+  Gauged gauged;
+  Advice advice;
+};
+
+/// Why a search ended.
+enum class Stop : std::uint8_t {
+  finished,
+  out_of_runs,
+  interrupted,
+  unusable_end,  ///< it does not build, lacks a program or prints no metric
+  both_fail,     ///< in the same way
+  good_fails,    ///< and the bad end does not
+  ends_fail,     ///< each in its own way, or the bad one where only a loss or time is sought
+};
+
+struct Outcome {
+  Stop stop = Stop::finished;
+  const Record* witness = nullptr;  ///< the run of an end that stopped it
+  Trials trials;
+  std::vector<Finding> findings;
+};
+
+Outcome search(const Space& space, const Plan& plan, Lab& lab);
+
+}  // namespace ulpgate::bisect

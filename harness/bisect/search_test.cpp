@@ -1,0 +1,284 @@
+#include <gmock/gmock.h>
+
+#include <cmath>
+
+#include "harness/bisect/result.h"
+#include "harness/bisect/simulated_lab.h"
+#include "reference/random.h"
+
+namespace ulpgate::bisect {
+namespace {
+
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+using ::testing::IsEmpty;
+using World = SimulatedLab::World;
+
+Draw draw(std::uint64_t seed, std::size_t run, Index step = 0) {
+  return {seed, static_cast<Index>(run), step, 1000, 1000, 0, 1};
+}
+
+Plan plan_for(Metric metric) {
+  return {{.metrics = {metric}, .is_wall_clock = true}};
+}
+
+Result play(const Space& space, const Plan& plan, const World& world, std::size_t width = 1) {
+  SimulatedLab lab(world, width);
+  Result result = result_of(space, search(space, plan, lab), plan.criteria);
+  result.runs = lab.runs();
+  return result;
+}
+
+Result play(std::size_t commits, const Plan& plan, const World& world) {
+  return play(numbered(chain(commits + 1)), plan, world);
+}
+
+std::vector<Node> named(const Result& result) {
+  std::vector<Node> nodes;
+  std::ranges::transform(result.culprits, std::back_inserter(nodes), &Culprit::node);
+  return nodes;
+}
+
+Record exits(int code) {
+  return {.ending = {code}};
+}
+Record takes(double seconds) {
+  return {.seconds = seconds};
+}
+
+Record trains(const std::function<double(Index)>& gap) {
+  Record record;
+  for (Index step = 1; step <= 50; ++step) {
+    record.run.loss.set(step, 2 + 5 / std::sqrt(static_cast<double>(step)) + gap(step));
+    record.run.step_ms.set(step, 100);
+  }
+  return record;
+}
+
+Record steady() {
+  return trains([](Index) { return 0.0; });
+}
+
+Record crashes(const std::string& type) {
+  Record record = exits(1);
+  record.run.crash = runs::Crash{type, "it broke"};
+  return record;
+}
+
+TEST(Search, WithNoNoiseTakesAtMostLog2PlusSixRuns) {
+  for (const std::size_t commits : {1, 2, 3, 7, 20, 33, 100, 256, 1000, 5000}) {
+    for (Node culprit = 1; culprit <= commits; culprit += 1 + commits / 24 + culprit % 2) {
+      const std::vector<std::pair<Plan, World>> worlds = {
+          {plan_for(Metric::exit), [&](Node node, auto) { return exits(node >= culprit ? 1 : 0); }},
+          {plan_for(Metric::time),
+           [&](Node node, auto) { return takes(node >= culprit ? 1.1 : 1); }},
+          {{},
+           [&](Node node, auto) {
+             return trains([&](Index) { return node >= culprit ? 0.1 : 0; });
+           }},
+          {{},
+           [&](Node node, auto) {
+             return trains([&](Index) { return node >= culprit ? NAN : 0; });
+           }},
+          {{}, [&](Node node, auto) { return node >= culprit ? crashes("KeyError") : steady(); }}};
+      for (const auto& world : worlds) {
+        const Result result = play(commits, world.first, world.second);
+        const auto place = &world - worlds.data();
+        ASSERT_THAT(named(result), ElementsAre(culprit)) << commits << " in world " << place;
+        ASSERT_LE(result.runs, std::log2(commits) + 6)
+            << commits << ", " << culprit << ", " << place;
+      }
+    }
+  }
+}
+
+TEST(Search, FindsEachCulpritOfAGraphWithMerges) {
+  Graph graph = chain(61);
+  for (Node node = 6; node < graph.size(); node += 6) {
+    graph.parents[node - 2] = {node - 6};
+    graph.parents[node] = {node - 3, node - 1};
+  }
+  for (Node culprit = 1; culprit < graph.size(); ++culprit) {
+    const Result result = play(numbered(graph), plan_for(Metric::exit), [&](Node node, auto) {
+      return exits(ancestry(graph, node)[culprit] ? 1 : 0);
+    });
+    ASSERT_THAT(named(result), ElementsAre(culprit));
+  }
+}
+
+/// How many of 40 trials name the culprit alone, and how many name anything else.
+std::pair<int, int> score(const Plan& plan,
+                          const std::function<Record(bool is_bad, const Draw& noise)>& world) {
+  std::pair<int, int> counts;
+  for (std::uint64_t seed = 0; seed < 40; ++seed) {
+    const Node culprit = 1 + random_bits(seed, 0) % 64;
+    const std::vector<Node> found = named(play(64, plan, [&](Node node, std::size_t run) {
+      return world(node >= culprit, draw(seed, run));
+    }));
+    counts.first += found == std::vector{culprit} ? 1 : 0;
+    counts.second += !found.empty() && found != std::vector{culprit} ? 1 : 0;
+  }
+  return counts;
+}
+
+TEST(Search, FindsASlowdownOfThreeDeviations) {
+  const auto [right, wrong] = score(plan_for(Metric::time), [](bool is_bad, const Draw& noise) {
+    return takes(1 + (is_bad ? 0.06 : 0) + 0.02 * noise.normal());
+  });
+  EXPECT_GE(right, 38);
+  EXPECT_LE(wrong, 1);
+}
+
+TEST(Search, FindsADivergenceAmongUnseededRuns) {
+  const auto [right, wrong] = score({}, [](bool is_bad, const Draw& noise) {
+    return trains([&](Index step) {
+      return (is_bad ? 0.05 : 0) + 0.01 * noise.normal() +
+             0.02 * noise.at(noise.row, step).normal();
+    });
+  });
+  EXPECT_GE(right, 38);
+  EXPECT_LE(wrong, 1);
+}
+
+TEST(Search, NamesNothingInNoiseAlone) {
+  const auto [right, wrong] = score({{.is_wall_clock = true}}, [](bool, const Draw& noise) {
+    Record record = trains(
+        [&](Index step) { return 0.01 * (noise.normal() + noise.at(noise.row, step).normal()); });
+    record.seconds = 1 + 0.03 * noise.at(noise.row, 99).normal();
+    return record;
+  });
+  EXPECT_EQ(right + wrong, 0);
+}
+
+TEST(Search, CopesWithAFlakyCommand) {
+  const auto fails_in = [](double good, double bad) {
+    return [=](bool is_bad, const Draw& noise) {
+      return exits(noise.uniform() < (is_bad ? bad : good) ? 1 : 0);
+    };
+  };
+  Plan plan = plan_for(Metric::exit);
+  for (const auto& [right, wrong] :
+       {score(plan, fails_in(0, 0.6)), score(plan, fails_in(0.1, 0.9))}) {
+    EXPECT_GE(right, 36);
+    EXPECT_LE(wrong, 2);
+  }
+  plan.criteria.is_flaky = true;
+  const auto [right, wrong] = score(plan, fails_in(0, 0.35));
+  EXPECT_GE(right, 34);
+  EXPECT_LE(wrong, 1);
+}
+
+TEST(Search, DoesNotBlameACommitForAMachineThatChanged) {
+  for (const double change : {0.07, -0.07}) {
+    for (std::size_t when = 1; when < 12; ++when) {
+      for (const Node culprit : {5, 32, 33, 61, 999}) {
+        const Result result = play(64, plan_for(Metric::time), [&](Node node, std::size_t run) {
+          return takes(std::exp((node >= culprit ? 0.07 : 0) + (run >= when ? change : 0) +
+                                0.001 * draw(when, run).normal()));
+        });
+        ASSERT_EQ(named(result), culprit > 64 ? std::vector<Node>() : std::vector{culprit})
+            << change << " from run " << when;
+      }
+    }
+  }
+}
+
+TEST(Search, NamesBothCommitsThatShareASlowdown) {
+  for (const double noise : {0.0, 0.004}) {
+    const Result result = play(100, plan_for(Metric::time), [&](Node node, std::size_t run) {
+      return takes((node >= 23 ? 1.05 : 1) * (node >= 71 ? 1.12 : 1) +
+                   noise * draw(1, run).normal());
+    });
+    ASSERT_THAT(named(result), ElementsAre(23, 71));
+    EXPECT_NEAR(result.culprits[0].effect, 1.05, 0.01);
+    EXPECT_NEAR(result.culprits[1].effect, 1.12, 0.01);
+  }
+}
+
+TEST(Search, DoesNotNameASpeedUp) {
+  EXPECT_THAT(named(play(100, plan_for(Metric::time),
+                         [](Node node, auto) {
+                           return takes((node >= 23 ? 0.9 : 1) * (node >= 71 ? 1.3 : 1));
+                         })),
+              ElementsAre(71));
+}
+
+TEST(Search, NamesNothingForASlowCreep) {
+  const Result result = play(100, plan_for(Metric::time), [](Node node, auto) {
+    return takes(1 + 0.001 * static_cast<double>(node));
+  });
+  EXPECT_EQ(result.verdict, Verdict::inconclusive);
+  EXPECT_THAT(named(result), IsEmpty());
+}
+
+TEST(Search, ASlowdownUnderTheLimitIsNoRegression) {
+  const World world = [](Node node, auto) { return takes(node >= 9 ? 1.01 : 1); };
+  Plan plan = plan_for(Metric::time);
+  EXPECT_EQ(play(20, plan, world).verdict, Verdict::no_regression);
+  plan.criteria.min_slowdown = 0.005;
+  EXPECT_THAT(named(play(20, plan, world)), ElementsAre(9));
+}
+
+TEST(Search, DoesNotBlameAChangeOfRounding) {
+  const World world = [](Node node, auto) {
+    return trains([&](Index step) {
+      return (node >= 10 ? 1e-4 * draw(0, 0, step).normal() : 0) +
+             (node >= 40 ? 0.002 * static_cast<double>(step) : 0);
+    });
+  };
+  EXPECT_THAT(named(play(60, {}, world)), ElementsAre(40));
+  EXPECT_EQ(play(30, {}, world).verdict, Verdict::no_regression);
+  EXPECT_THAT(named(play(30, {{.tolerance = 0}}, world)), ElementsAre(10));
+}
+
+TEST(Search, FindsASlowdownAndADivergenceBeforeACrash) {
+  const Result result = play(80, {{.is_wall_clock = true}}, [](Node node, auto) {
+    Record record =
+        node >= 60 ? crashes("KeyError") : trains([&](Index) { return node >= 35 ? 0.1 : 0; });
+    record.seconds = node >= 12 ? 1.2 : 1;
+    return record;
+  });
+  EXPECT_THAT(named(result), ElementsAre(60, 35, 12));
+}
+
+TEST(Search, SkipsOtherCrashesAndListsWhatTheyHide) {
+  const auto world = [](Node culprit) {
+    return [=](Node node, auto) {
+      if (node >= 14 && node <= 18) {
+        return crashes("ImportError");
+      }
+      return node >= culprit ? crashes("KeyError") : steady();
+    };
+  };
+  EXPECT_THAT(named(play(32, {}, world(21))), ElementsAre(21));
+  const Result hidden = play(32, {}, world(16));
+  EXPECT_EQ(hidden.verdict, Verdict::ambiguous);
+  EXPECT_EQ(hidden.candidates.size(), 6);
+  EXPECT_EQ(hidden.candidates.front().id, "14");
+  EXPECT_THAT(named(hidden), IsEmpty());
+}
+
+TEST(Search, FindsTheSlowerRowAmongManyBenchmarks) {
+  const Result result = play(40, {}, [](Node node, std::size_t run) {
+    Record record;
+    for (Index row = 0; row < 50; ++row) {
+      const double slowdown = row == 7 && node >= 13 ? 1.2 : 1;
+      record.run.benchmarks.push_back(
+          {"row" + std::to_string(row), slowdown + 0.005 * draw(0, run, row).normal()});
+    }
+    return record;
+  });
+  ASSERT_THAT(named(result), ElementsAre(13));
+  EXPECT_THAT(result.culprits[0].benchmarks, HasSubstr("row7"));
+}
+
+TEST(Search, SeveralProbesAtOnceTakeFewerRounds) {
+  const Space space = numbered(chain(257));
+  SimulatedLab lab([](Node node, auto) { return exits(node >= 77 ? 1 : 0); }, 3);
+  EXPECT_THAT(named(result_of(space, search(space, plan_for(Metric::exit), lab), {})),
+              ElementsAre(77));
+  EXPECT_LE(lab.rounds(), 7);
+}
+
+}  // namespace
+}  // namespace ulpgate::bisect

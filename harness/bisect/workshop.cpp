@@ -1,0 +1,192 @@
+#include "harness/bisect/workshop.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <thread>
+
+#include "harness/base/error.h"
+#include "harness/base/text.h"
+#include "harness/bisect/interrupt.h"
+
+namespace ulpgate::bisect {
+namespace {
+
+namespace fs = std::filesystem;
+using namespace std::chrono_literals;
+
+/// A probe that is cancelled, pre-empted or loses its machine is started again.
+constexpr int most_attempts = 4;
+/// Besides those in use: for the good end, and for the commit on the other side of a culprit.
+constexpr std::size_t spare_worktrees = 2;
+
+bool has_result(const Path& probe) {
+  return fs::exists(probe / result_file);
+}
+
+/// Waits for probes, and cancels those that still run if it is left early.
+class Batch {
+ public:
+  explicit Batch(Executor& executor) : executor_(executor) {}
+  Batch(const Batch&) = delete;
+  Batch& operator=(const Batch&) = delete;
+
+  ~Batch() {
+    for (const Path& probe : running_) {
+      try {
+        executor_.cancel(probe);
+      } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the others still must go.
+      }
+    }
+  }
+
+  void add(const Path& probe) { running_.push_back(probe); }
+
+  void wait() {
+    for (auto pause = 1ms; !running_.empty() && !is_interrupted();
+         pause = std::min(pause + 1ms, 200ms)) {
+      std::this_thread::sleep_for(pause);
+      std::erase_if(running_, [&](const Path& probe) { return !executor_.is_running(probe); });
+    }
+  }
+
+ private:
+  Executor& executor_;
+  std::vector<Path> running_;
+};
+
+void await_earlier_sitting(const std::vector<Path>& probes) {
+  for (const bool is_slurm : {false, true}) {
+    std::vector<Path> open;
+    std::ranges::copy_if(probes, std::back_inserter(open), [&](const Path& probe) {
+      return !has_result(probe) && is_slurm_job(probe) == is_slurm;
+    });
+    if (!open.empty() && (!is_slurm || find_program("squeue"))) {
+      const std::unique_ptr<Executor> executor = is_slurm ? slurm_executor({}) : local_executor();
+      Batch batch(*executor);
+      std::ranges::for_each(open, [&](const Path& probe) { batch.add(probe); });
+      batch.wait();
+    }
+  }
+}
+
+}  // namespace
+
+Workshop::Workshop(Journal& journal, Executor& executor, Commands commands)
+    : journal_(journal),
+      executor_(executor),
+      commands_(std::move(commands)),
+      slots_(commands_.jobs + spare_worktrees) {
+  await_earlier_sitting(journal.probes());
+  for (const Path& probe : journal.probes()) {
+    if (!has_result(probe)) {
+      continue;
+    }
+    // A checkout may work now, and so may a run that is given more time.
+    const JobResult result = read_result(probe);
+    const bool has_more_time =
+        commands_.timeout == 0 || commands_.timeout > read_job(probe).timeout;
+    if (result.status != Status::not_checked_out && !(result.hit_timeout && has_more_time)) {
+      records_.push_back(read_record(probe, commands_.reading));
+    }
+  }
+}
+
+std::size_t Workshop::width(bool is_timed) const {
+  return is_timed && executor_.has_one_machine() && !commands_.may_share_machine ? 1
+                                                                                 : commands_.jobs;
+}
+
+/// The free one that holds the subject, or else the one that has been idle longest.
+std::size_t Workshop::slot_for(const Subject& subject) {
+  const auto best = std::ranges::min_element(slots_, {}, [&](const Slot& slot) {
+    return std::tuple(slot.last_round == round_, slot.subject != subject, slot.last_round);
+  });
+  best->last_round = round_;
+  return static_cast<std::size_t>(best - slots_.begin());
+}
+
+Path Workshop::launch(const Subject& subject, bool is_timed, bool has_company) {
+  Path probe = journal_.new_probe();
+  Job job{subject,
+          journal_.sitting(),
+          has_company,
+          "",
+          fs::current_path(),
+          false,
+          commands_.build,
+          commands_.run,
+          commands_.log,
+          commands_.timeout};
+  bool is_in_place = true;
+  if (worktrees_ != nullptr) {
+    const std::size_t number = slot_for(subject);
+    Slot& slot = slots_[number];
+    job.directory = worktrees_->folder(number);
+    job.is_private = job.log.is_relative() && !job.log.lexically_normal().string().starts_with(".");
+    job.variables["ULPGATE_COMMIT"] = subject.commit;
+    is_in_place = slot.subject == subject;
+    try {
+      slot.subject.reset();
+      job.remark = slot.remark = is_in_place ? slot.remark : worktrees_->check_out(number, subject);
+      slot.subject = subject;
+    } catch (const Error& error) {
+      write_job(probe, job);
+      write_atomically(probe / build_log, std::string(error.what()) + "\n");
+      write_result(probe, {.status = Status::not_checked_out});
+      return probe;
+    }
+  } else if (commands_.config_name.empty()) {
+    job.variables["ULPGATE_VALUE"] = subject.value;
+  } else {
+    write_atomically(probe / commands_.config_name, subject.config);
+    job.variables["ULPGATE_CONFIG"] = probe / commands_.config_name;
+  }
+  // A build may install outside its folder, as pip does, so only the last one can be trusted.
+  if (is_in_place && last_built_ == subject && commands_.jobs == 1 && executor_.has_one_machine()) {
+    job.build.clear();
+  }
+  write_job(probe, job);
+  executor_.start(probe, is_timed && !commands_.may_share_machine);
+  return probe;
+}
+
+bool Workshop::measure(const std::vector<Subject>& subjects, bool is_timed) {
+  const bool has_company =
+      executor_.has_one_machine() ? subjects.size() > 1 : !is_timed || commands_.may_share_machine;
+  std::vector<Subject> wanted = subjects;
+  for (int attempt = 1; !wanted.empty() && !is_interrupted(); ++attempt) {
+    ++round_;
+    std::vector<std::pair<Subject, Path>> probes;
+    {
+      Batch batch(executor_);
+      for (const Subject& subject : std::exchange(wanted, {})) {
+        const Path& probe =
+            probes.emplace_back(subject, launch(subject, is_timed, has_company)).second;
+        if (!has_result(probe) || executor_.has_one_machine()) {
+          batch.add(probe);
+        }
+      }
+      batch.wait();
+    }
+    for (const auto& [subject, probe] : probes) {
+      last_built_.reset();
+      if (has_result(probe)) {
+        records_.push_back(read_record(probe, commands_.reading));
+        last_built_ = records_.back().has_run() ? std::optional(subject) : std::nullopt;
+      } else if (attempt < most_attempts || is_interrupted()) {
+        wanted.push_back(subject);
+      } else {
+        const Path log = probe / executor_log;
+        throw Error(fmt::format(
+            "{} probes in a row ended with no result; the last is {}. {}\nWith Slurm, check the "
+            "job's time limit, and that the nodes see the journal, the worktrees and ulpgate "
+            "itself.",
+            most_attempts, probe.string(), fs::exists(log) ? last_lines(read_text(log), 3) : ""));
+      }
+    }
+  }
+  return wanted.empty();
+}
+
+}  // namespace ulpgate::bisect

@@ -1,0 +1,59 @@
+#include "harness/cli/log_options.h"
+
+#include "harness/base/error.h"
+#include "harness/check/names.h"
+
+namespace ulpgate::cli {
+namespace {
+
+/// "2%" or "0.02".
+std::optional<double> read_share(const Arguments& arguments, const std::string& name) {
+  const std::optional<std::string> text = arguments.single(name);
+  if (!text) {
+    return std::nullopt;
+  }
+  const bool is_percent = text->ends_with('%');
+  const double share =
+      parse_real("--" + name, text->substr(0, text->size() - (is_percent ? 1 : 0)));
+  if (share < 0 || (!is_percent && share >= 1)) {
+    throw Error("--" + name +
+                " takes a percentage such as 2%, or a share below 1 such as 0.02, not " + *text);
+  }
+  return is_percent ? share / 100 : share;
+}
+
+}  // namespace
+
+Options reading_options() {
+  return {{"series", "NAME", "the column, tag or run that holds the loss"},
+          {"loss-pattern", "REGEX", "one group for the loss, or two for the step and the loss"},
+          {"time-pattern", "REGEX", "the same for the time of a step, in ms"}};
+}
+
+runs::ReadOptions read_reading_options(const Arguments& arguments, std::string_view own_series) {
+  return {arguments.single(own_series).value_or(arguments.single("series").value_or("")),
+          arguments.single("loss-pattern").value_or(""),
+          arguments.single("time-pattern").value_or("")};
+}
+
+Options compare_options() {
+  return {
+      {"exact", "", "any difference in the loss is a divergence"},
+      {"tolerance", "SHARE", "a relative difference beyond this at any step is one, such as 0.1%"},
+      {"min-slowdown", "SHARE", "the least slowdown that counts (default: 2%)"}};
+}
+
+runs::CompareOptions read_compare_options(const Arguments& arguments) {
+  runs::CompareOptions options;
+  options.tolerance = read_share(arguments, "tolerance");
+  options.min_slowdown = read_share(arguments, "min-slowdown").value_or(options.min_slowdown);
+  if (arguments.has("exact")) {
+    if (options.tolerance) {
+      throw Error("--exact is --tolerance 0, so give one or the other");
+    }
+    options.tolerance = 0;
+  }
+  return options;
+}
+
+}  // namespace ulpgate::cli
