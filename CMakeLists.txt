@@ -24,6 +24,6 @@ include(cmake/Cuda.cmake)
 
 add_subdirectory(reference)
 add_subdirectory(kernels_under_test)
-foreach(folder base tensor verdict ptx sim device check runs bisect report cli)
+foreach(folder base tensor verdict ptx sim device check golden runs bisect history report cli)
   add_subdirectory(harness/${folder})
 endforeach()

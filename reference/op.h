@@ -100,6 +100,12 @@ struct Op {
   Array (*formula)(Arithmetic&, const Slice&);
   /// The first case is the plain one, and names every size and filler.
   std::vector<Case> (*cases)(Format dtype);
+  /// The cases whose outputs goldens keep, at sizes that keep the files small. Changing one makes
+  /// every stored golden of it stale.
+  std::map<std::string, Sizes, std::less<>> golden_cases{};
+  Sizes bench_sizes{};  ///< at which a GPU is timed by default
+  /// The operations of its matrix products, if it has any.
+  double (*flops)(const Sizes&, const Attributes&) = nullptr;
 };
 
 const std::vector<Op>& all_ops();

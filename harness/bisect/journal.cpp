@@ -7,6 +7,7 @@
 
 #include "harness/base/error.h"
 #include "harness/base/text.h"
+#include "harness/runs/json_logs.h"
 #include "harness/runs/remarks.h"
 #include "harness/runs/source.h"
 
@@ -57,8 +58,27 @@ std::string tail_of(const Path& file) {
   return last_lines({reinterpret_cast<const char*>(mapped.data.get()), mapped.size}, 5);
 }
 
+/// A benchmark's report, after the progress that it printed on its standard error.
+std::optional<runs::Run> read_closing_report(const Path& file) {
+  const MappedFile mapped = map_file(file);
+  const std::string_view text(reinterpret_cast<const char*>(mapped.data.get()), mapped.size);
+  const std::size_t start = text.find("\n{");
+  if (start == std::string_view::npos || text.size() - start > runs::largest_json) {
+    return std::nullopt;
+  }
+  try {
+    runs::Run run = runs::read_json_document(text.substr(start), "");
+    return run.benchmarks.empty() ? std::nullopt : std::optional(std::move(run));
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
 /// Whatever is printed can show what changed, and a crash, even if it is no training log.
 runs::Run read_output(const Path& file, const runs::ReadOptions& options, std::string& unread) {
+  if (std::optional<runs::Run> report = read_closing_report(file)) {
+    return *std::move(report);
+  }
   try {
     return runs::read_run(file, options);
   } catch (const Error& error) {

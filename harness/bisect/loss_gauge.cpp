@@ -105,6 +105,20 @@ Values tail_weights(const Ends& ends) {
   return weights;
 }
 
+std::vector<Reading> projections(const Trials& trials, const Ends& ends, bool is_clear) {
+  const Values weights = is_clear ? ends.gap : tail_weights(ends);
+  std::vector<Reading> readings;
+  for (const Trial& trial : trials.all) {
+    Values direction = weights;
+    const Values gap = ends.gap_of(trial.record->run, direction);
+    const double unit = is_clear ? dot(direction, direction) : 1;
+    if (!gap.empty() && unit > 0) {
+      readings.push_back(reading_of(trial, dot(gap, direction) / unit));
+    }
+  }
+  return readings;
+}
+
 }  // namespace
 
 void gauge_loss(const Trials& sound, const Criteria& criteria, Gauged& gauged) {
@@ -145,15 +159,10 @@ void gauge_loss(const Trials& sound, const Criteria& criteria, Gauged& gauged) {
       });
   evidence.least_change = is_clear ? 0 : rounding;
   evidence.least_share = 0.25;
-  const Values weights = is_clear ? ends.gap : tail_weights(ends);
-  for (const Trial& trial : sound.all) {
-    Values direction = weights;
-    const Values gap = ends.gap_of(trial.record->run, direction);
-    const double unit = is_clear ? dot(direction, direction) : 1;
-    if (!gap.empty() && unit > 0 && !is_broken(verdict_of(trial.record->run))) {
-      evidence.readings.push_back(reading_of(trial, dot(gap, direction) / unit));
-    }
-  }
+  Trials whole = sound;
+  std::erase_if(whole.all,
+                [&](const Trial& trial) { return is_broken(verdict_of(trial.record->run)); });
+  evidence.readings = projections(whole, ends, is_clear);
 }
 
 }  // namespace ulpgate::bisect

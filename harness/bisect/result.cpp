@@ -128,6 +128,7 @@ Culprit culprit_of(const Space& space, const Trials& trials, const Finding& find
   Culprit culprit{finding.metric, suspect.confidence, space.labels[node], node};
   culprit.is_failure = finding.gauged.evidence.is_binary;
   culprit.benchmarks = finding.gauged.subject;
+  culprit.is_count = trials.at(trials.good).back()->run.has_counts();
   culprit.effect = suspect.size;
   if (finding.metric == Metric::time) {
     culprit.effect = std::exp(space.seeks_fix ? -suspect.size : suspect.size);

@@ -20,6 +20,7 @@ struct Culprit {
   double effect = 0;
   bool is_failure = false;  ///< runs pass or fail, and have no level
   std::string benchmarks{};
+  bool is_count = false;  ///< the benchmarks are counts from the simulator
   std::optional<runs::Crash> crash{};
   std::vector<runs::Change> changes{};  ///< in the log, from its parent's
   Path log{};

@@ -65,22 +65,21 @@ Record crashes(const std::string& type) {
   return record;
 }
 
+std::vector<std::pair<Plan, World>> noiseless_worlds(Node culprit) {
+  return {
+      {plan_for(Metric::exit), [=](Node node, auto) { return exits(node >= culprit ? 1 : 0); }},
+      {plan_for(Metric::time), [=](Node node, auto) { return takes(node >= culprit ? 1.1 : 1); }},
+      {{},
+       [=](Node node, auto) { return trains([=](Index) { return node >= culprit ? 0.1 : 0; }); }},
+      {{},
+       [=](Node node, auto) { return trains([=](Index) { return node >= culprit ? NAN : 0; }); }},
+      {{}, [=](Node node, auto) { return node >= culprit ? crashes("KeyError") : steady(); }}};
+}
+
 TEST(Search, WithNoNoiseTakesAtMostLog2PlusSixRuns) {
   for (const std::size_t commits : {1, 2, 3, 7, 20, 33, 100, 256, 1000, 5000}) {
     for (Node culprit = 1; culprit <= commits; culprit += 1 + commits / 24 + culprit % 2) {
-      const std::vector<std::pair<Plan, World>> worlds = {
-          {plan_for(Metric::exit), [&](Node node, auto) { return exits(node >= culprit ? 1 : 0); }},
-          {plan_for(Metric::time),
-           [&](Node node, auto) { return takes(node >= culprit ? 1.1 : 1); }},
-          {{},
-           [&](Node node, auto) {
-             return trains([&](Index) { return node >= culprit ? 0.1 : 0; });
-           }},
-          {{},
-           [&](Node node, auto) {
-             return trains([&](Index) { return node >= culprit ? NAN : 0; });
-           }},
-          {{}, [&](Node node, auto) { return node >= culprit ? crashes("KeyError") : steady(); }}};
+      const std::vector<std::pair<Plan, World>> worlds = noiseless_worlds(culprit);
       for (const auto& world : worlds) {
         const Result result = play(commits, world.first, world.second);
         const auto place = &world - worlds.data();

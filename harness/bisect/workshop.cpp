@@ -24,6 +24,15 @@ bool has_result(const Path& probe) {
   return fs::exists(probe / result_file);
 }
 
+Error no_result(const Path& probe) {
+  const Path log = probe / executor_log;
+  return Error{fmt::format(
+      "{} probes in a row ended with no result; the last is {}. {}\nWith Slurm, check the "
+      "job's time limit, and that the nodes see the journal, the worktrees and ulpgate "
+      "itself.",
+      most_attempts, probe.string(), fs::exists(log) ? last_lines(read_text(log), 3) : "")};
+}
+
 /// Waits for probes, and cancels those that still run if it is left early.
 class Batch {
  public:
@@ -177,12 +186,7 @@ bool Workshop::measure(const std::vector<Subject>& subjects, bool is_timed) {
       } else if (attempt < most_attempts || is_interrupted()) {
         wanted.push_back(subject);
       } else {
-        const Path log = probe / executor_log;
-        throw Error(fmt::format(
-            "{} probes in a row ended with no result; the last is {}. {}\nWith Slurm, check the "
-            "job's time limit, and that the nodes see the journal, the worktrees and ulpgate "
-            "itself.",
-            most_attempts, probe.string(), fs::exists(log) ? last_lines(read_text(log), 3) : ""));
+        throw no_result(probe);
       }
     }
   }

@@ -98,11 +98,11 @@ Patch read_patch(const Repository& repository, const std::string& name) {
   return {name, read_text(name)};
 }
 
-Worktrees::Worktrees(const Repository& repository, Path root, std::vector<Patch> patches,
+Worktrees::Worktrees(const Repository& repository, const Path& root, std::vector<Patch> patches,
                      bool is_incremental)
     : git_dir_(repository.git_dir()),
       checkout_(repository.checkout()),
-      root_(fs::weakly_canonical(std::move(root))),
+      root_(fs::weakly_canonical(root)),
       patches_(std::move(patches)),
       is_incremental_(is_incremental),
       lfs_settings_(lfs_settings_for(git_dir_)) {

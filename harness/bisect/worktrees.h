@@ -19,7 +19,7 @@ Patch read_patch(const Repository& repository, const std::string& name);
 class Worktrees {
  public:
   /// All of them go in `root`. Whatever an earlier search left there is removed.
-  Worktrees(const Repository& repository, Path root, std::vector<Patch> patches,
+  Worktrees(const Repository& repository, const Path& root, std::vector<Patch> patches,
             bool is_incremental);
   Worktrees(const Worktrees&) = delete;
   Worktrees& operator=(const Worktrees&) = delete;

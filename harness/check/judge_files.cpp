@@ -48,6 +48,7 @@ std::string label(const TensorFile& file, const std::string& key) {
 Results judge_files(const std::vector<Path>& paths, const Op* op, const Settings& settings,
                     const Rule& rule) {
   Results results;
+  results.command = "judge";
   results.rule = rule;
   std::vector<Submission> submissions;
   std::vector<const Op*> ops;

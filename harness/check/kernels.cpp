@@ -1,12 +1,15 @@
 #include "harness/check/kernels.h"
 
 #include <fmt/core.h>
+#include <re2/re2.h>
 
 #include <set>
 
 #include "harness/base/error.h"
+#include "harness/base/hash.h"
 #include "harness/base/text.h"
 #include "harness/check/names.h"
+#include "harness/sim/fatbin.h"
 
 namespace ulpgate {
 namespace {
@@ -124,6 +127,27 @@ void require_sound(const Kernel& kernel) {
 }
 
 }  // namespace
+
+std::string hash_of_ptx(const Path& library, const std::string& arch) {
+  const MappedFile file = map_file(library);
+  std::string text = sim::ptx_of_library(
+      {reinterpret_cast<const char*>(file.data.get()), file.size}, std::stoi(arch.substr(3)));
+  // The mangled names of what is private to a source file hold hashes of its path, after their
+  // length.
+  static const RE2 private_name(R"((\d{2,3})(_GLOBAL__N_|_INTERNAL_))");
+  static const RE2 source_path(R"(\.file[^\n]*)");
+  RE2::GlobalReplace(&text, source_path, "");
+  for (std::array<re2::StringPiece, 2> found;
+       private_name.Match(text, 0, text.size(), RE2::UNANCHORED, found.data(), 2);) {
+    const std::string length(found[1]);
+    const auto start = static_cast<std::size_t>(found[0].data() - text.data());
+    const std::string name = text.substr(start, length.size() + std::stoul(length));
+    for (std::size_t at = start; at != std::string::npos; at = text.find(name, at)) {
+      text.erase(at, name.size());
+    }
+  }
+  return text.empty() ? "" : hash_of(text);
+}
 
 std::vector<Kernel> find_kernels(const std::vector<std::string>& wanted,
                                  std::deque<Device>& devices, const Path& scratch) {

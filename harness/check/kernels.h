@@ -19,4 +19,7 @@ struct Kernel {
 std::vector<Kernel> find_kernels(const std::vector<std::string>& wanted,
                                  std::deque<Device>& devices, const Path& scratch);
 
+/// Of all the library's PTX for that arch, wherever its source lay. Empty if it holds none.
+std::string hash_of_ptx(const Path& library, const std::string& arch);
+
 }  // namespace ulpgate

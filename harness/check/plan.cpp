@@ -68,28 +68,43 @@ std::vector<Format> suite_dtypes_for(const CheckRequest& request, const KernelIn
   return dtypes;
 }
 
+Rule rule_for(const CheckRequest& request, const Kernel& kernel, const Op& op) {
+  Rule rule = request.rule;
+  for (const Contract& contract : request.contracts) {
+    if (contract.kernel == kernel.info.name) {
+      require_points({{}, "", contract.allow, contract.forbid}, {&op});
+      rule.allow.insert(contract.allow.begin(), contract.allow.end());
+      rule.forbid.insert(contract.forbid.begin(), contract.forbid.end());
+    }
+  }
+  return rule;
+}
+
+/// Kernels that are held to one rule on one problem share its job.
+void enlist(std::vector<Job>& jobs, const Job& wanted, const Kernel& kernel) {
+  const auto key = [](const Job& job) {
+    return std::tie(job.op, job.dtype, job.name, job.sizes, job.rule.allow, job.rule.forbid);
+  };
+  const auto job = std::ranges::find(jobs, key(wanted), key);
+  (job == jobs.end() ? jobs.emplace_back(wanted) : *job).kernels.push_back(&kernel);
+}
+
 /// Returns how many cases had to be resized for the kernel.
 Index add_suite_jobs(const CheckRequest& request, const Op& op, const Kernel& kernel, Format dtype,
                      std::vector<Job>& jobs) {
+  const Rule rule = rule_for(request, kernel, op);
   require_dtype(kernel.info, dtype);
-  require_recipe(request.rule, op, dtype);
+  require_recipe(rule, op, dtype);
   require_fit(request.suite.shape, kernel.info);
   Index resized = 0;
   for (Case each : choose_cases(request.suite, op, dtype)) {
     const Sizes sizes = fit(each.sizes, kernel.info.limits);
     require_memory(op, sizes);
     resized += sizes == std::exchange(each.sizes, sizes) ? 0 : 1;
-    auto job = std::ranges::find_if(jobs, [&](const Job& other) {
-      return other.op == &op && other.dtype == dtype && other.name == each.name &&
-             other.sizes == sizes;
-    });
-    if (job == jobs.end()) {
-      const auto make = [&op, each, dtype, seed = request.suite.seed] {
-        return generate_problem(op, each, dtype, seed);
-      };
-      job = jobs.insert(job, {each.name, &op, dtype, sizes, {}, make, {}});
-    }
-    job->kernels.push_back(&kernel);
+    const auto make = [&op, each, dtype, seed = request.suite.seed] {
+      return generate_problem(op, each, dtype, seed);
+    };
+    enlist(jobs, {each.name, &op, dtype, sizes, {}, make, {}, rule}, kernel);
   }
   return resized;
 }
@@ -152,11 +167,11 @@ std::vector<Job> file_jobs(const CheckRequest& request, const std::vector<const 
       const Problem problem = read_problem(file, *op, request.suite.settings);
       require_memory(*op, problem.sizes);
       for (const Format dtype : file_dtypes(request, path, problem)) {
-        require_recipe(request.rule, *op, dtype);
-        jobs.push_back({name, op, dtype, problem.sizes, path,
-                        [problem, dtype] { return rounded_to(problem, dtype); },
-                        kernels_for(*op, kernels)});
-        for (const Kernel* kernel : jobs.back().kernels) {
+        for (const Kernel* kernel : kernels_for(*op, kernels)) {
+          const Rule rule = rule_for(request, *kernel, *op);
+          const auto make = [problem, dtype] { return rounded_to(problem, dtype); };
+          require_recipe(rule, *op, dtype);
+          enlist(jobs, {name, op, dtype, problem.sizes, path, make, {}, rule}, *kernel);
           require_dtype(kernel->info, dtype);
           require_fit(problem.sizes, kernel->info);
         }

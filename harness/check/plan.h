@@ -5,11 +5,19 @@
 #include <optional>
 
 #include "harness/check/kernels.h"
+#include "harness/check/result.h"
 #include "harness/check/suite.h"
 #include "harness/check/targets.h"
 #include "harness/verdict/problem.h"
 
 namespace ulpgate {
+
+/// Where one kernel may round, if not where the rule says.
+struct Contract {
+  std::string kernel;
+  Points allow{};
+  Points forbid{};
+};
 
 /// An empty list means all.
 struct CheckRequest {
@@ -22,6 +30,15 @@ struct CheckRequest {
   Rule rule;
   Path failures = "ulpgate-failures";
   std::optional<Seconds> time_limit;  ///< for one launch
+  std::vector<Contract> contracts;
+  std::optional<double> max_budget;  ///< a share of it
+  Shard shard;
+
+  bool must_repeat = false;    ///< run each case twice, and fail it if the bits differ
+  bool keeps_outputs = false;  ///< for goldens
+  bool measures_cost = false;  ///< for `bench`
+  /// Kernels that are not to run, each with its dtype and arch.
+  std::set<std::tuple<std::string, Format, std::string>> barred;
 };
 
 /// One problem, and the kernels that share it and its budget.
@@ -33,6 +50,7 @@ struct Job {
   Path file;
   std::function<Problem()> make;
   std::vector<const Kernel*> kernels;
+  Rule rule;
 };
 
 /// The jobs point into `kernels`. `notes` gets what the user should know of what was left out.

@@ -4,9 +4,39 @@
 
 namespace ulpgate {
 
+Verdict CaseResult::verdict() const {
+  Verdict worst = judgement ? judgement->verdict : Verdict::fail;
+  for (const Objection& objection : objections) {
+    worst = std::max(worst, objection.verdict);
+  }
+  return worst;
+}
+
 Verdict Results::verdict() const {
-  return cases.empty() ? Verdict::inconclusive
-                       : std::ranges::max_element(cases, {}, &CaseResult::verdict)->verdict();
+  Verdict worst = cases.empty() ? Verdict::inconclusive : Verdict::pass;
+  for (const CaseResult& result : cases) {
+    worst = result.known_failure.empty() ? std::max(worst, result.verdict()) : worst;
+  }
+  return worst;
+}
+
+void excuse(Results& results, std::vector<KnownFailure> known) {
+  const auto fits = [](const std::string& wanted, std::string_view given) {
+    return wanted.empty() || wanted == given;
+  };
+  for (KnownFailure& entry : known) {
+    for (CaseResult& result : results.cases) {
+      const bool is_matched = entry.kernel == result.kernel &&
+                              fits(entry.dtype, name_of(result.dtype)) &&
+                              fits(entry.arch, result.arch) && fits(entry.name, result.name);
+      entry.cases += is_matched ? 1 : 0;
+      if (is_matched && result.verdict() != Verdict::pass) {
+        ++entry.failures;
+        result.known_failure = entry.reason;
+      }
+    }
+  }
+  results.known_failures = std::move(known);
 }
 
 CaseResult start_result(const Problem& problem, const Rule& rule) {

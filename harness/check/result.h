@@ -6,10 +6,46 @@
 #include <vector>
 
 #include "harness/device/device.h"
+#include "harness/device/timing.h"
 #include "harness/verdict/judgement.h"
 #include "harness/verdict/problem.h"
 
 namespace ulpgate {
+
+/// A reason beyond the rule for which a case does not pass.
+struct Objection {
+  Verdict verdict = Verdict::fail;
+  std::string message;
+};
+
+/// What goldens need of a case.
+struct Kept {
+  Tensor out;
+  Array reference;
+  std::string inputs_hash;
+  std::string toolchain;
+  std::string ptx_hash;
+  std::string gpu;
+};
+
+/// An output beside its golden.
+struct Movement {
+  std::string state;  ///< same, moved, missing, inputs_changed, recorded or refused
+  Path file{};
+  Index elements = 0;  ///< whose bits differ
+  Index toward_fp64 = 0;
+  Index away_from_fp64 = 0;
+  /// What else is not as it was, by its name: the old value, and the new one.
+  std::map<std::string, std::pair<std::string, std::string>> changes{};
+};
+
+/// From `bench`: a time on a GPU, or counts on the simulator.
+struct Cost {
+  std::optional<Timing> timing;
+  std::optional<ptx::Counts> counts;
+  double bytes = 0;  ///< of the inputs and the output
+  double flops = 0;
+};
 
 /// One kernel on one case, dtype and arch, or one judged file.
 struct CaseResult {
@@ -33,19 +69,51 @@ struct CaseResult {
   /// On a GPU, when the simulator ran the same arch: the elements and bits in which they differ.
   std::optional<Difference> from_simulator;
 
-  [[nodiscard]] Verdict verdict() const { return judgement ? judgement->verdict : Verdict::fail; }
+  std::string source;  ///< the value of --kernel that finds the kernel again
+  std::vector<Objection> objections;
+  std::string known_failure;  ///< the project's reason for letting it fail
+  std::optional<Kept> kept;
+  std::optional<Movement> movement;
+  std::optional<Cost> cost;
+
+  [[nodiscard]] Verdict verdict() const;
+};
+
+/// One of the parts into which CI jobs split the work.
+struct Shard {
+  std::size_t number = 1;
+  std::size_t count = 1;
+};
+
+/// Of a kernel, in the cases that match the other fields that are not empty.
+struct KnownFailure {
+  std::string kernel;
+  std::string dtype;
+  std::string arch;
+  std::string name;
+  std::string reason;
+  Index cases = 0;  ///< that it matched
+  Index failures = 0;
 };
 
 struct Results {
+  std::string command = "check";
+  std::string golden_rule;  ///< in words, if goldens were verified
+  Shard shard;
+  std::string plan_hash;  ///< the same for all the shards of one plan
+  std::vector<KnownFailure> known_failures;
   Rule rule;
   std::vector<Target> targets;
   std::vector<CaseResult> cases;
   std::vector<std::string> notes;
   bool at_given_shape = false;
 
-  /// Checking nothing is no pass.
+  /// Checking nothing is no pass. A known failure does not count.
   [[nodiscard]] Verdict verdict() const;
 };
+
+/// Marks the cases that the project has a reason to let fail.
+void excuse(Results& results, std::vector<KnownFailure> known);
 
 /// A result with all that the problem and the rule say.
 CaseResult start_result(const Problem& problem, const Rule& rule);

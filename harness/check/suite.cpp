@@ -35,12 +35,15 @@ void narrow(std::vector<const Op*>& ops, std::string_view kind, const Names& wan
   });
 }
 
-bool is_chosen(const SuiteChoice& choice, const Case& each) {
+bool is_chosen(const SuiteChoice& choice, const Op& op, const Case& each) {
   if (std::ranges::count(choice.cases, each.name) > 0) {
     return true;
   }
   if (choice.cases.empty()) {
-    return choice.shape.empty() || each.purpose == Purpose::typical;
+    if (!choice.shape.empty() || choice.selection >= Selection::typical) {
+      return each.purpose == Purpose::typical;
+    }
+    return choice.selection == Selection::stress || op.golden_cases.contains(each.name);
   }
   return std::ranges::count(choice.cases, "all") > 0 &&
          (choice.shape.empty() || each.purpose != Purpose::sizes);
@@ -69,11 +72,17 @@ std::vector<Case> choose_cases(const SuiteChoice& choice, const Op& op, Format d
         fmt::format("the stress cases are for fp32, fp16 and bf16, and not {}", name_of(dtype)));
   }
   std::vector<Case> cases = stress_cases(op, dtype);
-  std::erase_if(cases, [&](const Case& each) { return !is_chosen(choice, each); });
+  std::erase_if(cases, [&](const Case& each) { return !is_chosen(choice, op, each); });
   for (Case& each : cases) {
+    Sizes wanted = choice.shape;
+    if (const auto golden = op.golden_cases.find(each.name);
+        choice.selection == Selection::golden && golden != op.golden_cases.end()) {
+      wanted.insert(golden->second.begin(), golden->second.end());
+    } else if (choice.selection == Selection::production && each.purpose == Purpose::typical) {
+      wanted.insert(op.bench_sizes.begin(), op.bench_sizes.end());
+    }
     for (auto& [dimension, size] : each.sizes) {
-      const auto given = choice.shape.find(dimension);
-      size = given == choice.shape.end() ? size : given->second;
+      size = wanted.contains(dimension) ? wanted.at(dimension) : size;
     }
     for (const auto& [name, value] : parse_attributes(op, choice.settings)) {
       each.attributes[name] = value;

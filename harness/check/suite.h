@@ -13,7 +13,11 @@ namespace ulpgate {
 /// The dtypes that stress cases are made for.
 inline constexpr std::array suite_dtypes = {Format::fp32, Format::fp16, Format::bf16};
 
+/// The cases and sizes that run when none are named.
+enum class Selection : std::uint8_t { stress, golden, typical, production };
+
 struct SuiteChoice {
+  Selection selection = Selection::stress;
   std::vector<std::string> cases;  ///< names, or "all"
   Sizes shape;
   Settings settings;

@@ -90,8 +90,8 @@ TEST_F(BisectJournal, ANewerOrDamagedOrForeignOneIsRefusedAndKept) {
   expect_refusal(command + "--build true", {"other ends or commands", "--fresh"});
   sh("echo '{' >journal/runs/0002/result.json");
   expect_refusal(command, {"0002/result.json is damaged"});
-  const std::string newer = sh(
-      "sed -i 's/\"version\": 1/\"version\": 2/' journal/journal.json; cat journal/journal.json");
+  const std::string newer =
+      sh(R"(cd journal; sed -i 's/"version": 1/"version": 2/' journal.json; cat journal.json)");
   expect_refusal(command + "--fresh", {"journal.json has format version 2"});
   EXPECT_EQ(sh("cat journal/journal.json"), newer);
 }

@@ -182,7 +182,8 @@ TEST_F(Check, BadUsageNamesTheItemAndWhatIsValid) {
 
 TEST_F(Check, EveryHelpEndsWithAnExample) {
   for (const std::string command :
-       {"", "check", "judge", "cases", "crosscheck", "bisect", "runs read", "runs compare"}) {
+       {"", "check", "judge", "cases", "crosscheck", "bisect", "bench", "merge", "golden record",
+        "golden verify", "golden diff", "history add", "dashboard", "runs read", "runs compare"}) {
     const Finished finished = shell("ulpgate " + command + " --help | tail -n 2");
     EXPECT_THAT(finished.out, StartsWith("Example:\n  ulpgate " + command));
   }

@@ -1,6 +1,7 @@
 // What a command declares, and what it is given.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -39,6 +40,8 @@ class Arguments {
   [[nodiscard]] std::vector<std::string> files(std::string_view name) const;
   /// A list of NAME=VALUE.
   [[nodiscard]] std::map<std::string, std::string, std::less<>> pairs(std::string_view name) const;
+  /// Gives these values to the options that have none.
+  void fill_in(const Values& defaults) { values_.insert(defaults.begin(), defaults.end()); }
   [[nodiscard]] const std::vector<std::string>& operands() const { return operands_; }
 
  private:
@@ -54,7 +57,7 @@ struct Subcommand {
   std::string operands;  ///< as the help shows them; empty if it takes none
   Options options;       ///< but --json and --help, which all have
   std::string example;
-  int (*run)(const Arguments&);
+  std::function<int(const Arguments&)> run;
 };
 
 /// Throws an Error that lists the valid flags.
@@ -64,6 +67,14 @@ std::string help_for(const Subcommand& command);
 /// --timeout, in seconds.
 std::optional<double> read_timeout(const Arguments& arguments);
 
+/// "2%" or "0.02".
+std::optional<double> read_share(const Arguments& arguments, const std::string& name);
+
+Subcommand bench_command();
+Subcommand dashboard_command();
+Subcommand golden_command(const std::string& action);
+Subcommand history_add_command();
+Subcommand merge_command();
 Subcommand bisect_command();
 Subcommand check_command();
 Subcommand crosscheck_command();

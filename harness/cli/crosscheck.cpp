@@ -6,7 +6,8 @@ namespace ulpgate::cli {
 namespace {
 
 int run(const Arguments& arguments) {
-  CheckRequest request = read_check_request(arguments);
+  const Project project = read_project(arguments);
+  CheckRequest request = read_check_request(project);
   request.devices.device = "cuda";
   request.devices.with_twins = true;
   const std::optional<std::string> folder = arguments.single("out");
@@ -15,7 +16,7 @@ int run(const Arguments& arguments) {
     write_atomically(Path(*folder) / "report.txt", text_report(results, {}));
     write_atomically(Path(*folder) / "report.json", json_report(results));
   }
-  return present(results, arguments);
+  return present(results, project);
 }
 
 }  // namespace

@@ -24,7 +24,7 @@ Subcommand judge_command() {
           "FILE...",
           Options{{"op", "OP", "default: from each file's metadata, or its tensors' names"},
                   {"set", "NAME=VALUE,...", "attributes, over those in each file's metadata"}} +
-              rule_options(),
+              rule_options() + gate_options(),
           "ulpgate judge --op rms_norm --set eps=1e-5 dump.safetensors",
           run};
 }

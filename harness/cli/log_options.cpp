@@ -1,29 +1,8 @@
 #include "harness/cli/log_options.h"
 
 #include "harness/base/error.h"
-#include "harness/check/names.h"
 
 namespace ulpgate::cli {
-namespace {
-
-/// "2%" or "0.02".
-std::optional<double> read_share(const Arguments& arguments, const std::string& name) {
-  const std::optional<std::string> text = arguments.single(name);
-  if (!text) {
-    return std::nullopt;
-  }
-  const bool is_percent = text->ends_with('%');
-  const double share =
-      parse_real("--" + name, text->substr(0, text->size() - (is_percent ? 1 : 0)));
-  if (share < 0 || (!is_percent && share >= 1)) {
-    throw Error("--" + name +
-                " takes a percentage such as 2%, or a share below 1 such as 0.02, not " + *text);
-  }
-  return is_percent ? share / 100 : share;
-}
-
-}  // namespace
-
 Options reading_options() {
   return {{"series", "NAME", "the column, tag or run that holds the loss"},
           {"loss-pattern", "REGEX", "one group for the loss, or two for the step and the loss"},

@@ -15,10 +15,11 @@ namespace {
 std::string overview(const std::vector<Subcommand>& commands) {
   std::string text =
       "Usage: ulpgate COMMAND [options]\n\n"
-      "Checks fused GPU kernels against fp64, with no tolerance to choose, and compares training "
+      "Checks fused GPU kernels against fp64, with no tolerance to choose, and compares and "
+      "bisects training "
       "runs.\n\nCommands:\n";
   for (const Subcommand& command : commands) {
-    text += fmt::format("  {:<14}{}\n", command.name, command.summary);
+    text += fmt::format("  {:<15}{}\n", command.name, command.summary);
   }
   return text +
          "\nExit status: 0 passed, 1 failed, 2 bad usage or input, 3 could not decide.\n"
@@ -28,13 +29,16 @@ std::string overview(const std::vector<Subcommand>& commands) {
 
 int dispatch(std::vector<std::string> words) {
   const std::vector<Subcommand> commands = {
-      check_command(),     judge_command(),        cases_command(), crosscheck_command(),
-      runs_read_command(), runs_compare_command(), bisect_command()};
+      check_command(),        judge_command(),          cases_command(),
+      crosscheck_command(),   golden_command("record"), golden_command("verify"),
+      golden_command("diff"), bench_command(),          merge_command(),
+      runs_read_command(),    runs_compare_command(),   bisect_command(),
+      history_add_command(),  dashboard_command()};
   if (words.size() > 1 && words.front() == "--json") {
     std::ranges::rotate(words, words.begin() + 1);
   }
-  if (words.size() > 1 && words[0] == "runs") {
-    words[1] = words[1] == "--help" || words[1] == "-h" ? words[1] : "runs " + words[1];
+  if (words.size() > 1 && (words[0] == "runs" || words[0] == "golden" || words[0] == "history")) {
+    words[1] = words[1] == "--help" || words[1] == "-h" ? words[1] : words[0] + " " + words[1];
     words.erase(words.begin());
   }
   const std::string first = words.empty() ? "" : words.front();

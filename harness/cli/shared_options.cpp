@@ -5,7 +5,9 @@
 #include <iostream>
 
 #include "harness/base/error.h"
+#include "harness/base/text.h"
 #include "harness/check/check.h"
+#include "harness/report/gate_files.h"
 #include "harness/report/json_report.h"
 #include "harness/report/progress.h"
 #include "harness/report/text_report.h"
@@ -36,6 +38,16 @@ SimSettings read_sim_settings(const Arguments& arguments) {
   }
   return {order == "reverse",
           parse_whole("--approx-seed", arguments.single("approx-seed").value_or("0"))};
+}
+
+Shard read_shard(const Arguments& arguments) {
+  const std::string text = arguments.single("shard").value_or("1/1");
+  const std::vector<std::string> sides = split(text, '/');
+  const Shard shard{parse_whole("--shard", sides.front()), parse_whole("--shard", sides.back())};
+  if (sides.size() != 2 || shard.number == 0 || shard.number > shard.count) {
+    throw Error("--shard takes I/N with I from 1 to N, such as 2/4, not " + text);
+  }
+  return shard;
 }
 
 }  // namespace
@@ -93,6 +105,15 @@ std::vector<Format> read_dtypes(const Arguments& arguments) {
   return read_each_once(arguments.list("dtype"), dtype_named);
 }
 
+Option device_option() {
+  return {"device", "DEVICE", "auto (a GPU if there is one), cuda or sim (default: auto)"};
+}
+
+Options gate_options() {
+  return {{"junit", "FILE", "also write the results as JUnit XML"},
+          {"markdown", "FILE", "also write them for a job summary or a comment"}};
+}
+
 Options check_options() {
   return Options{{"arch", "ARCH,...",
                   "sm_80, sm_86, sm_89, sm_90, sm_100 or all (default: the GPU's, or sm_90)"},
@@ -100,16 +121,25 @@ Options check_options() {
          suite_options() +
          Options{{"inputs", "FILE,...", "run on the tensors of these .safetensors files"}} +
          rule_options() +
-         Options{{"warp-order", "ORDER", "on the simulator: forward or reverse, to expose races"},
+         Options{{"config", "FILE", "the project's choices (default: ulpgate.yaml, if it is here)"},
+                 {"max-budget", "SHARE", "fail a case that uses more of the budget, such as 60%"},
+                 {"shard", "I/N", "run the Ith of N parts, from 1; `merge` joins their JSON"},
+                 {"warp-order", "ORDER", "on the simulator: forward or reverse, to expose races"},
                  {"approx-seed", "N",
                   "on the simulator: move approximate functions within their bounds"},
                  {"timeout", "SECONDS", "for one launch (default: 20, and more for large shapes)"},
                  {"failures", "DIR", "where failing cases are saved (default: ulpgate-failures)"},
-                 {"verbose", "", "a line for each case"}};
+                 {"verbose", "", "a line for each case"}} +
+         gate_options();
 }
 
-CheckRequest read_check_request(const Arguments& arguments) {
+CheckRequest read_check_request(const Project& project) {
+  const Arguments& arguments = project.arguments;
   CheckRequest request;
+  request.contracts = project.contracts;
+  request.devices.device = arguments.single("device").value_or("auto");
+  request.max_budget = read_share(arguments, "max-budget");
+  request.shard = read_shard(arguments);
   request.ops = read_ops(arguments);
   request.dtypes = read_dtypes(arguments);
   request.kernels = arguments.files("kernel");
@@ -125,17 +155,44 @@ CheckRequest read_check_request(const Arguments& arguments) {
   return request;
 }
 
+Progress progress_on_stderr() {
+  const auto line = std::make_shared<ProgressLine>(std::cerr, is_terminal(STDERR_FILENO));
+  return [line](std::size_t done, std::size_t all) { line->show(done, all); };
+}
+
 Results check_with_progress(const CheckRequest& request) {
-  ProgressLine line(std::cerr, is_terminal(STDERR_FILENO));
-  return run_check(request, [&](std::size_t done, std::size_t all) { line.show(done, all); });
+  return run_check(request, progress_on_stderr());
+}
+
+void write_gate_files(const std::string& json, const Arguments& arguments) {
+  if (const std::optional<std::string> file = arguments.single("junit")) {
+    write_atomically(*file, junit_report(json));
+  }
+  if (const std::optional<std::string> file = arguments.single("markdown")) {
+    write_atomically(*file, markdown_report(json));
+  }
+}
+
+int status_of(Verdict verdict) {
+  constexpr std::array statuses = {exit_pass, exit_inconclusive, exit_fail};
+  return statuses.at(static_cast<std::size_t>(verdict));
 }
 
 int present(const Results& results, const Arguments& arguments) {
   const TextStyle style{is_terminal(STDOUT_FILENO) && !environment("NO_COLOR"),
                         arguments.has("verbose")};
-  std::cout << (arguments.has("json") ? json_report(results) : text_report(results, style));
-  constexpr std::array statuses = {exit_pass, exit_inconclusive, exit_fail};
-  return statuses.at(static_cast<std::size_t>(results.verdict()));
+  const std::string json = json_report(results);
+  write_gate_files(json, arguments);
+  std::cout << (arguments.has("json") ? json : text_report(results, style));
+  return status_of(results.verdict());
+}
+
+int present(Results results, const Project& project) {
+  excuse(results, project.known_failures);
+  if (!project.file.empty()) {
+    results.notes.push_back("The project's choices are from " + project.file.string() + ".");
+  }
+  return present(results, project.arguments);
 }
 
 }  // namespace ulpgate::cli

@@ -24,6 +24,7 @@ struct KernelInfo {
   std::vector<Format> dtypes;
   std::vector<std::string> features;
   std::vector<SizeLimit> limits;
+  std::string toolchain{};
 
   [[nodiscard]] bool takes(Format dtype) const { return std::ranges::count(dtypes, dtype) > 0; }
   [[nodiscard]] bool declares(std::string_view feature) const {

@@ -17,9 +17,13 @@ namespace ulpgate {
 using Json = nlohmann::json;
 
 // NOLINTBEGIN(misc-use-internal-linkage): the library finds these by argument-dependent lookup.
+namespace ptx {
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Counts, instructions, loads, stores, bytes_loaded, bytes_stored)
+}  // namespace ptx
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Gpu, ordinal, name, arch)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SizeLimit, dimension, least, most, multiple_of)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(KernelInfo, name, op, library, dtypes, features, limits)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(KernelInfo, name, op, library, dtypes, features, limits,
+                                   toolchain)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TensorForm, name, format, shape)
 
 void to_json(Json& text, const NamedTensor& named) {
@@ -34,8 +38,9 @@ void from_json(const Json& text, NamedTensor& named) {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(OpenRuntime, candidates, simulated, environment, ordinal)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DescribeLibrary, path)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RunKernel, kernel, dtype, inputs, outputs, attributes)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Reply, error, failure, gpus, kernels, outputs)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RunKernel, kernel, dtype, inputs, outputs, attributes,
+                                   turns_warps, is_timed)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Reply, error, failure, gpus, kernels, outputs, counts, seconds)
 // NOLINTEND(misc-use-internal-linkage)
 
 namespace {

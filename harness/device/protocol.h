@@ -8,6 +8,7 @@
 
 #include "harness/device/channel.h"
 #include "harness/device/kernel_info.h"
+#include "harness/ptx/counts.h"
 #include "harness/tensor/tensor.h"
 #include "reference/op.h"
 
@@ -50,6 +51,8 @@ struct RunKernel {
   std::vector<NamedTensor> inputs;
   std::vector<TensorForm> outputs;
   Attributes attributes;
+  bool turns_warps = false;  ///< on the simulator, run them in the other order
+  bool is_timed = false;     ///< on a GPU, go on to launch it until its time is known
 };
 
 using Request = std::variant<OpenRuntime, DescribeLibrary, RunKernel>;
@@ -60,6 +63,8 @@ struct Reply {
   std::vector<Gpu> gpus{};
   std::vector<KernelInfo> kernels{};
   std::vector<NamedTensor> outputs{};
+  ptx::Counts counts{};           ///< on the simulator
+  std::vector<double> seconds{};  ///< of each timed launch
 };
 
 void send(Channel& channel, const Request& request);

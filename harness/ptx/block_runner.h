@@ -18,6 +18,8 @@ class BlockRunner {
 
   /// `number` counts blocks with x fastest. A Fault says where it happened.
   void run(std::uint64_t number);
+  /// Of all the blocks that it has run.
+  [[nodiscard]] const Counts& counts() const { return block_.counts; }
 
  private:
   void start(const Extent& position);

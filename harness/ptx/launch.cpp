@@ -58,8 +58,8 @@ void check_limits(const Program& program, const Launch& launch, const Arch& arch
   }
 }
 
-void run_blocks(const Program& program, const Launch& launch, const GlobalMemory& memory,
-                const Options& options) {
+Counts run_blocks(const Program& program, const Launch& launch, const GlobalMemory& memory,
+                  const Options& options) {
   std::vector<std::byte> parameters(program.parameter_bytes);
   for (std::size_t i = 0; i < program.parameters.size(); ++i) {
     std::memcpy(parameters.data() + program.parameters[i].offset, launch.arguments[i],
@@ -70,6 +70,7 @@ void run_blocks(const Program& program, const Launch& launch, const GlobalMemory
   std::atomic<std::uint64_t> next = 0;
   std::mutex mutex;
   std::map<std::uint64_t, Fault> faults;
+  Counts counts;
   const std::size_t threads = std::min<std::uint64_t>(core_count(), blocks);
   threaded_for(threads, threads, [&](std::size_t /*thread*/) {
     BlockRunner runner(program, launch, parameters, memory, options.warp_order);
@@ -82,19 +83,22 @@ void run_blocks(const Program& program, const Launch& launch, const GlobalMemory
         faults.emplace(block, fault);
       }
     }
+    const std::scoped_lock lock(mutex);
+    counts += runner.counts();
   });
   if (!faults.empty()) {
     throw Fault(faults.begin()->second);
   }
+  return counts;
 }
 
 }  // namespace
 
-void run(const Program& program, const Launch& launch, const GlobalMemory& memory,
-         const Options& options) {
+Counts run(const Program& program, const Launch& launch, const GlobalMemory& memory,
+           const Options& options) {
   try {
     check_limits(program, launch, options.arch);
-    run_blocks(program, launch, memory, options);
+    return run_blocks(program, launch, memory, options);
   } catch (const Fault& fault) {
     throw Fault(fault.kind(), readable_name(program.name) + ": " + fault.what());
   }

@@ -3,6 +3,7 @@
 
 #include <array>
 
+#include "harness/ptx/counts.h"
 #include "harness/ptx/options.h"
 #include "harness/ptx/program.h"
 
@@ -24,8 +25,8 @@ struct Launch {
 
 /// Runs the blocks on all cores, and returns when they are done. Throws the Fault of the first
 /// block that has one, or before any runs if the arch would refuse the launch.
-void run(const Program& program, const Launch& launch, const GlobalMemory& memory,
-         const Options& options);
+Counts run(const Program& program, const Launch& launch, const GlobalMemory& memory,
+           const Options& options);
 
 /// A kernel's name as it was written, without namespaces or parameters.
 std::string readable_name(const std::string& mangled);

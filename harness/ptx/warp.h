@@ -8,6 +8,7 @@
 #include <type_traits>
 #include <vector>
 
+#include "harness/ptx/counts.h"
 #include "harness/ptx/fault.h"
 #include "harness/ptx/program.h"
 
@@ -25,6 +26,7 @@ struct Block {
   };
   Votes open_votes;
   Votes closed_votes;
+  Counts counts;
 };
 
 /// A cp.async that has read its source and not yet landed.
@@ -65,6 +67,7 @@ struct Warp {
   std::vector<PendingCopy> copies;
   Lanes<std::uint64_t> copy_groups{};  ///< how many each lane has committed
   unsigned faulting_lane = 0;
+  std::uint32_t last_origin = 0;  ///< one instruction may be several steps
 
   /// A register's lanes, in place. This folder is built with -fno-strict-aliasing.
   template <class T>

@@ -24,6 +24,8 @@ ULPGATE_VECTORISED void run_plain_steps(Warp& warp, Mask lanes, const Step*& ste
     if (warp.active == 0) {
       continue;
     }
+    warp.block->counts.instructions += at->origin == warp.last_origin ? 0 : 1;
+    warp.last_origin = at->origin;
     if (at->flow != Flow::plain) {
       return;
     }
@@ -48,6 +50,7 @@ void WarpRunner::start(Mask lanes) {
   warp_.registers = reinterpret_cast<std::byte*>(registers_.data());
   warp_.local = local_.data();
   warp_.copies.clear();
+  warp_.last_origin = UINT32_MAX;
   std::ranges::copy(program.registers, warp_.registers);
   std::ranges::fill(local_, std::byte{0xff});
   current_ = program.steps.data();

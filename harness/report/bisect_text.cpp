@@ -13,7 +13,6 @@ namespace ulpgate {
 namespace {
 
 using bisect::Culprit;
-using bisect::Kind;
 using bisect::Label;
 using bisect::Metric;
 using bisect::Result;
@@ -55,6 +54,10 @@ std::string effect_of(const Culprit& culprit, bool is_fix) {
   if (culprit.metric == Metric::loss) {
     return fmt::format("it {} {:.0f}% of the gap between the ends' losses",
                        is_fix ? "closes" : "opens", 100 * culprit.effect);
+  }
+  if (culprit.is_count) {
+    return fmt::format("these counts are {:.3f} times as high from here on: {}", culprit.effect,
+                       culprit.benchmarks);
   }
   return fmt::format("{} {:.3f} times as long from here on",
                      culprit.benchmarks.empty() ? "it takes" : culprit.benchmarks + " take",

@@ -1,5 +1,6 @@
 #include "harness/report/json_report.h"
 
+#include "harness/report/costs.h"
 #include "harness/report/json_values.h"
 #include "harness/report/summary.h"
 #include "harness/report/wording.h"
@@ -52,6 +53,7 @@ void add_judgement(Json& object, const Judgement& judgement) {
     object["budget_tests"][std::string(test_names.at(test))] =
         number(judgement.budget.shares.at(test));
   }
+  object["ulp_histogram"] = judgement.accuracy.histogram;
   object["rows"] = judgement.rows;
   object["rows_with_full_budget"] = judgement.budget.rows;
   object["resolution"] = number(judgement.budget.resolution);
@@ -62,6 +64,41 @@ void add_judgement(Json& object, const Judgement& judgement) {
                                {"expected", number(element.expected)},
                                {"ulp", count(element.ulp)}});
   }
+}
+
+Json movement_object(const Movement& movement) {
+  Json object = {{"state", movement.state},
+                 {"file", movement.file.string()},
+                 {"moved", movement.elements},
+                 {"toward_fp64", movement.toward_fp64},
+                 {"away_from_fp64", movement.away_from_fp64},
+                 {"changes", Json::object()}};
+  for (const auto& [what, values] : movement.changes) {
+    object["changes"][what] = {{"was", values.first}, {"is", values.second}};
+  }
+  return object;
+}
+
+Json benchmark_object(const CaseResult& result, const Cost& cost) {
+  Json object = {{"name", benchmark_name(result)}};
+  object.update(identity(result));
+  object.update({{"case", result.name}, {"shape", result.sizes}, {"source", result.source}});
+  if (cost.timing) {
+    const double seconds = cost.timing->seconds;
+    object.update({{"seconds", seconds},
+                   {"error", number(cost.timing->error)},
+                   {"samples", cost.timing->samples},
+                   {"bytes_per_second", number(cost.bytes / seconds)},
+                   {"flops_per_second", cost.flops > 0 ? number(cost.flops / seconds) : Json()}});
+  }
+  if (cost.counts) {
+    object["counts"] = {{"instructions", cost.counts->instructions},
+                        {"loads", cost.counts->loads},
+                        {"stores", cost.counts->stores},
+                        {"bytes_loaded", cost.counts->bytes_loaded},
+                        {"bytes_stored", cost.counts->bytes_stored}};
+  }
+  return object;
 }
 
 Json case_object(const CaseResult& result, const Rule& rule) {
@@ -82,6 +119,11 @@ Json case_object(const CaseResult& result, const Rule& rule) {
     add_judgement(object, judgement);
   }
   add_difference(object, result.from_simulator);
+  object["source"] = text_or_null(result.source);
+  object["known_failure"] = text_or_null(result.known_failure);
+  if (result.movement) {
+    object["golden"] = movement_object(*result.movement);
+  }
   object["saved"] = text_or_null(result.saved.native());
   object["replay"] = result.replay.empty() ? Json() : Json(replay_command(result));
   return object;
@@ -106,7 +148,22 @@ std::string json_report(const Results& results) {
       {"devices", Json::array()},
       {"summary", Json::array()},
       {"cases", Json::array()},
-      {"notes", results.notes}};
+      {"notes", results.notes},
+      {"command", results.command},
+      {"shard",
+       {{"number", results.shard.number},
+        {"count", results.shard.count},
+        {"plan", results.plan_hash}}},
+      {"known_failures", Json::array()}};
+  for (const KnownFailure& known : results.known_failures) {
+    body["known_failures"].push_back({{"kernel", known.kernel},
+                                      {"reason", known.reason},
+                                      {"cases", known.cases},
+                                      {"failures", known.failures}});
+  }
+  if (results.command == "bench") {
+    body["benchmarks"] = Json::array();
+  }
   for (const Target& target : results.targets) {
     body["devices"].push_back({{"device", target.device()},
                                {"arch", target.arch},
@@ -117,6 +174,9 @@ std::string json_report(const Results& results) {
   }
   for (const CaseResult& result : results.cases) {
     body["cases"].push_back(case_object(result, rule));
+    if (result.cost) {
+      body["benchmarks"].push_back(benchmark_object(result, *result.cost));
+    }
   }
   return finish(name_of(results.verdict()), body);
 }

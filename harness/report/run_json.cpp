@@ -85,8 +85,9 @@ Json time_object(const runs::Comparison& comparison) {
 void write_json_report(std::ostream& stream, const runs::Run& run) {
   Json benchmarks = Json::array();
   for (const runs::Benchmark& row : run.benchmarks) {
-    benchmarks.push_back(
-        {{"name", row.name}, {"seconds", row.seconds}, {"samples", number(row.samples)}});
+    benchmarks.push_back({{"name", row.name},
+                          {row.is_count ? "count" : "seconds", row.seconds},
+                          {"samples", number(row.samples)}});
   }
   const std::string head = json::finish("pass", {{"file", run.path.string()},
                                                  {"format", run.format},

@@ -80,7 +80,8 @@ std::string text_report(const runs::Run& run) {
           line("throughput", describe_speeds(run.throughput, ""));
   for (const runs::Benchmark& row :
        std::span(run.benchmarks).first(std::min(run.benchmarks.size(), most_listed))) {
-    text += line("benchmark", fmt::format("{}: {:.4g} s", row.name, row.seconds));
+    text += row.is_count ? line("count", fmt::format("{}: {:.0f}", row.name, row.seconds))
+                         : line("benchmark", fmt::format("{}: {:.4g} s", row.name, row.seconds));
   }
   text += line("", and_more(run.benchmarks.size(), most_listed)) + crash_lines(run.crash);
   if (run.counts_lines && !run.loss.empty()) {

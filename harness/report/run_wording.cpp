@@ -139,6 +139,10 @@ std::string explain_loss(const Comparison& comparison) {
 }
 
 std::string describe(const runs::Ratio& ratio) {
+  if (ratio.is_count) {
+    return fmt::format("{}{:.3f} times the baseline's count, which is no time",
+                       ratio.name.empty() ? "" : ratio.name + ": ", ratio.value);
+  }
   const std::string interval = ratio.low == ratio.high
                                    ? "no interval"
                                    : fmt::format("95%: {:.3f} to {:.3f}", ratio.low, ratio.high);
@@ -198,7 +202,7 @@ std::vector<std::string> caveats(const Comparison& comparison) {
                                 counted(std::ssize(comparison.time.unmatched), "benchmark"),
                                 comparison.time.unmatched.front()));
   }
-  if (comparison.time.ratio && comparison.baselines.size() == 1) {
+  if (comparison.time.ratio && !candidate.has_counts() && comparison.baselines.size() == 1) {
     lines.push_back(
         fmt::format("With one baseline, mind that a machine can differ by {:.0f}% from day to day. "
                     "Time both runs in one sitting.",

@@ -28,6 +28,9 @@ Summary summary_of(std::span<const CaseResult> cases) {
       summary.budget_used = std::max(summary.budget_used, result.judgement->budget.used());
       add_recipes(summary.recipes, result.judgement->recipes);
     }
+    summary.moved += result.movement ? result.movement->elements : 0;
+    summary.is_excused =
+        summary.is_excused && (result.verdict() == Verdict::pass || !result.known_failure.empty());
     if (result.from_simulator) {
       summary.from_simulator =
           summary.from_simulator.value_or(Difference()) + *result.from_simulator;
@@ -50,8 +53,9 @@ std::vector<const CaseResult*> Summary::culprits() const {
     if (!judgement) {
       return std::pair(infinity, infinity);
     }
-    const double share = static_cast<double>(judgement->mismatches) /
-                         static_cast<double>(std::max<Index>(judgement->accuracy.elements, 1));
+    const double share =
+        static_cast<double>(result->movement ? result->movement->elements : judgement->mismatches) /
+        static_cast<double>(std::max<Index>(judgement->accuracy.elements, 1));
     return std::pair(share, judgement->budget.used());
   });
   return found;

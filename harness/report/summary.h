@@ -16,6 +16,8 @@ struct Summary {
   double budget_used = 0;
   std::vector<RecipeMatch> recipes;  ///< followed only if they are in every case
   std::optional<Difference> from_simulator;
+  Index moved = 0;         ///< elements, from their goldens
+  bool is_excused = true;  ///< every case that does not pass is a known failure
 
   [[nodiscard]] const CaseResult& first() const { return cases.front(); }
   /// The cases that have the summary's verdict, with the one that shows it best first.

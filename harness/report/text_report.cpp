@@ -6,6 +6,7 @@
 
 #include "harness/base/text.h"
 #include "harness/check/names.h"
+#include "harness/report/costs.h"
 #include "harness/report/summary.h"
 #include "harness/report/table.h"
 #include "harness/report/wording.h"
@@ -71,7 +72,9 @@ TableRow table_row(const Summary& summary, const Results& results, const TextSty
           summary.from_simulator
               ? fmt::format("{} in {}", counted(summary.from_simulator->bits, "bit"),
                             with_commas(summary.from_simulator->elements))
-              : ""};
+              : "",
+          summary.moved > 0 ? with_commas(summary.moved) : "",
+          summary.verdict != Verdict::pass && summary.is_excused ? "known" : ""};
 }
 
 std::string table(const Results& results, const TextStyle& style) {
@@ -79,12 +82,12 @@ std::string table(const Results& results, const TextStyle& style) {
   const std::string cases = style.every_case ? "case" : "cases";
   std::vector<TableRow> rows = {{"", files ? "file" : "kernel", "dtype", "device",
                                  files ? "op" : cases, "max ULP", "rounded", "bias ULP", "budget",
-                                 "recipe", "unlike sim"}};
+                                 "recipe", "unlike sim", "moved", ""}};
   const std::vector<Summary> summaries = summarise(results, style.every_case);
   for (const Summary& summary : summaries) {
     rows.push_back(table_row(summary, results, style));
   }
-  const std::vector<std::string> lines = lay_out(rows, "<<<<>>>>><>");
+  const std::vector<std::string> lines = lay_out(rows, "<<<<>>>>><>><");
   std::string text = lines.front() + "\n";
   for (std::size_t i = 0; i < summaries.size(); ++i) {
     text += painted(lines[i + 1], summaries[i].verdict, style);
@@ -141,6 +144,10 @@ std::string failure_details(const Summary& summary, const Results& results,
                                          recipe->followed ? "it follows" : "the nearest is",
                                          recipe->name, percent(recipe->share())));
   }
+  if (worst.movement) {
+    const std::string how = describe(*worst.movement);
+    text += detail("golden", worst.movement->file) + (how.empty() ? "" : detail("", how));
+  }
   if (culprits.size() > 1) {
     const auto others = std::span(culprits).subspan(1, std::min(culprits.size() - 1, most_named));
     const std::size_t unnamed = culprits.size() - 1 - others.size();
@@ -186,6 +193,12 @@ std::vector<std::string> footnotes(const Results& results) {
     say(target.simulated ? "sim is the simulator: those results are not from a GPU."
                          : fmt::format("cuda {} is {}.", target.arch, target.gpu_name));
   }
+  for (const KnownFailure& known : results.known_failures) {
+    // One shard may hold just the cases that pass.
+    if (known.failures > 0 || (known.cases > 0 && results.shard.count == 1)) {
+      say(describe_known_failure(known.kernel, known.failures, known.reason));
+    }
+  }
   std::ranges::for_each(results.notes, say);
   return lines;
 }
@@ -195,9 +208,13 @@ std::string headline(const Results& results) {
   const Index all = std::ssize(results.cases);
   const Index these = std::ranges::count(results.cases, verdict, &CaseResult::verdict);
   const std::string count = counted(all, results.targets.empty() ? "file" : "case");
-  return fmt::format("{}  {}. Rule: {}.", heading(verdict),
-                     verdict == Verdict::pass ? count : with_commas(these) + " of " + count,
-                     describe(results.rule));
+  return fmt::format(
+      "{}  {}{}. Rule: {}.", heading(verdict),
+      verdict == Verdict::pass ? count : with_commas(these) + " of " + count,
+      results.shard.count == 1
+          ? ""
+          : fmt::format(", in shard {} of {}", results.shard.number, results.shard.count),
+      results.golden_rule.empty() ? describe(results.rule) : results.golden_rule);
 }
 
 }  // namespace
@@ -205,9 +222,10 @@ std::string headline(const Results& results) {
 std::string text_report(const Results& results, const TextStyle& style) {
   std::string text =
       painted(headline(results), results.verdict(), style) + "\n" + table(results, style);
+  text += cost_table(results);
   text += "\n" + printable(join(footnotes(results), {}, "\n")) + "\n";
-  for (const Summary& summary : summarise(results, false)) {
-    if (summary.verdict != Verdict::pass) {
+  for (const Summary& summary : summarise(results, results.command == "golden diff")) {
+    if (!summary.is_excused) {
       text += failure_details(summary, results, style);
     }
   }

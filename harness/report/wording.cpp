@@ -53,18 +53,7 @@ std::string explain_doubt(const Judgement& judgement) {
   }
 }
 
-}  // namespace
-
-std::string describe(const Rule& rule) {
-  const std::string expected = rule.recipe.empty() ? "fp64" : "the recipe " + rule.recipe;
-  if (!rule.ulp) {
-    return rule.recipe.empty() ? "the error budget" : expected;
-  }
-  return *rule.ulp == 0 ? "equal to " + expected + ", rounded once"
-                        : fmt::format("within {} ULP of {}", figure(*rule.ulp), expected);
-}
-
-std::string explain(const CaseResult& result, const Rule& rule) {
+std::string explain_rule(const CaseResult& result, const Rule& rule) {
   if (!result.judgement) {
     return result.failure;
   }
@@ -80,6 +69,52 @@ std::string explain(const CaseResult& result, const Rule& rule) {
                      counted(judgement.accuracy.elements, "element"),
                      judgement.mismatches == 1 ? "is" : "are", rule.ulp ? "" : "those of ",
                      describe(rule), within_budget ? " (it is within the budget)" : "");
+}
+
+}  // namespace
+
+std::string describe(const Rule& rule) {
+  const std::string expected = rule.recipe.empty() ? "fp64" : "the recipe " + rule.recipe;
+  if (!rule.ulp) {
+    return rule.recipe.empty() ? "the error budget" : expected;
+  }
+  return *rule.ulp == 0 ? "equal to " + expected + ", rounded once"
+                        : fmt::format("within {} ULP of {}", figure(*rule.ulp), expected);
+}
+
+std::string explain(const CaseResult& result, const Rule& rule) {
+  std::vector<std::string> reasons = {explain_rule(result, rule)};
+  std::ranges::transform(result.objections, std::back_inserter(reasons), &Objection::message);
+  std::erase(reasons, "");
+  return join(reasons, {}, "; ");
+}
+
+std::string describe(const Movement& movement) {
+  std::vector<std::string> parts;
+  if (movement.elements > 0) {
+    parts.push_back(fmt::format("{} moved toward fp64, and {} away from it",
+                                with_commas(movement.toward_fp64),
+                                with_commas(movement.away_from_fp64)));
+  }
+  for (const auto& [what, values] : movement.changes) {
+    const auto shown = [](const std::string& value) { return value.empty() ? "none" : value; };
+    parts.push_back(what == "ptx_hash" ? "the PTX has changed"
+                                       : fmt::format("the {} was {}, and is {}", what,
+                                                     shown(values.first), shown(values.second)));
+  }
+  if (movement.elements > 0 && !movement.changes.contains("toolchain")) {
+    parts.emplace_back("the toolchain is the same");
+  }
+  return join(parts, {}, "; ");
+}
+
+std::string describe_known_failure(const std::string& kernel, Index failures,
+                                   const std::string& reason) {
+  return failures > 0
+             ? fmt::format("Known failure of {}, in {}: {}", kernel, counted(failures, "case"),
+                           reason)
+             : fmt::format("The known failure of {} now passes, so remove it from the config: {}",
+                           kernel, reason);
 }
 
 std::string blind_spot(const CaseResult& result, const Rule& rule) {

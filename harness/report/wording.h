@@ -16,6 +16,13 @@ std::string explain(const CaseResult& result, const Rule& rule);
 /// What a pass on few elements could not have seen. Empty if it had enough.
 std::string blind_spot(const CaseResult& result, const Rule& rule);
 
+/// Which way the elements moved from their golden, and what else changed.
+std::string describe(const Movement& movement);
+
+/// With no failures, it says that the entry can go.
+std::string describe_known_failure(const std::string& kernel, Index failures,
+                                   const std::string& reason);
+
 /// The command that replays a failure, for a shell.
 std::string replay_command(const CaseResult& result);
 

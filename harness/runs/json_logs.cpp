@@ -211,6 +211,23 @@ Benchmark from_summary(const std::string& name, const Json& summary, double coun
   return {name, middle, 1.253 * spread / middle / std::sqrt(count), count};
 }
 
+void read_own_rows(const Json& rows, Run& run) {
+  run.format = "ulpgate_bench";
+  for (const Json& row : rows) {
+    const std::string name = row.at("name");
+    if (row.contains("seconds")) {
+      run.benchmarks.push_back(
+          {name, number_at(row, "seconds"), number_at(row, "error"), number_at(row, "samples")});
+    }
+    const Json counts = row.value("counts", Json::object());
+    for (const auto& [what, count] : counts.items()) {
+      // Counts have no noise: they are as sure as any number of samples.
+      run.benchmarks.push_back(
+          {fmt::format("{} {}", name, what), count.get<double>(), 0, 1000, true});
+    }
+  }
+}
+
 void read_benchmarks(const Json& document, Run& run) {
   if (document.contains("results")) {
     run.format = "hyperfine";
@@ -221,7 +238,12 @@ void read_benchmarks(const Json& document, Run& run) {
     return;
   }
   const Json& rows = document["benchmarks"];
-  if (document.contains("machine_info")) {
+  if (document.contains("schema") && document.contains("verdict")) {
+    read_own_rows(rows, run);
+    if (document["verdict"] != "pass") {
+      run.crash = Crash{"FailedCheck", "a kernel did not pass, and was not timed"};
+    }
+  } else if (document.contains("machine_info")) {
     run.format = "pytest_benchmark";
     for (const Json& row : rows) {
       run.benchmarks.push_back(from_summary(row.value("fullname", row.value("name", "")),

@@ -22,6 +22,7 @@ struct Benchmark {
   double seconds = 0;
   double error = 0;  ///< the standard error of `seconds`, relative to it
   double samples = 1;
+  bool is_count = false;  ///< `seconds` holds a count from the simulator, which is no time
 };
 
 /// A line that reports no step, without its times, paths and measurements.
@@ -48,6 +49,9 @@ struct Run {
   std::vector<std::string> notes;
 
   [[nodiscard]] bool has_loss() const { return !loss.empty() || !val_loss.empty(); }
+  [[nodiscard]] bool has_counts() const {
+    return !benchmarks.empty() && benchmarks.front().is_count;
+  }
   [[nodiscard]] bool has_time() const {
     return !step_ms.empty() || !throughput.empty() || !benchmarks.empty();
   }

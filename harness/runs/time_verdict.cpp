@@ -122,6 +122,7 @@ Ratio judge_row(const std::vector<const Benchmark*>& theirs, const Benchmark& ou
   }
   Ratio ratio = ratio_of(log_ratio, half_width, min_slowdown);
   ratio.name = ours.name;
+  ratio.is_count = ours.is_count;
   return ratio;
 }
 
@@ -156,8 +157,12 @@ void judge_benchmarks(const std::vector<Run>& baselines, const Run& candidate, d
                              [&](const Ratio& row) { return std::log(row.*part); });
       return std::exp(mean(logs));
     };
-    verdict.ratio = {"", verdict.outcome, overall(&Ratio::value), overall(&Ratio::low),
-                     overall(&Ratio::high)};
+    verdict.ratio = {"",
+                     verdict.outcome,
+                     overall(&Ratio::value),
+                     overall(&Ratio::low),
+                     overall(&Ratio::high),
+                     candidate.has_counts()};
   }
 }
 

@@ -21,6 +21,7 @@ struct Ratio {
   double value = 1;
   double low = 0;
   double high = 0;
+  bool is_count = false;
 };
 
 struct TimeVerdict {

@@ -20,6 +20,7 @@ stand_in_runtime(sim ${ULPGATE_PRIVATE_DIR}/sim "ulpgate_sim_*;")
 if(ULPGATE_TESTS)
   # Without its hooks the harness takes it for NVIDIA's, so tests can walk the `cuda` path.
   stand_in_runtime(mock_gpu ${PROJECT_BINARY_DIR}/tests/mock_gpu "")
+  target_sources(mock_gpu PRIVATE mock_events.cpp)
 
   set(programs ${PROJECT_BINARY_DIR}/tests/test_programs.so)
   list(GET ULPGATE_ARCHS -1 newest)

@@ -2,10 +2,12 @@
 // names start with two underscores.
 #include <fmt/core.h>
 
+#include <utility>
 #include <vector>
 
 #include "harness/ptx/launch.h"
 #include "harness/sim/device.h"
+#include "harness/sim/hooks.h"
 
 namespace {
 
@@ -117,7 +119,7 @@ cudaError_t cudaLaunchKernel(const void* function, dim3 grid, dim3 block, void**
                                       shared_bytes,
                                       arguments,
                                       kernel.opted_shared_bytes};
-    ulpgate::ptx::run(program, launch, gpu.memory, gpu.options);
+    gpu.counts += ulpgate::ptx::run(program, launch, gpu.memory, gpu.options);
   });
 }
 
@@ -145,6 +147,20 @@ cudaError_t cudaFuncSetAttribute(const void* function, cudaFuncAttribute attribu
 
 cudaError_t cudaFuncSetCacheConfig(const void* /*function*/, cudaFuncCache /*advice*/) {
   return ulpgate::sim::current_status();
+}
+
+void ulpgate_sim_take_counts(ulpgate::ptx::Counts* counts) {
+  Device& gpu = ulpgate::sim::device();
+  const std::scoped_lock lock(gpu.mutex);
+  *counts = std::exchange(gpu.counts, {});
+}
+
+void ulpgate_sim_turn_warp_order() {
+  using ulpgate::ptx::WarpOrder;
+  Device& gpu = ulpgate::sim::device();
+  const std::scoped_lock lock(gpu.mutex);
+  WarpOrder& order = gpu.options.warp_order;
+  order = order == WarpOrder::forward ? WarpOrder::reverse : WarpOrder::forward;
 }
 
 }  // extern "C"

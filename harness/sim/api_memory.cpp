@@ -63,6 +63,7 @@ cudaError_t cudaMemcpy(void* target, const void* source, std::size_t bytes, cuda
 
 cudaError_t cudaMemset(void* target, int value, std::size_t bytes) {
   return call([&](Device& gpu) {
+    ++gpu.fills;
     std::byte* host = gpu.memory.host_pointer(address_of(target), bytes);
     if (host == nullptr) {
       return bytes == 0 ? cudaSuccess : cudaErrorInvalidValue;

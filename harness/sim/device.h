@@ -10,6 +10,7 @@
 #include <optional>
 #include <string>
 
+#include "harness/ptx/counts.h"
 #include "harness/ptx/fault.h"
 #include "harness/ptx/module.h"
 
@@ -41,6 +42,8 @@ struct Device {
   /// A fault in a kernel fails every later call, as it does in a CUDA context.
   cudaError_t sticky_error = cudaSuccess;
   std::string finding;
+  ptx::Counts counts;
+  std::uint64_t fills = 0;  ///< calls of cudaMemset
 };
 
 Device& device();

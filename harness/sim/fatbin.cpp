@@ -88,18 +88,10 @@ std::string unpack(const Entry& entry) {
   return text;
 }
 
-}  // namespace
-
-EmbeddedPtx extract_ptx(const void* wrapper, int arch) {
-  const auto* start = static_cast<const char*>(wrapper);
-  require(field<std::uint32_t>(start, 0) == wrapper_magic, "an unknown wrapper");
-  if (field<std::uint32_t>(start, 4) != 1) {
-    throw ptx::unsupported(
-        "the simulator cannot run relocatable device code. Build with -rdc=false.");
-  }
+EmbeddedPtx ptx_in(const char* container, int arch) {
   std::optional<Entry> best;
   int best_cubin = 0;
-  for (const Entry& entry : read_entries(field<const char*>(start, 8))) {
+  for (const Entry& entry : read_entries(container)) {
     if (entry.kind() == ptx_kind && entry.arch() <= arch &&
         (!best || entry.arch() > best->arch())) {
       best = entry;
@@ -119,6 +111,36 @@ EmbeddedPtx extract_ptx(const void* wrapper, int arch) {
     return best->header.find(option, least_entry_header) != std::string_view::npos;
   };
   return {unpack(*best), !has_option("fmad=false") && !has_option("fmad false")};
+}
+
+}  // namespace
+
+EmbeddedPtx extract_ptx(const void* wrapper, int arch) {
+  const auto* start = static_cast<const char*>(wrapper);
+  require(field<std::uint32_t>(start, 0) == wrapper_magic, "an unknown wrapper");
+  if (field<std::uint32_t>(start, 4) != 1) {
+    throw ptx::unsupported(
+        "the simulator cannot run relocatable device code. Build with -rdc=false.");
+  }
+  return ptx_in(field<const char*>(start, 8), arch);
+}
+
+std::string ptx_of_library(std::string_view library, int arch) {
+  // The container's magic number, its version and the size of its header.
+  constexpr std::string_view start("\x50\xed\x55\xba\x01\x00\x10\x00", 8);
+  constexpr std::size_t header = 16;
+  std::string all;
+  for (std::size_t at = library.find(start); at != std::string_view::npos;
+       at = library.find(start, at + 1)) {
+    const std::size_t rest = library.size() - at;
+    try {
+      if (rest >= header && field<std::uint64_t>(library, at + 8) <= rest - header) {
+        all += ptx_in(&library[at], arch).text;
+      }
+    } catch (const ptx::Fault&) {  // NOLINT(bugprone-empty-catch): this part holds no PTX.
+    }
+  }
+  return all;
 }
 
 }  // namespace ulpgate::sim

@@ -15,4 +15,7 @@ struct EmbeddedPtx {
 /// Throws an unsupported Fault that gives the nvcc flag to use if there is none.
 EmbeddedPtx extract_ptx(const void* wrapper, int arch);
 
+/// All the PTX for `arch` in the bytes of a library's file.
+std::string ptx_of_library(std::string_view library, int arch);
+
 }  // namespace ulpgate::sim

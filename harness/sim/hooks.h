@@ -3,6 +3,8 @@
 
 #include <cstddef>
 
+#include "harness/ptx/counts.h"
+
 namespace ulpgate::sim {
 
 // It reads these variables once, at its first call.
@@ -20,4 +22,10 @@ const char* ulpgate_sim_finding();
 /// From now on kernels may touch only this part of its allocation. Copies and fills still reach
 /// the rest, so guard zones fault here where a GPU would only let them be overwritten.
 bool ulpgate_sim_confine(const void* start, std::size_t bytes);
+
+/// The work of the launches since the last call.
+void ulpgate_sim_take_counts(ulpgate::ptx::Counts* counts);
+
+/// Runs each block's warps in the other order from now on.
+void ulpgate_sim_turn_warp_order();
 }

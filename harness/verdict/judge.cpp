@@ -24,6 +24,11 @@ void compare_element(const Layout& format, double actual, double expected, Index
   accuracy.elements += 1;
   accuracy.max_ulp = std::max(accuracy.max_ulp, distance);
   accuracy.correctly_rounded += distance == 0 ? 1 : 0;
+  std::size_t bin = 0;
+  while (distance > ulp_bin_limits[bin]) {
+    ++bin;
+  }
+  ++accuracy.histogram[bin];
   accuracy.non_finite += distance == infinity ? 1 : 0;
   if (std::isfinite(actual) && std::isfinite(expected)) {
     accuracy.outward_error += expected < 0 ? expected - actual : actual - expected;

@@ -21,6 +21,9 @@ class Judge {
   /// `out` has the problem's dtype and its output's elements.
   Judgement judge(const Tensor& out);
 
+  /// The fp64 result.
+  [[nodiscard]] const Array& reference() const { return budget_.reference(); }
+
  private:
   [[nodiscard]] std::vector<RecipeMatch> match_recipes(const Tensor& out) const;
   [[nodiscard]] Doubt doubt(const BudgetUse& use, Index recipe_overflows) const;

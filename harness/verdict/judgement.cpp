@@ -26,6 +26,7 @@ Accuracy& Accuracy::operator+=(const Accuracy& other) {
   elements += other.elements;
   correctly_rounded += other.correctly_rounded;
   non_finite += other.non_finite;
+  std::ranges::transform(histogram, other.histogram, histogram.begin(), std::plus());
   max_ulp = std::max(max_ulp, other.max_ulp);
   outward_error += other.outward_error;
   ulps += other.ulps;

@@ -51,6 +51,9 @@ struct BudgetUse {
   }
 };
 
+/// The most ULPs of each bin of a histogram.
+inline constexpr std::array<double, 7> ulp_bin_limits = {0, 1, 2, 4, 16, 256, infinity};
+
 /// How an output lies to the expected values, each rounded once.
 struct Accuracy {
   Index elements = 0;
@@ -59,6 +62,8 @@ struct Accuracy {
   double max_ulp = 0;
   double outward_error = 0;  ///< the sum of the errors, positive away from zero
   double ulps = 0;           ///< the sum of the ULPs at the expected values
+
+  std::array<Index, ulp_bin_limits.size()> histogram{};
 
   Accuracy& operator+=(const Accuracy& other);
   [[nodiscard]] double bias_ulp() const { return ulps == 0 ? 0 : outward_error / ulps; }

@@ -133,6 +133,13 @@ std::vector<Case> cases(Format dtype) {
   };
 }
 
+/// As FlashAttention counts them: a causal mask spares half.
+double flops(const Sizes& sizes, const Attributes& attributes) {
+  const auto size = [&](const char* name) { return static_cast<double>(sizes.at(name)); };
+  return (std::get<bool>(attributes.at("causal")) ? 2 : 4) * size("batch") * size("heads") *
+         size("seq") * size("seq") * size("dim");
+}
+
 AttributeValue default_scale(const Sizes& sizes) {
   return 1 / std::sqrt(static_cast<double>(sizes.at("dim")));
 }
@@ -161,6 +168,16 @@ Op attention_op() {
                   {"", {"probabilities"}}},
       .formula = attention,
       .cases = cases,
+      .golden_cases = {{"normal", {{"heads", 1}}},
+                       {"causal", {{"heads", 1}}},
+                       {"peaked", {{"heads", 1}, {"dim", 32}}},
+                       {"sink", {}},
+                       {"short", {}},
+                       {"odd", {}},
+                       {"odd_causal", {}},
+                       {"dim_128", {{"heads", 1}}}},
+      .bench_sizes = {{"batch", 1}, {"heads", 16}, {"seq", 2048}, {"dim", 128}},
+      .flops = flops,
   };
 }
 

@@ -78,6 +78,15 @@ Op rms_norm_op() {
       .recipes_fix_bits = true,
       .formula = rms_norm,
       .cases = cases,
+      .golden_cases = {{"normal", {{"rows", 16}}},
+                       {"outliers", {{"rows", 4}}},
+                       {"tiny", {{"rows", 14}, {"n", 256}}},
+                       {"huge", {{"rows", 4}}},
+                       {"one_row", {}},
+                       {"narrow", {}},
+                       {"odd", {}},
+                       {"long", {{"rows", 1}}}},
+      .bench_sizes = {{"rows", 4096}, {"n", 4096}},
   };
 }
 

@@ -81,6 +81,11 @@ std::vector<Case> cases(Format dtype) {
   };
 }
 
+double flops(const Sizes& sizes, const Attributes& /*attributes*/) {
+  return 6 * static_cast<double>(sizes.at("tokens")) *
+         static_cast<double>(sizes.at("h") * sizes.at("i"));
+}
+
 }  // namespace
 
 Op swiglu_mlp_op() {
@@ -100,6 +105,16 @@ Op swiglu_mlp_op() {
                   {"math", {}}},
       .formula = swiglu_mlp,
       .cases = cases,
+      .golden_cases = {{"normal", {}},
+                       {"outliers", {}},
+                       {"huge", {}},
+                       {"negative_gates", {}},
+                       {"constant", {}},
+                       {"one_token", {}},
+                       {"odd", {}},
+                       {"deep", {}}},
+      .bench_sizes = {{"tokens", 1024}, {"h", 2048}, {"i", 5632}},
+      .flops = flops,
   };
 }
 

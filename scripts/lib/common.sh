@@ -62,9 +62,11 @@ need_python_tools() {
   printf '%s' "$*" >"$folder/.installed"
 }
 
-# Sets `nvcc` to a compiler from CUDA 12 or later, and installs one if there is none.
+# Sets `nvcc` to a compiler from CUDA 12 or later, and installs the pinned one if there is none,
+# or if ULPGATE_PINNED_NVCC is set.
 need_nvcc() {
   for nvcc in "${CUDACXX:-}" "$(command -v nvcc)" "${CUDA_HOME:-/usr/local/cuda}/bin/nvcc"; do
+    [[ -z ${ULPGATE_PINNED_NVCC:-} ]] || break
     [[ -x $nvcc && $("$nvcc" --version) =~ release\ ([0-9]+) ]] && ((BASH_REMATCH[1] >= 12)) &&
       return 0
   done

@@ -30,6 +30,9 @@ def test_bundle_is_small_and_validates_with_its_own_libraries(root, tmp_path):
     }
     assert sum("differs_from_sim" in case for case in report["cases"]) == 12
 
+    assert len(list((tmp_path / "out/goldens/sm_89").iterdir())) == 12
+    assert len(json.loads((tmp_path / "out/bench.json").read_text())["benchmarks"]) == 12
+
     loaded = set(re.findall(r"calling init: (.*)", finished.stderr))
     outside = {path.rsplit("/", 1)[1] for path in loaded if "moved here" not in path}
     always_there = r"ld-linux|lib(c|m|dl|rt|pthread|stdc\+\+|gcc_s|cudart)\.so"

@@ -2,6 +2,7 @@
 #include <ulpgate/kernel.h>
 
 const UlpgateLibrary* ulpgate_library(void) {
-  static const UlpgateLibrary library = {sizeof(UlpgateLibrary), ULPGATE_ABI_VERSION + 1, NULL, 0};
+  static const UlpgateLibrary library = {sizeof(UlpgateLibrary), ULPGATE_ABI_VERSION + 1, NULL, 0,
+                                         NULL};
   return &library;
 }

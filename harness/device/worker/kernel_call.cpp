@@ -7,6 +7,7 @@
 
 #include "harness/base/text.h"
 #include "harness/device/worker/guarded_buffer.h"
+#include "harness/device/worker/stopwatch.h"
 
 namespace ulpgate {
 namespace {
@@ -67,8 +68,7 @@ void require_unchanged(const Runtime& runtime, const NamedTensor& input, const s
 
 }  // namespace
 
-std::vector<NamedTensor> call_kernel(const Runtime& runtime, const LoadedKernel& kernel,
-                                     const RunKernel& request) {
+Reply call_kernel(const Runtime& runtime, const LoadedKernel& kernel, const RunKernel& request) {
   std::vector<NamedTensor> outputs;
   outputs.reserve(request.outputs.size());
   for (const TensorForm& form : request.outputs) {
@@ -116,8 +116,16 @@ std::vector<NamedTensor> call_kernel(const Runtime& runtime, const LoadedKernel&
   call.workspace = allocate("workspace", call.workspace_bytes);
   runtime.synchronise();
 
-  kernel.entry.launch(kernel.entry.context, &call, &status);
-  runtime.finish_launch(complaint_of(status));
+  const auto launch = [&] { kernel.entry.launch(kernel.entry.context, &call, &status); };
+  const auto finish = [&] { runtime.finish_launch(complaint_of(status)); };
+  if (request.turns_warps) {
+    runtime.turn_warp_order();
+  }
+  launch();
+  finish();
+  if (request.turns_warps) {
+    runtime.turn_warp_order();
+  }
 
   for (std::size_t i = 0; i < request.inputs.size() && !kernel.info.declares("in_place"); ++i) {
     require_unchanged(runtime, request.inputs[i], input_list.data(i));
@@ -125,11 +133,15 @@ std::vector<NamedTensor> call_kernel(const Runtime& runtime, const LoadedKernel&
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     runtime.download(outputs[i].tensor.bytes(), output_list.data(i));
   }
+  Reply reply{.outputs = outputs, .counts = runtime.take_counts()};
+  if (request.is_timed && !runtime.simulated()) {
+    reply.seconds = time_launches(runtime, launch, finish);
+  }
   for (const GuardedBuffer& buffer : buffers) {
     buffer.check_guards();
     buffer.release();
   }
-  return outputs;
+  return reply;
 }
 
 }  // namespace ulpgate

@@ -4,9 +4,8 @@
 
 namespace ulpgate {
 
-/// Runs the kernel once on guarded buffers, and returns its outputs.
+/// Runs the kernel on guarded buffers. The outputs are those of its first launch.
 /// Throws a KernelFailure if it faults, writes out of bounds or changes an input.
-std::vector<NamedTensor> call_kernel(const Runtime& runtime, const LoadedKernel& kernel,
-                                     const RunKernel& request);
+Reply call_kernel(const Runtime& runtime, const LoadedKernel& kernel, const RunKernel& request);
 
 }  // namespace ulpgate

@@ -95,6 +95,7 @@ std::vector<LoadedKernel> load_kernels(const Runtime& runtime, const std::string
   for (const UlpgateKernel* kernel :
        std::span(declared.kernels, static_cast<std::size_t>(declared.kernel_count))) {
     kernels.push_back(read_kernel(kernel, path));
+    kernels.back().info.toolchain = declared.toolchain == nullptr ? "" : declared.toolchain;
   }
   return kernels;
 }

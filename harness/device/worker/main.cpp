@@ -30,7 +30,7 @@ class Server {
   Reply operator()(const RunKernel& request) {
     for (const LoadedKernel& kernel : kernels_of(request.kernel.library)) {
       if (kernel.info.name == request.kernel.name) {
-        return {.outputs = call_kernel(runtime(), kernel, request)};
+        return call_kernel(runtime(), kernel, request);
       }
     }
     throw Error(request.kernel.library + " no longer holds this kernel");

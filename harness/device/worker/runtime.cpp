@@ -115,6 +115,52 @@ void Runtime::synchronise() const {
   ULPGATE_CHECKED(cudaDeviceSynchronize);
 }
 
+ptx::Counts Runtime::take_counts() const {
+  ptx::Counts counts;
+  if (simulated_) {
+    ULPGATE_INVOKE(ulpgate_sim_take_counts, &counts);
+  }
+  return counts;
+}
+
+void Runtime::turn_warp_order() const {
+  if (simulated_) {
+    ULPGATE_INVOKE(ulpgate_sim_turn_warp_order);
+  }
+}
+
+std::size_t Runtime::cache_bytes() const {
+  int ordinal = 0;
+  cudaDeviceProp properties{};
+  ULPGATE_CHECKED(cudaGetDevice, &ordinal);
+  ULPGATE_CHECKED(cudaGetDeviceProperties, &properties, ordinal);
+  return static_cast<std::size_t>(properties.l2CacheSize);
+}
+
+void Runtime::fill_in_stream(std::byte* memory, std::size_t bytes) const {
+  ULPGATE_CHECKED(cudaMemsetAsync, memory, 0, bytes, stream_);
+}
+
+cudaEvent_t Runtime::make_event() const {
+  cudaEvent_t event = nullptr;
+  ULPGATE_CHECKED(cudaEventCreate, &event);
+  return event;
+}
+
+void Runtime::release(cudaEvent_t event) const {
+  ULPGATE_CHECKED(cudaEventDestroy, event);
+}
+
+void Runtime::record(cudaEvent_t event) const {
+  ULPGATE_CHECKED(cudaEventRecord, event, stream_);
+}
+
+double Runtime::seconds_between(cudaEvent_t start, cudaEvent_t stop) const {
+  float milliseconds = 0;
+  ULPGATE_CHECKED(cudaEventElapsedTime, &milliseconds, start, stop);
+  return static_cast<double>(milliseconds) / 1000;
+}
+
 void Runtime::finish_launch(const std::string& complaint) const {
   // The whole device, in case the launcher used a stream of its own.
   const cudaError_t of_launch = ULPGATE_INVOKE(cudaGetLastError);

@@ -38,6 +38,18 @@ class Runtime {
   void confine(const std::byte* memory, std::size_t bytes) const;
   void synchronise() const;
 
+  // On a GPU these do nothing.
+  [[nodiscard]] ptx::Counts take_counts() const;
+  void turn_warp_order() const;
+
+  // For timing, on a GPU alone. Fills and records are only queued on the stream.
+  [[nodiscard]] std::size_t cache_bytes() const;
+  void fill_in_stream(std::byte* memory, std::size_t bytes) const;
+  [[nodiscard]] cudaEvent_t make_event() const;
+  void release(cudaEvent_t event) const;
+  void record(cudaEvent_t event) const;
+  [[nodiscard]] double seconds_between(cudaEvent_t start, cudaEvent_t stop) const;
+
   /// Waits for what a launcher has queued. Throws a KernelFailure if any of it failed, or if the
   /// launcher had a `complaint`.
   void finish_launch(const std::string& complaint) const;

@@ -68,6 +68,15 @@ ULPGATE_VECTORISED bool locate_within(const Region& region, const Address* bases
   return strays == 0;
 }
 
+void count(const Warp& warp, Space space, Access access, int threads, unsigned bytes) {
+  if (space == Space::global) {
+    Counts& counts = warp.block->counts;
+    const auto accesses = static_cast<std::uint64_t>(threads);
+    (access == Access::read ? counts.loads : counts.stores) += accesses;
+    (access == Access::read ? counts.bytes_loaded : counts.bytes_stored) += accesses * bytes;
+  }
+}
+
 }  // namespace
 
 Step& emit_access(Lowering& l, Handler handler, const Registers& outputs, const Location& where,
@@ -92,6 +101,7 @@ std::byte* locate(Warp& warp, unsigned lane, Space space, Address address, unsig
     warp.fault(lane, Fault::Kind::misaligned_address,
                "misaligned " + describe_access(actual, region, generic, bytes, access));
   }
+  count(warp, actual, access, 1, bytes);
   return region.host + (generic - region.start);
 }
 
@@ -105,6 +115,7 @@ void locate(Warp& warp, const Step& step, unsigned bytes, Access access, Lanes<s
     const Address wrap = step.space > Space::global ? 0xffffffffU : ~Address{0};
     if (region.size >= bytes &&
         locate_within(region, bases, offset, wrap, warp.active, bytes, hosts)) {
+      count(warp, space, access, std::popcount(warp.active), bytes);
       return;
     }
   }

@@ -120,6 +120,7 @@ typedef struct UlpgateLibrary {
   uint32_t abi_version; /* ULPGATE_ABI_VERSION */
   const UlpgateKernel* const* kernels;
   int64_t kernel_count;
+  const char* toolchain; /* what built it, such as "nvcc 13.0.88"; may be null */
 } UlpgateLibrary;
 
 /* The one symbol that a library exports. What it returns must last until it is unloaded. */
@@ -309,9 +310,16 @@ inline bool register_kernel(const Kernel& kernel) {
 /// Not within ulpgate_library(): the loader would share an exported function's static among all
 /// the libraries in a process.
 inline const UlpgateLibrary* this_library() {
-  static const UlpgateLibrary library = {sizeof(UlpgateLibrary), ULPGATE_ABI_VERSION,
-                                         registered_kernels().data(),
-                                         static_cast<int64_t>(registered_kernels().size())};
+#ifdef __CUDACC_VER_MAJOR__
+  static const std::string toolchain = "nvcc " + std::to_string(__CUDACC_VER_MAJOR__) + "." +
+                                       std::to_string(__CUDACC_VER_MINOR__) + "." +
+                                       std::to_string(__CUDACC_VER_BUILD__);
+#else
+  static const std::string toolchain = __VERSION__;
+#endif
+  static const UlpgateLibrary library = {
+      sizeof(UlpgateLibrary), ULPGATE_ABI_VERSION, registered_kernels().data(),
+      static_cast<int64_t>(registered_kernels().size()), toolchain.c_str()};
   return &library;
 }
 

@@ -1,0 +1,33 @@
+#include "harness/golden/golden.h"
+
+#include "harness/cli/shared_options.h"
+
+namespace ulpgate::cli {
+namespace {
+
+int run(const Arguments& arguments, const std::string& action) {
+  const Project project = read_project(arguments);
+  const Path folder = project.arguments.single("dir").value_or("goldens");
+  Results results = (action == "record" ? record_goldens : verify_goldens)(
+      read_check_request(project), folder, progress_on_stderr());
+  results.command = "golden " + action;
+  return present(std::move(results), project);
+}
+
+}  // namespace
+
+Subcommand golden_command(const std::string& action) {
+  const std::map<std::string, std::string> summaries = {
+      {"record", "Keep the outputs of kernels that pass and repeat"},
+      {"verify", "Say whether outputs are as recorded: bit for bit, or within --ulp N"},
+      {"diff", "Show, case by case, how outputs moved and what else changed"}};
+  return {"golden " + action,
+          summaries.at(action),
+          "",
+          Options{{"dir", "DIR", "where the goldens are (default: goldens)"}, device_option()} +
+              check_options(),
+          "ulpgate golden " + action + " --arch sm_80,sm_90",
+          [action](const Arguments& arguments) { return run(arguments, action); }};
+}
+
+}  // namespace ulpgate::cli

@@ -1,0 +1,5 @@
+ulpgate_library(golden
+  SOURCES golden.cpp golden_file.cpp
+  USES check tensor_hdf5)
+
+ulpgate_test(golden_test SOURCES golden_file_test.cpp USES golden)

@@ -1,0 +1,16 @@
+// Whether a kernel's outputs have changed at all.
+#pragma once
+
+#include "harness/check/check.h"
+
+namespace ulpgate {
+
+/// A file is written only if all its cases pass and repeat, and some of them are new or have
+/// changed.
+Results record_goldens(CheckRequest request, const Path& folder, const Progress& progress = {});
+
+/// Bit for bit, unless the request's rule gives a number of ULPs. The budget still applies. Each
+/// case's max_ulp is from its golden.
+Results verify_goldens(CheckRequest request, const Path& folder, const Progress& progress = {});
+
+}  // namespace ulpgate

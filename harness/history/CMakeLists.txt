@@ -1,0 +1,6 @@
+ulpgate_library(history
+  SOURCES change_points.cpp database.cpp entry.cpp timeline.cpp
+  USES runs
+  PRIVATE nlohmann_json::nlohmann_json PkgConfig::RE2 PkgConfig::SQLite)
+
+ulpgate_test(history_test SOURCES history_test.cpp USES history numbers)

@@ -1,0 +1,22 @@
+// Lasting shifts in a series. docs/history.md gives the method.
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+namespace ulpgate::history {
+
+struct ChangePoint {
+  std::size_t place = 0;  ///< of the first value after it
+  double before = 0;      ///< the median
+  double after = 0;
+};
+
+/// `values` are finite. A shift counts if it lasts for three values, and is at least `least_share`
+/// of the level.
+std::vector<ChangePoint> change_points(const std::vector<double>& values, double least_share);
+
+/// Whether the last value lies far above those before it. It may yet prove a single outlier.
+bool ends_in_a_jump(const std::vector<double>& values, double least_share);
+
+}  // namespace ulpgate::history

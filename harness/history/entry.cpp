@@ -1,0 +1,259 @@
+#include "harness/history/entry.h"
+
+#include <fmt/core.h>
+#include <re2/re2.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "harness/base/error.h"
+#include "harness/base/hash.h"
+#include "harness/base/text.h"
+#include "harness/runs/json_logs.h"
+#include "harness/runs/source.h"
+#include "harness/runs/statistics.h"
+
+namespace ulpgate::history {
+namespace {
+
+using Json = nlohmann::json;
+
+std::string text_at(const Json& object, const char* key) {
+  return object.contains(key) && object[key].is_string() ? object[key].get<std::string>() : "";
+}
+
+double number_of(const Json& value) {
+  return value.is_number() ? value.get<double>()
+                           : std::strtod(value.get<std::string>().c_str(), nullptr);
+}
+
+Key key_of(const Json& row, const std::string& metric, const std::string& name = "") {
+  const std::string kernel = text_at(row, "kernel");
+  return {kernel.empty() ? text_at(row, "op") : kernel,
+          text_at(row, "dtype"),
+          text_at(row, "device"),
+          text_at(row, "arch"),
+          metric,
+          name};
+}
+
+std::string command_for(const Json& row, const std::string& command) {
+  if (text_at(row, "source").empty()) {
+    return "";
+  }
+  return fmt::format("ulpgate {} --kernel {} --dtype {} --device {} --arch {}", command,
+                     shell_quoted(text_at(row, "source")), shell_quoted(text_at(row, "dtype")),
+                     shell_quoted(text_at(row, "device")), shell_quoted(text_at(row, "arch")));
+}
+
+Sample sample_of_case(const Json& row, const std::string& command) {
+  const bool is_golden = command.starts_with("golden") && command != "golden record";
+  Sample sample{key_of(row, is_golden ? "golden" : "error")};
+  sample.value = is_golden ? row.value("golden", Json::object()).value("moved", 0.0)
+                           : number_of(row.at("budget_used"));
+  sample.verdict =
+      text_at(row, "known_failure").empty() ? row.at("verdict").get<std::string>() : "known";
+  const std::string message = text_at(row, "message");
+  sample.detail = fmt::format(
+      "{}: {}", text_at(row, "case"),
+      sample.verdict != "pass"
+          ? message
+          : fmt::format("{:.0f}% of the budget, and at most {:g} ULP",
+                        100 * number_of(row.at("budget_used")), number_of(row.at("max_ulp"))));
+  sample.histogram = join(
+      row.value("ulp_histogram", Json::array()),
+      [](const Json& count) { return std::to_string(count.get<std::int64_t>()); }, ",");
+  sample.command = command_for(row, is_golden ? "golden verify" : "check");
+  return sample;
+}
+
+void add_benchmarks(const Json& rows, std::vector<Sample>& samples) {
+  for (const Json& row : rows) {
+    std::vector<std::string> sizes;
+    for (const auto& [name, size] : row.at("shape").items()) {
+      sizes.push_back(name + "=" + size.dump());
+    }
+    const std::string name = text_at(row, "case") + " " + join(sizes, {}, " ");
+    const std::string command =
+        fmt::format("{} --case {} --shape {} --quick --json", command_for(row, "bench"),
+                    shell_quoted(text_at(row, "case")), shell_quoted(join(sizes, {}, ",")));
+    if (row.contains("seconds")) {
+      samples.push_back({.key = key_of(row, "time", name),
+                         .value = number_of(row["seconds"]),
+                         .command = command});
+    }
+    for (const char* what : {"instructions", "loads"}) {
+      if (row.contains("counts")) {
+        samples.push_back({.key = key_of(row, "count", name + ": " + what),
+                           .value = number_of(row["counts"].at(what)),
+                           .command = command});
+      }
+    }
+  }
+}
+
+std::vector<Sample> samples_of_report(const Json& report) {
+  if (report.at("schema") != 1 || !report.contains("cases") || report["cases"].empty()) {
+    throw Error(
+        "it holds no results of check, judge, golden or bench that this ulpgate can read. " +
+        text_at(report, "message"));
+  }
+  const std::string command = text_at(report, "command");
+  std::vector<Sample> samples;
+  for (const Json& row : report["cases"]) {
+    // These run other cases than `check` does, whose errors would look like a change.
+    if ((command != "bench" && command != "golden record") || row.at("verdict") != "pass") {
+      samples.push_back(sample_of_case(row, command));
+    }
+  }
+  add_benchmarks(report.value("benchmarks", Json::array()), samples);
+  return merged(std::move(samples));
+}
+
+/// From `share` of the way through.
+std::vector<double> tail_of(const runs::Curve& curve, double share) {
+  std::vector<double> values;
+  for (auto place = static_cast<std::size_t>(share * static_cast<double>(curve.size()));
+       place < curve.size(); ++place) {
+    values.push_back(curve[place].value);
+  }
+  return values;
+}
+
+std::vector<Sample> samples_of_run(const runs::Run& run, const std::string& name) {
+  std::vector<Sample> samples = {{{.metric = "run", .name = name}}};
+  if (run.has_loss()) {
+    samples.push_back({{.metric = "loss", .name = name},
+                       runs::mean(tail_of(run.loss.empty() ? run.val_loss : run.loss, 0.9))});
+  }
+  if (run.crash || !std::isfinite(samples.back().value) || run.lost_loss || run.nan_gradient) {
+    // The numbers of a broken run would look like a change in those of sound ones.
+    return {{samples.front().key, 0, "fail",
+             run.crash ? run.crash->type + ": " + run.crash->message
+                       : "its loss or gradient is not finite"}};
+  }
+  if (!run.step_ms.empty()) {
+    samples.push_back(
+        {{.metric = "time", .name = name}, runs::trimmed_mean(tail_of(run.step_ms, 0.1)) / 1000});
+  } else if (!run.throughput.empty()) {
+    samples.push_back({{.metric = "time", .name = name + ", for each unit of throughput"},
+                       1 / runs::trimmed_mean(tail_of(run.throughput, 0.1))});
+  }
+  for (const runs::Benchmark& row : run.benchmarks) {
+    samples.push_back({{.metric = "time", .name = name + ": " + row.name}, row.seconds});
+  }
+  return samples;
+}
+
+Json report_in(const Path& path) {
+  try {
+    if (!std::filesystem::is_regular_file(path)) {
+      return {};
+    }
+    runs::Source source(path);
+    if (source.peek(200).substr(0, 200).find("\"schema\"") == std::string_view::npos) {
+      return {};
+    }
+    return Json::parse(
+        source.peek(runs::largest_json),
+        [](int depth, Json::parse_event_t, const Json&) { return depth < 32; }, false);
+  } catch (const Error& error) {
+    throw Error(path.string() + ": " + error.what());
+  }
+}
+
+}  // namespace
+
+std::vector<Sample> merged(std::vector<Sample> samples) {
+  const auto rank = [](const Sample& sample) {
+    return std::pair(severity_of(sample.verdict), sample.value);
+  };
+  std::map<Key, Sample> all;
+  for (Sample& sample : samples) {
+    const auto [known, is_new] = all.try_emplace(sample.key, sample);
+    Sample& kept = known->second;
+    if (is_new) {
+      continue;
+    }
+    const bool is_worst_case = sample.key.metric == "error" || sample.key.metric == "golden";
+    const double value = sample.key.metric == "golden" ? kept.value + sample.value
+                                                       : std::max(kept.value, sample.value);
+    std::vector<std::int64_t> counts = counts_in(kept.histogram);
+    const std::vector<std::int64_t> more = counts_in(sample.histogram);
+    counts.resize(std::max(counts.size(), more.size()));
+    std::ranges::transform(more, counts, counts.begin(), std::plus());
+    if (!is_worst_case || rank(sample) > rank(kept)) {
+      kept = std::move(sample);
+    }
+    kept.value = is_worst_case ? value : kept.value;
+    kept.histogram = join(counts, [](std::int64_t count) { return std::to_string(count); }, ",");
+  }
+  samples.clear();
+  for (auto& [key, sample] : all) {
+    samples.push_back(std::move(sample));
+  }
+  return samples;
+}
+
+std::vector<std::int64_t> counts_in(const std::string& histogram) {
+  std::vector<std::int64_t> counts;
+  for (const std::string& count :
+       histogram.empty() ? std::vector<std::string>() : split(histogram, ',')) {
+    counts.push_back(std::strtoll(count.c_str(), nullptr, 10));
+  }
+  return counts;
+}
+
+int severity_of(const std::string& verdict) {
+  static const std::map<std::string, int> ranks = {{"pass", 0}, {"known", 1}, {"inconclusive", 2}};
+  return ranks.contains(verdict) ? ranks.at(verdict) : 3;
+}
+
+Entry read_entry(const Path& path, const std::string& name, const runs::ReadOptions& options) {
+  Entry entry{path.filename()};
+  if (const Json report = report_in(path); report.is_object() && report.contains("verdict")) {
+    try {
+      entry.samples = samples_of_report(report);
+      entry.hash = hash_of(report.dump());
+    } catch (const std::exception& error) {
+      throw Error(path.string() + ": " + error.what());
+    }
+    return entry;
+  }
+  entry.samples = samples_of_run(runs::read_run(path, options), name);
+  entry.hash = hash_of(join(entry.samples, [](const Sample& each) {
+    return fmt::format("{} {} {} {}", each.key.metric, each.key.name, each.value, each.detail);
+  }));
+  return entry;
+}
+
+std::int64_t parse_date(const std::string& text) {
+  static const RE2 form(
+      R"((\d{4})-(\d\d)-(\d\d)(?:[T ](\d\d):(\d\d)(?::(\d\d)(?:\.\d+)?)? ?(?:Z|UTC|([-+])(\d\d):?(\d\d))?)?)");
+  int year = 0;
+  unsigned month = 0;
+  unsigned day = 0;
+  std::array<std::string, 6> parts;
+  const bool is_read = RE2::FullMatch(text, form, &year, &month, &day, parts.data(), &parts[1],
+                                      &parts[2], &parts[3], &parts[4], &parts[5]);
+  const auto number = [&](std::size_t place) { return std::stoll("0" + parts.at(place)); };
+  const std::chrono::year_month_day date{std::chrono::year(year), std::chrono::month(month),
+                                         std::chrono::day(day)};
+  if (!is_read || !date.ok() || year < 1970 || number(0) > 23 || number(1) > 59 || number(2) > 60) {
+    throw Error("'" + text + "' is not a date such as 2026-03-01 or 2026-03-01T02:30:00Z");
+  }
+  const std::int64_t offset = (parts[3] == "-" ? -1 : 1) * (3600 * number(4) + 60 * number(5));
+  return std::chrono::sys_days(date).time_since_epoch().count() * seconds_a_day + 3600 * number(0) +
+         60 * number(1) + number(2) - offset;
+}
+
+std::string day_of(std::int64_t time) {
+  const std::chrono::year_month_day date{
+      std::chrono::sys_days(std::chrono::days(time / seconds_a_day))};
+  return fmt::format("{}-{:02}-{:02}", static_cast<int>(date.year()),
+                     static_cast<unsigned>(date.month()), static_cast<unsigned>(date.day()));
+}
+
+}  // namespace ulpgate::history

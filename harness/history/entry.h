@@ -1,0 +1,62 @@
+// What the history keeps of one file.
+#pragma once
+
+#include <compare>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "harness/runs/run.h"
+
+namespace ulpgate::history {
+
+/// One series of numbers over the nights.
+struct Key {
+  // Of a kernel. All are empty for a log.
+  std::string kernel{};
+  std::string dtype{};
+  std::string device{};
+  std::string arch{};
+  /// error, golden, time, count or loss; or run, which has a verdict and no number.
+  std::string metric{};
+  std::string name{};  ///< of a benchmark or a log
+
+  auto operator<=>(const Key&) const = default;
+};
+
+struct Sample {
+  Key key;
+  double value = 0;  ///< a share of the budget, elements moved, seconds, a count or a loss
+  std::string verdict = "pass";  ///< or known, inconclusive or fail
+  std::string detail{};          ///< the worst case, in words
+  std::string histogram{};       ///< of ULPs: a count for each bin, with commas between
+  std::string command{};         ///< that measures it again, as far as the file says
+};
+
+/// One for each key: of errors and goldens the worst case, and of the rest the last.
+std::vector<Sample> merged(std::vector<Sample> samples);
+std::vector<std::int64_t> counts_in(const std::string& histogram);
+/// From 0 for a pass to 3 for a failure.
+int severity_of(const std::string& verdict);
+
+struct Entry {
+  std::string file{};
+  std::string hash{};  ///< of what was read
+  std::string commit{};
+  std::string subject{};
+  std::int64_t time = 0;  ///< in seconds since 1970
+  std::string build{};    ///< the user's own commands, for bisecting
+  std::string run{};
+  std::vector<Sample> samples{};
+};
+
+/// One of ulpgate's JSON reports, or whatever read_run takes, whose series go by `name`.
+Entry read_entry(const Path& path, const std::string& name, const runs::ReadOptions& options);
+
+inline constexpr std::int64_t seconds_a_day = 86400;
+
+/// "2026-03-01", "2026-03-01T02:30:00Z" and their kin, in UTC unless they give an offset.
+std::int64_t parse_date(const std::string& text);
+std::string day_of(std::int64_t time);
+
+}  // namespace ulpgate::history

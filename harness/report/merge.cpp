@@ -1,0 +1,144 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <set>
+
+#include "harness/base/error.h"
+#include "harness/base/text.h"
+#include "harness/report/gate_files.h"
+#include "harness/report/json_values.h"
+
+namespace ulpgate {
+namespace {
+
+using json::Json;
+
+Verdict verdict_of(const Json& row) {
+  if (row.at("verdict") == "pass") {
+    return Verdict::pass;
+  }
+  return row.at("verdict") == "inconclusive" ? Verdict::inconclusive : Verdict::fail;
+}
+
+/// What is not finite is a string, and the larger.
+Json larger(const Json& a, const Json& b) {
+  return a.is_number() && (!b.is_number() || b > a) ? b : a;
+}
+
+Json summary_of(const Json& cases) {
+  std::map<std::string, Json> lines;
+  for (const Json& row : cases) {
+    Json identity;
+    for (const char* key : {"kernel", "op", "dtype", "device", "arch"}) {
+      identity[key] = row.at(key);
+    }
+    const auto [found, is_new] = lines.try_emplace(identity.dump(), identity);
+    Json& line = found->second;
+    if (is_new) {
+      line.update({{"verdict", "pass"}, {"cases", 0}, {"max_ulp", 0}, {"budget_used", 0}});
+    }
+    line["verdict"] = name_of(std::max(verdict_of(line), verdict_of(row)));
+    line["cases"] = line["cases"].get<int>() + 1;
+    for (const char* key : {"max_ulp", "budget_used"}) {
+      line[key] = larger(line[key], row.at(key));
+    }
+  }
+  Json summary = Json::array();
+  for (const auto& [key, line] : lines) {
+    summary.push_back(line);
+  }
+  return summary;
+}
+
+class Merger {
+ public:
+  void add(const Json& part) {
+    if (part.at("verdict") == "error") {
+      throw Error("that run ended in an error: " + part.value("message", ""));
+    }
+    if (all_.contains("command") &&
+        (all_["command"] != part.at("command") || all_["rule"] != part.at("rule"))) {
+      throw Error("it is from another command or rule than the files before it");
+    }
+    all_["command"] = part.at("command");
+    all_["rule"] = part.at("rule");
+    const Json& shard = part.at("shard");
+    if (!shards_[{shard.at("plan").get<std::string>(), shard.at("count").get<std::size_t>()}]
+             .insert(shard.at("number").get<std::size_t>())
+             .second &&
+        shard.at("count") > 1) {
+      throw Error("another file is the same shard");
+    }
+    for (const char* key : {"cases", "benchmarks", "devices", "notes"}) {
+      for (const Json& item : part.value(key, Json::array())) {
+        if (key == std::string_view("cases") || std::ranges::count(all_[key], item) == 0) {
+          all_[key].push_back(item);
+        }
+      }
+    }
+    for (const Json& row : part.at("cases")) {
+      verdict_ = row.at("known_failure").is_null() ? std::max(verdict_, verdict_of(row)) : verdict_;
+    }
+    // It may itself be a merge that lacked a shard.
+    verdict_ = part.at("cases").empty() && shard.at("count") > 1
+                   ? verdict_
+                   : std::max(verdict_, verdict_of(part));
+    for (const Json& known : part.at("known_failures")) {
+      Json& sum = known_.try_emplace(known.at("kernel").dump() + known.at("reason").dump(), Json())
+                      .first->second;
+      const Json before = std::exchange(sum, known);
+      for (const char* key : {"cases", "failures"}) {
+        sum[key] = known.at(key).get<Index>() + (before.is_null() ? 0 : before[key].get<Index>());
+      }
+    }
+    summary_of(part.at("cases"));  // for its errors
+  }
+
+  Merged finish() {
+    for (const auto& [plan, numbers] : shards_) {
+      if (numbers.size() < plan.second) {
+        verdict_ = std::max(verdict_, Verdict::inconclusive);
+        all_["notes"].push_back(
+            fmt::format("Shards are missing: of {}, there is only {}.", plan.second,
+                        join(numbers, [](std::size_t number) { return std::to_string(number); })));
+      }
+    }
+    verdict_ = all_["cases"].empty() ? Verdict::inconclusive : verdict_;
+    all_["summary"] = summary_of(all_["cases"]);
+    for (const auto& [key, known] : known_) {
+      all_["known_failures"].push_back(known);
+    }
+    return {verdict_, json::finish(name_of(verdict_), all_)};
+  }
+
+ private:
+  Json all_ = {{"devices", Json::array()},
+               {"cases", Json::array()},
+               {"notes", Json::array()},
+               {"known_failures", Json::array()},
+               {"shard", {{"number", 1}, {"count", 1}, {"plan", ""}}}};
+  Verdict verdict_ = Verdict::pass;
+  std::map<std::pair<std::string, std::size_t>, std::set<std::size_t>> shards_;
+  std::map<std::string, Json> known_;
+};
+
+}  // namespace
+
+Merged merge_reports(const std::vector<Path>& files) {
+  Merger merger;
+  for (const Path& file : files) {
+    const std::string text = read_text(file);
+    try {
+      merger.add(Json::parse(
+          text, [](int depth, Json::parse_event_t, const Json&) { return depth < 32; }));
+    } catch (const Json::exception& error) {
+      throw Error(fmt::format("{} is not the whole JSON of check, judge, golden or bench: {}",
+                              file.string(), error.what()));
+    } catch (const Error& error) {
+      throw Error(file.string() + ": " + error.what());
+    }
+  }
+  return merger.finish();
+}
+
+}  // namespace ulpgate

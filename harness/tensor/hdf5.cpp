@@ -1,0 +1,210 @@
+#include "harness/tensor/hdf5.h"
+
+#include <fmt/core.h>
+#include <hdf5.h>
+
+#include <algorithm>
+
+#include "harness/base/error.h"
+
+namespace ulpgate {
+namespace {
+
+/// The library's own complaint.
+struct Damage : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+template <class Status>
+Status checked(Status status) {
+  if (status >= 0) {
+    return status;
+  }
+  std::string innermost = "HDF5 gives no reason";
+  const auto note = [](unsigned depth, const H5E_error2_t* error, void* text) -> herr_t {
+    if (depth == 0 && error->desc != nullptr) {
+      *static_cast<std::string*>(text) = error->desc;
+    }
+    return 0;
+  };
+  H5Ewalk2(H5E_DEFAULT, H5E_WALK_UPWARD, note, &innermost);
+  throw Damage(innermost);
+}
+
+class Handle {
+ public:
+  explicit Handle(hid_t id) : id_(checked(id)) {}
+  Handle(const Handle&) = delete;
+  Handle& operator=(const Handle&) = delete;
+  ~Handle() { H5Idec_ref(id_); }
+  operator hid_t() const { return id_; }  // NOLINT(google-explicit-constructor)
+
+ private:
+  hid_t id_;
+};
+
+hid_t access_settings() {
+  // At exit the library would try again to close a file that it could not write, and crash.
+  static const bool is_started = H5dont_atexit() >= 0;
+  static_cast<void>(is_started);
+  H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr);
+  const hid_t settings = H5Pcreate(H5P_FILE_ACCESS);
+  H5Pset_file_locking(settings, false, true);
+  return settings;
+}
+
+/// Empty for what is neither one whole number nor one text of a fixed length.
+std::string text_of(hid_t attribute) {
+  const Handle type(H5Aget_type(attribute));
+  if (H5Sget_simple_extent_npoints(Handle(H5Aget_space(attribute))) != 1) {
+    return "";
+  }
+  if (H5Tget_class(type) == H5T_INTEGER) {
+    long long number = 0;
+    checked(H5Aread(attribute, H5T_NATIVE_LLONG, &number));
+    return std::to_string(number);
+  }
+  if (H5Tget_class(type) != H5T_STRING || H5Tis_variable_str(type) != 0) {
+    return "";
+  }
+  std::string text(H5Tget_size(type), '\0');
+  checked(H5Aread(attribute, type, text.data()));
+  return text.substr(0, text.find('\0'));
+}
+
+template <class Info>
+herr_t note_name(hid_t /*parent*/, const char* name, const Info* /*info*/, void* list) {
+  static_cast<std::vector<std::string>*>(list)->emplace_back(name);
+  return 0;
+}
+
+// Both walks are in the file's own order: sorting by name crashes HDF5 1.10 on a damaged file.
+Metadata attributes_of(hid_t object) {
+  std::vector<std::string> names;
+  checked(
+      H5Aiterate2(object, H5_INDEX_NAME, H5_ITER_NATIVE, nullptr, note_name<H5A_info_t>, &names));
+  Metadata attributes;
+  for (const std::string& name : names) {
+    attributes[name] = text_of(Handle(H5Aopen(object, name.c_str(), H5P_DEFAULT)));
+  }
+  return attributes;
+}
+
+Hdf5Contents::Dataset read_dataset(hid_t file, const std::string& name, std::size_t file_bytes) {
+  const Handle dataset(H5Dopen2(file, name.c_str(), H5P_DEFAULT));
+  const Handle type(H5Dget_type(dataset));
+  const Handle space(H5Dget_space(dataset));
+  Metadata attributes = attributes_of(dataset);
+  std::vector<hsize_t> sizes(static_cast<std::size_t>(checked(H5Sget_simple_extent_ndims(space))));
+  checked(H5Sget_simple_extent_dims(space, sizes.data(), nullptr));
+  const Shape shape(sizes.begin(), sizes.end());
+  const std::optional<Format> format = parse_format(attributes["dtype"]);
+  if (!format || H5Tget_class(type) != H5T_INTEGER || H5Tget_size(type) != bytes_of(*format) ||
+      checked_bytes(shape, bytes_of(*format)).value_or(SIZE_MAX) > file_bytes) {
+    throw Damage(
+        fmt::format("its dataset '{}' is not the bits of a tensor that the file could hold", name));
+  }
+  const Tensor tensor(*format, shape);
+  checked(H5Dread(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, tensor.bytes().data()));
+  return {tensor, attributes};
+}
+
+void write_attributes(hid_t object, const Metadata& attributes) {
+  const Handle space(H5Screate(H5S_SCALAR));
+  for (const auto& [name, text] : attributes) {
+    // Texts of variable length would lie in a heap that has no checksum.
+    const Handle type(H5Tcopy(H5T_C_S1));
+    checked(H5Tset_size(type, text.size() + 1));
+    checked(H5Tset_cset(type, H5T_CSET_UTF8));
+    const bool is_number = name == "format_version";
+    const int number = is_number ? std::stoi(text) : 0;
+    const hid_t chosen = is_number ? H5T_NATIVE_INT : hid_t{type};
+    checked(
+        H5Awrite(Handle(H5Acreate2(object, name.c_str(), chosen, space, H5P_DEFAULT, H5P_DEFAULT)),
+                 chosen, is_number ? static_cast<const void*>(&number) : text.c_str()));
+  }
+}
+
+/// With more than eight, attributes would move to a heap and a tree, which take 2 kB.
+void set_up(hid_t creation) {
+  checked(H5Pset_obj_track_times(creation, false));
+  checked(H5Pset_attr_phase_change(creation, 64, 32));
+}
+
+void write_dataset(hid_t file, const std::string& name, const Hdf5Contents::Dataset& given) {
+  const Tensor& tensor = given.tensor;
+  const std::vector<hsize_t> sizes(tensor.shape().begin(), tensor.shape().end());
+  std::vector<hsize_t> chunk = sizes;
+  hsize_t room = 1U << 24U;
+  for (std::size_t axis = chunk.size(); axis-- > 0;) {
+    chunk[axis] = std::clamp<hsize_t>(chunk[axis], 1, room);
+    room /= chunk[axis];
+  }
+  const auto rank = static_cast<int>(sizes.size());
+  const Handle settings(H5Pcreate(H5P_DATASET_CREATE));
+  set_up(settings);
+  checked(H5Pset_chunk(settings, rank, chunk.data()));
+  checked(H5Pset_fletcher32(settings));
+  const Handle type(H5Tcopy(H5T_STD_U64LE));
+  checked(H5Tset_size(type, bytes_of(tensor.format())));
+  const Handle dataset(H5Dcreate2(file, name.c_str(), type,
+                                  Handle(H5Screate_simple(rank, sizes.data(), nullptr)),
+                                  H5P_DEFAULT, settings, H5P_DEFAULT));
+  checked(H5Dwrite(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, tensor.bytes().data()));
+  Metadata attributes = given.attributes;
+  attributes["dtype"] = name_of(tensor.format());
+  write_attributes(dataset, attributes);
+}
+
+}  // namespace
+
+Hdf5Contents read_hdf5(const Path& path, const std::function<void(const Metadata&)>& vet) {
+  const MappedFile mapped = map_file(path);
+  if (std::string_view(reinterpret_cast<const char*>(mapped.data.get()), mapped.size)
+          .starts_with("version https://git-lfs")) {
+    throw Error(path.string() + " is a Git LFS pointer. Run git lfs pull.");
+  }
+  try {
+    const Handle file(H5Fopen(std::filesystem::absolute(path).c_str(), H5F_ACC_RDONLY,
+                              Handle(access_settings())));
+    Hdf5Contents contents{attributes_of(file), {}};
+    if (vet) {
+      vet(contents.attributes);
+    }
+    std::vector<std::string> names;
+    checked(
+        H5Literate(file, H5_INDEX_NAME, H5_ITER_NATIVE, nullptr, note_name<H5L_info_t>, &names));
+    for (const std::string& name : names) {
+      contents.datasets[name] = read_dataset(file, name, mapped.size);
+    }
+    return contents;
+  } catch (const Damage& damage) {
+    throw Error(
+        fmt::format("{} is cut short, damaged or not HDF5: {}", path.string(), damage.what()));
+  }
+}
+
+void write_hdf5(const Path& path, const Hdf5Contents& contents) {
+  const TemporaryFolder scratch;
+  const Path draft = scratch.path() / "draft.h5";
+  try {
+    const Handle access(access_settings());
+    checked(H5Pset_libver_bounds(access, H5F_LIBVER_V110, H5F_LIBVER_V110));
+    const Handle creation(H5Pcreate(H5P_FILE_CREATE));
+    set_up(creation);
+    const hid_t file = checked(H5Fcreate(draft.c_str(), H5F_ACC_TRUNC, creation, access));
+    write_attributes(file, contents.attributes);
+    for (const auto& [name, dataset] : contents.datasets) {
+      write_dataset(file, name, dataset);
+    }
+    checked(H5Fclose(file));
+    // A dataset is flushed as its handle goes, and a failure there is not reported.
+    read_hdf5(draft);
+  } catch (const std::runtime_error& error) {
+    throw Error(fmt::format("cannot write {}: {}", path.string(), error.what()));
+  }
+  const MappedFile bytes = map_file(draft);
+  write_atomically(path, std::vector{ByteSpan(bytes.data.get(), bytes.size)});
+}
+
+}  // namespace ulpgate
