@@ -31,7 +31,9 @@ def main() -> None:
     noise = random.Random(0)
     for day in range(1, 31):
         loss, time = noise.gauss(2.5, 0.004), noise.gauss(231 if day >= 18 else 210, 1.5)
-        steps = (f"step {step} loss {loss + 1 / step:.4f} time {time:.1f} ms" for step in range(1, 30))
+        steps = (
+            f"step {step} loss {loss + 1 / step:.4f} time {time:.1f} ms" for step in range(1, 30)
+        )
         (folder / "train.log").write_text("\n".join(steps) + "\n")
         files = ["sound.json", "train.log", *(["faulty.json"] if day == 30 else [])]
         commit = hashlib.sha1(bytes([day])).hexdigest()

@@ -127,6 +127,9 @@ class Probe {
     Surroundings surroundings = apart_from_git();
     surroundings.folder = job_.directory;
     surroundings.variables["PWD"] = job_.directory;
+    // So that a command can name ulpgate, wherever it was built. This program lies in lib/ulpgate.
+    surroundings.variables["PATH"] = environment("PATH").value_or("/usr/bin:/bin") + ":" +
+                                     (installation_root().parent_path() / "bin").string();
     surroundings.variables.insert(job_.variables.begin(), job_.variables.end());
     const Clock::time_point start = Clock::now();
     Process process({"sh", "-c", command}, {{STDOUT_FILENO, log.get()}, {STDERR_FILENO, log.get()}},

@@ -8,8 +8,10 @@ namespace {
 int run(const Arguments& arguments, const std::string& action) {
   const Project project = read_project(arguments);
   const Path folder = project.arguments.single("dir").value_or("goldens");
-  Results results = (action == "record" ? record_goldens : verify_goldens)(
-      read_check_request(project), folder, progress_on_stderr());
+  const CheckRequest request = read_check_request(project);
+  Results results = action == "record" ? record_goldens(request, folder, project.known_failures,
+                                                        progress_on_stderr())
+                                       : verify_goldens(request, folder, progress_on_stderr());
   results.command = "golden " + action;
   return present(std::move(results), project);
 }

@@ -86,6 +86,13 @@ TEST_F(Golden, RefusesWhatFailsOrDoesNotRepeat) {
   EXPECT_FALSE(std::filesystem::exists(folder.path() / "goldens"));
 }
 
+TEST_F(Golden, AKnownFailureDoesNotKeepTheOtherCasesFromBeingRecorded) {
+  sh("echo 'known_failures: {kernel: ../one, case: large_eps, reason: overruns}' >ulpgate.yaml");
+  const std::string kernel = " --kernel $kernels/overruns.so --case normal,large_eps";
+  EXPECT_EQ(report("golden record" + kernel, 0)["cases"][1]["golden"]["state"], "refused");
+  EXPECT_EQ(report("golden verify" + kernel, 0)["cases"][0]["golden"]["state"], "same");
+}
+
 TEST_F(Golden, AKilledOrDiskFullRecordAndTwoAtOnceLeaveAWholeFile) {
   const std::string is_whole =
       "; ulpgate golden verify" + small + " || ulpgate golden verify --seed 1" + small;

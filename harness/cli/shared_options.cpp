@@ -189,6 +189,14 @@ int present(const Results& results, const Arguments& arguments) {
 
 int present(Results results, const Project& project) {
   excuse(results, project.known_failures);
+  // An entry for all of a kernel's cases has not been put right just because some of them pass.
+  const Arguments& given = project.arguments;
+  if (results.command != "check" || given.has("case") || given.has("shape") ||
+      given.has("inputs")) {
+    std::erase_if(results.known_failures, [&](const KnownFailure& known) {
+      return known.failures == 0 && (known.name.empty() || results.command != "check");
+    });
+  }
   if (!project.file.empty()) {
     results.notes.push_back("The project's choices are from " + project.file.string() + ".");
   }

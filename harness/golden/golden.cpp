@@ -128,7 +128,7 @@ Results run_golden_cases(CheckRequest request, const Progress& progress) {
 /// Returns whether the goldens have changed.
 bool update(Goldens& goldens, CaseResult& result, const Path& file, const Metadata& provenance,
             std::uint64_t seed) {
-  if (!result.kept) {
+  if (!result.kept || result.verdict() != Verdict::pass) {
     return false;
   }
   const Kept& kept = *result.kept;
@@ -150,13 +150,15 @@ bool update(Goldens& goldens, CaseResult& result, const Path& file, const Metada
 
 }  // namespace
 
-Results record_goldens(CheckRequest request, const Path& folder, const Progress& progress) {
+Results record_goldens(CheckRequest request, const Path& folder,
+                       const std::vector<KnownFailure>& known, const Progress& progress) {
   if (request.shard.count > 1 || request.rule.ulp || request.devices.sim.approx_seed != 0) {
     throw Error("--shard, --ulp, --exact and --approx-seed do not go with `golden record`");
   }
   request.must_repeat = true;
   Results results = run_golden_cases(request, progress);
   results.command = "golden record";
+  excuse(results, known);
   const Groups groups = by_file(results);
   // A file that cannot be read stops it before any is written.
   std::map<GoldenKey, Goldens> stored;
@@ -168,8 +170,9 @@ Results record_goldens(CheckRequest request, const Path& folder, const Progress&
   std::size_t refused = 0;
   for (const auto& [key, group] : groups) {
     const Path file = golden_path(folder, key);
-    const bool is_sound = std::ranges::all_of(
-        group, [](const CaseResult* each) { return each->verdict() == Verdict::pass; });
+    const bool is_sound = std::ranges::all_of(group, [](const CaseResult* each) {
+      return each->verdict() == Verdict::pass || !each->known_failure.empty();
+    });
     Metadata provenance = provenance_of(group);
     provenance["commit"] = commit;
     bool has_changed = false;

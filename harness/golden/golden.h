@@ -7,7 +7,9 @@ namespace ulpgate {
 
 /// A file is written only if all its cases pass and repeat, and some of them are new or have
 /// changed.
-Results record_goldens(CheckRequest request, const Path& folder, const Progress& progress = {});
+/// Known failures are left out of it, and do not hold the other cases back.
+Results record_goldens(CheckRequest request, const Path& folder,
+                       const std::vector<KnownFailure>& known, const Progress& progress = {});
 
 /// Bit for bit, unless the request's rule gives a number of ULPs. The budget still applies. Each
 /// case's max_ulp is from its golden.

@@ -31,6 +31,7 @@ b.pass{color:var(--good)}b.fail{color:var(--bad)}b.inconclusive,b.known,b.absent
 svg{display:block;width:100%;max-width:30rem}svg.small{display:inline-block;width:4.5rem;height:1.1rem;vertical-align:middle}
 polyline{fill:none;stroke:var(--line);stroke-width:1.5;vector-effect:non-scaling-stroke}
 svg line{stroke:var(--dim);stroke-dasharray:3 3}svg text{fill:var(--dim);font-size:11px}svg .x{fill:var(--bad)}
+@media(max-width:36rem){td svg.small,td small{display:none}th,td{padding:.3rem;white-space:normal;font-size:.85rem}td b{white-space:nowrap}}
 circle,rect{fill:var(--line)}.charts{display:grid;grid-template-columns:repeat(auto-fill,minmax(min(19rem,100%),1fr));gap:0 1rem}
 )";
 

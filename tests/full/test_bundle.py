@@ -33,8 +33,11 @@ def test_bundle_is_small_and_validates_with_its_own_libraries(root, tmp_path):
     assert len(list((tmp_path / "out/goldens/sm_89").iterdir())) == 12
     assert len(json.loads((tmp_path / "out/bench.json").read_text())["benchmarks"]) == 12
 
+    # The first run also unpacked the libraries, with programs of this machine's own.
+    command = [bundle / "validate", "--run", "check", "--device=cuda", "--case=odd"]
+    finished = subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
     loaded = set(re.findall(r"calling init: (.*)", finished.stderr))
     outside = {path.rsplit("/", 1)[1] for path in loaded if "moved here" not in path}
-    always_there = r"ld-linux|lib(c|m|dl|rt|pthread|stdc\+\+|gcc_s|cudart)\.so"
+    always_there = r"ld-linux|lib(c|m|dl|rt|resolv|pthread|stdc\+\+|gcc_s|cudart)\.so"
     assert {name for name in outside if not re.match(always_there, name)} == set()
     assert any("libopenblas" in path for path in loaded)

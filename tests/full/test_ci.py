@@ -17,8 +17,8 @@ onload = () => {
   const page = frames[0].document;
   const cells = [...page.querySelectorAll("td.fail")];
   document.body.textContent = "FOUND" + JSON.stringify({
-    failing: cells.map(cell => [cell.parentNode.cells[0].innerText, cell.parentNode.cells[1].innerText,
-                                cell.closest("table").rows[0].cells[cell.cellIndex].innerText]),
+    failing: cells.map(cell => [...cell.parentNode.cells].slice(0, 2)
+      .concat(cell.closest("table").rows[0].cells[cell.cellIndex]).map(each => each.innerText)),
     news: page.querySelector("#news").innerText.includes("rms_norm_fused bf16 sm_90"),
     overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth});
 };</script>"""
@@ -34,7 +34,9 @@ def test_a_browser_finds_the_failing_cell_on_a_phone(root, tmp_path):
     offline = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"]
     command = ["chromium", *flags.split(), *offline, f"--user-data-dir={tmp_path / 'profile'}"]
     page = (tmp_path / "demo/probe.html").as_uri()
-    shown = subprocess.run([*command, "--dump-dom", page], capture_output=True, text=True, timeout=120)
+    shown = subprocess.run(
+        [*command, "--dump-dom", page], capture_output=True, text=True, timeout=120
+    )
     assert json.loads(re.search(r"FOUND(\{.*\})", shown.stdout)[1]) == {
         "failing": [["rms_norm_fused", "bf16", "sm_90 (simulated)"]],
         "news": True,
