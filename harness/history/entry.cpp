@@ -153,7 +153,7 @@ Json report_in(const Path& path) {
       return {};
     }
     runs::Source source(path);
-    if (source.peek(200).substr(0, 200).find("\"schema\"") == std::string_view::npos) {
+    if (!runs::starts_json_document(source.peek(runs::longest_line))) {
       return {};
     }
     return Json::parse(
@@ -213,7 +213,8 @@ int severity_of(const std::string& verdict) {
 
 Entry read_entry(const Path& path, const std::string& name, const runs::ReadOptions& options) {
   Entry entry{path.filename()};
-  if (const Json report = report_in(path); report.is_object() && report.contains("verdict")) {
+  if (const Json report = report_in(path);
+      report.contains("schema") && report.contains("verdict")) {
     try {
       entry.samples = samples_of_report(report);
       entry.hash = hash_of(report.dump());

@@ -46,10 +46,10 @@ void find_changes(Series& series, std::int64_t last_night, std::int64_t night_be
     std::ranges::stable_sort(series.changes, {}, &Change::place);
   }
   const std::int64_t own_night = night_of(*moments.back().entry);
-  const auto earlier = std::find_if(moments.rbegin(), moments.rend(), [&](const Moment& each) {
-    return night_of(*each.entry) < last_night;
-  });
-  const bool was_failing = earlier != moments.rend() && is_failing(*earlier);
+  bool was_failing = false;
+  for (const Moment& moment : moments) {
+    was_failing = night_of(*moment.entry) < last_night ? is_failing(moment) : was_failing;
+  }
   series.is_current = own_night == last_night;
   if (!series.is_current) {
     series.news = own_night == night_before ? News::missing : News::none;
