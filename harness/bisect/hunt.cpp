@@ -257,6 +257,19 @@ class Hunt {
     return settled;
   }
 
+  /// Shifts that would not count as a regression even together are not worth a commit's name.
+  void finish() {
+    double explained = 0;
+    for (const Suspect& suspect : advice_.suspects) {
+      explained += suspect.size;
+    }
+    if (explained < 0.75 * evidence_.least_change) {
+      advice_.suspects.clear();
+    }
+    advice_.stage = advice_.suspects.empty() ? Stage::spread : Stage::done;
+    advice_.candidates.clear();
+  }
+
   void search() {
     if (belief_.spotless.size() == 1 && search_spotless(belief_.spotless.front())) {
       return;
@@ -268,8 +281,7 @@ class Hunt {
     const std::vector<double> shares = next_culprit(settled);
     const double rest = std::reduce(shares.begin(), shares.end());
     if (rest < (settled.empty() ? 1 - likely : 0.5)) {
-      advice_.stage = settled.empty() ? Stage::spread : Stage::done;
-      advice_.candidates.clear();
+      finish();
       return;
     }
     const std::vector<double> mass = over_nodes(shares);

@@ -74,6 +74,16 @@ std::optional<runs::Run> read_closing_report(const Path& file) {
   }
 }
 
+/// One line such as "final loss 2.31" is no training log, but it is enough to bisect by.
+runs::Run read_lone_loss(const Path& file) {
+  try {
+    return runs::read_run(
+        file, {"", R"((?i)(?:\b|_)loss["']?[ =:]+(-?\d+\.\d+(?:e[-+]?\d+)?|nan\b|inf\b))", ""});
+  } catch (const Error&) {
+    return {};
+  }
+}
+
 /// Whatever is printed can show what changed, and a crash, even if it is no training log.
 runs::Run read_output(const Path& file, const runs::ReadOptions& options, std::string& unread) {
   if (std::optional<runs::Run> report = read_closing_report(file)) {
@@ -84,7 +94,8 @@ runs::Run read_output(const Path& file, const runs::ReadOptions& options, std::s
   } catch (const Error& error) {
     unread = error.what();
   }
-  runs::Run run;
+  runs::Run run = options.loss_pattern.empty() ? read_lone_loss(file) : runs::Run();
+  unread = run.has_loss() ? "" : unread;
   runs::RemarkCollector remarks;
   runs::Source(file).for_each_line(
       [&](std::string_view line, std::int64_t, bool) { remarks.read(line); });

@@ -210,6 +210,13 @@ TEST(Search, NamesNothingForASlowCreep) {
   EXPECT_THAT(named(result), IsEmpty());
 }
 
+TEST(Search, NamesNothingForTheLargestOfManyStepsThatAreAllUnderTheLimit) {
+  const Result result = play(100, plan_for(Metric::time), [](Node node, auto) {
+    return takes((node >= 40 ? 1.01 : 1) + 0.00015 * static_cast<double>(node));
+  });
+  EXPECT_THAT(named(result), IsEmpty());
+}
+
 TEST(Search, ASlowdownUnderTheLimitIsNoRegression) {
   const World world = [](Node node, auto) { return takes(node >= 9 ? 1.01 : 1); };
   Plan plan = plan_for(Metric::time);

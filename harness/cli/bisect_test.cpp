@@ -56,6 +56,12 @@ TEST_F(Bisect, ReadsALogThatTheRunWrites) {
                  {"did not write out/l"});
 }
 
+TEST_F(Bisect, OneLineWithTheFinalLossIsEnough) {
+  make_line(12);
+  EXPECT_EQ(culprit(ends + "--run 'echo final loss: 2.$(($(cat n) < 7 ? 1 : 6))'")["commit"],
+            id("c7"));
+}
+
 TEST_F(Bisect, LeavesTheUsersCheckoutAlone) {
   make_line(12);
   const std::string state =
