@@ -32,6 +32,16 @@ struct Evidence {
 
   /// The bad end is the older one, so the culprit is the commit that fixed it.
   [[nodiscard]] bool seeks_fix() const { return bad < good; }
+
+  [[nodiscard]] std::vector<double> values_at(Node node) const {
+    std::vector<double> values;
+    for (const Reading& reading : readings) {
+      if (reading.node == node) {
+        values.push_back(reading.value);
+      }
+    }
+    return values;
+  }
 };
 
 /// A change that is large enough to name, made by one of a group's nodes.

@@ -6,6 +6,11 @@
 
 namespace ulpgate::bisect {
 
+std::size_t Graph::candidates() const {
+  return static_cast<std::size_t>(
+      std::ranges::count_if(weights, [](double each) { return each >= 1; }));
+}
+
 Graph chain(std::size_t size) {
   Graph graph{{{}}, {0}};
   for (Node node = 1; node < size; ++node) {

@@ -15,6 +15,8 @@ struct Graph {
   std::vector<double> weights;
 
   [[nodiscard]] std::size_t size() const { return parents.size(); }
+  /// How many nodes are likely enough to count as candidates.
+  [[nodiscard]] std::size_t candidates() const;
 };
 
 Graph chain(std::size_t size);

@@ -34,7 +34,8 @@ class Hunt {
     groups_ = groups_of(graph_, order_);
     belief_ = (evidence_.is_binary ? rate_belief : level_belief)(evidence_, groups_);
     advice_.ends_differ = belief_.ends_differ;
-    advice_.change = runs::mean(values_at(evidence_.bad)) - runs::mean(values_at(evidence_.good));
+    advice_.change = runs::mean(evidence_.values_at(evidence_.bad)) -
+                     runs::mean(evidence_.values_at(evidence_.good));
     advice_.stage = evidence_.is_binary ? judge_rates() : judge_levels();
     if (advice_.stage == Stage::ends) {
       probe_ends();
@@ -53,17 +54,9 @@ class Hunt {
     return runs_at(evidence_.good) + runs_at(evidence_.bad);
   }
 
-  [[nodiscard]] std::vector<double> values_at(Node node) const {
-    std::vector<double> values;
-    for (const Reading& reading : evidence_.readings) {
-      if (reading.node == node) {
-        values.push_back(reading.value);
-      }
-    }
-    return values;
+  [[nodiscard]] bool has_failed(Node node) const {
+    return runs::mean(evidence_.values_at(node)) > 0;
   }
-
-  [[nodiscard]] bool has_failed(Node node) const { return runs::mean(values_at(node)) > 0; }
 
   void probe_ends() {
     // A rare failure shows at the bad end, and a good end that has never failed has less to tell.
@@ -352,7 +345,7 @@ class Hunt {
 }  // namespace
 
 std::size_t noiseless_runs(const Graph& graph) {
-  const auto count = std::ranges::count_if(graph.weights, [](double each) { return each >= 1; });
+  const auto count = graph.candidates();
   return static_cast<std::size_t>(std::log2(std::max(static_cast<double>(count), 1.0))) + 6;
 }
 

@@ -10,6 +10,7 @@
 #include <numeric>
 
 #include "harness/bisect/belief.h"
+#include "harness/runs/statistics.h"
 
 namespace ulpgate::bisect {
 namespace {
@@ -52,8 +53,7 @@ double dot(const Values& first, const Values& second) {
 }
 
 Values centred(Values values) {
-  const double mean =
-      std::reduce(values.begin(), values.end()) / static_cast<double>(values.size());
+  const double mean = runs::mean(values);
   for (double& value : values) {
     value -= mean;
   }

@@ -134,11 +134,7 @@ std::string Repository::resolve(const std::string& revision) const {
 Commit Repository::commit(const std::string& id) const {
   const Owned<git_commit> found = look_up(handle_.get(), id, folder_);
   const char* subject = git_commit_summary(found.get());
-  Commit result{id,
-                {},
-                subject == nullptr ? "" : subject,
-                git_commit_author(found.get())->name,
-                git_commit_time(found.get())};
+  Commit result{id, {}, subject == nullptr ? "" : subject, git_commit_author(found.get())->name};
   for (unsigned place = 0; !is_cut_at(id) && place < git_commit_parentcount(found.get()); ++place) {
     result.parents.push_back(text_of(*git_commit_parent_id(found.get(), place)));
   }

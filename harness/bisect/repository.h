@@ -18,7 +18,6 @@ struct Commit {
   std::vector<std::string> parents{};
   std::string subject{};
   std::string author{};
-  std::int64_t time = 0;  ///< when it was committed, in seconds since 1970
 };
 
 struct MovedSubmodule {

@@ -112,16 +112,6 @@ std::string why_same(const Finding& finding, const Trials& trials) {
                          : fmt::format(", and at most {:.3f}", std::exp(advice.largest_change)));
 }
 
-std::vector<double> readings_at(const Finding& finding, Node node) {
-  std::vector<double> values;
-  for (const Reading& reading : finding.gauged.evidence.readings) {
-    if (reading.node == node) {
-      values.push_back(reading.value);
-    }
-  }
-  return values;
-}
-
 Culprit culprit_of(const Space& space, const Trials& trials, const Finding& finding,
                    const Suspect& suspect) {
   const Node node = suspect.nodes.front();
@@ -175,11 +165,11 @@ Measurement measurement_of(const Space& space, const Outcome& outcome, Node node
   row.loss = losses.empty() ? std::nullopt : std::optional(runs::mean(losses));
   bool is_skipped = !outcome.findings.empty();
   for (const Finding& finding : outcome.findings) {
-    const std::vector<double> values = readings_at(finding, node);
+    const std::vector<double> values = finding.gauged.evidence.values_at(node);
     is_skipped = is_skipped && values.empty();
     if (finding.metric == Metric::time && !values.empty()) {
-      row.time =
-          std::exp(runs::mean(values) - runs::mean(readings_at(finding, outcome.trials.good)));
+      row.time = std::exp(runs::mean(values) -
+                          runs::mean(finding.gauged.evidence.values_at(outcome.trials.good)));
     }
   }
   if (const Record& last = *outcome.trials.at(node).back(); is_skipped || !last.has_run()) {
@@ -249,8 +239,7 @@ Verdict verdict_of(const Outcome& outcome, const Result& result) {
 Result result_of(const Space& space, const Outcome& outcome, const Criteria& criteria) {
   Result result;
   result.seeks_fix = space.seeks_fix;
-  result.range = static_cast<std::size_t>(
-      std::ranges::count_if(space.graph.weights, [](double weight) { return weight >= 1; }));
+  result.range = space.graph.candidates();
   if (outcome.stop != Stop::finished) {
     result.notes.push_back(why_stopped(space, outcome, criteria));
   } else if (outcome.findings.empty()) {

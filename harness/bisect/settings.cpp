@@ -41,9 +41,6 @@ struct Tree {
 
 using enum Tree::Kind;
 
-/// `budget` counts down the values, since a few lines of aliases can stand for billions.
-Tree tree_of(const YAML::Node& node, int depth, int& budget);
-
 void merge_into(Tree& tree, const Tree& source) {
   for (std::size_t place = 0; place < source.values.size(); ++place) {
     if (source.kind == list) {
@@ -54,6 +51,7 @@ void merge_into(Tree& tree, const Tree& source) {
   }
 }
 
+/// `budget` counts down the values, since a few lines of aliases can stand for billions.
 Tree tree_of(const YAML::Node& node, int depth, int& budget) {
   if (depth > 100 || --budget < 0) {
     throw Error("it is nested too deeply, or its aliases make it too large");

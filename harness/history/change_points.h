@@ -1,4 +1,4 @@
-// Lasting shifts in a series. docs/history.md gives the method.
+// Lasting shifts in a series. docs/ci.md gives the method.
 #pragma once
 
 #include <cstddef>

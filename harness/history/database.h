@@ -1,4 +1,4 @@
-// The history's SQLite file. docs/history.md gives the format.
+// The history's SQLite file. docs/ci.md gives the format.
 #pragma once
 
 #include "harness/history/entry.h"
