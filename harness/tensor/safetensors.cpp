@@ -7,7 +7,6 @@
 #include <set>
 
 #include "harness/base/error.h"
-#include "harness/base/text.h"
 
 namespace ulpgate {
 namespace {
@@ -69,6 +68,20 @@ Shape read_sizes(const std::string& name, const Json& entry, const char* key) {
   return list->get<Shape>();
 }
 
+Dtype parse_dtype(const std::string& word) {
+  for (const Format format : all_formats) {
+    if (word == dtype_names.at(static_cast<std::size_t>(format))) {
+      return dtype_of(format);
+    }
+  }
+  for (const std::size_t bytes : {1U, 2U, 4U, 8U}) {
+    if (word == fmt::format("I{}", 8 * bytes) || word == fmt::format("U{}", 8 * bytes)) {
+      return integer_dtype(word[0] == 'I', bytes);
+    }
+  }
+  return word == "BOOL" ? boolean_dtype() : unsupported_dtype(word);
+}
+
 void read_entry(const std::string& name, const Json& entry, const MappedFile& data,
                 TensorFile& file) {
   const Shape shape = read_sizes(name, entry, "shape");
@@ -85,19 +98,16 @@ void read_entry(const std::string& name, const Json& entry, const MappedFile& da
                     "header: the file is cut short",
                     name, offsets[1], data.size));
   }
-  const auto dtype = entry["dtype"].get<std::string>();
-  const auto* known = std::ranges::find(dtype_names, dtype);
-  if (known == dtype_names.end()) {
-    file.others[name] = dtype;
-    return;
+  StoredTensor tensor{parse_dtype(entry["dtype"].get<std::string>()), shape};
+  const auto bytes = static_cast<std::size_t>(offsets[1] - offsets[0]);
+  if (tensor.dtype.kind != Dtype::Kind::unsupported) {
+    if (checked_bytes(shape, tensor.dtype.bytes) != bytes) {
+      throw Error(fmt::format("tensor '{}' has {} bytes, which is not a {} of shape {}", name,
+                              bytes, tensor.dtype.name, to_string(shape)));
+    }
+    tensor.data = {data.data, data.data.get() + offsets[0]};
   }
-  const Format format = all_formats.at(static_cast<std::size_t>(known - dtype_names.begin()));
-  const Index bytes = offsets[1] - offsets[0];
-  if (checked_bytes(shape, bytes_of(format)) != static_cast<std::size_t>(bytes)) {
-    throw Error(fmt::format("tensor '{}' has {} bytes, which is not a {} of shape {}", name, bytes,
-                            name_of(format), to_string(shape)));
-  }
-  file.tensors[name] = Tensor(format, shape, {data.data, data.data.get() + offsets[0]});
+  file.tensors[name] = std::move(tensor);
 }
 
 void read_metadata(const Json& entries, TensorFile& file) {
@@ -135,29 +145,6 @@ void read_contents(const MappedFile& mapped, TensorFile& file) {
 }
 
 }  // namespace
-
-const Tensor& TensorFile::at(const std::string& name) const {
-  if (const auto found = tensors.find(name); found != tensors.end()) {
-    return found->second;
-  }
-  if (const auto other = others.find(name); other != others.end()) {
-    throw Error(fmt::format("{}: tensor '{}' is {}; it must be one of {}", path.string(), name,
-                            other->second, join(all_formats, name_of)));
-  }
-  throw Error(
-      fmt::format("{}: no tensor named '{}'; it holds {}", path.string(), name, contents()));
-}
-
-std::string TensorFile::contents() const {
-  constexpr std::size_t most_listed = 12;
-  std::vector<std::string> names;
-  for (const auto& [held, tensor] : tensors) {
-    if (names.size() <= most_listed) {
-      names.push_back(names.size() < most_listed ? held : "...");
-    }
-  }
-  return names.empty() ? "no floating-point tensor" : join(names);
-}
 
 TensorFile read_safetensors(const Path& path) {
   const MappedFile mapped = map_file(path);

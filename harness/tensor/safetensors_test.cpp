@@ -38,8 +38,8 @@ TEST_F(Safetensors, ReadsUnalignedDataBesideOtherDtypes) {
   EXPECT_THAT(file.at("x").slice(0, 1).row(0), ElementsAre(1, -3));
   EXPECT_EQ(file.metadata.at("eps"), "1e-05");
   EXPECT_THAT([&] { std::ignore = file.at("ids"); },
-              ThrowsMessage<Error>(HasSubstr("'ids' is U8")));
-  EXPECT_THAT([&] { std::ignore = file.at("y"); }, ThrowsMessage<Error>(HasSubstr("it holds x")));
+              ThrowsMessage<Error>(HasSubstr("'ids' is uint8")));
+  EXPECT_THAT([&] { std::ignore = file.at("y"); }, ThrowsMessage<Error>(HasSubstr("it holds ids, x")));
 }
 
 TEST_F(Safetensors, EveryFormatSurvivesAWrite) {
@@ -98,7 +98,7 @@ TEST_F(Safetensors, AMutatedFileIsRefusedOrStaysWithinItself) {
         letters[random_bits(trial, 1) % letters.size()];
     try {
       for (const auto& [name, tensor] : read(mutated).tensors) {
-        EXPECT_LE(tensor.bytes().size(), 12);
+        EXPECT_LE(static_cast<std::size_t>(tensor.size()) * tensor.dtype.bytes, 12);
       }
     } catch (const Error&) {
       ++refused;

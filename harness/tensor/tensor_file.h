@@ -1,0 +1,35 @@
+// What a file of tensors holds, whatever its format.
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "harness/tensor/stored_tensor.h"
+
+namespace ulpgate {
+
+using Metadata = std::map<std::string, std::string, std::less<>>;
+
+struct TensorFile {
+  Path path;
+  /// A file of one nameless tensor calls it "".
+  std::map<std::string, StoredTensor, std::less<>> tensors;
+  Metadata metadata;
+
+  [[nodiscard]] bool holds(const std::string& name) const { return tensors.contains(name); }
+  /// The first few tensors' names, for messages.
+  [[nodiscard]] std::string contents() const;
+  /// Contiguous and of a floating-point format, or an Error. It shares the mapping where it can.
+  [[nodiscard]] Tensor at(const std::string& name) const;
+  /// An Error with the remedy, if the tensor is missing or its dtype is unsupported.
+  [[nodiscard]] const StoredTensor& stored(const std::string& name) const;
+
+  /// For readers. An Error if the name is taken.
+  void add(const std::string& name, StoredTensor tensor);
+  void add_metadata(const std::string& name, std::string text);
+};
+
+/// "tensor 'x'", or "its tensor" for the nameless one.
+std::string tensor_phrase(std::string_view name);
+
+}  // namespace ulpgate
