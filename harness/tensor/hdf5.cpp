@@ -1,57 +1,16 @@
 #include "harness/tensor/hdf5.h"
 
 #include <fmt/core.h>
-#include <hdf5.h>
 
 #include <algorithm>
 
 #include "harness/base/error.h"
+#include "harness/tensor/hdf5_library.h"
 
 namespace ulpgate {
 namespace {
 
-/// The library's own complaint.
-struct Damage : std::runtime_error {
-  using std::runtime_error::runtime_error;
-};
-
-template <class Status>
-Status checked(Status status) {
-  if (status >= 0) {
-    return status;
-  }
-  std::string innermost = "HDF5 gives no reason";
-  const auto note = [](unsigned depth, const H5E_error2_t* error, void* text) -> herr_t {
-    if (depth == 0 && error->desc != nullptr) {
-      *static_cast<std::string*>(text) = error->desc;
-    }
-    return 0;
-  };
-  H5Ewalk2(H5E_DEFAULT, H5E_WALK_UPWARD, note, &innermost);
-  throw Damage(innermost);
-}
-
-class Handle {
- public:
-  explicit Handle(hid_t id) : id_(checked(id)) {}
-  Handle(const Handle&) = delete;
-  Handle& operator=(const Handle&) = delete;
-  ~Handle() { H5Idec_ref(id_); }
-  operator hid_t() const { return id_; }  // NOLINT(google-explicit-constructor)
-
- private:
-  hid_t id_;
-};
-
-hid_t access_settings() {
-  // At exit the library would try again to close a file that it could not write, and crash.
-  static const bool is_started = H5dont_atexit() >= 0;
-  static_cast<void>(is_started);
-  H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr);
-  const hid_t settings = H5Pcreate(H5P_FILE_ACCESS);
-  H5Pset_file_locking(settings, false, true);
-  return settings;
-}
+using namespace hdf5;
 
 /// Empty for what is neither one whole number nor one text of a fixed length.
 std::string text_of(hid_t attribute) {
@@ -72,19 +31,9 @@ std::string text_of(hid_t attribute) {
   return text.substr(0, text.find('\0'));
 }
 
-template <class Info>
-herr_t note_name(hid_t /*parent*/, const char* name, const Info* /*info*/, void* list) {
-  static_cast<std::vector<std::string>*>(list)->emplace_back(name);
-  return 0;
-}
-
-// Both walks are in the file's own order: sorting by name crashes HDF5 1.10 on a damaged file.
 Metadata attributes_of(hid_t object) {
-  std::vector<std::string> names;
-  checked(
-      H5Aiterate2(object, H5_INDEX_NAME, H5_ITER_NATIVE, nullptr, note_name<H5A_info_t>, &names));
   Metadata attributes;
-  for (const std::string& name : names) {
+  for (const std::string& name : attribute_names(object)) {
     attributes[name] = text_of(Handle(H5Aopen(object, name.c_str(), H5P_DEFAULT)));
   }
   return attributes;
@@ -171,10 +120,7 @@ Hdf5Contents read_hdf5(const Path& path, const std::function<void(const Metadata
     if (vet) {
       vet(contents.attributes);
     }
-    std::vector<std::string> names;
-    checked(
-        H5Literate(file, H5_INDEX_NAME, H5_ITER_NATIVE, nullptr, note_name<H5L_info_t>, &names));
-    for (const std::string& name : names) {
+    for (const std::string& name : link_names(file)) {
       contents.datasets[name] = read_dataset(file, name, mapped.size);
     }
     return contents;

@@ -39,7 +39,8 @@ TEST_F(Safetensors, ReadsUnalignedDataBesideOtherDtypes) {
   EXPECT_EQ(file.metadata.at("eps"), "1e-05");
   EXPECT_THAT([&] { std::ignore = file.at("ids"); },
               ThrowsMessage<Error>(HasSubstr("'ids' is uint8")));
-  EXPECT_THAT([&] { std::ignore = file.at("y"); }, ThrowsMessage<Error>(HasSubstr("it holds ids, x")));
+  EXPECT_THAT([&] { std::ignore = file.at("y"); },
+              ThrowsMessage<Error>(HasSubstr("it holds ids, x")));
 }
 
 TEST_F(Safetensors, EveryFormatSurvivesAWrite) {

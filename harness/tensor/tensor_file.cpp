@@ -18,8 +18,9 @@ std::string remedy(const Dtype& dtype) {
   if (!choices.empty()) {
     return "raw bytes whose format the file does not name. Pass " + join(choices, {}, " or ");
   }
-  return fmt::format("which is not supported. Save it as a dense tensor of {}, integers or booleans",
-                     join(all_formats, name_of));
+  return fmt::format(
+      "which is not supported. Save it as a dense tensor of {}, integers or booleans",
+      join(all_formats, name_of));
 }
 
 }  // namespace

@@ -1,0 +1,218 @@
+#include "harness/tensor/hdf5_tensors.h"
+
+#include <fmt/core.h>
+
+#include <set>
+
+#include "harness/base/text.h"
+#include "harness/tensor/bytes.h"
+#include "harness/tensor/hdf5_types.h"
+
+namespace ulpgate {
+namespace {
+
+using namespace hdf5;
+
+constexpr std::size_t deepest = 100;
+
+/// The same for every link to one object.
+std::string identity(hid_t object) {
+#if H5_VERSION_GE(1, 12, 0)
+  H5O_info2_t info;
+  checked(H5Oget_info3(object, &info, H5O_INFO_BASIC));
+  return {reinterpret_cast<const char*>(&info.token), sizeof info.token};
+#else
+  H5O_info_t info;
+  checked(H5Oget_info2(object, &info, H5O_INFO_BASIC));
+  return std::to_string(info.addr);
+#endif
+}
+
+/// Why the way that a dataset is stored rules it out, if it does.
+std::optional<std::string> objection(hid_t creation) {
+  if (H5Pget_layout(creation) == H5D_VIRTUAL) {
+    return "a virtual dataset";
+  }
+  if (checked(H5Pget_external_count(creation)) > 0) {
+    return "in external storage";
+  }
+  // Each at most once, which bounds what a chunk can unpack to.
+  std::set<H5Z_filter_t> allowed = {H5Z_FILTER_DEFLATE, H5Z_FILTER_SHUFFLE, H5Z_FILTER_FLETCHER32};
+  const auto count = static_cast<unsigned>(checked(H5Pget_nfilters(creation)));
+  for (unsigned i = 0; i < count; ++i) {
+    std::array<char, 32> name{};
+    const H5Z_filter_t filter = checked(H5Pget_filter2(creation, i, nullptr, nullptr, nullptr,
+                                                       name.size() - 1, name.data(), nullptr));
+    if (allowed.erase(filter) == 0) {
+      return fmt::format("packed with the HDF5 filter {} '{}'", filter, name.data());
+    }
+  }
+  return std::nullopt;
+}
+
+Shape shape_of(hid_t space) {
+  std::vector<hsize_t> sizes(static_cast<std::size_t>(checked(H5Sget_simple_extent_ndims(space))));
+  checked(H5Sget_simple_extent_dims(space, sizes.data(), nullptr));
+  return {sizes.begin(), sizes.end()};
+}
+
+class Walker {
+ public:
+  Walker(const MappedFile& mapped, std::optional<Format> raw)
+      : mapped_(mapped),
+        raw_(raw),
+        allowance_(mapped.size),
+        budget_((1U << 20U) + 16 * mapped.size) {
+    // A soft link's path may lead through an external link.
+    const auto refuse = [](const char*, const char*, const char*, const char*, unsigned*, hid_t,
+                           void*) -> herr_t { return -1; };
+    checked(H5Pset_elink_cb(links_, refuse, nullptr));
+  }
+
+  void walk(hid_t group, const std::string& prefix) {
+    const std::string self = identity(group);
+    // All that a link back to an enclosing group leads to is named already.
+    if (!enclosing_.insert(self).second) {
+      return;
+    }
+    if (enclosing_.size() > deepest) {
+      throw Error(fmt::format("its groups are nested over {} deep", deepest));
+    }
+    for (const std::string& link : link_names(group)) {
+      const std::string name = prefix + link;
+      const std::size_t cost = 64 + name.size();
+      if (cost > budget_) {
+        throw Error("it links to its groups so often that it expands beyond reason");
+      }
+      budget_ -= cost;
+      try {
+        follow(group, link, name);
+      } catch (const Damage& damage) {
+        throw Error(fmt::format("{} is cut short or damaged: {}", tensor_phrase(name),
+                                printable(damage.what())));
+      }
+    }
+    enclosing_.erase(self);
+  }
+
+  TensorFile file;
+
+ private:
+  void refuse(const std::string& name, const std::string& what) {
+    file.add(name, {unsupported_dtype(what), {}});
+  }
+
+  void follow(hid_t group, const std::string& link, const std::string& name) {
+    H5L_info_t info;
+    checked(H5Lget_info(group, link.c_str(), &info, links_));
+    if (info.type != H5L_TYPE_HARD && info.type != H5L_TYPE_SOFT) {
+      refuse(name, "an external link");
+      return;
+    }
+    const hid_t opened = H5Oopen(group, link.c_str(), links_);
+    if (opened < 0 && info.type == H5L_TYPE_SOFT) {
+      refuse(name, "a link to nothing in this file");
+      return;
+    }
+    const Handle object(opened);
+    if (H5Iget_type(object) == H5I_GROUP) {
+      walk(object, name + ".");
+    } else if (H5Iget_type(object) == H5I_DATASET) {
+      add_dataset(object, name);
+    }
+  }
+
+  void add_dataset(hid_t dataset, const std::string& name) {
+    const Handle creation(H5Dget_create_plist(dataset));
+    // This comes first: asking for a virtual dataset's shape may open its sources.
+    if (const std::optional<std::string> what = objection(creation)) {
+      refuse(name, *what);
+      return;
+    }
+    const Handle type(H5Dget_type(dataset));
+    const Handle space(H5Dget_space(dataset));
+    const H5S_class_t extent = H5Sget_simple_extent_type(space);
+    if (extent == H5S_NULL) {
+      refuse(name, "a dataset without a shape");
+      return;
+    }
+    if (extent == H5S_SCALAR && H5Tget_class(type) == H5T_STRING) {
+      about(tensor_phrase(name), [&] { allowance_.claim(H5Tget_size(type)); });
+      file.add_metadata(name, dataset_text(dataset));
+      return;
+    }
+    const bool is_labelled = checked(H5Aexists(dataset, "dtype")) > 0;
+    StoredTensor view =
+        element_type(type, is_labelled ? attribute_text(dataset, "dtype") : "", raw_);
+    view.shape = shape_of(space);
+    about(tensor_phrase(name), [&] { place(view, data_of(dataset, type, creation, view)); });
+    file.add(name, std::move(view));
+  }
+
+  MappedFile data_of(hid_t dataset, hid_t type, hid_t creation, const StoredTensor& view) {
+    const std::size_t bytes = checked_bytes(view.shape, view.dtype.bytes).value_or(0);
+    if (view.dtype.kind == Dtype::Kind::unsupported || bytes == 0) {
+      return {};
+    }
+    const H5D_layout_t layout = H5Pget_layout(creation);
+    const hsize_t stored = layout == H5D_CHUNKED ? 0 : H5Dget_storage_size(dataset);
+    if ((stored != 0 || layout == H5D_COMPACT) && stored != bytes) {
+      throw Error(fmt::format("claims {} bytes, and the file has {} for it", bytes, stored));
+    }
+    if (layout == H5D_CONTIGUOUS && stored != 0) {
+      Cursor cursor{view_of(mapped_), "is placed so that it"};
+      cursor.take(H5Dget_offset(dataset));
+      return share(mapped_, cursor.take(bytes));
+    }
+    if (layout == H5D_CHUNKED) {
+      // The library unpacks a whole chunk at a time, even one larger than the dataset.
+      std::vector<hsize_t> chunk(view.shape.size());
+      checked(H5Pget_chunk(creation, static_cast<int>(chunk.size()), chunk.data()));
+      Allowance(mapped_.size)
+          .claim(checked_bytes({chunk.begin(), chunk.end()}, view.dtype.bytes).value_or(SIZE_MAX));
+    }
+    allowance_.claim(bytes);
+    MappedFile data = allocate_zeros(bytes);
+    // In the file's own type, so that the library converts nothing.
+    checked(H5Dread(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, data.data.get()));
+    return data;
+  }
+
+  const MappedFile& mapped_;
+  std::optional<Format> raw_;
+  Allowance allowance_;
+  /// In bytes of names. Groups that link twice to the next one double the names at each level.
+  std::size_t budget_;
+  Handle links_{H5Pcreate(H5P_LINK_ACCESS)};
+  std::set<std::string> enclosing_;
+};
+
+}  // namespace
+
+bool is_hdf5(std::string_view bytes) {
+  for (std::size_t at = 0; at < bytes.size(); at = std::max<std::size_t>(512, 2 * at)) {
+    if (bytes.substr(at).starts_with("\x89HDF\r\n\x1a\n")) {
+      return true;
+    }
+  }
+  return false;
+}
+
+TensorFile read_hdf5_tensors(const Path& path, const MappedFile& mapped,
+                             std::optional<Format> raw) {
+  try {
+    const Handle access(access_settings());
+    const Handle file(H5Fopen(std::filesystem::absolute(path).c_str(), H5F_ACC_RDONLY, access));
+    const Handle root(H5Gopen2(file, "/", H5P_DEFAULT));
+    Walker walker(mapped, raw);
+    walker.walk(root, "");
+    for (const std::string& name : attribute_names(root)) {
+      walker.file.add_metadata(name, attribute_text(root, name));
+    }
+    return std::move(walker.file);
+  } catch (const Damage& damage) {
+    throw Error("it is cut short or damaged: " + printable(damage.what()));
+  }
+}
+
+}  // namespace ulpgate
