@@ -11,7 +11,10 @@ ulpgate_library(tensor_files
   USES tensor
   PRIVATE tensor_hdf5 HDF5::HDF5 PkgConfig::Zip)
 
-ulpgate_test(tensor_test SOURCES safetensors_test.cpp USES tensor)
+ulpgate_test(tensor_test SOURCES safetensors_test.cpp stored_tensor_test.cpp USES tensor)
+ulpgate_test(tensor_files_test
+  SOURCES hdf5_test.cpp numpy_test.cpp torch_test.cpp
+  USES tensor_files tensor_hdf5 HDF5::HDF5 ZLIB::ZLIB)
 
 # It links with clang alone; scripts/fuzz builds it.
 add_executable(fuzz_tensor_files EXCLUDE_FROM_ALL fuzz_tensor_files.cpp)

@@ -14,6 +14,8 @@ namespace {
 using namespace hdf5;
 
 constexpr std::size_t deepest = 100;
+/// What a link or a chunk counts as, in bytes of names.
+constexpr std::size_t entry_cost = 64;
 
 /// The same for every link to one object.
 std::string identity(hid_t object) {
@@ -80,7 +82,7 @@ class Walker {
     }
     for (const std::string& link : link_names(group)) {
       const std::string name = prefix + link;
-      const std::size_t cost = 64 + name.size();
+      const std::size_t cost = entry_cost + name.size();
       if (cost > budget_) {
         throw Error("it links to its groups so often that it expands beyond reason");
       }
@@ -149,6 +151,24 @@ class Walker {
     file.add(name, std::move(view));
   }
 
+  void check_chunks(hid_t creation, const StoredTensor& view) {
+    std::vector<hsize_t> chunk(view.shape.size());
+    checked(H5Pget_chunk(creation, static_cast<int>(chunk.size()), chunk.data()));
+    // The library unpacks a whole chunk at a time, even one larger than the dataset.
+    Allowance(mapped_.size)
+        .claim(checked_bytes({chunk.begin(), chunk.end()}, view.dtype.bytes).value_or(SIZE_MAX));
+    // It also takes kilobytes for each chunk, even one that was never written.
+    std::size_t count = 1;
+    for (std::size_t axis = 0; axis < chunk.size(); ++axis) {
+      count *= static_cast<hsize_t>(view.shape[axis] - 1) / std::max<hsize_t>(chunk[axis], 1) + 1;
+    }
+    if (count > budget_ / entry_cost) {
+      throw Error(fmt::format("claims {} chunks, more than a file of {} bytes can list", count,
+                              mapped_.size));
+    }
+    budget_ -= count * entry_cost;
+  }
+
   MappedFile data_of(hid_t dataset, hid_t type, hid_t creation, const StoredTensor& view) {
     const std::size_t bytes = checked_bytes(view.shape, view.dtype.bytes).value_or(0);
     if (view.dtype.kind == Dtype::Kind::unsupported || bytes == 0) {
@@ -164,14 +184,10 @@ class Walker {
       cursor.take(H5Dget_offset(dataset));
       return share(mapped_, cursor.take(bytes));
     }
-    if (layout == H5D_CHUNKED) {
-      // The library unpacks a whole chunk at a time, even one larger than the dataset.
-      std::vector<hsize_t> chunk(view.shape.size());
-      checked(H5Pget_chunk(creation, static_cast<int>(chunk.size()), chunk.data()));
-      Allowance(mapped_.size)
-          .claim(checked_bytes({chunk.begin(), chunk.end()}, view.dtype.bytes).value_or(SIZE_MAX));
-    }
     allowance_.claim(bytes);
+    if (layout == H5D_CHUNKED) {
+      check_chunks(creation, view);
+    }
     MappedFile data = allocate_zeros(bytes);
     // In the file's own type, so that the library converts nothing.
     checked(H5Dread(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, data.data.get()));
