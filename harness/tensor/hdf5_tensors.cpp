@@ -17,6 +17,12 @@ constexpr std::size_t deepest = 100;
 /// What a link or a chunk counts as, in bytes of names.
 constexpr std::size_t entry_cost = 64;
 
+/// The library cannot tell damage from a later version of the format.
+Error error_about(std::string_view subject, const Damage& damage) {
+  return Error{fmt::format("{} is cut short, damaged or too new for HDF5 {}.{}: {}", subject,
+                           H5_VERS_MAJOR, H5_VERS_MINOR, printable(damage.what()))};
+}
+
 /// The same for every link to one object.
 std::string identity(hid_t object) {
 #if H5_VERSION_GE(1, 12, 0)
@@ -90,8 +96,7 @@ class Walker {
       try {
         follow(group, link, name);
       } catch (const Damage& damage) {
-        throw Error(fmt::format("{} is cut short or damaged: {}", tensor_phrase(name),
-                                printable(damage.what())));
+        throw error_about(tensor_phrase(name), damage);
       }
     }
     enclosing_.erase(self);
@@ -227,7 +232,7 @@ TensorFile read_hdf5_tensors(const Path& path, const MappedFile& mapped,
     }
     return std::move(walker.file);
   } catch (const Damage& damage) {
-    throw Error("it is cut short or damaged: " + printable(damage.what()));
+    throw error_about("it", damage);
   }
 }
 

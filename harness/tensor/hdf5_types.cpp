@@ -98,7 +98,7 @@ using Read = std::function<herr_t(hid_t, void*)>;
 template <class Number>
 Number number(const Read& read, hid_t as) {
   Number value{};
-  checked(read(as, &value));
+  checked(read(as, static_cast<void*>(&value)));
   return value;
 }
 

@@ -163,7 +163,7 @@ MappedFile bytes_in(const Value& value, const PickleSources& sources, std::size_
 
 PickledTensor numpy_tensor(const Value& dtype, ArrayHeader header, const Value& data,
                            const PickleSources& sources) {
-  const PickledTensor unknown{{unsupported_dtype("a NumPy array of another dtype"), header.shape}};
+  PickledTensor unknown{{unsupported_dtype("a NumPy array of another dtype"), header.shape}};
   if (dtype.callee_name() != "numpy.dtype" || data.kind == Kind::sequence) {
     return unknown;
   }
