@@ -4,7 +4,7 @@ target_compile_definitions(kernel_interface INTERFACE ULPGATE_C_ONLY)
 configure_file(include/ulpgate/kernel.h ${PROJECT_BINARY_DIR}/include/ulpgate/kernel.h COPYONLY)
 
 add_custom_target(kernels)
-foreach(kernel rms_norm attention swiglu_mlp faults/rms_norm_no_upcast)
+foreach(kernel rms_norm attention swiglu_mlp faults/rms_norm faults/attention faults/swiglu_mlp)
   string(MAKE_C_IDENTIFIER ${kernel}_kernel target)
   ulpgate_kernel(${target} ${kernel}.cu ${ULPGATE_PRIVATE_DIR}/kernels/${kernel}.so)
   add_dependencies(kernels ${target})

@@ -3,7 +3,7 @@ ulpgate_library(numbers SOURCES array.cpp format.cpp random.cpp)
 target_include_directories(numbers SYSTEM PRIVATE ${RANDOM123_INCLUDE_DIR})
 
 ulpgate_library(reference
-  SOURCES arithmetic.cpp op.cpp product.cpp replay.cpp summation.cpp
+  SOURCES arithmetic.cpp mistake.cpp op.cpp product.cpp replay.cpp summation.cpp
           ops/attention.cpp ops/rms_norm.cpp ops/swiglu_mlp.cpp
   USES numbers
   PRIVATE Eigen3::Eigen PkgConfig::OpenBLAS)

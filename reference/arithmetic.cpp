@@ -8,6 +8,10 @@ Array Arithmetic::stored(std::string_view /*point*/, const Array& z, Scale /*sca
   return z;
 }
 
+Array Arithmetic::mark(std::string_view /*name*/, const Array& z) {
+  return z;
+}
+
 Array Arithmetic::fp32(const Array& z, double /*units*/) {
   return z;
 }

@@ -32,6 +32,8 @@ class Arithmetic {
   Array store(std::string_view point, const Array& z, Scale scale = Scale::known) {
     return stored(point, z, scale);
   }
+  /// Names a value that is no rounding point, so that a known mistake can change it.
+  virtual Array mark(std::string_view name, const Array& z);
   /// The result of fp32 steps that together are good to `units` half-ULPs.
   virtual Array fp32(const Array& z, double units);
   /// a bᵀ, accumulated in any order. Its factors are the point "tf32".

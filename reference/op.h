@@ -86,6 +86,15 @@ struct Case {
   Attributes attributes{};
 };
 
+/// What a problem is, apart from its values.
+struct Setting {
+  Sizes sizes;
+  Attributes attributes;
+  Format storage;
+};
+
+struct Mistake;
+
 struct Op {
   std::string name;
   std::vector<Input> inputs;
@@ -97,9 +106,11 @@ struct Op {
   /// too many roundings for that.
   bool recipes_fix_bits = false;
   /// The result before its last rounding.
-  Array (*formula)(Arithmetic&, const Slice&);
+  std::function<Array(Arithmetic&, const Slice&)> formula;
   /// The first case is the plain one, and names every size and filler.
   std::vector<Case> (*cases)(Format dtype);
+  /// What a diagnosis tries, beside the wrong casts that any op can have.
+  std::vector<Mistake> (*mistakes)(const Setting&);
   /// The cases whose outputs goldens keep, at sizes that keep the files small. Changing one makes
   /// every stored golden of it stale.
   std::map<std::string, Sizes, std::less<>> golden_cases{};

@@ -34,6 +34,23 @@ std::string with_commas(std::int64_t number) {
   return digits;
 }
 
+bool is_naturally_before(std::string_view a, std::string_view b) {
+  // A number sorts among characters as '0' does, then by its length, then by its digits.
+  const auto key = [](std::string_view text) {
+    std::vector<std::size_t> parts;
+    while (!text.empty()) {
+      std::string_view digits = text.substr(0, text.find_first_not_of("0123456789"));
+      parts.push_back(digits.empty() ? static_cast<unsigned char>(text.front()) : '0');
+      text.remove_prefix(std::max<std::size_t>(digits.size(), 1));
+      digits.remove_prefix(std::min(digits.find_first_not_of('0'), digits.size()));
+      parts.push_back(digits.size());
+      parts.insert(parts.end(), digits.begin(), digits.end());
+    }
+    return parts;
+  };
+  return std::pair(key(a), a) < std::pair(key(b), b);
+}
+
 std::string counted(std::int64_t count, std::string_view noun) {
   return with_commas(count) + " " + std::string(noun) + (count == 1 ? "" : "s");
 }

@@ -25,6 +25,9 @@ std::string join(const Range& items, Text text = {}, std::string_view separator 
 /// The pieces between separators, without the blanks around them. Empty pieces are kept.
 std::vector<std::string> split(std::string_view text, char separator);
 
+/// Orders runs of digits by their value, so that "layer2" comes before "layer10".
+bool is_naturally_before(std::string_view a, std::string_view b);
+
 /// "1 case", "1,024 cases".
 std::string counted(std::int64_t count, std::string_view noun);
 std::string with_commas(std::int64_t number);

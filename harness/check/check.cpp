@@ -6,41 +6,15 @@
 #include "harness/base/hash.h"
 #include "harness/base/parallel.h"
 #include "harness/base/text.h"
+#include "harness/check/coverage.h"
 #include "harness/check/problem_file.h"
-#include "harness/verdict/judge.h"
+#include "harness/check/trial.h"
 
 namespace ulpgate {
 namespace {
 
-/// About a hundred times what a plain kernel needs, since a slow one must not be called hung.
-Seconds default_time_limit(const Problem& problem, const Target& target) {
-  const Shape shape = shape_of(problem.op->output_dimensions, problem.sizes);
-  double multiply_adds = 0;
-  double rows = 1;
-  for (std::size_t axis = 0; axis + 1 < shape.size(); ++axis) {
-    rows *= static_cast<double>(shape[axis]);
-  }
-  for (const Input& input : problem.op->inputs) {
-    const auto size = static_cast<double>(problem.inputs.at(input.name).size());
-    const auto group_rows = static_cast<double>(shape[shape.size() - 2]);
-    const double per_group = input.role == Role::per_group ? group_rows : 1;
-    multiply_adds += size * (input.role == Role::shared ? rows : per_group);
-  }
-  return Seconds(20 + multiply_adds / (target.simulated ? 5e6 : 1e9));
-}
-
-RunKernel request_for(const Problem& problem, const Kernel& kernel) {
-  RunKernel request{kernel.info, problem.dtype, {}, {}, problem.attributes};
-  for (const Input& input : problem.op->inputs) {
-    request.inputs.push_back({input.name, problem.inputs.at(input.name)});
-  }
-  request.outputs = {
-      {output_name, problem.dtype, shape_of(problem.op->output_dimensions, problem.sizes)}};
-  return request;
-}
-
-/// With no output to judge, a failure is replayed by running the kernel again.
-Command rerun_flags(const Kernel& kernel, const Target& target) {
+/// A failure that no output shows is replayed by running the kernel again.
+Command rerun_flags(const CheckRequest& request, const Kernel& kernel, const Target& target) {
   Command flags = {"check",  "--kernel", kernel.given_as, "--device", std::string(target.device()),
                    "--arch", target.arch};
   if (target.sim.reverse_warps) {
@@ -48,6 +22,12 @@ Command rerun_flags(const Kernel& kernel, const Target& target) {
   }
   if (target.sim.approx_seed != 0) {
     flags.insert(flags.end(), {"--approx-seed", std::to_string(target.sim.approx_seed)});
+  }
+  for (const std::string& flag : kernel.is_source() ? request.nvcc_flags : Command()) {
+    flags.push_back("--nvcc-flag=" + flag);
+  }
+  for (const Property property : request.required) {
+    flags.insert(flags.end(), {"--require", std::string(name_of(property))});
   }
   flags.emplace_back("--inputs");
   return flags;
@@ -82,22 +62,6 @@ std::string keep_shard(std::vector<Job>& jobs, const Shard& shard, const Results
   return hash_of(plan);
 }
 
-Cost cost_of(const Problem& problem, const Reply& reply) {
-  Cost cost;
-  if (reply.seconds.empty()) {
-    cost.counts = reply.counts;
-  } else {
-    cost.timing = timing_of(reply.seconds);
-  }
-  cost.bytes = static_cast<double>(reply.outputs.at(0).tensor.bytes().size());
-  for (const auto& [name, tensor] : problem.inputs) {
-    cost.bytes += static_cast<double>(tensor.bytes().size());
-  }
-  cost.flops =
-      problem.op->flops == nullptr ? 0 : problem.op->flops(problem.sizes, problem.attributes);
-  return cost;
-}
-
 class Checker {
  public:
   Checker(const CheckRequest& request, const Progress& progress)
@@ -108,9 +72,15 @@ class Checker {
     for (const Target& target : results_.targets) {
       devices_.emplace_back(target);
     }
-    kernels_ = find_kernels(request.kernels, devices_, scratch_.path());
+    kernels_ = request.is_selftest
+                   ? faulty_kernels(devices_)
+                   : find_kernels(request.kernels, request.nvcc_flags, devices_, scratch_.path());
+    if (!request.nvcc_flags.empty() && std::ranges::none_of(kernels_, &Kernel::is_source)) {
+      results_.notes.emplace_back("--nvcc-flag had no effect: no kernel is a .cu file.");
+    }
     jobs_ = plan_jobs(request, kernels_, results_.notes);
     for (const Kernel& kernel : kernels_) {
+      survey(kernel);
       for (const Target& target :
            request.keeps_outputs ? results_.targets : std::vector<Target>()) {
         ptx_hashes_[{&kernel, target.arch}] = hash_of_ptx(kernel.info.library, target.arch);
@@ -130,7 +100,9 @@ class Checker {
     threaded_for(jobs_.size(), request_.measures_cost ? 1 : problems_at_once(bytes),
                  [this](std::size_t job) { run_job(job); });
     for (auto& [place, result] : finished_) {
-      results_.cases.push_back(std::move(result));
+      if (!comes_after_catch(place)) {
+        results_.cases.push_back(std::move(result));
+      }
     }
     return std::move(results_);
   }
@@ -139,94 +111,113 @@ class Checker {
   /// The op, the kernel, the dtype, the device and the job.
   using Place = std::tuple<const Op*, const Kernel*, Format, std::size_t, std::size_t>;
 
-  void run_job(std::size_t number) {
-    const Job& job = jobs_[number];
-    const Problem problem = job.make();
-    Judge judge(problem, job.rule);
-    for (const Kernel* kernel : job.kernels) {
-      // A GPU comes just before its twin, so going backwards the simulator's output is at hand.
-      std::optional<Tensor> previous;
-      for (std::size_t device = devices_.size(); device-- > 0;) {
-        if (request_.barred.contains(
-                {kernel->info.name, job.dtype, devices_[device].target().arch})) {
-          continue;
-        }
-        CaseResult result = start_result(problem, job.rule);
-        result.name = job.name;
-        result.file = job.file;
-        const std::optional<Tensor> out =
-            run_case(problem, *kernel, devices_[device], judge, job.rule, result);
-        if (out && previous && devices_[device + 1].target().arch == result.arch) {
-          result.from_simulator = difference(*out, *previous);
-        }
-        previous = out;
-        const std::scoped_lock lock(mutex_);
-        finished_[{job.op, kernel, job.dtype, device, number}] = std::move(result);
-        if (progress_) {
-          progress_(finished_.size(), expected_);
-        }
+  /// What the whole plan can show of a kernel, whichever shard this is.
+  void survey(const Kernel& kernel) {
+    const SuiteChoice& suite = request_.suite;
+    if (suite.selection == Selection::stress && suite.cases.empty() && suite.shape.empty() &&
+        request_.inputs.empty()) {
+      std::ranges::move(find_untested(kernel, jobs_), std::back_inserter(results_.untested));
+    }
+    for (const Job& job : jobs_) {
+      if (std::ranges::count(job.kernels, &kernel) > 0 &&
+          sizes_alone(*job.op, job.sizes, kernel.info)) {
+        batched_.insert(&kernel);
       }
     }
   }
 
-  std::optional<Tensor> run_case(const Problem& problem, const Kernel& kernel, Device& device,
-                                 Judge& judge, const Rule& rule, CaseResult& result) {
-    const Target& target = device.target();
-    result.kernel = kernel.info.name;
-    result.device = target.device();
-    result.arch = target.arch;
-    result.source = kernel.given_as;
-    const Reply reply = device.run(request_for(problem, kernel), time_limit(problem, target));
-    std::optional<Tensor> out;
-    result.failure = reply.failure;
-    if (reply.failure.empty()) {
-      out = reply.outputs.at(0).tensor;
-      result.judgement = judge.judge(*out);
+  void run_job(std::size_t number) {
+    const Job& job = jobs_[number];
+    std::optional<Problem> problem;
+    std::optional<Judge> judge;
+    for (const Kernel* kernel : job.kernels) {
+      // A GPU comes just before its twin, so going backwards the simulator's output is at hand.
+      std::optional<Tensor> previous;
+      for (std::size_t device = devices_.size(); device-- > 0;) {
+        const Place place = {job.op, kernel, job.dtype, device, number};
+        if (is_left_out(place)) {
+          continue;
+        }
+        if (!problem || !judge) {
+          judge.emplace(problem.emplace(job.make()), job.rule);
+        }
+        auto [result, out, has_hung] = run_case(job, *problem, *kernel, devices_[device], *judge);
+        if (out && previous && devices_[device + 1].target().arch == result.arch) {
+          result.from_simulator = difference(*out, *previous);
+        }
+        previous = out;
+        finish(place, std::move(result));
+      }
     }
-    if (result.verdict() == Verdict::fail) {
-      save(problem, out, out ? Command{"judge"} : rerun_flags(kernel, target), rule, result);
+  }
+
+  [[nodiscard]] bool comes_after_catch(const Place& place) const {
+    const auto& [op, kernel, dtype, device, number] = place;
+    const auto caught = first_failures_.find({kernel, device});
+    return caught != first_failures_.end() && caught->second < number;
+  }
+
+  bool is_left_out(const Place& place) {
+    const auto& [op, kernel, dtype, device, number] = place;
+    const std::scoped_lock lock(mutex_);
+    const bool is_caught = comes_after_catch(place);
+    if (is_caught) {
+      count_done();
+    }
+    return is_caught ||
+           request_.barred.contains({kernel->info.name, dtype, devices_[device].target().arch});
+  }
+
+  void finish(const Place& place, CaseResult result) {
+    const auto& [op, kernel, dtype, device, number] = place;
+    const std::scoped_lock lock(mutex_);
+    if (request_.is_selftest && result.verdict() == Verdict::fail) {
+      std::size_t& first = first_failures_.try_emplace({kernel, device}, number).first->second;
+      first = std::min(first, number);
+    }
+    finished_[place] = std::move(result);
+    count_done();
+  }
+
+  void count_done() {
+    if (progress_) {
+      progress_(++done_, expected_);
+    }
+  }
+
+  Trial::Outcome run_case(const Job& job, const Problem& problem, const Kernel& kernel,
+                          Device& device, Judge& judge) {
+    const Target& target = device.target();
+    const Trial trial(request_, kernel, device, job.rule);
+    Trial::Outcome outcome = trial.run(problem, judge);
+    CaseResult& result = outcome.result;
+    result.name = job.name;
+    result.file = job.file;
+    if (result.verdict() == Verdict::fail && !request_.is_selftest) {
+      const auto [small, failed] = trial.shrink(problem, outcome);
+      const std::optional<Judgement>& judgement = failed.result.judgement;
+      const bool shows = judgement && judgement->verdict == Verdict::fail;
+      save(small, failed.out, shows ? Command{"judge"} : rerun_flags(request_, kernel, target),
+           job.rule, result);
+    }
+    if (request_.required.contains(Property::batch_invariant) && !batched_.contains(&kernel)) {
+      result.objections.push_back(
+          {Verdict::inconclusive, "no case has a batch of which a part could run alone"});
     }
     if (request_.max_budget && result.judgement &&
         result.judgement->budget.used() > *request_.max_budget) {
       result.objections.push_back(
           {Verdict::fail, "it uses more of the budget than --max-budget allows"});
     }
-    if (out && request_.keeps_outputs) {
-      result.kept = {*out,
+    if (outcome.out && request_.keeps_outputs) {
+      result.kept = {*outcome.out,
                      judge.reference(),
                      hash_of_inputs(problem),
                      kernel.info.toolchain,
                      ptx_hashes_.at({&kernel, target.arch}),
                      target.gpu_name};
     }
-    if (out && result.verdict() == Verdict::pass &&
-        (request_.must_repeat || request_.measures_cost)) {
-      run_again(problem, kernel, device, *out, result);
-    }
-    return out;
-  }
-
-  [[nodiscard]] Seconds time_limit(const Problem& problem, const Target& target) const {
-    return request_.time_limit.value_or(default_time_limit(problem, target));
-  }
-
-  void run_again(const Problem& problem, const Kernel& kernel, Device& device, const Tensor& out,
-                 CaseResult& result) {
-    constexpr double most_timed_launches = 25;  // of a slow kernel
-    RunKernel again = request_for(problem, kernel);
-    again.turns_warps = request_.must_repeat;
-    again.is_timed = request_.measures_cost;
-    const Reply reply = device.run(
-        again, time_limit(problem, device.target()) * (again.is_timed ? most_timed_launches : 1));
-    if (!reply.failure.empty()) {
-      result.objections.push_back({Verdict::fail, "on a later run: " + reply.failure});
-    } else if (request_.measures_cost) {
-      result.cost = cost_of(problem, reply);
-    } else if (const Index count = difference(out, reply.outputs.at(0).tensor).elements;
-               count > 0) {
-      result.objections.push_back({Verdict::fail, "it is not deterministic: two runs differ in " +
-                                                      counted(count, "element")});
-    }
+    return outcome;
   }
 
   void save(const Problem& problem, const std::optional<Tensor>& out, Command replay,
@@ -254,6 +245,7 @@ class Checker {
     const Command flags = rule_flags(rule, *problem.op);
     replay.insert(replay.end(), flags.begin(), flags.end());
     result.saved = path;
+    result.saved_sizes = problem.sizes;
     result.replay = replay;
   }
 
@@ -264,11 +256,15 @@ class Checker {
   std::vector<Kernel> kernels_;
   std::map<std::pair<const Kernel*, std::string>, std::string> ptx_hashes_;
   std::vector<Job> jobs_;
+  std::set<const Kernel*> batched_;  ///< that have a case in which to test batch invariance
   std::size_t expected_ = 0;
 
   std::mutex mutex_;
   Results results_;
   std::map<Place, CaseResult> finished_;
+  /// In a selftest: by kernel and device, the first job that has failed.
+  std::map<std::pair<const Kernel*, std::size_t>, std::size_t> first_failures_;
+  std::size_t done_ = 0;
   bool save_failed_ = false;
 };
 

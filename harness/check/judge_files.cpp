@@ -6,6 +6,7 @@
 #include "harness/base/parallel.h"
 #include "harness/base/text.h"
 #include "harness/check/problem_file.h"
+#include "harness/tensor/read.h"
 #include "harness/verdict/judge.h"
 
 namespace ulpgate {
@@ -28,16 +29,6 @@ bool is_same_problem(const Problem& a, const Problem& b) {
          std::ranges::all_of(a.op->inputs, is_same_input);
 }
 
-const Op& only_op(const TensorFile& file, const Op* chosen) {
-  const std::vector<const Op*> ops =
-      ops_of_file(file, chosen == nullptr ? every_op() : std::vector{chosen});
-  if (ops.size() > 1) {
-    throw Error(fmt::format("{}: it holds the inputs of {}. Choose one with --op.",
-                            file.path.string(), join(ops, &Op::name, " and ")));
-  }
-  return *ops.front();
-}
-
 std::string label(const TensorFile& file, const std::string& key) {
   const auto found = file.metadata.find(key);
   return found == file.metadata.end() ? "" : found->second;
@@ -46,14 +37,14 @@ std::string label(const TensorFile& file, const std::string& key) {
 }  // namespace
 
 Results judge_files(const std::vector<Path>& paths, const Op* op, const Settings& settings,
-                    const Rule& rule) {
+                    const Rule& rule, std::optional<Format> raw) {
   Results results;
   results.command = "judge";
   results.rule = rule;
   std::vector<Submission> submissions;
   std::vector<const Op*> ops;
   for (const Path& path : paths) {
-    const TensorFile file = read_safetensors(path);
+    const TensorFile file = read_tensor_file(path, raw);
     Problem problem = read_problem(file, only_op(file, op), settings);
     const Tensor out = read_output(file, problem);
     problem.dtype = out.format();

@@ -8,6 +8,6 @@ namespace ulpgate {
 /// Judges files that hold an op's inputs and `out`. `op` may be null, to take it from each file.
 /// Every file is read and checked before any is judged.
 Results judge_files(const std::vector<Path>& paths, const Op* op, const Settings& settings,
-                    const Rule& rule);
+                    const Rule& rule, std::optional<Format> raw);
 
 }  // namespace ulpgate

@@ -8,6 +8,7 @@
 #include "harness/base/error.h"
 #include "harness/base/hash.h"
 #include "harness/base/text.h"
+#include "harness/check/compile.h"
 #include "harness/check/names.h"
 #include "harness/sim/fatbin.h"
 
@@ -15,57 +16,6 @@ namespace ulpgate {
 namespace {
 
 namespace fs = std::filesystem;
-
-Path find_nvcc() {
-  const Path own = installation_root() / "lib/ulpgate/cuda/nvcc";
-  if (const std::optional<std::string> chosen = environment("CUDACXX")) {
-    return *chosen;
-  }
-  // The one that built the simulator gives libraries that ask for its soname.
-  if (fs::exists(own)) {
-    return fs::read_symlink(own);
-  }
-  if (const std::optional<Path> found = find_program("nvcc")) {
-    return *found;
-  }
-  throw Error("compiling a .cu file needs nvcc. Put it on PATH, or name it in CUDACXX.");
-}
-
-void compile(const Path& source, const Path& library, const std::deque<Device>& devices) {
-  Command command = {find_nvcc(),      "-std=c++20",       "-O3", "-shared",
-                     "-cudart=shared", "-Xcompiler=-fPIC", "-I",  installation_root() / "include"};
-  std::set<std::string> codes;
-  for (const Device& device : devices) {
-    codes.insert(fmt::format("-gencode=arch=compute_{0},code={1}_{0}",
-                             device.target().arch.substr(3),
-                             device.target().simulated ? "compute" : "sm"));
-  }
-  command.insert(command.end(), codes.begin(), codes.end());
-  // nvcc hands its paths to a shell, so it is given none but our own.
-  const Path folder = Path(library).replace_extension("folder");
-  const Path wrapper = Path(library).replace_extension("cu");
-  const Path link = Path(library).replace_extension("source");
-  const std::string name = source.filename();
-  fs::create_directory_symlink(fs::absolute(source).parent_path(), folder);
-  fs::create_symlink(fs::absolute(source), link);
-  const bool can_include = name.find_first_of("\"\\\n") == std::string::npos;
-  write_atomically(wrapper,
-                   fmt::format("#include \"{}\"\n", (can_include ? folder / name : link).string()));
-  command.insert(command.end(), {"-I", folder, wrapper, "-o", library});
-
-  const Finished finished = run(command);
-  if (finished.ending.code != 0) {
-    std::string message = finished.out + finished.err;
-    const std::string ours = folder.string() + "/";
-    const std::string theirs = (source.parent_path() / "").string();
-    for (std::size_t at = 0; (at = message.find(ours, at)) != std::string::npos;
-         at += theirs.size()) {
-      message.replace(at, ours.size(), theirs);
-    }
-    throw Error(
-        fmt::format("{}: nvcc {}:\n{}", source.string(), describe(finished.ending), message));
-  }
-}
 
 /// Every device loads it, so that one which cannot says so before any launch.
 std::vector<KernelInfo> describe_on_all(const Path& library, std::deque<Device>& devices) {
@@ -149,7 +99,11 @@ std::string hash_of_ptx(const Path& library, const std::string& arch) {
   return text.empty() ? "" : hash_of(text);
 }
 
-std::vector<Kernel> find_kernels(const std::vector<std::string>& wanted,
+std::vector<Kernel> faulty_kernels(std::deque<Device>& devices) {
+  return built_in("faults", devices);
+}
+
+std::vector<Kernel> find_kernels(const std::vector<std::string>& wanted, const Command& nvcc_flags,
                                  std::deque<Device>& devices, const Path& scratch) {
   std::vector<Kernel> kernels = wanted.empty() ? built_in("", devices) : std::vector<Kernel>();
   for (const std::string& given : wanted) {
@@ -161,7 +115,7 @@ std::vector<Kernel> find_kernels(const std::vector<std::string>& wanted,
     Path library = given;
     if (library.extension() == ".cu") {
       library = scratch / fmt::format("kernel{}.so", kernels.size());
-      compile(given, library, devices);
+      compile(given, nvcc_flags, devices, library);
     }
     try {
       for (const KernelInfo& info : describe_on_all(library, devices)) {

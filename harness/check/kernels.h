@@ -12,12 +12,17 @@ namespace ulpgate {
 struct Kernel {
   KernelInfo info;
   std::string given_as;  ///< the value of --kernel that finds it again
+
+  [[nodiscard]] bool is_source() const { return given_as.ends_with(".cu"); }
 };
 
 /// Each of `wanted` is a .cu file, which is compiled into `scratch`, a shared library, or the name
 /// of a built-in kernel. With none, it gives all the built-in kernels but the faulty ones.
-std::vector<Kernel> find_kernels(const std::vector<std::string>& wanted,
+std::vector<Kernel> find_kernels(const std::vector<std::string>& wanted, const Command& nvcc_flags,
                                  std::deque<Device>& devices, const Path& scratch);
+
+/// Those that are broken on purpose, and their controls.
+std::vector<Kernel> faulty_kernels(std::deque<Device>& devices);
 
 /// Of all the library's PTX for that arch, wherever its source lay. Empty if it holds none.
 std::string hash_of_ptx(const Path& library, const std::string& arch);

@@ -5,6 +5,8 @@
 #include "harness/base/error.h"
 #include "harness/base/text.h"
 #include "harness/check/problem_file.h"
+#include "harness/check/spacing.h"
+#include "harness/tensor/read.h"
 #include "harness/verdict/judge.h"
 
 namespace ulpgate {
@@ -97,14 +99,29 @@ Index add_suite_jobs(const CheckRequest& request, const Op& op, const Kernel& ke
   require_recipe(rule, op, dtype);
   require_fit(request.suite.shape, kernel.info);
   Index resized = 0;
-  for (Case each : choose_cases(request.suite, op, dtype)) {
+  const auto add = [&](Case each, const Spacings& spacings) {
     const Sizes sizes = fit(each.sizes, kernel.info.limits);
     require_memory(op, sizes);
     resized += sizes == std::exchange(each.sizes, sizes) ? 0 : 1;
-    const auto make = [&op, each, dtype, seed = request.suite.seed] {
-      return generate_problem(op, each, dtype, seed);
+    const auto make = [&op, each, dtype, spacings, seed = request.suite.seed] {
+      Problem problem = generate_problem(op, each, dtype, seed);
+      problem.spacings = spacings;
+      return problem;
     };
-    enlist(jobs, {each.name, &op, dtype, sizes, {}, make, {}, rule}, kernel);
+    enlist(jobs, {each.name, &op, dtype, sizes, {}, make, {}, rule, spacings}, kernel);
+  };
+  for (const Case& each : choose_cases(request.suite, op, stress_cases_in(op, dtype))) {
+    add(each, {});
+  }
+  for (const SpacedCase& spaced : spaced_cases(op, dtype)) {
+    for (const Case& each : choose_cases(request.suite, op, {spaced.values})) {
+      if (takes(kernel.info, spaced.spacing)) {
+        add(each, spaced.spacings);
+      } else if (std::ranges::count(request.suite.cases, each.name) > 0) {
+        throw Error(fmt::format("the case {} is for kernels that declare \"{}\", and {} does not",
+                                each.name, feature_for(spaced.spacing), kernel.info.name));
+      }
+    }
   }
   return resized;
 }
@@ -160,7 +177,7 @@ std::vector<Job> file_jobs(const CheckRequest& request, const std::vector<const 
   std::vector<Job> jobs;
   std::map<std::string, int> uses;
   for (const Path& path : request.inputs) {
-    const TensorFile file = read_safetensors(path);
+    const TensorFile file = read_tensor_file(path, request.dtypes.size() == 1 ? std::optional(request.dtypes[0]) : std::nullopt);
     const int use = ++uses[file_name_part(path.stem().string())];
     const std::string name = path.stem().string() + (use == 1 ? "" : fmt::format("-{}", use));
     for (const Op* op : ops_of_file(file, ops)) {
@@ -205,7 +222,9 @@ std::vector<Job> plan_jobs(const CheckRequest& request, const std::vector<Kernel
   }
   for (const Kernel& kernel : kernels) {
     std::vector<std::string> untested = kernel.info.features;
-    std::erase(untested, "in_place");
+    for (const char* known : {"in_place", "strided", "any_strides", "huge_index"}) {
+      std::erase(untested, known);
+    }
     if (!untested.empty()) {
       notes.push_back(fmt::format("{} declares {}, which this version does not test.",
                                   kernel.info.name, join(untested)));

@@ -24,17 +24,20 @@ struct CheckRequest {
   std::vector<const Op*> ops;
   std::vector<Format> dtypes;
   std::vector<std::string> kernels;
+  Command nvcc_flags;
   DeviceChoice devices;
   SuiteChoice suite;
   std::vector<Path> inputs;  ///< in place of the suite's cases
   Rule rule;
+  std::set<Property> required;
   Path failures = "ulpgate-failures";
   std::optional<Seconds> time_limit;  ///< for one launch
   std::vector<Contract> contracts;
   std::optional<double> max_budget;  ///< a share of it
   Shard shard;
 
-  bool must_repeat = false;    ///< run each case twice, and fail it if the bits differ
+  /// Run the faulty kernels, each until it fails, and save nothing.
+  bool is_selftest = false;
   bool keeps_outputs = false;  ///< for goldens
   bool measures_cost = false;  ///< for `bench`
   /// Kernels that are not to run, each with its dtype and arch.
@@ -51,6 +54,7 @@ struct Job {
   std::function<Problem()> make;
   std::vector<const Kernel*> kernels;
   Rule rule;
+  Spacings spacings{};
 };
 
 /// The jobs point into `kernels`. `notes` gets what the user should know of what was left out.

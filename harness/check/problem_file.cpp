@@ -4,9 +4,12 @@
 
 #include "harness/base/error.h"
 #include "harness/base/text.h"
+#include "harness/verdict/compare.h"
 
 namespace ulpgate {
 namespace {
+
+const char* const spacing_prefix = "spacing.";
 
 Error error_in(const TensorFile& file, const std::string& message) {
   return Error{file.path.string() + ": " + message};
@@ -25,7 +28,7 @@ Shape folded(Shape shape, std::size_t rank) {
 /// known must agree.
 Tensor conformed(const TensorFile& file, const Op& op, const std::string& name, Role role,
                  const std::vector<std::string>& dimensions, Sizes& sizes) {
-  const Tensor& tensor = file.at(name);
+  const Tensor tensor = file.at(name);
   const auto refuse = [&](const std::string& detail) {
     return error_in(
         file, fmt::format("tensor '{}' has shape {}, but {} takes {}[{}]{}", name,
@@ -49,10 +52,19 @@ Tensor conformed(const TensorFile& file, const Op& op, const std::string& name, 
   return tensor.reshaped(shape);
 }
 
+/// Formats with no metadata hold attributes as tensors of one element.
+void add_scalars(const TensorFile& file, Settings& settings) {
+  for (const auto& [name, stored] : file.tensors) {
+    if (stored.size() == 1 && stored.dtype.kind != Dtype::Kind::unsupported) {
+      settings.emplace(name, fmt::format("{}", static_cast<double>(value_at(stored, 0))));
+    }
+  }
+}
+
 /// Leaving these out would judge another function than the one that the file is for.
-void refuse_features(const TensorFile& file) {
-  const auto offset = file.metadata.find("weight_offset");
-  if (offset != file.metadata.end() && parse_real(offset->first, offset->second) != 0) {
+void refuse_features(const TensorFile& file, const Settings& settings) {
+  const auto offset = settings.find("weight_offset");
+  if (offset != settings.end() && parse_real(offset->first, offset->second) != 0) {
     throw Error("it sets weight_offset, which this version cannot judge");
   }
   for (const char* name : {"keep", "grad_out"}) {
@@ -92,6 +104,16 @@ std::vector<const Op*> ops_of_file(const TensorFile& file,
   return found.empty() ? candidates : found;
 }
 
+const Op& only_op(const TensorFile& file, const Op* chosen) {
+  const std::vector<const Op*> ops =
+      ops_of_file(file, chosen == nullptr ? every_op() : std::vector{chosen});
+  if (ops.size() > 1) {
+    throw Error(fmt::format("{}: it holds the inputs of {}. Choose one with --op.",
+                            file.path.string(), join(ops, &Op::name, " and ")));
+  }
+  return *ops.front();
+}
+
 Problem read_problem(const TensorFile& file, const Op& op, const Settings& settings) {
   Problem problem;
   problem.op = &op;
@@ -102,8 +124,15 @@ Problem read_problem(const TensorFile& file, const Op& op, const Settings& setti
   problem.dtype = problem.inputs.at(op.inputs.front().name).format();
   Settings all = settings;
   all.insert(file.metadata.begin(), file.metadata.end());
+  add_scalars(file, all);
+  for (const Input& input : op.inputs) {
+    const auto* found = std::ranges::find(spacing_names, all[spacing_prefix + input.name]);
+    if (found != spacing_names.end()) {
+      problem.spacings[input.name] = static_cast<Spacing>(found - spacing_names.begin());
+    }
+  }
   try {
-    refuse_features(file);
+    refuse_features(file, all);
     problem.attributes = complete_attributes(op, problem.sizes, parse_attributes(op, all));
   } catch (const Error& error) {
     throw error_in(file, error.what());
@@ -116,8 +145,8 @@ Tensor read_output(const TensorFile& file, const Problem& problem) {
   conformed(file, *problem.op, output_name, Role::per_row, problem.op->output_dimensions, sizes);
   // Folding would hide leading dimensions that are swapped.
   const std::string& first = problem.op->inputs.front().name;
-  const Shape& own = file.at(output_name).shape();
-  const Shape& theirs = file.at(first).shape();
+  const Shape& own = file.stored(output_name).shape;
+  const Shape& theirs = file.stored(first).shape;
   if (own.size() == theirs.size() && !std::equal(own.begin(), own.end() - 1, theirs.begin())) {
     throw error_in(file, fmt::format("tensor '{}' has shape {}, but '{}' has {}", output_name,
                                      to_string(own), first, to_string(theirs)));
@@ -134,6 +163,9 @@ void write_problem(const Path& path, const Problem& problem, const std::optional
   extra["op"] = problem.op->name;
   for (const auto& [name, value] : problem.attributes) {
     extra[name] = to_text(value);
+  }
+  for (const auto& [name, spacing] : problem.spacings) {
+    extra[spacing_prefix + name] = spacing_names.at(static_cast<std::size_t>(spacing));
   }
   write_safetensors(path, tensors, extra);
 }

@@ -1,4 +1,4 @@
-// Problems as .safetensors files: the op's inputs by name, and its attributes as metadata.
+// Problems as tensor files: the op's inputs by name, and its attributes as metadata.
 #pragma once
 
 #include <optional>
@@ -16,6 +16,9 @@ inline constexpr const char* output_name = "out";
 /// whose inputs it holds. If there is none, the Error names what is missing.
 std::vector<const Op*> ops_of_file(const TensorFile& file,
                                    const std::vector<const Op*>& candidates);
+
+/// The same, where there must be just one. `chosen` may be null.
+const Op& only_op(const TensorFile& file, const Op* chosen);
 
 /// Checks every shape. Extra leading dimensions are folded into the first.
 /// Attributes come from `settings`, then the metadata, then the op's defaults. The dtype is the

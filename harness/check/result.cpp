@@ -5,7 +5,8 @@
 namespace ulpgate {
 
 Verdict CaseResult::verdict() const {
-  Verdict worst = judgement ? judgement->verdict : Verdict::fail;
+  const Verdict unjudged = failure.empty() ? Verdict::inconclusive : Verdict::fail;
+  Verdict worst = judgement ? judgement->verdict : unjudged;
   for (const Objection& objection : objections) {
     worst = std::max(worst, objection.verdict);
   }

@@ -18,6 +18,21 @@ struct Objection {
   std::string message;
 };
 
+/// What is reported of every kernel, and can be required of it.
+enum class Property : std::uint8_t { deterministic, batch_invariant };
+inline constexpr std::array all_properties = {Property::deterministic, Property::batch_invariant};
+
+constexpr std::string_view name_of(Property property) {
+  return property == Property::deterministic ? "deterministic" : "batch-invariant";
+}
+
+/// A kind of fault that no case could have exposed.
+struct Untested {
+  std::string kernel;
+  std::string kind;
+  std::string detail;
+};
+
 /// What goldens need of a case.
 struct Kept {
   Tensor out;
@@ -65,12 +80,14 @@ struct CaseResult {
   std::optional<Judgement> judgement;  ///< absent if the kernel gave no output
   std::string failure;                 ///< why it gave none
   Path saved;                          ///< the file that replays a failure
+  Sizes saved_sizes;                   ///< to which it was shrunk
   Command replay;                      ///< the arguments to ulpgate that do so
   /// On a GPU, when the simulator ran the same arch: the elements and bits in which they differ.
   std::optional<Difference> from_simulator;
 
   std::string source;  ///< the value of --kernel that finds the kernel again
   std::vector<Objection> objections;
+  std::map<Property, bool> properties;  ///< those that were tested
   std::string known_failure;  ///< the project's reason for letting it fail
   std::optional<Kept> kept;
   std::optional<Movement> movement;
@@ -106,6 +123,7 @@ struct Results {
   std::vector<Target> targets;
   std::vector<CaseResult> cases;
   std::vector<std::string> notes;
+  std::vector<Untested> untested;
   bool at_given_shape = false;
 
   /// Checking nothing is no pass. A known failure does not count.

@@ -5,6 +5,7 @@
 #include "harness/base/error.h"
 #include "harness/base/text.h"
 #include "harness/check/problem_file.h"
+#include "harness/check/spacing.h"
 
 namespace ulpgate {
 namespace {
@@ -15,6 +16,9 @@ Names case_names(const Op& op) {
   Names names;
   for (const Case& each : op.cases(Format::fp32)) {
     names.push_back(each.name);
+  }
+  for (const SpacedCase& each : spaced_cases(op, Format::fp32)) {
+    names.push_back(each.values.name);
   }
   return names;
 }
@@ -66,12 +70,15 @@ std::vector<const Op*> ops_for(const SuiteChoice& choice, std::vector<const Op*>
   return ops;
 }
 
-std::vector<Case> choose_cases(const SuiteChoice& choice, const Op& op, Format dtype) {
+std::vector<Case> stress_cases_in(const Op& op, Format dtype) {
   if (std::ranges::count(suite_dtypes, dtype) == 0) {
     throw Error(
         fmt::format("the stress cases are for fp32, fp16 and bf16, and not {}", name_of(dtype)));
   }
-  std::vector<Case> cases = stress_cases(op, dtype);
+  return stress_cases(op, dtype);
+}
+
+std::vector<Case> choose_cases(const SuiteChoice& choice, const Op& op, std::vector<Case> cases) {
   std::erase_if(cases, [&](const Case& each) { return !is_chosen(choice, op, each); });
   for (Case& each : cases) {
     Sizes wanted = choice.shape;
@@ -100,10 +107,13 @@ std::vector<Path> write_cases(const Path& folder, const SuiteChoice& choice,
   std::vector<std::tuple<const Op*, Format, Case>> chosen;
   for (const Op* op : ops_for(choice, ops.empty() ? every_op() : ops)) {
     for (const Format dtype : dtypes) {
-      for (const Case& each : choose_cases(choice, *op, dtype)) {
+      for (const Case& each : choose_cases(choice, *op, stress_cases_in(*op, dtype))) {
         chosen.emplace_back(op, dtype, each);
       }
     }
+  }
+  if (chosen.empty()) {
+    throw Error("those cases differ from others in their strides alone, which a file cannot hold");
   }
   std::vector<Path> files;
   for (const auto& [op, dtype, each] : chosen) {

@@ -30,7 +30,10 @@ std::vector<const Op*> ops_for(const SuiteChoice& choice, std::vector<const Op*>
 
 /// With a shape, the cases default to the typical ones, and "all" leaves out those that are nothing
 /// but a shape. Throws an Error for a shape that memory cannot hold.
-std::vector<Case> choose_cases(const SuiteChoice& choice, const Op& op, Format dtype);
+std::vector<Case> choose_cases(const SuiteChoice& choice, const Op& op, std::vector<Case> cases);
+
+/// Throws an Error for a dtype that has none.
+std::vector<Case> stress_cases_in(const Op& op, Format dtype);
 
 /// Writes each chosen case as a file in `folder`. Empty lists mean all ops and dtypes.
 std::vector<Path> write_cases(const Path& folder, const SuiteChoice& choice,

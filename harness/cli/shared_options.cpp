@@ -40,6 +40,20 @@ SimSettings read_sim_settings(const Arguments& arguments) {
           parse_whole("--approx-seed", arguments.single("approx-seed").value_or("0"))};
 }
 
+std::set<Property> read_required(const Arguments& arguments) {
+  const auto name = [](Property property) { return name_of(property); };
+  std::set<Property> required;
+  for (std::string given : arguments.list("require")) {
+    std::ranges::replace(given, '_', '-');
+    const auto* found = std::ranges::find(all_properties, given, name);
+    if (found == all_properties.end()) {
+      throw Error("unknown property '" + given + "'. The properties are " + join(all_properties, name) + ".");
+    }
+    required.insert(*found);
+  }
+  return required;
+}
+
 Shard read_shard(const Arguments& arguments) {
   const std::string text = arguments.single("shard").value_or("1/1");
   const std::vector<std::string> sides = split(text, '/');
@@ -105,6 +119,23 @@ std::vector<Format> read_dtypes(const Arguments& arguments) {
   return read_each_once(arguments.list("dtype"), dtype_named);
 }
 
+Option raw_dtype_option() {
+  return {"dtype", "DTYPE", "of tensors whose file gives only a width, as NumPy's of ml_dtypes do"};
+}
+
+std::optional<Format> read_raw_dtype(const Arguments& arguments) {
+  const std::optional<std::string> name = arguments.single("dtype");
+  return name ? std::optional(dtype_named(*name)) : std::nullopt;
+}
+
+TextStyle read_style(const Arguments& arguments) {
+  return {is_terminal(STDOUT_FILENO) && !environment("NO_COLOR"), arguments.has("verbose")};
+}
+
+Option arch_option() {
+  return {"arch", "ARCH,...", "sm_80, sm_86, sm_89, sm_90, sm_100 or all (default: the GPU's, or sm_90)"};
+}
+
 Option device_option() {
   return {"device", "DEVICE", "auto (a GPU if there is one), cuda or sim (default: auto)"};
 }
@@ -115,11 +146,12 @@ Options gate_options() {
 }
 
 Options check_options() {
-  return Options{{"arch", "ARCH,...",
-                  "sm_80, sm_86, sm_89, sm_90, sm_100 or all (default: the GPU's, or sm_90)"},
-                 {"kernel", "KERNEL,...", "a .cu file, a .so file or a built-in kernel's name"}} +
+  return Options{arch_option(),
+                 {"kernel", "KERNEL,...", "a .cu file, a .so file or a built-in kernel's name"},
+                 {"nvcc-flag", "FLAG", "one more for compiling .cu files, such as -Iinclude", true},
+                 {"require", "PROPERTY,...", "fail unless deterministic, or batch-invariant"}} +
          suite_options() +
-         Options{{"inputs", "FILE,...", "run on the tensors of these .safetensors files"}} +
+         Options{{"inputs", "FILE,...", "run on the tensors of these files"}} +
          rule_options() +
          Options{{"config", "FILE", "the project's choices (default: ulpgate.yaml, if it is here)"},
                  {"max-budget", "SHARE", "fail a case that uses more of the budget, such as 60%"},
@@ -143,6 +175,8 @@ CheckRequest read_check_request(const Project& project) {
   request.ops = read_ops(arguments);
   request.dtypes = read_dtypes(arguments);
   request.kernels = arguments.files("kernel");
+  request.nvcc_flags = arguments.all("nvcc-flag");
+  request.required = read_required(arguments);
   request.devices.archs = arguments.list("arch");
   request.devices.sim = read_sim_settings(arguments);
   request.suite = read_suite(arguments);
@@ -179,11 +213,9 @@ int status_of(Verdict verdict) {
 }
 
 int present(const Results& results, const Arguments& arguments) {
-  const TextStyle style{is_terminal(STDOUT_FILENO) && !environment("NO_COLOR"),
-                        arguments.has("verbose")};
   const std::string json = json_report(results);
   write_gate_files(json, arguments);
-  std::cout << (arguments.has("json") ? json : text_report(results, style));
+  std::cout << (arguments.has("json") ? json : text_report(results, read_style(arguments)));
   return status_of(results.verdict());
 }
 

@@ -6,6 +6,7 @@
 #include "harness/check/result.h"
 #include "harness/cli/command.h"
 #include "harness/cli/project.h"
+#include "harness/report/styled.h"
 
 namespace ulpgate::cli {
 
@@ -18,6 +19,12 @@ SuiteChoice read_suite(const Arguments& arguments);
 std::vector<const Op*> read_ops(const Arguments& arguments);
 std::vector<Format> read_dtypes(const Arguments& arguments);
 
+Option raw_dtype_option();
+std::optional<Format> read_raw_dtype(const Arguments& arguments);
+
+TextStyle read_style(const Arguments& arguments);
+
+Option arch_option();
 Option device_option();
 Options gate_options();
 

@@ -5,7 +5,8 @@ ulpgate_library(device
 target_compile_definitions(device PUBLIC ULPGATE_CUDART_NAME="${CUDART_NAME}")
 
 add_executable(ulpgate-worker worker/guarded_buffer.cpp worker/kernel_call.cpp
-               worker/kernel_library.cpp worker/main.cpp worker/runtime.cpp worker/stopwatch.cpp)
+               worker/kernel_library.cpp worker/main.cpp worker/placed_input.cpp worker/runtime.cpp
+               worker/stopwatch.cpp)
 target_link_libraries(ulpgate-worker PRIVATE device cuda_headers kernel_interface ${CMAKE_DL_LIBS})
 set_target_properties(ulpgate-worker PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${ULPGATE_PRIVATE_DIR})
 add_dependencies(ulpgate-worker sim)

@@ -53,7 +53,8 @@ class Device::Worker {
     } catch (const Channel::TimedOut&) {
       process_.kill();
       return {.failure = fmt::format("hung: no result within {:.3g} s (--timeout sets the limit)",
-                                     time_limit.count())};
+                                     time_limit.count()),
+              .has_hung = true};
     } catch (const Channel::Closed&) {
       return {.failure = "crashed: its process " + ulpgate::describe(process_.kill())};
     }
@@ -105,7 +106,7 @@ std::vector<KernelInfo> Device::describe(const Path& library) {
 
 Reply Device::run(const RunKernel& request, Seconds time_limit) {
   Reply reply = ask(request, time_limit);
-  if (!reply.error.empty()) {
+  if (!reply.error.empty() && (!reply.lacks_memory || request.strides.empty())) {
     throw Error(fmt::format("{} on {} {}: {}", request.kernel.name, target_.device(), target_.arch,
                             reply.error));
   }

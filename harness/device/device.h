@@ -51,7 +51,8 @@ class Device {
   std::vector<KernelInfo> describe(const Path& library);
 
   /// A kernel that crashes, hangs or breaks a guard gives a failure. What is not the kernel's
-  /// fault, such as an instruction that the simulator lacks, throws an Error.
+  /// fault, such as an instruction that the simulator lacks, throws an Error. So does a lack of
+  /// memory, unless the gaps between strides may be its cause.
   Reply run(const RunKernel& request, Seconds time_limit);
 
   class Worker;

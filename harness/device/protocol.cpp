@@ -39,8 +39,8 @@ void from_json(const Json& text, NamedTensor& named) {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(OpenRuntime, candidates, simulated, environment, ordinal)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DescribeLibrary, path)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RunKernel, kernel, dtype, inputs, outputs, attributes,
-                                   turns_warps, is_timed)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Reply, error, failure, gpus, kernels, outputs, counts, seconds)
+                                   turns_warps, is_timed, strides)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Reply, error, failure, lacks_memory, gpus, kernels, outputs, counts, seconds)
 // NOLINTEND(misc-use-internal-linkage)
 
 namespace {

@@ -155,7 +155,7 @@ Results record_goldens(CheckRequest request, const Path& folder,
   if (request.shard.count > 1 || request.rule.ulp || request.devices.sim.approx_seed != 0) {
     throw Error("--shard, --ulp, --exact and --approx-seed do not go with `golden record`");
   }
-  request.must_repeat = true;
+  request.required.insert(Property::deterministic);
   Results results = run_golden_cases(request, progress);
   results.command = "golden record";
   excuse(results, known);

@@ -65,7 +65,9 @@ Counts run_blocks(const Program& program, const Launch& launch, const GlobalMemo
     std::memcpy(parameters.data() + program.parameters[i].offset, launch.arguments[i],
                 program.parameters[i].bytes);
   }
-  // Blocks start in rising order, so one may wait for an earlier one, as on a GPU.
+  // Blocks start in rising order, so one may wait for an earlier one, as on a GPU. Only
+  // where their order can change a sum does it turn with that of the warps.
+  const bool is_turned = options.warp_order == WarpOrder::reverse && program.has_float_atomics;
   const std::uint64_t blocks = std::uint64_t{launch.grid[0]} * launch.grid[1] * launch.grid[2];
   std::atomic<std::uint64_t> next = 0;
   std::mutex mutex;
@@ -76,7 +78,7 @@ Counts run_blocks(const Program& program, const Launch& launch, const GlobalMemo
     BlockRunner runner(program, launch, parameters, memory, options.warp_order);
     for (std::uint64_t block = next++; block < blocks; block = next++) {
       try {
-        runner.run(block);
+        runner.run(is_turned ? blocks - 1 - block : block);
       } catch (const Fault& fault) {
         next = blocks;
         const std::scoped_lock lock(mutex);

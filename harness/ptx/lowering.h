@@ -81,6 +81,7 @@ class Lowering {
     return result;
   }
 
+  [[nodiscard]] Program& program() { return draft_.program; }
   [[nodiscard]] Step& last_step() { return draft_.program.steps.back(); }
   /// Takes ".ftz", and has the steps that follow flush fp32 subnormals if it was there.
   bool take_flush();

@@ -1,7 +1,9 @@
 #include "harness/ptx/memory.h"
 
+#include <sys/mman.h>
+
+#include <algorithm>
 #include <cstdlib>
-#include <cstring>
 
 namespace ulpgate::ptx {
 namespace {
@@ -11,19 +13,32 @@ constexpr Address window_middle = Address{1} << (window_bits - 1);
 constexpr std::size_t most_allocations = std::size_t{1} << 23U;
 constexpr std::uint64_t alignment = 256;
 
+std::shared_ptr<std::byte> host_memory(std::uint64_t bytes) {
+  if (bytes < std::uint64_t{1} << 31U) {
+    auto* host = static_cast<std::byte*>(std::malloc(bytes + 1));
+    std::fill_n(host, host == nullptr ? 0 : bytes, std::byte{0xff});
+    return {host, std::free};
+  }
+  void* host = ::mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
+                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (host == MAP_FAILED) {
+    return nullptr;
+  }
+  return {static_cast<std::byte*>(host), [bytes](std::byte* start) { ::munmap(start, bytes); }};
+}
+
 }  // namespace
 
 Address GlobalMemory::allocate(std::uint64_t bytes) {
   const bool fits = bytes < window_middle - alignment && allocations_.size() < most_allocations;
-  auto* host = static_cast<std::byte*>(fits ? std::malloc(bytes + 1) : nullptr);
+  const std::shared_ptr<std::byte> host = fits ? host_memory(bytes) : nullptr;
   if (host == nullptr) {
     return 0;
   }
-  std::memset(host, 0xff, bytes);
   const Address start =
       ((first_window + allocations_.size()) << window_bits) + window_middle + alignment;
-  const Region region{start, bytes, host};
-  allocations_.push_back({{host, std::free}, region, region});
+  const Region region{start, bytes, host.get()};
+  allocations_.push_back({host, region, region});
   return start;
 }
 

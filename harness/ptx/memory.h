@@ -38,7 +38,8 @@ struct Region {
 /// Not for use from several threads, except that a launch may read it from many.
 class GlobalMemory {
  public:
-  /// Aligned to 256 bytes and no more, and full of NaN. Returns 0 when the host has no memory.
+  /// Aligned to 256 bytes and no more, and full of NaN; or from 2 GiB on, of zeros that take no
+  /// memory until they are touched. Returns 0 when the host has no memory.
   Address allocate(std::uint64_t bytes);
   /// Returns whether `start` was the start of an allocation.
   bool release(Address start);

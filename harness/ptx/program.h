@@ -88,6 +88,7 @@ struct Program {
   std::uint64_t local_bytes = 0;          ///< for each thread
   std::uint64_t most_threads = 0;         ///< from __launch_bounds__
   std::vector<std::uint64_t> required_block;
+  bool has_float_atomics = false;
 };
 
 }  // namespace ulpgate::ptx

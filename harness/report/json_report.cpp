@@ -1,21 +1,20 @@
 #include "harness/report/json_report.h"
 
 #include "harness/report/costs.h"
-#include "harness/report/json_values.h"
+#include "harness/report/diagnosis_wording.h"
+#include "harness/report/json_cases.h"
 #include "harness/report/summary.h"
 #include "harness/report/wording.h"
 
 namespace ulpgate {
 namespace {
 
+using json::case_object;
+using json::count;
 using json::finish;
 using json::Json;
 using json::number;
 using json::text_or_null;
-
-Json count(double value) {
-  return value < 0x1p63 ? Json(static_cast<Index>(value)) : number(value);
-}
 
 void add_figures(Json& object, const Accuracy& accuracy, double budget_used,
                  const std::vector<RecipeMatch>& recipes) {
@@ -57,12 +56,11 @@ void add_judgement(Json& object, const Judgement& judgement) {
   object["rows"] = judgement.rows;
   object["rows_with_full_budget"] = judgement.budget.rows;
   object["resolution"] = number(judgement.budget.resolution);
-  object["worst"] = Json::array();
-  for (const WrongElement& element : judgement.worst) {
-    object["worst"].push_back({{"index", element.index},
-                               {"actual", number(element.actual)},
-                               {"expected", number(element.expected)},
-                               {"ulp", count(element.ulp)}});
+  object["worst"] = json::worst_list(judgement.worst);
+  object["where"] = text_or_null(describe(judgement.whereabouts));
+  object["likely"] = Json::array();
+  for (const Cause& cause : judgement.causes) {
+    object["likely"].push_back({{"name", cause.name}, {"text", describe(cause)}});
   }
 }
 
@@ -101,7 +99,29 @@ Json benchmark_object(const CaseResult& result, const Cost& cost) {
   return object;
 }
 
-Json case_object(const CaseResult& result, const Rule& rule) {
+Json summary_object(const Summary& summary) {
+  Json object = identity(summary.first());
+  object["verdict"] = name_of(summary.verdict);
+  object["cases"] = summary.cases.size();
+  add_figures(object, summary.accuracy, summary.budget_used, summary.recipes);
+  add_difference(object, summary.from_simulator);
+  return object;
+}
+
+}  // namespace
+
+Json json::worst_list(const std::vector<WrongElement>& elements) {
+  Json list = Json::array();
+  for (const WrongElement& element : elements) {
+    list.push_back({{"index", element.index},
+                    {"actual", number(element.actual)},
+                    {"expected", number(element.expected)},
+                    {"ulp", count(element.ulp)}});
+  }
+  return list;
+}
+
+Json json::case_object(const CaseResult& result, const Rule& rule) {
   const Judgement judgement = result.judgement.value_or(Judgement());
   Json object = identity(result);
   object["case"] = result.name;
@@ -124,21 +144,16 @@ Json case_object(const CaseResult& result, const Rule& rule) {
   if (result.movement) {
     object["golden"] = movement_object(*result.movement);
   }
+  for (const Property property : all_properties) {
+    const auto found = result.properties.find(property);
+    object["properties"][std::string(name_of(property))] =
+        found == result.properties.end() ? Json() : Json(found->second);
+  }
+  object["saved_shape"] = result.saved.empty() ? Json() : Json(result.saved_sizes);
   object["saved"] = text_or_null(result.saved.native());
   object["replay"] = result.replay.empty() ? Json() : Json(replay_command(result));
   return object;
 }
-
-Json summary_object(const Summary& summary) {
-  Json object = identity(summary.first());
-  object["verdict"] = name_of(summary.verdict);
-  object["cases"] = summary.cases.size();
-  add_figures(object, summary.accuracy, summary.budget_used, summary.recipes);
-  add_difference(object, summary.from_simulator);
-  return object;
-}
-
-}  // namespace
 
 std::string json_report(const Results& results) {
   const Rule& rule = results.rule;
@@ -149,6 +164,7 @@ std::string json_report(const Results& results) {
       {"summary", Json::array()},
       {"cases", Json::array()},
       {"notes", results.notes},
+      {"untested", Json::array()},
       {"command", results.command},
       {"shard",
        {{"number", results.shard.number},
@@ -160,6 +176,9 @@ std::string json_report(const Results& results) {
                                       {"reason", known.reason},
                                       {"cases", known.cases},
                                       {"failures", known.failures}});
+  }
+  for (const auto& [kernel, kind, why] : results.untested) {
+    body["untested"].push_back({{"kernel", kernel}, {"kind", kind}, {"detail", why}});
   }
   if (results.command == "bench") {
     body["benchmarks"] = Json::array();

@@ -26,6 +26,11 @@ inline Json number(double value) {
   return std::isnan(value) ? "nan" : infinite;
 }
 
+/// A whole number, where it is finite and fits.
+inline Json count(double value) {
+  return value < 0x1p63 ? Json(static_cast<std::int64_t>(value)) : number(value);
+}
+
 inline Json text_or_null(std::string_view text) {
   return text.empty() ? Json() : Json(text);
 }

@@ -69,7 +69,7 @@ class Merger {
         shard.at("count") > 1) {
       throw Error("another file is the same shard");
     }
-    for (const char* key : {"cases", "benchmarks", "devices", "notes"}) {
+    for (const char* key : {"cases", "benchmarks", "devices", "notes", "untested"}) {
       for (const Json& item : part.value(key, Json::array())) {
         if (key == std::string_view("cases") || std::ranges::count(all_[key], item) == 0) {
           all_[key].push_back(item);
@@ -115,6 +115,7 @@ class Merger {
   Json all_ = {{"devices", Json::array()},
                {"cases", Json::array()},
                {"notes", Json::array()},
+{"untested", Json::array()},
                {"known_failures", Json::array()},
                {"shard", {{"number", 1}, {"count", 1}, {"plan", ""}}}};
   Verdict verdict_ = Verdict::pass;

@@ -48,15 +48,19 @@ std::vector<const CaseResult*> Summary::culprits() const {
       found.push_back(&result);
     }
   }
-  std::ranges::stable_sort(found, std::greater(), [](const CaseResult* result) {
+  const auto cause_of = [](const CaseResult* result) {
+    return result->judgement && result->judgement->causes.size() == 1 ? result->judgement->causes[0].text : "";
+  };
+  std::ranges::stable_sort(found, std::greater(), [&, all = found](const CaseResult* result) {
     const std::optional<Judgement>& judgement = result->judgement;
+    const Index votes = cause_of(result).empty() ? 0 : std::ranges::count(all, cause_of(result), cause_of);
     if (!judgement) {
-      return std::pair(infinity, infinity);
+      return std::tuple(votes, infinity, infinity);
     }
     const double share =
         static_cast<double>(result->movement ? result->movement->elements : judgement->mismatches) /
         static_cast<double>(std::max<Index>(judgement->accuracy.elements, 1));
-    return std::pair(share, judgement->budget.used());
+    return std::tuple(votes, share, judgement->budget.used());
   });
   return found;
 }

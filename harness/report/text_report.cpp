@@ -7,28 +7,13 @@
 #include "harness/base/text.h"
 #include "harness/check/names.h"
 #include "harness/report/costs.h"
+#include "harness/report/diagnosis_wording.h"
 #include "harness/report/summary.h"
 #include "harness/report/table.h"
 #include "harness/report/wording.h"
 
 namespace ulpgate {
 namespace {
-
-std::string heading(Verdict verdict) {
-  constexpr std::array<std::string_view, 3> words = {"PASS", "INCONCLUSIVE", "FAIL"};
-  return std::string(words.at(static_cast<std::size_t>(verdict)));
-}
-
-/// Colours the verdict with which a line starts.
-std::string painted(const std::string& line, Verdict verdict, const TextStyle& style) {
-  constexpr std::array<int, 3> colours = {32, 33, 31};
-  const std::string word = heading(verdict);
-  const std::string rest = printable(line.substr(word.size()));
-  return (style.colour ? fmt::format("\x1b[1;{}m{}\x1b[0m",
-                                     colours.at(static_cast<std::size_t>(verdict)), word)
-                       : word) +
-         rest + "\n";
-}
 
 std::string place_of(const CaseResult& result) {
   return result.device.empty() ? "" : result.device + " " + result.arch;
@@ -83,35 +68,41 @@ std::string table(const Results& results, const TextStyle& style) {
   std::vector<TableRow> rows = {{"", files ? "file" : "kernel", "dtype", "device",
                                  files ? "op" : cases, "max ULP", "rounded", "bias ULP", "budget",
                                  "recipe", "unlike sim", "moved", ""}};
-  const std::vector<Summary> summaries = summarise(results, style.every_case);
-  for (const Summary& summary : summaries) {
+  std::vector<Verdict> verdicts;
+  for (const Summary& summary : summarise(results, style.every_case)) {
     rows.push_back(table_row(summary, results, style));
+    verdicts.push_back(summary.verdict);
   }
-  const std::vector<std::string> lines = lay_out(rows, "<<<<>>>>><>><");
-  std::string text = lines.front() + "\n";
-  for (std::size_t i = 0; i < summaries.size(); ++i) {
-    text += painted(lines[i + 1], summaries[i].verdict, style);
-  }
-  return text;
-}
-
-std::string detail(std::string_view label, const std::string& text) {
-  return printable(fmt::format("  {:<9} {}\n", label, text));
-}
-
-std::string describe_inputs(const CaseResult& result) {
-  std::string text = join(
-      dimensions_of(*result.op),
-      [&](const std::string& name) { return fmt::format("{}={}", name, result.sizes.at(name)); },
-      " ");
-  for (const auto& [name, value] : result.attributes) {
-    text += fmt::format(" {}={}", name, to_text(value));
-  }
-  return text;
+  return verdict_table(rows, "<<<<>>>>><>><", verdicts, style);
 }
 
 std::string describe_contract(const CaseResult& result) {
   return result.contract.empty() ? "nowhere" : "at " + join(result.contract);
+}
+
+std::string diagnosis(const CaseResult& worst, const Summary& summary, const Rule& rule) {
+  const Judgement judgement = worst.judgement.value_or(Judgement());
+  std::string text;
+  std::string_view label = "worst";
+  for (const WrongElement& element : judgement.worst) {
+    text += detail(std::exchange(label, ""), describe(element, "out", rule.recipe.empty() ? "fp64" : rule.recipe));
+  }
+  if (judgement.whereabouts.elements > 0) {
+    text += detail("where", describe(judgement.whereabouts));
+  }
+  if (!judgement.causes.empty()) {
+    text += detail("likely", describe(judgement.causes));
+  }
+  if (const RecipeMatch* recipe = nearest_recipe(summary.recipes);
+      recipe != nullptr && ((recipe->followed && judgement.budget.used() <= 1) || !rule.recipe.empty())) {
+    text += detail("recipe", fmt::format("{} {} ({} of elements are equal)",
+                                         recipe->followed ? "it follows" : "the nearest is",
+                                         describe_recipe(*worst.op, recipe->name), percent(recipe->share())));
+    if (recipe->followed && !rule.recipe.empty() && recipe->name != rule.recipe && summary.budget_used <= 1) {
+      text += detail("", "both are right; the rule asks for " + describe_recipe(*worst.op, rule.recipe));
+    }
+  }
+  return text;
 }
 
 std::string failure_details(const Summary& summary, const Results& results,
@@ -130,20 +121,7 @@ std::string failure_details(const Summary& summary, const Results& results,
   std::string text = "\n" + painted(join(words, {}, "  "), summary.verdict, style);
   text += detail(results.targets.empty() ? "why" : worst.name, explain(worst, results.rule));
   text += detail("inputs", describe_inputs(worst));
-  const std::string expected = results.rule.recipe.empty() ? "fp64" : results.rule.recipe;
-  std::string_view label = "worst";
-  for (const WrongElement& element : worst.judgement.value_or(Judgement()).worst) {
-    text += detail(std::exchange(label, ""),
-                   fmt::format("out{} = {:.7g} ({:a}), {} gives {:.9g}; {} ULP",
-                               to_string(element.index), element.actual, element.actual, expected,
-                               element.expected, figure(element.ulp)));
-  }
-  if (const RecipeMatch* recipe = nearest_recipe(summary.recipes);
-      recipe != nullptr && (recipe->followed || !results.rule.recipe.empty())) {
-    text += detail("recipe", fmt::format("{} {} ({} of elements are equal)",
-                                         recipe->followed ? "it follows" : "the nearest is",
-                                         recipe->name, percent(recipe->share())));
-  }
+  text += diagnosis(worst, summary, results.rule);
   if (worst.movement) {
     const std::string how = describe(*worst.movement);
     text += detail("golden", worst.movement->file) + (how.empty() ? "" : detail("", how));
@@ -154,7 +132,54 @@ std::string failure_details(const Summary& summary, const Results& results,
     text += detail("also", join(others, &CaseResult::name) +
                                (unnamed == 0 ? "" : fmt::format(" and {} more", unnamed)));
   }
+  if (!worst.saved_sizes.empty() && worst.saved_sizes != worst.sizes) {
+    text += detail("shrunk", "it still fails at " + describe_sizes(*worst.op, worst.saved_sizes));
+  }
   return text + (worst.replay.empty() ? "" : detail("replay", replay_command(worst)));
+}
+
+/// Which kernels have each property, unless all do.
+std::vector<std::string> property_lines(const Results& results) {
+  std::vector<std::string> held;
+  std::vector<std::string> lines;
+  for (const Property property : all_properties) {
+    bool is_tested = false;
+    std::set<std::string> lacking;
+    for (const CaseResult& result : results.cases) {
+      const auto found = result.properties.find(property);
+      is_tested = is_tested || found != result.properties.end();
+      if (found != result.properties.end() && !found->second) {
+        lacking.insert(result.kernel);
+      }
+    }
+    if (!lacking.empty()) {
+      lines.push_back(fmt::format("Not {}: {}.", name_of(property), join(lacking)));
+    } else if (is_tested) {
+      held.emplace_back(name_of(property));
+    }
+  }
+  if (!held.empty()) {
+    lines.push_back(fmt::format("Each case that passed was {}.", join(held, {}, " and ")));
+  }
+  return lines;
+}
+
+/// Kernels with the same gaps share a line.
+std::vector<std::string> untested_lines(const Results& results) {
+  std::map<std::string, std::vector<std::string>> by_kernel;
+  for (const auto& [kernel, kind, why] : results.untested) {
+    by_kernel[kernel].push_back(fmt::format("{} ({})", kind, why));
+  }
+  std::map<std::string, std::vector<std::string>> by_gaps;
+  for (const auto& [kernel, gaps] : by_kernel) {
+    by_gaps[join(gaps, {}, "; ")].push_back(kernel);
+  }
+  std::vector<std::string> lines;
+  lines.reserve(by_gaps.size());
+  for (const auto& [gaps, kernels] : by_gaps) {
+    lines.push_back(fmt::format("Untested{}: {}.", by_gaps.size() == 1 ? "" : " in " + join(kernels), gaps));
+  }
+  return lines;
 }
 
 /// Lines under the table, each said once.
@@ -189,6 +214,8 @@ std::vector<std::string> footnotes(const Results& results) {
       say(fmt::format("{} in {}: {}", name, name_of(result.dtype), blind));
     }
   }
+  std::ranges::for_each(property_lines(results), say);
+  std::ranges::for_each(untested_lines(results), say);
   for (const Target& target : results.targets) {
     say(target.simulated ? "sim is the simulator: those results are not from a GPU."
                          : fmt::format("cuda {} is {}.", target.arch, target.gpu_name));

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "harness/base/text.h"
+#include "harness/check/names.h"
 
 namespace ulpgate {
 namespace {
@@ -80,6 +81,14 @@ std::string describe(const Rule& rule) {
   }
   return *rule.ulp == 0 ? "equal to " + expected + ", rounded once"
                         : fmt::format("within {} ULP of {}", figure(*rule.ulp), expected);
+}
+
+std::string describe_inputs(const CaseResult& result) {
+  std::string text = describe_sizes(*result.op, result.sizes);
+  for (const auto& [name, value] : result.attributes) {
+    text += fmt::format(" {}={}", name, to_text(value));
+  }
+  return text;
 }
 
 std::string explain(const CaseResult& result, const Rule& rule) {

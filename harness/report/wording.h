@@ -10,6 +10,9 @@ namespace ulpgate {
 /// "the error budget", "within 2 ULP of fp64".
 std::string describe(const Rule& rule);
 
+/// "rows=32 n=1024 eps=1e-06".
+std::string describe_inputs(const CaseResult& result);
+
 /// Why a case did not pass. Empty if it did.
 std::string explain(const CaseResult& result, const Rule& rule);
 

@@ -1,6 +1,6 @@
 ulpgate_library(verdict
-  SOURCES budget.cpp judge.cpp judgement.cpp problem.cpp recipe.cpp replays.cpp row_budget.cpp
-          screening.cpp statistics.cpp
+  SOURCES budget.cpp causes.cpp compare.cpp judge.cpp judgement.cpp problem.cpp recipe.cpp
+          replays.cpp row_budget.cpp screening.cpp statistics.cpp whereabouts.cpp
   USES reference tensor
   PRIVATE Boost::headers)
 

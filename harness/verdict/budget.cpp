@@ -40,7 +40,7 @@ Spread Budget::cover(const Rows& rows) {
   std::vector<Spread> spreads(blocks.size());
   parallel_for(blocks.size(), [&](std::size_t number) {
     const Rows& block = blocks[number];
-    const Replays replays = replay(slicer_, block, allowed_);
+    const Replays replays = replay(*slicer_.problem().op, slicer_, block, allowed_);
     for (std::size_t i = 0; i < block.size(); ++i) {
       const auto place = static_cast<Index>(i);
       rows_.at(block[i]) = {
@@ -61,13 +61,31 @@ std::span<const double> Budget::recipe_row(std::size_t recipe, Index row) const 
 }
 
 BudgetUse Budget::spend(const Tensor& out, WorstElements& worst) {
-  Rows rows = sample_.random;
+  covered_ = sample_.random;
   if (!screening_.row_noise.empty()) {
     const Rows others = united(sample_.edges, suspect_rows(screening_, out));
     cover(others);
-    rows = united(rows, others);
+    covered_ = united(covered_, others);
   }
-  return spend(rows, out.gather(rows), worst);
+  return spend(covered_, out.gather(covered_), worst);
+}
+
+Array Budget::shares(Index row, const Array& values) const {
+  const Layout format = layout(slicer_.problem().dtype);
+  const RowBudget* known = std::ranges::binary_search(covered_, row) ? &this->row(row) : nullptr;
+  Array result(1, values.cols());
+  for (Index col = 0; col < values.cols(); ++col) {
+    const double expected = reference()(row, col);
+    if (known != nullptr) {
+      result[col] = known->share(static_cast<std::size_t>(col), values[col]);
+    } else if (std::isfinite(values[col]) && std::isfinite(expected)) {
+      const double noise = screening_.row_noise[static_cast<std::size_t>(row)];
+      result[col] = std::abs(values[col] - expected) / (32 * noise + 8 * ulp_at(format, expected));
+    } else {
+      result[col] = ulp_distance(format, values[col], round_to(format, expected));
+    }
+  }
+  return result;
 }
 
 BudgetUse Budget::spend(const Rows& rows, const Array& values, WorstElements& worst) const {

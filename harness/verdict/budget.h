@@ -24,6 +24,14 @@ class Budget {
   /// Runs the five tests. It works out, and keeps, the budget of any row that `out` makes suspect.
   BudgetUse spend(const Tensor& out, WorstElements& worst);
 
+  [[nodiscard]] const Points& allowed() const { return allowed_; }
+  /// The rows that had the full budget in the last `spend`.
+  [[nodiscard]] const Rows& covered_rows() const { return covered_; }
+  [[nodiscard]] const RowBudget& row(Index row) const { return rows_.at(row).budget; }
+  /// The share of its own bound that each of a row's values uses. The bounds of a row that was
+  /// only screened are generous estimates.
+  [[nodiscard]] Array shares(Index row, const Array& values) const;
+
   /// Whether zeros would pass in place of a result that is not zero.
   [[nodiscard]] bool is_drowned() const;
 
@@ -43,6 +51,7 @@ class Budget {
   RowSample sample_;
   Screening screening_;
   std::map<Index, KnownRow> rows_;
+  Rows covered_;
   Limits overall_;
   double signal_ = 0;
 };

@@ -5,6 +5,7 @@
 #include "harness/base/error.h"
 #include "harness/base/parallel.h"
 #include "harness/base/text.h"
+#include "harness/verdict/diagnosis.h"
 #include "harness/verdict/recipe.h"
 
 namespace ulpgate {
@@ -151,6 +152,10 @@ Judgement Judge::judge(const Tensor& out) {
   if (failed) {
     result.verdict = Verdict::fail;
     result.worst = describe(worst, out, expected_);
+    if (result.budget.used() > 1) {
+      result.whereabouts = locate_errors(slicer_, budget_, out);
+      result.causes = find_causes(slicer_, budget_, out);
+    }
   } else {
     result.doubt = doubt(result.budget, comparison.overflows);
     result.verdict = result.doubt == Doubt::none ? Verdict::pass : Verdict::inconclusive;

@@ -5,6 +5,8 @@
 namespace ulpgate {
 namespace {
 
+constexpr std::size_t kept = 3;  // worst elements
+
 double ratio(Index part, Index whole) {
   return whole == 0 ? 0 : static_cast<double>(part) / static_cast<double>(whole);
 }
@@ -42,7 +44,6 @@ double RecipeMatch::share() const {
 }
 
 void WorstElements::offer(Index flat, double badness) {
-  constexpr std::size_t kept = 3;
   if (badness == 0 || (list_.size() == kept && badness < list_.back().badness)) {
     return;
   }
@@ -52,6 +53,10 @@ void WorstElements::offer(Index flat, double badness) {
   const WrongElement element{flat, badness};
   list_.insert(std::ranges::upper_bound(list_, rank(element), std::less(), rank), element);
   list_.resize(std::min(list_.size(), kept));
+}
+
+bool WorstElements::has_room_for(double badness) const {
+  return list_.size() < kept || badness > list_.back().badness;
 }
 
 void WorstElements::merge(const WorstElements& other) {

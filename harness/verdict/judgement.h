@@ -83,6 +83,8 @@ struct WrongElement {
 class WorstElements {
  public:
   void offer(Index flat, double badness);
+  /// Whether it would keep an element that bad, which lies after all that it has.
+  [[nodiscard]] bool has_room_for(double badness) const;
   void merge(const WorstElements& other);
   [[nodiscard]] const std::vector<WrongElement>& list() const { return list_; }
 
@@ -111,6 +113,42 @@ enum class Doubt : std::uint8_t {
   loose_recipe,    ///< this op's recipes do not fix its bits
 };
 
+/// What all the wrong elements have in common, from the most telling to the least.
+enum class Manner : std::uint8_t {
+  unwritten,  ///< they hold the NaN that outputs start as
+  non_finite,
+  zero,
+  too_small,  ///< in magnitude
+  too_large,
+  too_low,
+  too_high,
+  mixed,
+};
+
+/// The part of one of the output's dimensions to which the errors keep.
+struct Stretch {
+  std::string dimension;
+  Index first = 0;
+  Index last = 0;
+  Index step = 1;
+  Index size = 0;  ///< of the whole dimension
+};
+
+struct Whereabouts {
+  Index elements = 0;  ///< that are wrong each on its own; 0 if the errors are too slight to place
+  Manner manner = Manner::mixed;
+  std::vector<Stretch> stretches{};
+};
+
+/// A known mistake that fits an output.
+struct Cause {
+  std::string name;
+  std::string text;   ///< completes "it matches if"
+  std::string point;  ///< the rounding point that would make it pass, if any
+
+  bool operator==(const Cause&) const = default;
+};
+
 struct Judgement {
   Verdict verdict = Verdict::pass;
   Doubt doubt = Doubt::none;
@@ -120,6 +158,9 @@ struct Judgement {
   Index mismatches = 0;  ///< elements that break the ULP or recipe rule
   std::vector<WrongElement> worst;
   std::vector<RecipeMatch> recipes;
+  // For an output that fails, and is outside the budget.
+  Whereabouts whereabouts;
+  std::vector<Cause> causes;
 };
 
 }  // namespace ulpgate

@@ -70,6 +70,48 @@ Problem generate_problem(const Op& op, const Case& stress_case, Format dtype, st
   return problem;
 }
 
+Tensor cropped(const Tensor& tensor, const Shape& shape, bool keeps_last) {
+  if (shape == tensor.shape()) {
+    return tensor;
+  }
+  const Tensor result(tensor.format(), shape);
+  const auto width = static_cast<Index>(bytes_of(tensor.format()));
+  for (Index first = 0; first < result.size(); first += result.cols()) {
+    const Shape place = result.coordinates(first);
+    Index source = 0;
+    for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+      const Index whole = tensor.shape()[axis];
+      source = source * whole + place[axis] + (keeps_last ? whole - shape[axis] : 0);
+    }
+    std::copy_n(tensor.bytes().begin() + source * width, result.cols() * width,
+                result.bytes().begin() + first * width);
+  }
+  return result;
+}
+
+Problem cropped(Problem problem, const Sizes& sizes, bool keeps_last) {
+  problem.sizes = sizes;
+  for (const Input& input : problem.op->inputs) {
+    Tensor& tensor = problem.inputs.at(input.name);
+    tensor = cropped(tensor, shape_of(input.dimensions, sizes), keeps_last);
+  }
+  return problem;
+}
+
+Sizes one_of_batch(const Op& op, Sizes sizes) {
+  const bool has_groups = std::ranges::count(op.inputs, Role::per_group, &Input::role) > 0;
+  std::for_each(op.output_dimensions.begin(), op.output_dimensions.end() - (has_groups ? 2 : 1),
+                [&](const std::string& dimension) { sizes[dimension] = 1; });
+  return sizes;
+}
+
+std::string describe_sizes(const Op& op, const Sizes& sizes) {
+  const auto size = [&](const std::string& name) {
+    return fmt::format("{}={}", name, sizes.at(name));
+  };
+  return join(dimensions_of(op), size, " ");
+}
+
 Format storage_format(const Problem& problem) {
   Format narrowest = Format::fp32;
   for (const Format format :
@@ -100,12 +142,9 @@ double working_bytes(const Op& op, const Sizes& sizes) {
 void require_memory(const Op& op, const Sizes& sizes) {
   const double bytes = working_bytes(op, sizes);
   if (bytes > physical_memory()) {
-    const auto size = [&](const std::string& name) {
-      return fmt::format("{}={}", name, sizes.at(name));
-    };
     throw Error(fmt::format(
         "{} at {} needs about {:.3g} GB of memory, and this machine has {:.3g} GB", op.name,
-        join(dimensions_of(op), size, ","), bytes / 1e9, physical_memory() / 1e9));
+        describe_sizes(op, sizes), bytes / 1e9, physical_memory() / 1e9));
   }
 }
 

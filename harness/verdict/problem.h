@@ -9,12 +9,26 @@
 
 namespace ulpgate {
 
+/// How an input lies in the device's memory.
+enum class Spacing : std::uint8_t {
+  dense,    ///< row-major
+  padded,   ///< with a gap after each row, and after each slice of every leading dimension
+  fused,    ///< as a third of a fused projection, with the heads of one token side by side
+  stepped,  ///< with gaps between the columns too, and rows that are not aligned
+  distant,  ///< with a first stride that takes offsets past 2^31 and 2^32
+};
+inline constexpr std::array<std::string_view, 5> spacing_names = {"dense", "padded", "fused",
+                                                                  "stepped", "distant"};
+/// By input. Those that it leaves out are dense.
+using Spacings = std::map<std::string, Spacing, std::less<>>;
+
 struct Problem {
   const Op* op = nullptr;
   Format dtype = Format::fp32;  ///< of the output
   Sizes sizes;
   Attributes attributes;  ///< all of the op's
   Tensors inputs;
+  Spacings spacings{};  ///< they change no value, and matter to launches alone
 };
 
 Shape shape_of(const std::vector<std::string>& dimensions, const Sizes& sizes);
@@ -24,6 +38,17 @@ Attributes complete_attributes(const Op& op, const Sizes& sizes, Attributes give
 
 /// A case's inputs. Their bits depend on the op, the case's name and sizes, the dtype and the seed.
 Problem generate_problem(const Op& op, const Case& stress_case, Format dtype, std::uint64_t seed);
+
+/// The corner of the problem that has these smaller sizes: the first places of each dimension, or
+/// else the last.
+Problem cropped(Problem problem, const Sizes& sizes, bool keeps_last = false);
+Tensor cropped(const Tensor& tensor, const Shape& shape, bool keeps_last);
+
+/// The sizes of one member of the batch: one row, or one group of rows.
+Sizes one_of_batch(const Op& op, Sizes sizes);
+
+/// "rows=2048 n=4096".
+std::string describe_sizes(const Op& op, const Sizes& sizes);
 
 /// The format in which a kernel may store intermediate values: that of the first input or of the
 /// output, whichever is narrower, but never an 8-bit one.

@@ -47,8 +47,7 @@ Roundings noisiest_roundings(const Problem& problem, const Points& allowed) {
   return roundings;
 }
 
-Replays replay(const Slicer& slicer, const Rows& block, const Points& allowed) {
-  const Op& op = *slicer.problem().op;
+Replays replay(const Op& op, const Slicer& slicer, const Rows& block, const Points& allowed) {
   const Slice slice = slicer.slice(block);
   const Roundings noisiest = noisiest_roundings(slicer.problem(), allowed);
   const Format storage = noisiest.storage;

@@ -17,8 +17,8 @@ struct Replays {
   std::vector<Array> named;      ///< each of the op's recipes, permitted or not
 };
 
-/// `allowed` are the points of the contract.
-Replays replay(const Slicer& slicer, const Rows& block, const Points& allowed);
+/// `op` is the problem's, or that with a mistake. `allowed` are the points of the contract.
+Replays replay(const Op& op, const Slicer& slicer, const Rows& block, const Points& allowed);
 
 /// The points at which noisy replays round: those allowed, less any that is only an alternative.
 Roundings noisiest_roundings(const Problem& problem, const Points& allowed);

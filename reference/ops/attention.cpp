@@ -1,15 +1,19 @@
 // out = softmax(scale · q kᵀ) v
-#include "reference/op.h"
+#include <numbers>
+
+#include "reference/mistake.h"
 
 namespace ulpgate {
 namespace {
 
-/// `scores` with the keys after each query's own position hidden.
-Array hide_future(const Array& scores, const std::vector<Index>& positions) {
+/// `scores` with `hidden` wherever `is_hidden` holds of a key's distance ahead of the query.
+template <class Predicate>
+Array hide(const Array& scores, const Slice& in, Predicate is_hidden, double hidden = -infinity) {
   Array masked(scores.rows(), scores.cols());
   for (Index i = 0; i < scores.rows(); ++i) {
+    const Index position = in.positions[static_cast<std::size_t>(i)];
     for (Index key = 0; key < scores.cols(); ++key) {
-      masked(i, key) = key > positions[static_cast<std::size_t>(i)] ? -infinity : scores(i, key);
+      masked(i, key) = is_hidden(key - position) ? hidden : scores(i, key);
     }
   }
   return masked;
@@ -17,17 +21,120 @@ Array hide_future(const Array& scores, const std::vector<Index>& positions) {
 
 Array attention(Arithmetic& a, const Slice& in) {
   const Array products = a.store("scores", a.dot(in["q"], in["k"]));
-  Array scores = a.store("scores", a.fp32(products * in.number("scale"), 2));
+  Array scores = a.mark("scaled", a.store("scores", a.fp32(products * in.number("scale"), 2)));
   if (in.flag("causal")) {
-    scores = hide_future(scores, in.positions);
+    scores = hide(scores, in, [](Index ahead) { return ahead > 0; });
   }
-  const Array top = row_max(scores);
-  const Array weights = a.exp(scores - top);
+  scores = a.mark("masked", scores);
+  const Array top = a.mark("top", row_max(scores));
+  const Array weights = a.mark("exponentials", a.exp(scores - top));
   const Array stored = a.store("weights", weights, Scale::unknown);
   const Array sum = a.row_sum(a.store("summands", weights, Scale::unknown));
   const Array total = sum * exp(a.fp32(top, 1) - top);  // it may be held as an fp32 log-sum-exp
   const Array probabilities = a.store("probabilities", stored / total, Scale::unknown);
   return a.fp32(a.dot(probabilities, transposed(in["v"])), 4);
+}
+
+Mistake other_mask(const std::string& name, const std::string& text, bool (*is_hidden)(Index),
+                   double hidden = -infinity) {
+  const Change change = [=](const Array& /*z*/, const Slice& seen) {
+    return hide(seen["scaled"], seen, is_hidden, hidden);
+  };
+  return {name, text, {{"masked", change}}};
+}
+
+/// The keys and values cut to `count`, or padded to it with zeros.
+std::function<void(Slice&)> with_keys(Index count) {
+  return [=](Slice& in) {
+    for (const char* name : {"k", "v"}) {
+      Array resized(count, in[name].cols(), 0);
+      std::copy_n(in[name].data(), std::min(resized.size(), in[name].size()), resized.data());
+      in.inputs[name] = resized;
+    }
+  };
+}
+
+/// Each block of weights stays relative to the largest score up to its own end.
+Change never_rescaled(Index block) {
+  return [=](const Array& /*z*/, const Slice& seen) {
+    const Array& scores = seen["masked"];
+    Array weights(scores.rows(), scores.cols());
+    for (Index i = 0; i < scores.rows(); ++i) {
+      double top = -infinity;
+      for (Index first = 0; first < scores.cols(); first += block) {
+        const Index end = std::min(first + block, scores.cols());
+        top = std::max(top, *std::max_element(&scores.row(i)[first], scores.row(i).data() + end));
+        for (Index key = first; key < end; ++key) {
+          weights(i, key) = std::exp(scores(i, key) - top);
+        }
+      }
+    }
+    return weights;
+  };
+}
+
+void add_softmax_mistakes(const Setting& setting, std::vector<Mistake>& all) {
+  const Change fp32_range = rounding_to(Format::fp32);
+  const Change zero = [](const Array& z, const Slice&) { return Array(z.rows(), 1, 0); };
+  const Change at_least_zero = [](const Array& z, const Slice& /*seen*/) {
+    return map(z, [](double top) { return std::max(top, 0.0); });
+  };
+  const std::string unstable = "unstable_softmax";
+  all.push_back({unstable, "the largest score is not subtracted before exp",
+                 {{"top", zero}, {"exponentials", fp32_range}}});
+  all.push_back({unstable, "the running maximum starts at 0",
+                 {{"top", at_least_zero}, {"exponentials", fp32_range}}});
+  for (Index block = 16; block <= 128 && block < setting.sizes.at("seq"); block *= 2) {
+    const std::string when = " is not rescaled when the running maximum rises, in blocks of " +
+                             std::to_string(block) + " keys";
+    all.push_back({"no_rescale", "the output" + when, {{"weights", never_rescaled(block)}}});
+    all.push_back({"no_rescale", "the denominator" + when, {{"summands", never_rescaled(block)}}});
+  }
+}
+
+AttributeValue default_scale(const Sizes& sizes) {
+  return 1 / std::sqrt(static_cast<double>(sizes.at("dim")));
+}
+
+std::vector<Mistake> mistakes(const Setting& setting) {
+  using std::numbers::ln2;
+  const bool causal = std::get<bool>(setting.attributes.at("causal"));
+  const double scale = std::get<double>(setting.attributes.at("scale"));
+  const std::string dtype(name_of(setting.storage));
+  const auto scaling = [](const std::string& text, AttributeValue value) {
+    return Mistake{"other_scale", text, {}, with_attribute("scale", value)};
+  };
+  std::vector<Mistake> all = {
+      {"other_mask", causal ? "`causal` is ignored" : "the mask is always causal", {},
+       with_attribute("causal", !causal)},
+      scaling("`scale` is ignored, and 1 / sqrt(dim) is used", default_scale(setting.sizes)),
+      scaling("the scores are not scaled", 1.0),
+      scaling("the scores are scaled twice", scale * scale),
+      scaling("`scale` is rounded to " + dtype, round_to(setting.storage, scale)),
+      scaling("exp2 is used without the factor log2(e)", scale * ln2),
+      scaling("log2(e) is taken to be 1.44", scale * 1.44 * ln2),
+      {"scores", "`scores` may be " + dtype, {{"scaled", rounding_to(setting.storage)}}, {}, "scores"}};
+  if (causal) {
+    all.insert(
+        all.end(),
+        {other_mask("mask_edge", "each query sees the next key too", [](Index d) { return d > 1; }),
+         other_mask("mask_edge", "no query sees its own key", [](Index d) { return d >= 0; }),
+         other_mask("inverted_mask", "the mask is inverted", [](Index d) { return d <= 0; }),
+         other_mask("inverted_mask", "the mask is transposed", [](Index d) { return d < 0; }),
+         other_mask("finite_mask", "masked scores are -10,000, and not minus infinity",
+                    [](Index d) { return d > 0; }, -1e4)});
+  }
+  const Index seq = setting.sizes.at("seq");
+  for (const Index count : shortened(seq)) {
+    all.push_back({"short_sum", "it leaves out " + the_last(seq - count, "key"), {}, with_keys(count)});
+  }
+  for (const Index count : padded(seq)) {
+    all.push_back({"unmasked_padding",
+                   "the keys are padded to " + std::to_string(count) + " with zeros, and not masked",
+                   {}, with_keys(count)});
+  }
+  add_softmax_mistakes(setting, all);
+  return all;
 }
 
 /// Normal, but for a first channel that all tokens share. It moves every score alike.
@@ -140,10 +247,6 @@ double flops(const Sizes& sizes, const Attributes& attributes) {
          size("seq") * size("seq") * size("dim");
 }
 
-AttributeValue default_scale(const Sizes& sizes) {
-  return 1 / std::sqrt(static_cast<double>(sizes.at("dim")));
-}
-
 }  // namespace
 
 Op attention_op() {
@@ -168,6 +271,7 @@ Op attention_op() {
                   {"", {"probabilities"}}},
       .formula = attention,
       .cases = cases,
+      .mistakes = mistakes,
       .golden_cases = {{"normal", {{"heads", 1}}},
                        {"causal", {{"heads", 1}}},
                        {"peaked", {{"heads", 1}, {"dim", 32}}},

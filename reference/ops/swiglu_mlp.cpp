@@ -1,5 +1,7 @@
 // out = (silu(x w_gateᵀ) · x w_upᵀ) w_downᵀ
-#include "reference/op.h"
+#include <numbers>
+
+#include "reference/mistake.h"
 
 namespace ulpgate {
 namespace {
@@ -10,6 +12,49 @@ Array swiglu_mlp(Arithmetic& a, const Slice& in) {
   const Array silu = a.store("silu", a.mul(gate, a.sigmoid(gate)));
   const Array hidden = a.store("hidden", a.mul(silu, up));
   return a.dot(hidden, in["w_down"]);
+}
+
+double silu(double gate) {
+  return gate / (1 + std::exp(-gate));
+}
+
+Mistake activation(const std::string& name, const std::string& text, double (*function)(double)) {
+  const Change change = [=](const Array&, const Slice& seen) { return map(seen["gate"], function); };
+  return {name, text, {{"silu", change}}};
+}
+
+std::vector<Mistake> mistakes(const Setting& setting) {
+  const std::string other = "other_activation";
+  std::vector<Mistake> all = {
+      {"swapped", "w_gate and w_up are swapped", {},
+       [](Slice& in) { std::swap(in.inputs["w_gate"], in.inputs["w_up"]); }},
+      activation(other, "the activation is GELU",
+                 [](double g) { return g * std::erfc(-g / std::numbers::sqrt2) / 2; }),
+      activation(other, "the activation is GELU, by its tanh formula",
+                 [](double g) { return g / (1 + std::exp(-1.5957691216057308 * (g + 0.044715 * g * g * g))); }),
+      activation(other, "the activation is ReLU", [](double g) { return std::max(g, 0.0); }),
+      activation(other, "the activation is a plain sigmoid",
+                 [](double g) { return 1 / (1 + std::exp(-g)); }),
+      activation(other, "the activation is hardswish",
+                 [](double g) { return g * std::clamp(g + 3, 0.0, 6.0) / 6; }),
+      activation("clamped_gate", "the gate is clamped at 7, as in gpt-oss",
+                 [](double g) { return silu(std::min(g, 7.0)); }),
+      activation("exp_overflow", "the sigmoid is exp(g) / (1 + exp(g)), which overflows",
+                 [](double g) {
+                   const bool overflows = std::isinf(round_to(Format::fp32, g * std::exp(g)));
+                   return overflows ? not_a_number : silu(g);
+                 })};
+  const Index width = setting.sizes.at("i");
+  for (const Index count : shortened(width)) {
+    all.push_back({"short_sum", "the second product leaves out " + the_last(width - count, "term"),
+                   {{"hidden", [=](const Array& z, const Slice&) { return first_columns(z, count); }}}});
+  }
+  const Index depth = setting.sizes.at("h");
+  for (const Index count : shortened(depth)) {
+    all.push_back({"short_sum", "the first products leave out " + the_last(depth - count, "term"), {},
+                   [=](Slice& in) { in.inputs["x"] = first_columns(in["x"], count); }});
+  }
+  return all;
 }
 
 /// Weights that scale a normal input by `gain`, and that turn an input of ones into `sum`.
@@ -105,6 +150,7 @@ Op swiglu_mlp_op() {
                   {"math", {}}},
       .formula = swiglu_mlp,
       .cases = cases,
+      .mistakes = mistakes,
       .golden_cases = {{"normal", {}},
                        {"outliers", {}},
                        {"huge", {}},

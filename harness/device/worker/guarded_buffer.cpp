@@ -8,16 +8,16 @@ namespace ulpgate {
 namespace {
 
 constexpr std::size_t guard_bytes = 16384;  // a multiple of cudaMalloc's alignment
-constexpr std::byte poison{0xff};
 
 }  // namespace
 
-GuardedBuffer::GuardedBuffer(const Runtime& runtime, std::string name, std::size_t bytes)
+GuardedBuffer::GuardedBuffer(const Runtime& runtime, std::string name, std::size_t bytes, bool is_sparse)
     : runtime_(&runtime),
       name_(std::move(name)),
       bytes_(bytes),
       start_(runtime.allocate(bytes + 2 * guard_bytes)) {
-  runtime.fill(start_, bytes + 2 * guard_bytes, poison);
+  runtime.fill(start_, guard_bytes + (is_sparse ? 0 : bytes), poison);
+  runtime.fill(data() + bytes, guard_bytes, poison);
   runtime.confine(data(), bytes);
 }
 

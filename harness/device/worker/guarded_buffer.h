@@ -6,11 +6,14 @@
 
 namespace ulpgate {
 
+inline constexpr std::byte poison{0xff};
+
 /// Device memory between two guard zones. All of it starts as ones, which is a NaN in every
 /// format: what a kernel leaves unwritten, or reads from beyond an input, shows in its output.
 class GuardedBuffer {
  public:
-  GuardedBuffer(const Runtime& runtime, std::string name, std::size_t bytes);
+  /// If it `is_sparse`, only the guard zones are filled, and the rest may never be touched.
+  GuardedBuffer(const Runtime& runtime, std::string name, std::size_t bytes, bool is_sparse = false);
 
   [[nodiscard]] std::byte* data() const;
   /// Throws a KernelFailure if a guard zone has changed.

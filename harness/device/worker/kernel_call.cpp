@@ -6,7 +6,7 @@
 #include <deque>
 
 #include "harness/base/text.h"
-#include "harness/device/worker/guarded_buffer.h"
+#include "harness/device/worker/placed_input.h"
 #include "harness/device/worker/stopwatch.h"
 
 namespace ulpgate {
@@ -15,13 +15,11 @@ namespace {
 /// Tensors as the C interface lists them. It points into the tensors that it is made from.
 class TensorList {
  public:
-  explicit TensorList(const std::vector<NamedTensor>& tensors) {
+  TensorList(const std::vector<NamedTensor>& tensors, const std::map<std::string, Shape>& given) {
     for (const auto& [name, tensor] : tensors) {
       const Shape& shape = tensor.shape();
-      Shape& strides = strides_.emplace_back(shape.size(), 1);
-      for (std::size_t axis = shape.size(); axis > 1; --axis) {
-        strides[axis - 2] = strides[axis - 1] * shape[axis - 1];
-      }
+      const Shape& strides =
+          strides_.emplace_back(given.contains(name) ? given.at(name) : dense_strides(shape));
       pointers_.push_back(&entries_.emplace_back(
           UlpgateTensor{sizeof(UlpgateTensor), static_cast<std::int32_t>(tensor.format()),
                         name.c_str(), nullptr, std::ssize(shape), shape.data(), strides.data()}));
@@ -29,6 +27,7 @@ class TensorList {
   }
 
   [[nodiscard]] const UlpgateTensor* const* pointers() const { return pointers_.data(); }
+  [[nodiscard]] const Shape& strides(std::size_t i) const { return strides_[i]; }
   std::byte* data(std::size_t i) { return static_cast<std::byte*>(entries_[i].data); }
   void set_data(std::size_t i, std::byte* data) { entries_[i].data = data; }
 
@@ -56,16 +55,6 @@ std::string complaint_of(const UlpgateStatus& status) {
   return message.empty() ? "it gave no reason" : printable(message);
 }
 
-void require_unchanged(const Runtime& runtime, const NamedTensor& input, const std::byte* memory) {
-  const Tensor after(input.tensor.format(), input.tensor.shape());
-  runtime.download(after.bytes(), memory);
-  if (std::memcmp(after.bytes().data(), input.tensor.bytes().data(), after.bytes().size()) != 0) {
-    throw KernelFailure(
-        fmt::format("it changed {} of its input '{}', and does not declare \"in_place\"",
-                    counted(difference(after, input.tensor).elements, "element"), input.name));
-  }
-}
-
 }  // namespace
 
 Reply call_kernel(const Runtime& runtime, const LoadedKernel& kernel, const RunKernel& request) {
@@ -74,8 +63,8 @@ Reply call_kernel(const Runtime& runtime, const LoadedKernel& kernel, const RunK
   for (const TensorForm& form : request.outputs) {
     outputs.push_back({form.name, Tensor(form.format, form.shape)});
   }
-  TensorList input_list(request.inputs);
-  TensorList output_list(outputs);
+  TensorList input_list(request.inputs, request.strides);
+  TensorList output_list(outputs, {});
   std::deque<UlpgateAttribute> attributes;
   std::vector<const UlpgateAttribute*> attribute_list;
   for (const auto& [name, value] : request.attributes) {
@@ -105,10 +94,10 @@ Reply call_kernel(const Runtime& runtime, const LoadedKernel& kernel, const RunK
   const auto allocate = [&](const std::string& name, std::size_t bytes) {
     return buffers.emplace_back(runtime, name, bytes).data();
   };
+  std::vector<PlacedInput> inputs;
   for (std::size_t i = 0; i < request.inputs.size(); ++i) {
-    const ByteSpan bytes = request.inputs[i].tensor.bytes();
-    input_list.set_data(i, allocate(request.inputs[i].name, bytes.size()));
-    runtime.upload(input_list.data(i), bytes);
+    buffers.push_back(inputs.emplace_back(runtime, request.inputs[i], input_list.strides(i)).buffer());
+    input_list.set_data(i, buffers.back().data());
   }
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     output_list.set_data(i, allocate(outputs[i].name, outputs[i].tensor.bytes().size()));
@@ -128,7 +117,7 @@ Reply call_kernel(const Runtime& runtime, const LoadedKernel& kernel, const RunK
   }
 
   for (std::size_t i = 0; i < request.inputs.size() && !kernel.info.declares("in_place"); ++i) {
-    require_unchanged(runtime, request.inputs[i], input_list.data(i));
+    inputs[i].require_unchanged();
   }
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     runtime.download(outputs[i].tensor.bytes(), output_list.data(i));

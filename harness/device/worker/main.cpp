@@ -60,6 +60,8 @@ Reply answer(Server& server, const Request& request) {
     return std::visit(server, request);
   } catch (const KernelFailure& failure) {
     return {.failure = failure.what()};
+  } catch (const LackOfMemory& error) {
+    return {.error = error.what(), .lacks_memory = true};
   } catch (const std::exception& error) {
     return {.error = error.what()};
   }

@@ -85,7 +85,12 @@ bool Runtime::serves(const SharedLibrary& library) const {
 
 std::byte* Runtime::allocate(std::size_t bytes) const {
   void* memory = nullptr;
-  ULPGATE_CHECKED(cudaMalloc, &memory, bytes);
+  const cudaError_t status = ULPGATE_INVOKE(cudaMalloc, &memory, bytes);
+  if (status == cudaErrorMemoryAllocation) {
+    throw LackOfMemory(fmt::format("the device has no room for a buffer of {:.3g} GB",
+                                   static_cast<double>(bytes) / 1e9));
+  }
+  check(status, "cudaMalloc");
   return static_cast<std::byte*>(memory);
 }
 

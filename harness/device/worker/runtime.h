@@ -18,6 +18,11 @@ class KernelFailure : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+class LackOfMemory : public Error {
+ public:
+  using Error::Error;
+};
+
 /// Every call's status is checked, and a bad one throws an Error.
 class Runtime {
  public:

@@ -94,6 +94,7 @@ void atomic(Lowering& l) {
            (each.type == type.name || (each.type.empty() && !type.is_floating()));
   });
   Lowering::require(form != forms.end() && type.bits >= 16);
+  l.program().has_float_atomics = l.program().has_float_atomics || type.is_floating();
 
   const Register b = l.resized(l.source(address + 1, type), true);
   const Register c = operation == "cas" ? l.resized(l.source(address + 2, type), true) : b;

@@ -295,6 +295,12 @@ class Kernel {
   std::vector<const UlpgateLimit*> limit_list_;
 };
 
+/// Holds the place of your launcher in what `ulpgate init` writes.
+template <class... Arguments>
+void not_written(const Arguments&...) {
+  throw std::logic_error("replace ulpgate::not_written with a call to your own launcher");
+}
+
 inline std::vector<const UlpgateKernel*>& registered_kernels() {
   static std::vector<const UlpgateKernel*> entries;
   return entries;

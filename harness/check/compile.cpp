@@ -1,0 +1,182 @@
+#include "harness/check/compile.h"
+
+#include <fmt/core.h>
+
+#include <iostream>
+#include <set>
+
+#include "harness/base/error.h"
+#include "harness/base/hash.h"
+#include "harness/base/text.h"
+
+namespace ulpgate {
+namespace {
+
+namespace fs = std::filesystem;
+
+Path find_nvcc() {
+  const Path own = installation_root() / "lib/ulpgate/cuda/nvcc";
+  if (const std::optional<std::string> chosen = environment("CUDACXX")) {
+    return *chosen;
+  }
+  // The one that built the simulator gives libraries that ask for its soname.
+  if (fs::exists(own)) {
+    return fs::read_symlink(own);
+  }
+  if (const std::optional<Path> found = find_program("nvcc")) {
+    return *found;
+  }
+  throw Error("compiling a .cu file needs nvcc. Put it on PATH, or name it in CUDACXX.");
+}
+
+Command nvcc_command(const Command& flags, const std::deque<Device>& devices) {
+  Command command = {find_nvcc(),      "-std=c++20",       "-O3", "-shared",
+                     "-cudart=shared", "-Xcompiler=-fPIC", "-I",  installation_root() / "include"};
+  std::set<std::string> codes;
+  for (const Device& device : devices) {
+    codes.insert(fmt::format("-gencode=arch=compute_{0},code={1}_{0}",
+                             device.target().arch.substr(3),
+                             device.target().simulated ? "compute" : "sm"));
+  }
+  command.insert(command.end(), codes.begin(), codes.end());
+  for (const std::string& flag : flags) {
+    if (flag.find_first_of("$`\";|&<>\n") != std::string::npos) {
+      throw Error("nvcc would hand the flag " + shell_quoted(flag) +
+                  " to a shell. Put it in a header, or build the .so yourself.");
+    }
+    command.push_back(flag);
+  }
+  return command;
+}
+
+std::string replaced(std::string text, const std::string& old_text, const std::string& new_text) {
+  for (std::size_t at = 0; (at = text.find(old_text, at)) != std::string::npos;
+       at += new_text.size()) {
+    text.replace(at, old_text.size(), new_text);
+  }
+  return text;
+}
+
+/// The files in a make rule, which nvcc writes one to a line.
+std::vector<std::string> prerequisites(const std::string& rule) {
+  std::vector<std::string> files;
+  for (std::string line : split(rule.substr(rule.find(" : ") + 3), '\n')) {
+    line = stripped(line.substr(0, line.size() - (line.ends_with('\\') ? 1 : 0)));
+    if (!line.empty()) {
+      files.push_back(replaced(line, "\\ ", " "));
+    }
+  }
+  return files;
+}
+
+/// Returns the files that nvcc read.
+std::vector<std::string> run_nvcc(Command command, const Path& source, const Path& library) {
+  // nvcc hands its paths to a shell, so it is given none but our own.
+  const Path folder = Path(library).replace_extension("folder");
+  const Path wrapper = Path(library).replace_extension("cu");
+  const Path link = Path(library).replace_extension("source");
+  const Path rule = Path(library).replace_extension("d");
+  const std::string name = source.filename();
+  fs::create_directory_symlink(fs::absolute(source).parent_path(), folder);
+  fs::create_symlink(fs::absolute(source), link);
+  const bool can_include = name.find_first_of("\"\\\n") == std::string::npos;
+  write_atomically(wrapper,
+                   fmt::format("#include \"{}\"\n", (can_include ? folder / name : link).string()));
+  command.insert(command.end(), {"-I", folder, "-MD", "-MF", rule, wrapper, "-o", library});
+
+  const Finished finished = run(command);
+  const auto as_theirs = [&](const std::string& text, const Path& path) {
+    return replaced(text, folder.string() + "/", (path.parent_path() / "").string());
+  };
+  if (finished.ending.code != 0) {
+    throw Error(fmt::format("{}: nvcc {}:\n{}", source.string(), describe(finished.ending),
+                            as_theirs(finished.out + finished.err, source)));
+  }
+  std::vector<std::string> files = {fs::absolute(source)};
+  for (const std::string& file : prerequisites(read_text(rule))) {
+    if (file != wrapper && file != link) {
+      files.push_back(fs::absolute(as_theirs(file, fs::absolute(source))));
+    }
+  }
+  return files;
+}
+
+/// Nothing for flags that bring in files which a make rule does not list.
+std::optional<Path> cache_entry(const Command& command, const Command& flags, const Path& source) {
+  std::string key = join(command, {}, "\n") + fs::absolute(source).string() +
+                    run({command.front(), "--version"}).out;
+  for (const std::string& flag : flags) {
+    std::error_code ignored;
+    if (flag.starts_with("-l") || flag.starts_with("--lib") || flag.starts_with("-Xlinker") ||
+        flag.starts_with("-optf") || flag.starts_with("--options-file") ||
+        fs::is_regular_file(flag, ignored)) {
+      if (flag != "-lineinfo") {
+        return std::nullopt;
+      }
+    }
+    key += fs::current_path();
+  }
+  for (const char* name : {"NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN", "CPATH",
+                           "CPLUS_INCLUDE_PATH", "PATH"}) {
+    key += "\n" + environment(name).value_or("");
+  }
+  return cache_folder() / "kernels" / hash_of(key);
+}
+
+std::string fingerprint(const std::vector<std::string>& files, std::string_view library) {
+  std::string hashes = hash_of(library);
+  for (const std::string& file : files) {
+    hashes += hash_of(read_text(file));
+  }
+  return hash_of(hashes);
+}
+
+// An entry is a fingerprint and the files' names, a line each; a zero byte; and the library.
+bool fetch(const Path& entry, const Path& library) {
+  try {
+    const std::string stored = read_text(entry);
+    const std::size_t end = std::min(stored.find('\0'), stored.size() - 1);
+    const std::vector<std::string> lines = split(std::string_view(stored).substr(0, end), '\n');
+    const std::string_view bytes = std::string_view(stored).substr(end + 1);
+    if (fingerprint({lines.begin() + 1, lines.end()}, bytes) != lines.front()) {
+      return false;
+    }
+    write_atomically(library, bytes);
+    return true;
+  } catch (const Error&) {
+    return false;  // the entry, or a header, is gone
+  }
+}
+
+void keep(const Path& entry, const Path& library, const std::vector<std::string>& files,
+          fs::file_time_type start) {
+  try {
+    const std::string bytes = read_text(library);
+    const std::string head = fingerprint(files, bytes) + "\n" + join(files, {}, "\n") + '\0';
+    // A file that was saved during the build may not be the one that nvcc read.
+    if (std::ranges::all_of(
+            files, [&](const std::string& file) { return fs::last_write_time(file) < start; })) {
+      write_atomically(entry, head + bytes);
+    }
+  } catch (const std::runtime_error& error) {
+    std::cerr << "The build is not cached: " << printable(error.what()) << "\n";
+  }
+}
+
+}  // namespace
+
+void compile(const Path& source, const Command& flags, const std::deque<Device>& devices,
+             const Path& library) {
+  const Command command = nvcc_command(flags, devices);
+  const std::optional<Path> entry = cache_entry(command, flags, source);
+  if (entry && fetch(*entry, library)) {
+    return;
+  }
+  const fs::file_time_type start = fs::file_time_type::clock::now();
+  const std::vector<std::string> files = run_nvcc(command, source, library);
+  if (entry) {
+    keep(*entry, library, files, start);
+  }
+}
+
+}  // namespace ulpgate

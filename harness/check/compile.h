@@ -1,0 +1,15 @@
+// A user's .cu file, made into a kernel library.
+#pragma once
+
+#include <deque>
+
+#include "harness/device/device.h"
+
+namespace ulpgate {
+
+/// Writes `library`, whose folder is scratch space. The build comes from the cache if the compiler,
+/// the flags and every file that it read are as they were. An Error holds nvcc's own message.
+void compile(const Path& source, const Command& flags, const std::deque<Device>& devices,
+             const Path& library);
+
+}  // namespace ulpgate

@@ -1,0 +1,65 @@
+#include "harness/check/coverage.h"
+
+#include "harness/base/text.h"
+#include "harness/check/spacing.h"
+
+namespace ulpgate {
+namespace {
+
+using Seen = std::map<std::string, std::set<Index>>;
+
+void note_sizes(const Sizes& sizes, Seen& seen) {
+  for (const auto& [dimension, size] : sizes) {
+    seen[dimension].insert(size);
+  }
+}
+
+bool has_tail(const std::set<Index>& sizes) {
+  return std::ranges::any_of(sizes, [](Index size) { return size % 8 != 0; });
+}
+
+}  // namespace
+
+std::vector<Untested> find_untested(const Kernel& kernel, const std::vector<Job>& jobs) {
+  const Op& op = op_named(kernel.info.op);
+  Seen tried;
+  std::set<Spacing> spacings;
+  for (const Job& job : jobs) {
+    if (std::ranges::count(job.kernels, &kernel) == 0) {
+      continue;
+    }
+    note_sizes(job.sizes, tried);
+    for (const Input& input : op.inputs) {
+      if (job.spacings.contains(input.name) && job.sizes.at(input.dimensions.front()) > 1) {
+        spacings.insert(job.spacings.at(input.name));
+      }
+    }
+  }
+  Seen wanted;
+  for (const Case& each : stress_cases(op, Format::fp32)) {
+    note_sizes(each.sizes, wanted);
+  }
+
+  std::vector<Untested> found;
+  const auto add = [&](const std::string& kind, const std::string& detail) {
+    found.push_back({kernel.info.name, kind, detail});
+  };
+  for (const auto& [dimension, sizes] : tried) {
+    if (!has_tail(sizes) && has_tail(wanted[dimension])) {
+      add("tail size", dimension + " is always a multiple of 8");
+    }
+    if (const Index most = *sizes.rbegin(); most < *wanted[dimension].rbegin()) {
+      add(most < 1024 ? "long loop" : "index overflow", dimension + " is at most " + with_commas(most));
+    }
+  }
+  if (!tried.empty() && !spacings.contains(Spacing::distant)) {
+    add("index overflow", "no offset is past 2^31: huge_index");
+  }
+  if (!tried.empty() && !spacings.contains(Spacing::stepped)) {
+    add("strides", spacings.contains(Spacing::padded) ? "rows are contiguous: any_strides"
+                                                      : "inputs are contiguous: strided");
+  }
+  return found;
+}
+
+}  // namespace ulpgate

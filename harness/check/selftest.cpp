@@ -1,0 +1,33 @@
+#include "harness/check/selftest.h"
+
+namespace ulpgate {
+
+Verdict verdict_of(const std::vector<Catch>& catches) {
+  if (catches.empty()) {
+    return Verdict::inconclusive;
+  }
+  return std::ranges::all_of(catches, &Catch::is_right) ? Verdict::pass : Verdict::fail;
+}
+
+std::vector<Catch> run_selftest(const DeviceChoice& devices, const std::vector<const Op*>& ops,
+                                const Progress& progress) {
+  CheckRequest request;
+  request.devices = devices;
+  request.ops = ops;
+  request.is_selftest = true;
+  request.required = {Property::deterministic, Property::batch_invariant};
+  std::vector<Catch> catches;
+  for (CaseResult& result : run_check(request, progress).cases) {
+    const auto known = std::ranges::find_if(catches, [&](const Catch& each) {
+      return each.result.kernel == result.kernel && each.result.arch == result.arch;
+    });
+    if (known == catches.end()) {
+      catches.push_back({result.kernel.ends_with("_control"), std::move(result)});
+    } else if (result.verdict() > known->result.verdict()) {
+      known->result = std::move(result);
+    }
+  }
+  return catches;
+}
+
+}  // namespace ulpgate

@@ -1,0 +1,59 @@
+#include "harness/check/trial.h"
+
+namespace ulpgate {
+namespace {
+
+/// A failure that has become marginal, or has another cause, would mislead whoever replays it.
+bool fails_alike(const CaseResult& small, const CaseResult& large) {
+  const auto words = [](const std::string& text) {
+    return text.substr(0, text.find_first_of("0123456789"));
+  };
+  const auto objection = [&](const Objection& each) { return words(each.message); };
+  if (small.verdict() != Verdict::fail || words(small.failure) != words(large.failure) ||
+      !std::ranges::equal(small.objections, large.objections, {}, objection, objection)) {
+    return false;
+  }
+  if (!small.judgement || !large.judgement) {
+    return true;
+  }
+  const Judgement& was = *large.judgement;
+  const Judgement& is = *small.judgement;
+  const double used = was.budget.used();
+  return is.verdict == was.verdict &&
+         (used <= 1 ? is.budget.used() <= 1 : is.budget.used() >= std::min(used, 2.0)) &&
+         (was.causes.empty() ||
+          std::ranges::equal(is.causes, was.causes, {}, &Cause::name, &Cause::name));
+}
+
+}  // namespace
+
+std::pair<Problem, Trial::Outcome> Trial::shrink(Problem problem, Outcome failed) const {
+  for (const std::string& dimension : dimensions_of(*problem.op)) {
+    const Index size = problem.sizes.at(dimension);
+    Sizes tried = problem.sizes;
+    // From the smallest up, so that the search costs about one more run. Each size has the tail
+    // that the whole has.
+    for (Index tile = 1; !failed.has_hung && 4 * (tile + size % tile) <= 3 * size; tile *= 4) {
+      Sizes sizes = problem.sizes;
+      sizes[dimension] = tile + size % tile;
+      sizes = fit(sizes, kernel_.info.limits);
+      if (sizes == problem.sizes || sizes == std::exchange(tried, sizes)) {
+        continue;
+      }
+      Problem smaller = cropped(problem, sizes);
+      Judge judge(smaller, rule_);
+      Outcome outcome = run(smaller, judge);
+      if (outcome.has_hung) {
+        return {problem, failed};
+      }
+      if (fails_alike(outcome.result, failed.result)) {
+        problem = std::move(smaller);
+        failed = std::move(outcome);
+        break;
+      }
+    }
+  }
+  return {problem, failed};
+}
+
+}  // namespace ulpgate

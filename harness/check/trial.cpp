@@ -1,0 +1,199 @@
+#include "harness/check/trial.h"
+
+#include <fmt/core.h>
+
+#include "harness/base/text.h"
+#include "harness/check/problem_file.h"
+#include "harness/check/spacing.h"
+
+namespace ulpgate {
+namespace {
+
+/// About a hundred times what a plain kernel needs, since a slow one must not be called hung.
+Seconds default_time_limit(const Problem& problem, const Target& target) {
+  const Shape shape = shape_of(problem.op->output_dimensions, problem.sizes);
+  double multiply_adds = 0;
+  double rows = 1;
+  for (std::size_t axis = 0; axis + 1 < shape.size(); ++axis) {
+    rows *= static_cast<double>(shape[axis]);
+  }
+  for (const Input& input : problem.op->inputs) {
+    const auto size = static_cast<double>(problem.inputs.at(input.name).size());
+    const auto group_rows = static_cast<double>(shape[shape.size() - 2]);
+    const double per_group = input.role == Role::per_group ? group_rows : 1;
+    multiply_adds += size * (input.role == Role::shared ? rows : per_group);
+  }
+  return Seconds(20 + multiply_adds / (target.simulated ? 5e6 : 1e9));
+}
+
+}  // namespace
+
+std::optional<Sizes> sizes_alone(const Op& op, const Sizes& sizes, const KernelInfo& kernel) {
+  const Sizes alone = fit(one_of_batch(op, sizes), kernel.limits);
+  return alone == sizes ? std::nullopt : std::optional(alone);
+}
+
+RunKernel Trial::request_for(const Problem& problem) const {
+  RunKernel run{kernel_.info, problem.dtype, {}, {}, problem.attributes};
+  for (const Input& input : problem.op->inputs) {
+    run.inputs.push_back({input.name, problem.inputs.at(input.name)});
+  }
+  run.outputs = {
+      {output_name, problem.dtype, shape_of(problem.op->output_dimensions, problem.sizes)}};
+  for (const auto& [name, spacing] : problem.spacings) {
+    if (takes(kernel_.info, spacing)) {
+      run.strides[name] = strides_of(problem.inputs.at(name).shape(), spacing);
+    }
+  }
+  return run;
+}
+
+Reply Trial::launch(const RunKernel& run, const Problem& problem) const {
+  constexpr double most_timed_launches = 25;  // of a slow kernel
+  const Seconds limit = request_.time_limit.value_or(default_time_limit(problem, device_.target()));
+  return device_.run(run, limit * (run.is_timed ? most_timed_launches : 1));
+}
+
+bool Trial::passes(const RunKernel& run, const Problem& problem, Judge& judge) const {
+  const Reply reply = launch(run, problem);
+  return !reply.outputs.empty() && judge.judge(reply.outputs[0].tensor).verdict == Verdict::pass;
+}
+
+Trial::Outcome Trial::run(const Problem& problem, Judge& judge) const {
+  const Reply reply = launch(request_for(problem), problem);
+  Outcome outcome{start_result(problem, rule_), {}, reply.has_hung};
+  CaseResult& result = outcome.result;
+  result.kernel = kernel_.info.name;
+  result.device = device_.target().device();
+  result.arch = device_.target().arch;
+  result.source = kernel_.given_as;
+  result.failure = reply.failure;
+  if (reply.lacks_memory) {
+    result.objections.push_back({Verdict::inconclusive, reply.error});
+  } else if (reply.failure.empty()) {
+    outcome.out = reply.outputs.at(0).tensor;
+    result.judgement = judge.judge(*outcome.out);
+  }
+  if (result.verdict() == Verdict::fail && !problem.spacings.empty() && !reply.has_hung) {
+    blame_strides(problem, judge, result);
+  } else if (result.verdict() == Verdict::pass) {
+    repeat(problem, judge, outcome);
+    run_alone(problem, outcome);
+  }
+  if (result.verdict() == Verdict::pass && request_.measures_cost) {
+    measure(problem, result);
+  }
+  return outcome;
+}
+
+void Trial::blame_strides(const Problem& problem, Judge& judge, CaseResult& result) const {
+  RunKernel run = request_for(problem);
+  const std::string names = join(run.strides, [](const auto& each) { return each.first; });
+  run.strides.clear();
+  if (names.empty() || !passes(run, problem, judge)) {
+    return;
+  }
+  if (result.judgement) {
+    result.judgement->causes.clear();
+  }
+  const auto& [name, spacing] = *problem.spacings.begin();
+  if (spacing == Spacing::distant) {
+    Shape& strides = run.strides[name] = strides_of(problem.inputs.at(name).shape(), Spacing::dense);
+    strides.front() *= 2;
+    if (passes(run, problem, judge)) {
+      result.objections.push_back(
+          {Verdict::fail, "it passes with a small stride, so an offset into " + name +
+                              " overflows 32 bits"});
+      return;
+    }
+    if (!takes(kernel_.info, Spacing::padded)) {
+      result.failure.clear();
+      result.judgement.reset();
+      result.objections.push_back(
+          {Verdict::inconclusive, "huge_index is tested with a huge first stride, and it ignores "
+                                  "that of " + name + ". Use it, or give a large --shape."});
+      return;
+    }
+  }
+  result.objections.push_back(
+      {Verdict::fail, "it passes on contiguous inputs, so it mishandles the strides of " + names});
+}
+
+void Trial::measure(const Problem& problem, CaseResult& result) const {
+  RunKernel run = request_for(problem);
+  run.is_timed = true;
+  const Reply reply = launch(run, problem);
+  if (reply.outputs.empty()) {
+    result.objections.push_back({Verdict::fail, "on a later run: " + reply.failure + reply.error});
+    return;
+  }
+  Cost& cost = result.cost.emplace();
+  if (reply.seconds.empty()) {
+    cost.counts = reply.counts;
+  } else {
+    cost.timing = timing_of(reply.seconds);
+  }
+  cost.bytes = static_cast<double>(reply.outputs.at(0).tensor.bytes().size());
+  for (const auto& [name, tensor] : problem.inputs) {
+    cost.bytes += static_cast<double>(tensor.bytes().size());
+  }
+  cost.flops =
+      problem.op->flops == nullptr ? 0 : problem.op->flops(problem.sizes, problem.attributes);
+}
+
+void Trial::record(Property property, const std::string& breach, CaseResult& result) const {
+  result.properties[property] = breach.empty();
+  if (!breach.empty() && request_.required.contains(property)) {
+    result.objections.push_back(
+        {Verdict::fail, fmt::format("it is not {}: {}", name_of(property), breach)});
+  }
+}
+
+void Trial::repeat(const Problem& problem, Judge& judge, Outcome& outcome) const {
+  RunKernel run = request_for(problem);
+  run.turns_warps = true;
+  const Reply reply = launch(run, problem);
+  CaseResult& result = outcome.result;
+  outcome.has_hung = reply.has_hung;
+  if (reply.outputs.empty() || !outcome.out) {
+    result.objections.push_back({Verdict::fail, "on a second run: " + reply.failure + reply.error});
+    return;
+  }
+  const Tensor& second = reply.outputs[0].tensor;
+  const Index count = difference(*outcome.out, second).elements;
+  record(Property::deterministic,
+         count == 0 ? "" : "two runs differ in " + counted(count, "element"), result);
+  if (count == 0) {
+    return;
+  }
+  if (Judgement judgement = judge.judge(second); judgement.verdict == Verdict::fail) {
+    result.judgement = std::move(judgement);
+    outcome.out = second;
+    result.objections.push_back({Verdict::fail, "only its second run fails, as with a race"});
+  }
+}
+
+void Trial::run_alone(const Problem& problem, Outcome& outcome) const {
+  CaseResult& result = outcome.result;
+  const std::optional<Sizes> sizes = sizes_alone(*problem.op, problem.sizes, kernel_.info);
+  if (!sizes || !outcome.out || result.verdict() != Verdict::pass) {
+    return;
+  }
+  const Problem part = cropped(problem, *sizes, /*keeps_last=*/true);
+  const Reply reply = launch(request_for(part), part);
+  const std::string alone = "the end of the batch, run alone at " + describe_sizes(*part.op, *sizes);
+  outcome.has_hung = reply.has_hung;
+  if (reply.outputs.empty()) {
+    result.objections.push_back({Verdict::fail, alone + ": " + reply.failure + reply.error});
+    return;
+  }
+  const Tensor& out = reply.outputs[0].tensor;
+  const Index count = difference(cropped(*outcome.out, out.shape(), true), out).elements;
+  record(Property::batch_invariant,
+         count == 0 ? "" : alone + ", differs in " + counted(count, "element"), result);
+  if (count > 0 && Judge(part, rule_).judge(out).verdict == Verdict::fail) {
+    result.objections.push_back({Verdict::fail, alone + ", fails"});
+  }
+}
+
+}  // namespace ulpgate

@@ -1,0 +1,47 @@
+// One kernel on one device, tried on a problem with every guard.
+#pragma once
+
+#include "harness/check/plan.h"
+#include "harness/verdict/judge.h"
+
+namespace ulpgate {
+
+/// The sizes of the least part of a batch that the kernel can run alone. Nothing if that is all
+/// of it.
+std::optional<Sizes> sizes_alone(const Op& op, const Sizes& sizes, const KernelInfo& kernel);
+
+class Trial {
+ public:
+  /// All but the rule must outlive this.
+  Trial(const CheckRequest& request, const Kernel& kernel, Device& device, Rule rule)
+      : request_(request), kernel_(kernel), device_(device), rule_(std::move(rule)) {}
+
+  struct Outcome {
+    CaseResult result;
+    std::optional<Tensor> out;
+    bool has_hung = false;
+  };
+
+  /// A kernel that passes runs again, and on a part of its batch.
+  [[nodiscard]] Outcome run(const Problem& problem, Judge& judge) const;
+
+  /// The smallest corner of the problem that is found to fail in the same way, and its outcome.
+  [[nodiscard]] std::pair<Problem, Outcome> shrink(Problem problem, Outcome failed) const;
+
+ private:
+  [[nodiscard]] RunKernel request_for(const Problem& problem) const;
+  [[nodiscard]] Reply launch(const RunKernel& run, const Problem& problem) const;
+  [[nodiscard]] bool passes(const RunKernel& run, const Problem& problem, Judge& judge) const;
+  void measure(const Problem& problem, CaseResult& result) const;
+  void repeat(const Problem& problem, Judge& judge, Outcome& outcome) const;
+  void run_alone(const Problem& problem, Outcome& outcome) const;
+  void blame_strides(const Problem& problem, Judge& judge, CaseResult& result) const;
+  void record(Property property, const std::string& breach, CaseResult& result) const;
+
+  const CheckRequest& request_;
+  const Kernel& kernel_;
+  Device& device_;
+  Rule rule_;
+};
+
+}  // namespace ulpgate

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "harness/check/compare_files.h"
+#include "harness/report/text_report.h"
+
+namespace ulpgate {
+
+std::string text_report(const ComparedFiles& results, const TextStyle& style);
+std::string json_report(const ComparedFiles& results);
+
+}  // namespace ulpgate

@@ -1,0 +1,174 @@
+#include <algorithm>
+
+#include "harness/base/parallel.h"
+#include "harness/verdict/diagnosis.h"
+#include "reference/mistake.h"
+
+namespace ulpgate {
+namespace {
+
+// Errors are in standard deviations of a correct kernel's.
+constexpr double most_leverage = 25;   // the square of the most that one element counts for
+constexpr double least_evidence = 64;  // the square of the error that a mistake must predict
+constexpr double slope_slack = 0.12;
+constexpr double worst_misfit = 1400;  // beyond that of any two doubles
+constexpr std::size_t most_confirmed = 5;
+
+/// How a mistake's errors lie to the output's.
+struct Fit {
+  const Mistake* mistake = nullptr;
+  double evidence = 0;   ///< the weighted squares of the errors that it predicts
+  double agreement = 0;  ///< their weighted products with the errors that there are
+  double misfit = 0;     ///< of the output to its prediction; a robust negative log-likelihood
+
+  void add(double actual, double predicted, const RowBudget::Element& element) {
+    if (!std::isfinite(actual) || !std::isfinite(predicted)) {
+      const bool is_shared = std::isfinite(actual) == std::isfinite(predicted);
+      evidence += is_shared ? most_leverage : 0;
+      agreement += is_shared ? most_leverage : 0;
+      misfit += is_shared ? 0 : worst_misfit;
+      return;
+    }
+    const auto deviations = [&](double error) {
+      return std::clamp(error * element.precision, -1e100, 1e100);
+    };
+    const double expected = deviations(predicted - element.reference);
+    const double weight = 1 / (1 + expected * expected / most_leverage);
+    evidence += weight * expected * expected;
+    agreement += weight * expected * deviations(actual - element.reference);
+    misfit += std::log1p(deviations(actual - predicted) * deviations(actual - predicted) / 4);
+  }
+  [[nodiscard]] bool is_plausible() const {
+    return evidence >= least_evidence && std::abs(agreement / evidence - 1) <= slope_slack;
+  }
+};
+
+/// The rows that are most wrong, and some from all over.
+Rows telling_rows(const Slicer& slicer, const Budget& budget, const Tensor& out) {
+  constexpr std::size_t wrongest = 8;
+  const Rows& known = budget.covered_rows();
+  std::vector<std::pair<double, Index>> ranked;
+  for (const Index row : known) {
+    ranked.emplace_back(-row_max(budget.shares(row, out.slice(row, 1)))[0], row);
+  }
+  std::ranges::sort(ranked);
+  std::set<Index> rows;
+  for (const auto& [share, row] : std::span(ranked).first(std::min(wrongest, ranked.size()))) {
+    rows.insert(row);
+  }
+  const Rows& sample = budget.sampled_rows();
+  const Index wanted = std::clamp<Index>((1 << 16) / slicer.width(), 16, 256);
+  for (Index i = 0; i < wanted; ++i) {
+    rows.insert(sample[static_cast<std::size_t>(i * std::ssize(sample) / wanted)]);
+  }
+  return {rows.begin(), rows.end()};
+}
+
+class Inquiry {
+ public:
+  Inquiry(const Slicer& slicer, const Budget& budget, const Tensor& out)
+      : slicer_(slicer),
+        budget_(budget),
+        out_(out),
+        blocks_(slicer.blocks(telling_rows(slicer, budget, out))) {}
+
+  [[nodiscard]] Fit fit(const Mistake& mistake) const {
+    const Op op = with_mistake(*slicer_.problem().op, mistake);
+    const Layout format = layout(out_.format());
+    Fit result{&mistake};
+    for (const Rows& block : blocks_) {
+      Arithmetic exact;
+      const Array predicted = op.formula(exact, slicer_.slice(block));
+      const Array actual = out_.gather(block);
+      for (Index i = 0; i < actual.rows(); ++i) {
+        Index place = i * actual.cols();
+        for (const auto& element : budget_.row(block[static_cast<std::size_t>(i)]).elements()) {
+          const double value = predicted[place];
+          if (element.kind == RowBudget::Kind::judged) {
+            result.add(actual[place], std::isfinite(round_to(format, value)) ? value : infinity,
+                       element);
+          }
+          ++place;
+        }
+      }
+    }
+    return result;
+  }
+
+  /// A row with no key, and one in which noise tips a rounding that the mistake adds, may differ.
+  [[nodiscard]] bool confirms(const Mistake& mistake) const {
+    const Op& right = *slicer_.problem().op;
+    const Op op = mistake.point.empty() ? with_mistake(right, mistake) : right;
+    Points allowed = budget_.allowed();
+    allowed.insert(mistake.point);
+    Spread spread;
+    Sample overall;
+    Index rows = 0;
+    Index outside = 0;
+    for (const Rows& block : blocks_) {
+      const Replays replays = replay(op, slicer_, block, allowed);
+      const Array actual = out_.gather(block);
+      for (Index i = 0; i < actual.rows(); ++i, ++rows) {
+        Spread own;
+        const RowBudget row(replays, i, out_.format(), slicer_.rows(), own);
+        if (is_within(row, actual.row(i))) {
+          spread += own;
+          overall += row.sample(actual.row(i));
+        } else {
+          ++outside;
+        }
+      }
+    }
+    const Limits limits = limits_of(spread, 1);
+    return 10 * outside <= rows && limits.rms_share(overall) <= 1 &&
+           limits.bias_share(overall) <= 1;
+  }
+
+ private:
+  static bool is_within(const RowBudget& row, std::span<const double> values) {
+    for (std::size_t col = 0; col < values.size(); ++col) {
+      const bool both_overflow =
+          row.elements()[col].kind != RowBudget::Kind::judged && !std::isfinite(values[col]);
+      if (!both_overflow && row.share(col, values[col]) > 1) {
+        return false;
+      }
+    }
+    const Sample sample = row.sample(values);
+    return row.limits().rms_share(sample) <= 1 && row.limits().bias_share(sample) <= 1;
+  }
+
+  const Slicer& slicer_;
+  const Budget& budget_;
+  const Tensor& out_;
+  std::vector<Rows> blocks_;
+};
+
+}  // namespace
+
+std::vector<Cause> find_causes(const Slicer& slicer, const Budget& budget, const Tensor& out) {
+  const Problem& problem = slicer.problem();
+  const std::vector<Mistake> mistakes = mistakes_of(
+      *problem.op, {problem.sizes, problem.attributes, storage_format(problem)}, budget.allowed());
+  const Inquiry inquiry(slicer, budget, out);
+  std::vector<Fit> fits(mistakes.size());
+  parallel_for(fits.size(), [&](std::size_t i) { fits[i] = inquiry.fit(mistakes[i]); });
+  std::erase_if(fits, std::not_fn(&Fit::is_plausible));
+  std::ranges::stable_sort(fits, std::less(), &Fit::misfit);
+  fits.resize(std::min(fits.size(), most_confirmed));
+
+  std::vector<Cause> causes;
+  double rival_misfit = infinity;
+  for (const Fit& fit : fits) {
+    const Mistake& mistake = *fit.mistake;
+    if (fit.misfit <= rival_misfit && std::ranges::count(causes, mistake.text, &Cause::text) == 0 &&
+        inquiry.confirms(mistake)) {
+      // A likelihood some thousand times lower, with room for errors that are not independent.
+      rival_misfit = std::min(rival_misfit, 1.02 * fit.misfit + 3);
+      causes.push_back({mistake.name, mistake.text, mistake.point});
+    }
+  }
+  constexpr std::size_t most_offered = 3;
+  return causes.size() > most_offered ? std::vector<Cause>() : causes;
+}
+
+}  // namespace ulpgate

@@ -1,0 +1,15 @@
+// Why an output is outside its budget: where the errors lie, and which known mistake gives them.
+#pragma once
+
+#include "harness/verdict/budget.h"
+
+namespace ulpgate {
+
+/// For the elements that are beyond their own bounds. `budget` has been spent on `out`.
+Whereabouts locate_errors(const Slicer& slicer, const Budget& budget, const Tensor& out);
+
+/// The mistake that fits `out`, or two or three that these inputs cannot tell apart. To fit, it
+/// must predict the errors that there are, and leave `out` within the budget of the changed op.
+std::vector<Cause> find_causes(const Slicer& slicer, const Budget& budget, const Tensor& out);
+
+}  // namespace ulpgate

@@ -1,0 +1,143 @@
+// Attention, broken on purpose. A warp takes each query, and walks over 32 keys at a time with an
+// online softmax. A lane is a key while scoring, and two channels while summing.
+#include <cmath>
+
+#include "flawed.cuh"
+
+namespace {
+
+enum class Flaw : uint8_t {
+  none,
+  rounded_scores,
+  sees_next_key,
+  inverted_mask,
+  finite_mask,
+  strides_of_q,
+  unmasked_padding,
+  no_maximum,
+  no_rescale,
+  default_scale,
+};
+
+constexpr int lane_channels = 2;
+
+template <class T>
+struct Strided {
+  const T* data;
+  int64_t strides[3];
+
+  [[nodiscard]] __device__ const T* token(int64_t batch, int64_t head, int64_t position) const {
+    return data + batch * strides[0] + head * strides[1] + position * strides[2];
+  }
+};
+
+template <class T>
+struct Problem {
+  Strided<T> q;
+  Strided<T> k;
+  Strided<T> v;
+  T* out;
+  int heads;
+  int seq;
+  int dim;
+  bool causal;
+  float scale;
+};
+
+template <class T>
+__device__ float masked(const Problem<T>& p, float score, int query, int key, Flaw flaw) {
+  if (key >= p.seq) {
+    return flaw == Flaw::unmasked_padding && !p.causal ? 0 : -INFINITY;
+  }
+  const int last_seen = query + (flaw == Flaw::sees_next_key ? 1 : 0);
+  if (p.causal && (key > last_seen) != (flaw == Flaw::inverted_mask)) {
+    return flaw == Flaw::finite_mask ? -1e4F : -INFINITY;
+  }
+  return flaw == Flaw::rounded_scores ? through<T>(score) : score;
+}
+
+template <class T>
+__global__ void attention(const Problem<T> p, Flaw flaw) {
+  const auto query = static_cast<int>(blockIdx.x % p.seq);
+  const int64_t head = blockIdx.x / p.seq % p.heads;
+  const int64_t batch = blockIdx.x / p.seq / p.heads;
+  const auto lane = static_cast<int>(threadIdx.x);
+  const T* q = p.q.token(batch, head, query);
+
+  float top = -3e38F;
+  float total = 0;
+  float sums[lane_channels] = {};
+  for (int first = 0; first < p.seq; first += warp_lanes) {
+    const T* k = p.k.token(batch, head, min(first + lane, p.seq - 1));
+    float product = 0;
+    for (int d = 0; d < p.dim; ++d) {
+      product += static_cast<float>(q[d]) * static_cast<float>(k[d]);
+    }
+    const float score = masked(p, product * p.scale, query, first + lane, flaw);
+    const float new_top = flaw == Flaw::no_maximum ? 0 : fmaxf(top, warp_max(score));
+    const float factor = expf(top - new_top);
+    const float weight = expf(score - new_top);
+    top = new_top;
+    total = total * factor + warp_sum(weight);
+#pragma unroll
+    for (int c = 0; c < lane_channels; ++c) {
+      const int channel = min(lane + c * warp_lanes, p.dim - 1);
+      sums[c] *= flaw == Flaw::no_rescale ? 1 : factor;
+      for (int j = 0; j < min(warp_lanes, p.seq - first); ++j) {
+        const auto value = static_cast<float>(p.v.token(batch, head, first + j)[channel]);
+        sums[c] += __shfl_sync(all_lanes, weight, j) * value;
+      }
+    }
+  }
+#pragma unroll
+  for (int c = 0; c < lane_channels; ++c) {
+    if (const int channel = lane + c * warp_lanes; channel < p.dim) {
+      p.out[int64_t{blockIdx.x} * p.dim + channel] = static_cast<T>(sums[c] / total);
+    }
+  }
+}
+
+struct Launcher {
+  template <class T>
+  static void run(const ulpgate::Call& call, Flaw flaw) {
+    const ulpgate::TensorView q = call.input("q");
+    const auto strided = [&](const char* name) {
+      const ulpgate::TensorView own = call.input(name);
+      const ulpgate::TensorView from = flaw == Flaw::strides_of_q ? q : own;
+      return Strided<T>{own.data<T>(), {from.stride(0), from.stride(1), from.stride(2)}};
+    };
+    const auto size = [&](int axis) { return static_cast<int>(q.size(axis)); };
+    const double scale = flaw == Flaw::default_scale ? 1 / std::sqrt(size(3)) : call.real("scale");
+    attention<T><<<grid_of(q.size(0) * q.size(1) * q.size(2)), warp_lanes, 0, call.stream()>>>(
+        {strided("q"), strided("k"), strided("v"), call.output().data<T>(), size(1), size(2), size(3),
+         call.flag("causal"), static_cast<float>(scale)},
+        flaw);
+  }
+};
+
+ulpgate::Kernel with(const char* name, Flaw flaw) {
+  return flawed<Launcher>(name, "attention", flaw)
+      .dtypes({ULPGATE_BF16})
+      .features({"strided", "huge_index"})
+      .limit("seq", 1, 200)
+      .limit("dim", 1, lane_channels * warp_lanes);
+}
+
+}  // namespace
+
+ULPGATE_KERNEL(with("attention_control", Flaw::none));
+// A missing upcast.
+ULPGATE_KERNEL(with("attention_rounded_scores", Flaw::rounded_scores));
+// Mask edges.
+ULPGATE_KERNEL(with("attention_sees_next_key", Flaw::sees_next_key));
+ULPGATE_KERNEL(with("attention_inverted_mask", Flaw::inverted_mask));
+ULPGATE_KERNEL(with("attention_finite_mask", Flaw::finite_mask));
+// Strides.
+ULPGATE_KERNEL(with("attention_strides_of_q", Flaw::strides_of_q));
+// A tail size.
+ULPGATE_KERNEL(with("attention_unmasked_padding", Flaw::unmasked_padding));
+// Unstable formulas.
+ULPGATE_KERNEL(with("attention_no_maximum", Flaw::no_maximum));
+ULPGATE_KERNEL(with("attention_no_rescale", Flaw::no_rescale));
+// Semantics.
+ULPGATE_KERNEL(with("attention_default_scale", Flaw::default_scale));

@@ -1,0 +1,159 @@
+#include "reference/mistake.h"
+
+#include <utility>
+
+#include "reference/replay.h"
+
+namespace ulpgate {
+namespace {
+
+constexpr std::array<Index, 6> usual_tiles = {4, 8, 16, 32, 64, 128};
+
+/// Another arithmetic, with a mistake's changes made before it sees each named value.
+class Mistaken final : public Arithmetic {
+ public:
+  Mistaken(Arithmetic& inner, const Mistake& mistake, Slice seen)
+      : inner_(inner), mistake_(mistake), seen_(std::move(seen)) {}
+
+  Array fp32(const Array& z, double units) override { return inner_.fp32(z, units); }
+  Array dot(const Array& a, const Array& b) override {
+    const auto change = mistake_.changes.find(tf32_point);
+    return change == mistake_.changes.end()
+               ? inner_.dot(a, b)
+               : inner_.dot(change->second(a, seen_), change->second(b, seen_));
+  }
+  Array row_sum(const Array& a) override { return inner_.row_sum(a); }
+  Array mark(std::string_view name, const Array& z) override {
+    const auto change = mistake_.changes.find(name);
+    const Array held = change == mistake_.changes.end() ? z : change->second(z, seen_);
+    return seen_.inputs[std::string(name)] = held;
+  }
+
+ protected:
+  Array stored(std::string_view point, const Array& z, Scale scale) override {
+    return inner_.store(point, mark(point, z), scale);
+  }
+
+ private:
+  Arithmetic& inner_;
+  const Mistake& mistake_;
+  Slice seen_;
+};
+
+double half_ulp_nearer_zero(const Layout& format, double x) {
+  const double shift = std::min(ulp_at(format, x) / 2, std::abs(x));
+  return round_to(format, x) == x ? x : x - std::copysign(shift, x);
+}
+
+/// Rounding to nearest after this truncates. Unlike truncation itself, it leaves the budget's
+/// model of that rounding as it is.
+Change before_truncation(Layout format) {
+  return [format](const Array& z, const Slice& /*seen*/) {
+    return map(z, [&](double x) { return half_ulp_nearer_zero(format, x); });
+  };
+}
+
+Change as_tf32(bool truncates) {
+  return [truncates](const Array& z, const Slice& /*seen*/) {
+    return map(z, [&](double x) {
+      return round_to(tf32_layout, truncates ? half_ulp_nearer_zero(tf32_layout, x) : x);
+    });
+  };
+}
+
+void add_casts(const std::string& place, Format storage, std::vector<Mistake>& mistakes) {
+  if (storage != Format::fp32) {
+    mistakes.push_back({"truncation",
+                        "the cast of `" + place + "` truncates, and does not round to nearest",
+                        {{place, before_truncation(layout(storage))}}});
+  }
+  for (const Format format : {Format::bf16, Format::fp16, Format::e4m3}) {
+    if (format != storage) {
+      mistakes.push_back({"narrow_cast",
+                          "`" + place + "` goes through " + std::string(name_of(format)),
+                          {{place, rounding_to(format)}}});
+    }
+  }
+}
+
+void add_rounding(const std::string& point, Format storage, std::vector<Mistake>& mistakes) {
+  if (point != tf32_point && storage != Format::fp32) {
+    const std::string text = "`" + point + "` may be " + std::string(name_of(storage));
+    mistakes.push_back({point, text, {{point, rounding_to(storage)}}, {}, point});
+  } else if (point == tf32_point && storage == Format::fp32) {
+    for (const bool truncates : {false, true}) {
+      mistakes.push_back(
+          {point, "products may use tf32", {{point, as_tf32(truncates)}}, {}, point});
+    }
+  }
+}
+
+}  // namespace
+
+Op with_mistake(Op op, const Mistake& mistake) {
+  op.formula = [right = op.formula, mistake](Arithmetic& a, Slice in) {
+    if (mistake.prepare) {
+      mistake.prepare(in);
+    }
+    Mistaken mistaken(a, mistake, in);
+    return mistaken.mark(result_place, right(mistaken, in));
+  };
+  return op;
+}
+
+std::vector<Mistake> mistakes_of(const Op& op, const Setting& setting, const Points& allowed) {
+  std::vector<Mistake> mistakes = op.mistakes(setting);
+  add_casts(result_place, setting.storage, mistakes);
+  for (const Point& point : op.points) {
+    if (!allowed.contains(point.name)) {
+      add_rounding(point.name, setting.storage, mistakes);
+    }
+    if (point.allowed_by_default) {
+      add_casts(point.name, setting.storage, mistakes);
+    }
+  }
+  return mistakes;
+}
+
+Change rounding_to(Format format) {
+  return [format](const Array& z, const Slice& /*seen*/) {
+    return map(z, [narrow = layout(format)](double x) { return round_to(narrow, x); });
+  };
+}
+
+std::function<void(Slice&)> with_attribute(std::string name, AttributeValue value) {
+  return [name = std::move(name), value](Slice& in) { in.attributes[name] = value; };
+}
+
+Array first_columns(const Array& z, Index count) {
+  Array kept(z.rows(), z.cols(), 0);
+  for (Index i = 0; i < z.rows(); ++i) {
+    std::copy_n(z.row(i).begin(), count, kept.row(i).begin());
+  }
+  return kept;
+}
+
+std::set<Index> shortened(Index length) {
+  std::set<Index> lengths = {length - 1};
+  for (const Index tile : usual_tiles) {
+    lengths.insert(length / tile * tile);
+  }
+  lengths.erase(length);
+  lengths.erase(0);
+  return lengths;
+}
+
+std::set<Index> padded(Index length) {
+  std::set<Index> lengths;
+  for (const Index tile : usual_tiles) {
+    lengths.insert((length + tile - 1) / tile * tile);
+  }
+  lengths.erase(length);
+  return lengths;
+}
+
+std::string the_last(Index count, const std::string& noun) {
+  return count == 1 ? "the last " + noun : "the last " + std::to_string(count) + " " + noun + "s";
+}
+
+}  // namespace ulpgate

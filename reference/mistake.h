@@ -1,0 +1,41 @@
+// Known ways of getting an op wrong, and other conventions, each as a change to its formula.
+#pragma once
+
+#include "reference/op.h"
+
+namespace ulpgate {
+
+/// What a kernel holds in place of `z`. `seen` has the inputs, and each value marked so far.
+using Change = std::function<Array(const Array& z, const Slice& seen)>;
+
+/// The place of the result, before its last rounding.
+inline constexpr const char* result_place = "out";
+
+struct Mistake {
+  std::string name;  ///< shared by variants of one mistake
+  std::string text;  ///< completes "it matches if"
+  /// By the name of a rounding point or a mark.
+  std::map<std::string, Change, std::less<>> changes{};
+  std::function<void(Slice&)> prepare{};  ///< changes the inputs or attributes first
+  std::string point{};                    ///< set if allowing this point makes it correct
+};
+
+/// The op as a kernel with that mistake computes it.
+Op with_mistake(Op op, const Mistake& mistake);
+
+/// The op's own, and those that any op can have where it may round. `allowed` is the contract.
+std::vector<Mistake> mistakes_of(const Op& op, const Setting& setting, const Points& allowed);
+
+// Parts that many mistakes use.
+Change rounding_to(Format format);
+std::function<void(Slice&)> with_attribute(std::string name, AttributeValue value);
+/// The first `count` columns, and zeros for the rest.
+Array first_columns(const Array& z, Index count);
+/// The lengths to which a loop with no tail, or one that stops short, cuts `length`.
+std::set<Index> shortened(Index length);
+/// The lengths to which tiles of the usual sizes pad it.
+std::set<Index> padded(Index length);
+/// "the last key", "the last 3 keys".
+std::string the_last(Index count, const std::string& noun);
+
+}  // namespace ulpgate
