@@ -41,8 +41,11 @@ class Mistaken final : public Arithmetic {
 };
 
 double half_ulp_nearer_zero(const Layout& format, double x) {
-  const double shift = std::min(ulp_at(format, x) / 2, std::abs(x));
-  return round_to(format, x) == x ? x : x - std::copysign(shift, x);
+  // Below a power of two the values are closer, so it must not be passed.
+  const double ulp = ulp_at(format, x);
+  const double lowest = ulp * power_of_two(format.fraction_bits);
+  const double moved = std::max(std::abs(x) - ulp / 2, std::abs(x) < lowest ? 0 : lowest);
+  return !std::isfinite(x) || round_to(format, x) == x ? x : std::copysign(moved, x);
 }
 
 /// Rounding to nearest after this truncates. Unlike truncation itself, it leaves the budget's
@@ -68,7 +71,7 @@ void add_casts(const std::string& place, Format storage, std::vector<Mistake>& m
                         {{place, before_truncation(layout(storage))}}});
   }
   for (const Format format : {Format::bf16, Format::fp16, Format::e4m3}) {
-    if (format != storage) {
+    if (format != storage && (format != Format::e4m3 || place != result_place)) {
       mistakes.push_back({"narrow_cast",
                           "`" + place + "` goes through " + std::string(name_of(format)),
                           {{place, rounding_to(format)}}});

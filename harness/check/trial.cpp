@@ -72,7 +72,7 @@ Trial::Outcome Trial::run(const Problem& problem, Judge& judge) const {
     result.objections.push_back({Verdict::inconclusive, reply.error});
   } else if (reply.failure.empty()) {
     outcome.out = reply.outputs.at(0).tensor;
-    result.judgement = judge.judge(*outcome.out);
+    result.judgement = judge.judge(*outcome.out, /*was_filled=*/true);
   }
   if (result.verdict() == Verdict::fail && !problem.spacings.empty() && !reply.has_hung) {
     blame_strides(problem, judge, result);
@@ -166,7 +166,7 @@ void Trial::repeat(const Problem& problem, Judge& judge, Outcome& outcome) const
   if (count == 0) {
     return;
   }
-  if (Judgement judgement = judge.judge(second); judgement.verdict == Verdict::fail) {
+  if (Judgement judgement = judge.judge(second, /*was_filled=*/true); judgement.verdict == Verdict::fail) {
     result.judgement = std::move(judgement);
     outcome.out = second;
     result.objections.push_back({Verdict::fail, "only its second run fails, as with a race"});

@@ -49,10 +49,13 @@ TEST_F(Check, AMissingUpcastFailsAndReplays) {
   const Json result = report("check --kernel rms_norm_no_upcast --dtype bf16 --case long", 1);
   const Json& failure = result["cases"][0];
   EXPECT_EQ(failure["worst"].size(), 3);
+  EXPECT_THAT(failure["likely"][0]["text"], HasSubstr("never converted to fp32"));
   const Json again = report(failure["replay"].get<std::string>().substr(sizeof "ulpgate"), 1);
-  for (const char* key : {"kernel", "device", "arch", "case", "max_ulp", "budget_used", "worst"}) {
+  for (const char* key : {"kernel", "device", "arch", "case", "likely"}) {
     EXPECT_EQ(again["cases"][0][key], failure[key]) << key;
   }
+  EXPECT_EQ(again["cases"][0]["shape"], failure["saved_shape"]);
+  EXPECT_LT(10 * again["cases"][0]["elements"].get<int>(), failure["elements"]);
 }
 
 TEST_F(Check, ARecipePassesOneRoundingOrderAndNamesTheOther) {
@@ -64,7 +67,8 @@ TEST_F(Check, ARecipePassesOneRoundingOrderAndNamesTheOther) {
     EXPECT_EQ(line["recipe"], fused ? "fused" : "llama");
   }
   const std::string text = shell("ulpgate check --recipe fused --dtype bf16 --case normal").out;
-  EXPECT_THAT(text, HasSubstr("it follows llama"));
+  EXPECT_THAT(text, HasSubstr("it follows llama, which also rounds at normalised"));
+  EXPECT_THAT(text, HasSubstr("both are right"));
   EXPECT_THAT(text, HasSubstr(".safetensors --recipe fused"));
   expect_all_pass("--recipe llama --kernel rms_norm_llama --approx-seed 2", 2);
 }
@@ -182,7 +186,7 @@ TEST_F(Check, BadUsageNamesTheItemAndWhatIsValid) {
 
 TEST_F(Check, EveryHelpEndsWithAnExample) {
   for (const std::string command :
-       {"", "check", "judge", "cases", "crosscheck", "bisect", "bench", "merge", "golden record",
+       {"", "check", "judge", "cases", "compare", "init", "selftest", "crosscheck", "bisect", "bench", "merge", "golden record",
         "golden verify", "golden diff", "history add", "dashboard", "runs read", "runs compare"}) {
     const Finished finished = shell("ulpgate " + command + " --help | tail -n 2");
     EXPECT_THAT(finished.out, StartsWith("Example:\n  ulpgate " + command));

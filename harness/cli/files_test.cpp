@@ -7,12 +7,6 @@ namespace {
 
 using ::testing::HasSubstr;
 
-Tensor filled(const Shape& shape, double value, Format format = Format::bf16) {
-  Tensor tensor(format, shape);
-  tensor.write(0, std::vector<double>(static_cast<std::size_t>(tensor.size()), value));
-  return tensor;
-}
-
 class Files : public CommandLine {
  protected:
   void save(const Tensors& tensors, const Metadata& metadata = {}) const {
@@ -43,6 +37,12 @@ TEST_F(Files, AttributesComeFromSetThenMetadataThenDefaults) {
   EXPECT_EQ(passed["shape"]["rows"], 6);
   EXPECT_THAT(passed["message"], HasSubstr("statistics are weak"));
   EXPECT_EQ(report("judge --set eps=0 f.safetensors", 1)["cases"][0]["max_ulp"], 128);
+}
+
+TEST_F(Files, ATensorOfOneElementGivesAnAttribute) {
+  save({{"x", filled({2, 8}, 1)}, {"weight", filled({8}, 1)}, {"out", filled({2, 8}, 0.5)},
+        {"eps", filled({}, 3, Format::fp64)}});
+  EXPECT_EQ(report("judge f.safetensors", 0)["cases"][0]["attributes"]["eps"], 3);
 }
 
 TEST_F(Files, NonFiniteNumbersAreStringsInJson) {

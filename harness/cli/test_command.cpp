@@ -4,6 +4,12 @@
 
 namespace ulpgate::cli {
 
+Tensor filled(const Shape& shape, double value, Format format) {
+  Tensor tensor(format, shape);
+  tensor.write(0, std::vector<double>(static_cast<std::size_t>(tensor.size()), value));
+  return tensor;
+}
+
 Finished CommandLine::shell(const std::string& line) const {
   const Path build = installation_root();
   return run({"env", "PATH=" + (build / "bin:").string() + environment("PATH").value_or(""),

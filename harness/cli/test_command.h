@@ -6,10 +6,13 @@
 #include <nlohmann/json.hpp>
 
 #include "harness/base/process.h"
+#include "harness/tensor/tensor.h"
 
 namespace ulpgate::cli {
 
 using Json = nlohmann::json;
+
+Tensor filled(const Shape& shape, double value, Format format = Format::bf16);
 
 class CommandLine : public ::testing::Test {
  protected:

@@ -4,5 +4,6 @@ ulpgate_library(verdict
   USES reference tensor
   PRIVATE Boost::headers)
 
-ulpgate_test(verdict_test SOURCES awkward_inputs_test.cpp emulated_kernels.cpp judge_test.cpp
+ulpgate_test(verdict_test SOURCES awkward_inputs_test.cpp compare_test.cpp diagnosis_test.cpp
+             emulated_kernels.cpp judge_test.cpp
              USES verdict)

@@ -64,6 +64,30 @@ Rows telling_rows(const Slicer& slicer, const Budget& budget, const Tensor& out)
   return {rows.begin(), rows.end()};
 }
 
+/// On tiny rows, on a few distinct values, and on an output with no number in it, unlike mistakes
+/// give the same result.
+bool can_tell_apart(const Slicer& slicer, const Budget& budget, const Tensor& out) {
+  constexpr Index shortest_sum = 4;
+  constexpr std::size_t fewest_values = 16;
+  const Problem& problem = slicer.problem();
+  const Sizes batch = one_of_batch(*problem.op, {});
+  for (const auto& [dimension, size] : problem.sizes) {
+    if (size < shortest_sum && !batch.contains(dimension)) {
+      return false;
+    }
+  }
+  std::set<double> distinct;
+  for (const Index row : budget.covered_rows()) {
+    const Array values = out.slice(row, 1);
+    for (Index col = 0; col < values.cols() && distinct.size() < fewest_values; ++col) {
+      if (const double exact = budget.reference()(row, col); std::isfinite(exact + values[col])) {
+        distinct.insert(round_to(Format::fp32, exact));
+      }
+    }
+  }
+  return distinct.size() >= fewest_values;
+}
+
 class Inquiry {
  public:
   Inquiry(const Slicer& slicer, const Budget& budget, const Tensor& out)
@@ -146,6 +170,9 @@ class Inquiry {
 }  // namespace
 
 std::vector<Cause> find_causes(const Slicer& slicer, const Budget& budget, const Tensor& out) {
+  if (!can_tell_apart(slicer, budget, out)) {
+    return {};
+  }
   const Problem& problem = slicer.problem();
   const std::vector<Mistake> mistakes = mistakes_of(
       *problem.op, {problem.sizes, problem.attributes, storage_format(problem)}, budget.allowed());

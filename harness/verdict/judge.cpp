@@ -126,7 +126,7 @@ Judge::Judge(const Problem& problem, Rule rule)
       expected_(recipe_ == nullptr ? budget_.reference() : run_recipe(slicer_, *recipe_)),
       drowned_(budget_.is_drowned()) {}
 
-Judgement Judge::judge(const Tensor& out) {
+Judgement Judge::judge(const Tensor& out, bool was_filled) {
   Judgement result;
   WorstElements worst;
   const Comparison comparison =
@@ -153,7 +153,7 @@ Judgement Judge::judge(const Tensor& out) {
     result.verdict = Verdict::fail;
     result.worst = describe(worst, out, expected_);
     if (result.budget.used() > 1) {
-      result.whereabouts = locate_errors(slicer_, budget_, out);
+      result.whereabouts = locate_errors(slicer_, budget_, out, was_filled);
       result.causes = find_causes(slicer_, budget_, out);
     }
   } else {

@@ -18,8 +18,9 @@ class Judge {
   Judge(const Judge&) = delete;
   Judge& operator=(const Judge&) = delete;
 
-  /// `out` has the problem's dtype and its output's elements.
-  Judgement judge(const Tensor& out);
+  /// `out` has the problem's dtype and its output's elements. If it `was_filled` with ones before
+  /// the kernel ran, elements that were never written can be told.
+  Judgement judge(const Tensor& out, bool was_filled = false);
 
   /// The fp64 result.
   [[nodiscard]] const Array& reference() const { return budget_.reference(); }

@@ -64,7 +64,7 @@ Manner shared_manner(const Tally& tally, Index wrong) {
 
 }  // namespace
 
-Whereabouts locate_errors(const Slicer& slicer, const Budget& budget, const Tensor& out) {
+Whereabouts locate_errors(const Slicer& slicer, const Budget& budget, const Tensor& out, bool was_filled) {
   const Problem& problem = slicer.problem();
   const Tensor shaped = out.reshaped(shape_of(problem.op->output_dimensions, problem.sizes));
   const Shape& shape = shaped.shape();
@@ -82,7 +82,7 @@ Whereabouts locate_errors(const Slicer& slicer, const Budget& budget, const Tens
         gross += shares[col] > 3 ? 1 : 0;
         reaches.back().add(col);
         add_manners(values[col], budget.reference()(row, col),
-                    is_unwritten(out, row * values.cols() + col), tally);
+                    was_filled && is_unwritten(out, row * values.cols() + col), tally);
       }
     }
     const Shape place = found.elements > before ? shaped.coordinates(row * values.cols()) : Shape();

@@ -1,0 +1,93 @@
+#include <gmock/gmock.h>
+
+#include "harness/verdict/emulated_kernels.h"
+#include "harness/verdict/judge.h"
+
+namespace ulpgate::testing {
+namespace {
+
+using ::testing::ElementsAre;
+using ::testing::Field;
+using ::testing::FieldsAre;
+using ::testing::HasSubstr;
+using ::testing::IsEmpty;
+
+Judgement judged(const Problem& problem, const Tensor& out) {
+  return Judge(problem, {}).judge(out);
+}
+
+/// A correct output, with 1 added wherever `is_wrong` holds of a row and a column.
+Judgement spoiled(const Sizes& sizes, const std::function<bool(Index, Index)>& is_wrong) {
+  const Problem problem = stress_problem("rms_norm", "normal", Format::bf16, sizes);
+  const Index n = sizes.at("n");
+  return judged(problem, altered(emulate(problem), [&](double value, Index flat) {
+                  return value + (is_wrong(flat / n, flat % n) ? 1 : 0);
+                }));
+}
+
+auto one_cause(const std::string& words) {
+  return ElementsAre(Field(&Cause::text, HasSubstr(words)));
+}
+
+TEST(Diagnosis, SaysWhereTheErrorsLie) {
+  const Sizes sizes = {{"rows", 64}, {"n", 261}};
+  const Judgement tail = spoiled(sizes, [](Index, Index col) { return col >= 256; });
+  EXPECT_THAT(tail.whereabouts.stretches, ElementsAre(FieldsAre("n", 256, 260, 1, 261)));
+  EXPECT_EQ(tail.whereabouts.manner, Manner::too_high);
+  EXPECT_THAT(tail.causes, IsEmpty());
+  EXPECT_THAT(spoiled(sizes, [](Index row, Index col) { return row / 16 == 1 && col / 64 == 2; }).whereabouts.stretches,
+              ElementsAre(FieldsAre("rows", 16, 31, 1, 64), FieldsAre("n", 128, 191, 1, 261)));
+  EXPECT_THAT(spoiled(sizes, [](Index, Index col) { return col % 32 == 31; }).whereabouts.stretches,
+              ElementsAre(FieldsAre("n", 31, 255, 32, 261)));
+}
+
+TEST(Diagnosis, PlacesErrorsInRowsThatWereOnlyScreened) {
+  const Judgement late = spoiled({{"rows", 5000}, {"n", 64}}, [](Index row, Index) { return row >= 4096; });
+  EXPECT_THAT(late.whereabouts.stretches, ElementsAre(FieldsAre("rows", 4096, 4999, 1, 5000)));
+}
+
+TEST(Diagnosis, NamesAnotherEpsAndOtherMasks) {
+  const Problem norm = stress_problem("rms_norm", "tiny", Format::bf16);
+  Problem theirs = norm;
+  theirs.attributes["eps"] = 1e-5;
+  EXPECT_THAT(judged(norm, emulate(theirs)).causes, one_cause("eps is 1e-5"));
+  theirs.attributes["eps"] = 3e-5;
+  EXPECT_THAT(judged(norm, emulate(theirs)).causes, IsEmpty());
+
+  const Problem attention = stress_problem("attention", "causal", Format::fp16);
+  theirs = attention;
+  theirs.attributes["causal"] = false;
+  EXPECT_THAT(judged(attention, emulate(theirs)).causes, one_cause("`causal` is ignored"));
+}
+
+TEST(Diagnosis, TellsTruncationFromAScaleOfTheSameSize) {
+  const Problem problem = stress_problem("rms_norm", "normal", Format::bf16);
+  Problem wide = problem;
+  wide.dtype = Format::fp32;
+  const Tensor exact = emulate(wide);
+  const Tensor cut = altered(exact, [](double value, Index) {
+    return std::bit_cast<float>(std::bit_cast<std::uint32_t>(static_cast<float>(value)) & 0xffff0000U);
+  });
+  EXPECT_THAT(judged(problem, cut.rounded_to(Format::bf16)).causes, one_cause("`out` truncates"));
+  const Judgement scaled =
+      judged(problem, altered(exact, [](double value, Index) { return value * 0.9973; }).rounded_to(Format::bf16));
+  EXPECT_EQ(scaled.verdict, Verdict::fail);
+  EXPECT_THAT(scaled.causes, IsEmpty());
+}
+
+TEST(Diagnosis, NamesAForbiddenPointThatWouldLetItPass) {
+  const Problem problem = stress_problem("rms_norm", "normal", Format::bf16);
+  const Judgement judgement =
+      Judge(problem, {{}, "", {}, {"normalised"}}).judge(emulate(problem, {.rounds_inside = true}));
+  EXPECT_THAT(judgement.causes, ::testing::Contains(Field(&Cause::point, "normalised")));
+}
+
+TEST(Diagnosis, OffersNothingForAnOutputOfNans) {
+  const Problem problem = stress_problem("attention", "high_scores", Format::bf16);
+  const Judgement judgement = judged(problem, altered(emulate(problem), [](double, Index) { return not_a_number; }));
+  EXPECT_EQ(judgement.whereabouts.manner, Manner::non_finite);
+  EXPECT_THAT(judgement.causes, IsEmpty());
+}
+
+}  // namespace
+}  // namespace ulpgate::testing
