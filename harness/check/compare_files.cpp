@@ -14,10 +14,13 @@ namespace {
 namespace fs = std::filesystem;
 
 struct NaturalOrder {
-  bool operator()(const std::string& a, const std::string& b) const { return is_naturally_before(a, b); }
+  bool operator()(const std::string& a, const std::string& b) const {
+    return is_naturally_before(a, b);
+  }
 };
 
-/// The dumps under a folder, by their paths in it without the extension, so that formats may differ.
+/// The dumps under a folder, by their paths in it without the extension, so that formats may
+/// differ.
 std::map<std::string, Path> dumps_in(const Path& folder, std::vector<std::string>& notes) {
   std::multimap<std::string, Path> by_stem;
   std::set<std::string> others;
@@ -38,8 +41,9 @@ std::map<std::string, Path> dumps_in(const Path& folder, std::vector<std::string
     throw Error(folder.string() + ": it holds no .safetensors, .npy, .npz, .h5 or .pt file");
   }
   if (!others.empty()) {
-    notes.push_back(fmt::format("Not read in {}: {} with other extensions, such as {}.", folder.string(),
-                                counted(std::ssize(others), "file"), *others.begin()));
+    notes.push_back(fmt::format("Not read in {}: {} with other extensions, such as {}.",
+                                folder.string(), counted(std::ssize(others), "file"),
+                                *others.begin()));
   }
   std::map<std::string, Path> dumps;
   for (const auto& [stem, name] : by_stem) {
@@ -116,10 +120,12 @@ class Comparer {
     } else if (fs::is_directory(request_.actual)) {
       add_folders();
     } else {
-      throw Error(request_.actual.string() + " is not a folder, and " + request_.expected.string() + " is");
+      throw Error(request_.actual.string() + " is not a folder, and " + request_.expected.string() +
+                  " is");
     }
     if (results_.tensors.empty()) {
-      throw Error(request_.expected.string() + " and " + request_.actual.string() + " hold no tensor");
+      throw Error(request_.expected.string() + " and " + request_.actual.string() +
+                  " hold no tensor");
     }
     return std::move(results_);
   }
@@ -155,7 +161,8 @@ class Comparer {
     const std::size_t start = results_.tensors.size();
     std::vector<std::pair<std::string, std::size_t>> differing;
     for (const std::string& name : names) {
-      ComparedTensor& row = results_.tensors.emplace_back(compare_named(name, expected, actual, request_.ulp));
+      ComparedTensor& row =
+          results_.tensors.emplace_back(compare_named(name, expected, actual, request_.ulp));
       row.name = prefix + (prefix.empty() || name.empty() ? "" : ":") + name;
       row.name = row.name.empty() ? actual_path.stem().string() : row.name;
       if (row.is_on_both_sides() && !row.passes()) {

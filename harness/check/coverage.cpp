@@ -49,7 +49,8 @@ std::vector<Untested> find_untested(const Kernel& kernel, const std::vector<Job>
       add("tail size", dimension + " is always a multiple of 8");
     }
     if (const Index most = *sizes.rbegin(); most < *wanted[dimension].rbegin()) {
-      add(most < 1024 ? "long loop" : "index overflow", dimension + " is at most " + with_commas(most));
+      add(most < 1024 ? "long loop" : "index overflow",
+          dimension + " is at most " + with_commas(most));
     }
   }
   if (!tried.empty() && !spacings.contains(Spacing::distant)) {

@@ -177,7 +177,8 @@ std::vector<Job> file_jobs(const CheckRequest& request, const std::vector<const 
   std::vector<Job> jobs;
   std::map<std::string, int> uses;
   for (const Path& path : request.inputs) {
-    const TensorFile file = read_tensor_file(path, request.dtypes.size() == 1 ? std::optional(request.dtypes[0]) : std::nullopt);
+    const TensorFile file = read_tensor_file(
+        path, request.dtypes.size() == 1 ? std::optional(request.dtypes[0]) : std::nullopt);
     const int use = ++uses[file_name_part(path.stem().string())];
     const std::string name = path.stem().string() + (use == 1 ? "" : fmt::format("-{}", use));
     for (const Op* op : ops_of_file(file, ops)) {

@@ -88,7 +88,7 @@ struct CaseResult {
   std::string source;  ///< the value of --kernel that finds the kernel again
   std::vector<Objection> objections;
   std::map<Property, bool> properties;  ///< those that were tested
-  std::string known_failure;  ///< the project's reason for letting it fail
+  std::string known_failure;            ///< the project's reason for letting it fail
   std::optional<Kept> kept;
   std::optional<Movement> movement;
   std::optional<Cost> cost;

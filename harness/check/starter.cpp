@@ -25,10 +25,12 @@ std::string starter_source(const Op& op, Format dtype, const std::string& includ
     arguments.push_back(name);
   };
   for (const Input& input : op.inputs) {
-    declare("T*", input.name,
-            fmt::format("call.input(\"{}\").data<T>();  // [{}]", input.name, join(input.dimensions)));
+    declare(
+        "T*", input.name,
+        fmt::format("call.input(\"{}\").data<T>();  // [{}]", input.name, join(input.dimensions)));
   }
-  declare("T*", "out", fmt::format("call.output().data<T>();  // [{}]", join(op.output_dimensions)));
+  declare("T*", "out",
+          fmt::format("call.output().data<T>();  // [{}]", join(op.output_dimensions)));
   for (const Input& input : op.inputs) {
     for (std::size_t axis = 0; axis < input.dimensions.size(); ++axis) {
       if (std::ranges::count(arguments, input.dimensions[axis]) == 0) {
@@ -57,7 +59,8 @@ static void launch_for_ulpgate(const ulpgate::Call& call) {{
 // and .features({{"strided", "huge_index", "in_place"}}).
 ULPGATE_KERNEL(ulpgate::Kernel("my_{op}", "{op}", launch_for_ulpgate).dtypes({{{constant}}}));
 )",
-      fmt::arg("include", include.empty() ? "// #include \"my_kernel.cu\"" : "#include \"" + include + "\""),
+      fmt::arg("include",
+               include.empty() ? "// #include \"my_kernel.cu\"" : "#include \"" + include + "\""),
       fmt::arg("type", types.at(dtype).first), fmt::arg("constant", types.at(dtype).second),
       fmt::arg("body", body), fmt::arg("arguments", join(arguments)), fmt::arg("op", op.name),
       fmt::arg("last", op.output_dimensions.back()));

@@ -98,20 +98,22 @@ void Trial::blame_strides(const Problem& problem, Judge& judge, CaseResult& resu
   }
   const auto& [name, spacing] = *problem.spacings.begin();
   if (spacing == Spacing::distant) {
-    Shape& strides = run.strides[name] = strides_of(problem.inputs.at(name).shape(), Spacing::dense);
+    Shape& strides = run.strides[name] =
+        strides_of(problem.inputs.at(name).shape(), Spacing::dense);
     strides.front() *= 2;
     if (passes(run, problem, judge)) {
       result.objections.push_back(
-          {Verdict::fail, "it passes with a small stride, so an offset into " + name +
-                              " overflows 32 bits"});
+          {Verdict::fail,
+           "it passes with a small stride, so an offset into " + name + " overflows 32 bits"});
       return;
     }
     if (!takes(kernel_.info, Spacing::padded)) {
       result.failure.clear();
       result.judgement.reset();
-      result.objections.push_back(
-          {Verdict::inconclusive, "huge_index is tested with a huge first stride, and it ignores "
-                                  "that of " + name + ". Use it, or give a large --shape."});
+      result.objections.push_back({Verdict::inconclusive,
+                                   "huge_index is tested with a huge first stride, and it ignores "
+                                   "that of " +
+                                       name + ". Use it, or give a large --shape."});
       return;
     }
   }
@@ -166,7 +168,8 @@ void Trial::repeat(const Problem& problem, Judge& judge, Outcome& outcome) const
   if (count == 0) {
     return;
   }
-  if (Judgement judgement = judge.judge(second, /*was_filled=*/true); judgement.verdict == Verdict::fail) {
+  if (Judgement judgement = judge.judge(second, /*was_filled=*/true);
+      judgement.verdict == Verdict::fail) {
     result.judgement = std::move(judgement);
     outcome.out = second;
     result.objections.push_back({Verdict::fail, "only its second run fails, as with a race"});
@@ -181,7 +184,8 @@ void Trial::run_alone(const Problem& problem, Outcome& outcome) const {
   }
   const Problem part = cropped(problem, *sizes, /*keeps_last=*/true);
   const Reply reply = launch(request_for(part), part);
-  const std::string alone = "the end of the batch, run alone at " + describe_sizes(*part.op, *sizes);
+  const std::string alone =
+      "the end of the batch, run alone at " + describe_sizes(*part.op, *sizes);
   outcome.has_hung = reply.has_hung;
   if (reply.outputs.empty()) {
     result.objections.push_back({Verdict::fail, alone + ": " + reply.failure + reply.error});

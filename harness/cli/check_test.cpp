@@ -46,10 +46,10 @@ TEST_F(Check, WarpOrderChangesNoBitButArchAndApproxSeedDo) {
 }
 
 TEST_F(Check, AMissingUpcastFailsAndReplays) {
-  const Json result = report("check --kernel rms_norm_no_upcast --dtype bf16 --case long", 1);
+  const Json result = report("check --kernel rms_norm_no_upcast --dtype bf16 --case outliers", 1);
   const Json& failure = result["cases"][0];
   EXPECT_EQ(failure["worst"].size(), 3);
-  EXPECT_THAT(failure["likely"][0]["text"], HasSubstr("never converted to fp32"));
+  EXPECT_THAT(failure["likely"].at(0)["text"], HasSubstr("never converted to fp32"));
   const Json again = report(failure["replay"].get<std::string>().substr(sizeof "ulpgate"), 1);
   for (const char* key : {"kernel", "device", "arch", "case", "likely"}) {
     EXPECT_EQ(again["cases"][0][key], failure[key]) << key;
@@ -186,8 +186,9 @@ TEST_F(Check, BadUsageNamesTheItemAndWhatIsValid) {
 
 TEST_F(Check, EveryHelpEndsWithAnExample) {
   for (const std::string command :
-       {"", "check", "judge", "cases", "compare", "init", "selftest", "crosscheck", "bisect", "bench", "merge", "golden record",
-        "golden verify", "golden diff", "history add", "dashboard", "runs read", "runs compare"}) {
+       {"", "check", "judge", "cases", "compare", "init", "selftest", "crosscheck", "bisect",
+        "bench", "merge", "golden record", "golden verify", "golden diff", "history add",
+        "dashboard", "runs read", "runs compare"}) {
     const Finished finished = shell("ulpgate " + command + " --help | tail -n 2");
     EXPECT_THAT(finished.out, StartsWith("Example:\n  ulpgate " + command));
   }

@@ -14,14 +14,16 @@ int run(const Arguments& arguments) {
   }
   const std::optional<std::string> op = arguments.single("op");
   const Rule rule = read_rule(arguments);
-  const ComparedFiles results = compare_files({.expected = sides[0],
-                                               .actual = sides[1],
-                                               .ulp = arguments.has("exact") ? std::nullopt : rule.ulp,
-                                               .raw = read_raw_dtype(arguments),
-                                               .inputs = arguments.single("inputs").value_or(""),
-                                               .op = op ? &op_named(*op) : nullptr,
-                                               .settings = arguments.pairs("set")});
-  std::cout << (arguments.has("json") ? json_report(results) : text_report(results, read_style(arguments)));
+  const ComparedFiles results =
+      compare_files({.expected = sides[0],
+                     .actual = sides[1],
+                     .ulp = arguments.has("exact") ? std::nullopt : rule.ulp,
+                     .raw = read_raw_dtype(arguments),
+                     .inputs = arguments.single("inputs").value_or(""),
+                     .op = op ? &op_named(*op) : nullptr,
+                     .settings = arguments.pairs("set")});
+  std::cout << (arguments.has("json") ? json_report(results)
+                                      : text_report(results, read_style(arguments)));
   return status_of(results.verdict());
 }
 

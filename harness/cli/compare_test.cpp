@@ -15,8 +15,11 @@ class CompareFiles : public CommandLine {
 };
 
 TEST_F(CompareFiles, IsExactUnlessUlpsAreGiven) {
-  save("a", {{"x", filled({2, 3}, 1)}, {"none", filled({0, 3}, 1)}, {"one", filled({}, not_a_number)}});
-  save("b", {{"x", filled({2, 3}, 0x1.04p0)}, {"none", filled({0, 3}, 1)}, {"one", filled({}, not_a_number)}});
+  save("a",
+       {{"x", filled({2, 3}, 1)}, {"none", filled({0, 3}, 1)}, {"one", filled({}, not_a_number)}});
+  save("b", {{"x", filled({2, 3}, 0x1.04p0)},
+             {"none", filled({0, 3}, 1)},
+             {"one", filled({}, not_a_number)}});
   EXPECT_EQ(report("compare a a", 0)["tensors"].size(), 3);
   const Json row = report("compare a b", 1)["tensors"][2];
   EXPECT_EQ(row["name"], "x");
@@ -68,7 +71,8 @@ TEST_F(CompareFiles, SaysWhichSidesAreRightAndWhereTheyRound) {
     }
     x.write(256 * row, values);
     for (Index col = 0; col < 256; ++col) {
-      const double normalised = values[static_cast<std::size_t>(col)] / std::sqrt(squares / 256 + 1e-6);
+      const double normalised =
+          values[static_cast<std::size_t>(col)] / std::sqrt(squares / 256 + 1e-6);
       fused.write(256 * row + col, std::array{normalised * weight});
       llama.write(256 * row + col, std::array{round_to(Format::bf16, normalised) * weight});
     }

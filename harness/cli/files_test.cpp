@@ -40,7 +40,9 @@ TEST_F(Files, AttributesComeFromSetThenMetadataThenDefaults) {
 }
 
 TEST_F(Files, ATensorOfOneElementGivesAnAttribute) {
-  save({{"x", filled({2, 8}, 1)}, {"weight", filled({8}, 1)}, {"out", filled({2, 8}, 0.5)},
+  save({{"x", filled({2, 8}, 1)},
+        {"weight", filled({8}, 1)},
+        {"out", filled({2, 8}, 0.5)},
         {"eps", filled({}, 3, Format::fp64)}});
   EXPECT_EQ(report("judge f.safetensors", 0)["cases"][0]["attributes"]["eps"], 3);
 }

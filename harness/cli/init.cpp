@@ -31,7 +31,8 @@ int run(const Arguments& arguments) {
                     ? json_files({file})
                     : printable("Wrote " + file.string() +
                                 ". Put your launcher in place of ulpgate::not_written, then run:\n"
-                                "  ulpgate check --kernel " + shell_quoted(file.string()) + "\n"));
+                                "  ulpgate check --kernel " +
+                                shell_quoted(file.string()) + "\n"));
   return exit_pass;
 }
 

@@ -23,7 +23,8 @@ Subcommand judge_command() {
           "Judge files that hold an op's inputs and `out`",
           "FILE...",
           Options{{"op", "OP", "default: from each file's metadata, or its tensors' names"},
-                  {"set", "NAME=VALUE,...", "attributes, over those in each file's metadata"}, raw_dtype_option()} +
+                  {"set", "NAME=VALUE,...", "attributes, over those in each file's metadata"},
+                  raw_dtype_option()} +
               rule_options() + gate_options(),
           "ulpgate judge --op rms_norm --set eps=1e-5 dump.safetensors",
           run};

@@ -29,7 +29,8 @@ std::string overview(const std::vector<Subcommand>& commands) {
 
 int dispatch(std::vector<std::string> words) {
   const std::vector<Subcommand> commands = {
-      check_command(), init_command(), judge_command(), cases_command(), compare_command(), selftest_command(),
+      check_command(),        init_command(),           judge_command(),
+      cases_command(),        compare_command(),        selftest_command(),
       crosscheck_command(),   golden_command("record"), golden_command("verify"),
       golden_command("diff"), bench_command(),          merge_command(),
       runs_read_command(),    runs_compare_command(),   bisect_command(),

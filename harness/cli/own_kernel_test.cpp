@@ -10,11 +10,17 @@ using ::testing::HasSubstr;
 using OwnKernel = CommandLine;
 
 TEST_F(OwnKernel, InitWritesAWrapperThatNeedsOneLine) {
-  ASSERT_EQ(shell("mkdir src; sed '/^void launch/,/^}$/d;/^ULPGATE/d' \"$source/examples/my_norm.cu\" >src/norm.cu").ending.code, 0);
+  ASSERT_EQ(shell("mkdir src; sed '/^void launch/,/^}$/d;/^ULPGATE/d' "
+                  "\"$source/examples/my_norm.cu\" >src/norm.cu")
+                .ending.code,
+            0);
   EXPECT_EQ(report("init rms_norm --include src/norm.cu", 0)["files"][0], "check_rms_norm.cu");
   const std::string check = "check --kernel check_rms_norm.cu --case odd";
   EXPECT_THAT(report(check, 1)["cases"][0]["message"], HasSubstr("your own launcher"));
-  ASSERT_EQ(shell("sed -i 's/ulpgate::not_written.*/my_norm<<<rows, 32>>>(x, weight, out, n, eps);/' check_rms_norm.cu").ending.code, 0);
+  ASSERT_EQ(shell("sed -i 's/ulpgate::not_written.*/my_norm<<<rows, 32>>>(x, weight, out, n, "
+                  "eps);/' check_rms_norm.cu")
+                .ending.code,
+            0);
   expect_refusal("init rms_norm", {"check_rms_norm.cu exists"});
   EXPECT_EQ(report(check, 0)["cases"][0]["kernel"], "my_rms_norm");
   expect_refusal("init softmin", {"'softmin'", "attention"});
@@ -24,10 +30,15 @@ TEST_F(OwnKernel, ABuildIsReusedUntilAHeaderOrAFlagChanges) {
   ASSERT_EQ(shell(R"sh(mkdir 'my inc'; echo '#define EPS eps' >'my inc/eps.h'
     { echo '#include <eps.h>'; sed 's/+ eps)/+ EPS)/' "$source/examples/my_norm.cu"; } >k.cu
     printf '#!/bin/sh\n[ "$1" = --version ] || echo >>builds\nexec "%s" "$@"\n' \
-      "$(readlink "$kernels/../../lib/ulpgate/cuda/nvcc")" >nvcc; chmod +x nvcc)sh").ending.code, 0);
+      "$(readlink "$kernels/../../lib/ulpgate/cuda/nvcc")" >nvcc; chmod +x nvcc)sh")
+                .ending.code,
+            0);
   const auto status_and_builds = [&](const std::string& flags) {
-    return shell("CUDACXX=$PWD/nvcc ulpgate check --kernel k.cu --case large_eps --nvcc-flag '-Imy inc' " +
-                 flags + " >&2; echo $? $(wc -l <builds)").out;
+    return shell(
+               "CUDACXX=$PWD/nvcc ulpgate check --kernel k.cu --case large_eps --nvcc-flag '-Imy "
+               "inc' " +
+               flags + " >&2; echo $? $(wc -l <builds)")
+        .out;
   };
   EXPECT_EQ(status_and_builds(""), "0 1\n");
   EXPECT_EQ(status_and_builds(""), "0 1\n");
@@ -40,8 +51,9 @@ TEST_F(OwnKernel, ABuildIsReusedUntilAHeaderOrAFlagChanges) {
 }
 
 TEST_F(OwnKernel, PropertiesAreReportedAndFailOnlyIfRequired) {
-  for (const auto& [kernel, property] : std::map<std::string, std::string>{
-           {"rms_norm_atomic_sum", "deterministic"}, {"rms_norm_order_by_batch", "batch-invariant"}}) {
+  for (const auto& [kernel, property] :
+       std::map<std::string, std::string>{{"rms_norm_atomic_sum", "deterministic"},
+                                          {"rms_norm_order_by_batch", "batch-invariant"}}) {
     const std::string check = "check --case normal --kernel " + kernel;
     EXPECT_EQ(report(check, 0)["cases"][0]["properties"][property], false);
     EXPECT_THAT(shell("ulpgate " + check).out, HasSubstr("Not " + property));
@@ -50,12 +62,14 @@ TEST_F(OwnKernel, PropertiesAreReportedAndFailOnlyIfRequired) {
   }
   const std::string required = "check --op rms_norm --dtype fp32 --require batch-invariant --case ";
   EXPECT_EQ(report(required + "normal", 0)["cases"][0]["properties"]["deterministic"], true);
-  EXPECT_THAT(report(required + "one_row", 3)["cases"][0]["message"], HasSubstr("no case has a batch"));
+  EXPECT_THAT(report(required + "one_row", 3)["cases"][0]["message"],
+              HasSubstr("no case has a batch"));
   expect_refusal("check --require fast", {"'fast'", "batch-invariant"});
 }
 
 TEST_F(OwnKernel, StridesAreTestedOnlyIfDeclaredAndReplay) {
-  const Json failure = report("check --kernel rms_norm_offset_in_32_bits --case distant_x", 1)["cases"][0];
+  const Json failure =
+      report("check --kernel rms_norm_offset_in_32_bits --case distant_x", 1)["cases"][0];
   EXPECT_THAT(failure["message"], HasSubstr("overflows 32 bits"));
   const std::string again = "check --inputs " + failure["saved"].get<std::string>() + " --kernel ";
   EXPECT_EQ(report(again + "rms_norm_offset_in_32_bits", 1)["verdict"], "fail");
@@ -65,8 +79,13 @@ TEST_F(OwnKernel, StridesAreTestedOnlyIfDeclaredAndReplay) {
 }
 
 TEST_F(OwnKernel, HugeIndexWithoutAFirstStrideIsInconclusive) {
-  ASSERT_EQ(shell(R"sh(sed 's/\.dtypes(/.features({"huge_index"})&/' "$source/examples/my_norm.cu" >k.cu)sh").ending.code, 0);
-  EXPECT_THAT(report("check --kernel k.cu --case distant_x", 3)["cases"][0]["message"], HasSubstr("huge first stride"));
+  ASSERT_EQ(
+      shell(
+          R"sh(sed 's/\.dtypes(/.features({"huge_index"})&/' "$source/examples/my_norm.cu" >k.cu)sh")
+          .ending.code,
+      0);
+  EXPECT_THAT(report("check --kernel k.cu --case distant_x", 3)["cases"][0]["message"],
+              HasSubstr("huge first stride"));
 }
 
 TEST_F(OwnKernel, LimitsAndUndeclaredFeaturesAreListedAsUntested) {

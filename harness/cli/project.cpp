@@ -60,14 +60,16 @@ std::string text_of(const YAML::Node& entry, const char* key, bool is_needed) {
 }
 
 void read_choices(const YAML::Node& root, Project& project) {
-  require_keys(root, {"kernels", "ops", "dtypes", "archs", "device", "goldens", "require", "nvcc_flags", "contracts",
-                      "known_failures"});
+  require_keys(root, {"kernels", "ops", "dtypes", "archs", "device", "goldens", "require",
+                      "nvcc_flags", "contracts", "known_failures"});
   Arguments::Values defaults;
   for (const auto& [key, flag] : std::map<std::string, std::string>{{"kernels", "kernel"},
                                                                     {"ops", "op"},
                                                                     {"dtypes", "dtype"},
                                                                     {"archs", "arch"},
-                                                                    {"device", "device"}, {"require", "require"}, {"nvcc_flags", "nvcc-flag"},
+                                                                    {"device", "device"},
+                                                                    {"require", "require"},
+                                                                    {"nvcc_flags", "nvcc-flag"},
                                                                     {"goldens", "dir"}}) {
     for (const std::string& text : texts_of(root[key])) {
       const bool is_path =

@@ -47,7 +47,8 @@ std::set<Property> read_required(const Arguments& arguments) {
     std::ranges::replace(given, '_', '-');
     const auto* found = std::ranges::find(all_properties, given, name);
     if (found == all_properties.end()) {
-      throw Error("unknown property '" + given + "'. The properties are " + join(all_properties, name) + ".");
+      throw Error("unknown property '" + given + "'. The properties are " +
+                  join(all_properties, name) + ".");
     }
     required.insert(*found);
   }
@@ -133,7 +134,8 @@ TextStyle read_style(const Arguments& arguments) {
 }
 
 Option arch_option() {
-  return {"arch", "ARCH,...", "sm_80, sm_86, sm_89, sm_90, sm_100 or all (default: the GPU's, or sm_90)"};
+  return {"arch", "ARCH,...",
+          "sm_80, sm_86, sm_89, sm_90, sm_100 or all (default: the GPU's, or sm_90)"};
 }
 
 Option device_option() {
@@ -150,8 +152,7 @@ Options check_options() {
                  {"kernel", "KERNEL,...", "a .cu file, a .so file or a built-in kernel's name"},
                  {"nvcc-flag", "FLAG", "one more for compiling .cu files, such as -Iinclude", true},
                  {"require", "PROPERTY,...", "fail unless deterministic, or batch-invariant"}} +
-         suite_options() +
-         Options{{"inputs", "FILE,...", "run on the tensors of these files"}} +
+         suite_options() + Options{{"inputs", "FILE,...", "run on the tensors of these files"}} +
          rule_options() +
          Options{{"config", "FILE", "the project's choices (default: ulpgate.yaml, if it is here)"},
                  {"max-budget", "SHARE", "fail a case that uses more of the budget, such as 60%"},

@@ -51,17 +51,17 @@ struct RunKernel {
   std::vector<NamedTensor> inputs;
   std::vector<TensorForm> outputs;
   Attributes attributes;
-  bool turns_warps = false;  ///< on the simulator, run them in the other order
-  bool is_timed = false;     ///< on a GPU, go on to launch it until its time is known
+  bool turns_warps = false;                ///< on the simulator, run them in the other order
+  bool is_timed = false;                   ///< on a GPU, go on to launch it until its time is known
   std::map<std::string, Shape> strides{};  ///< of the inputs that are not row-major
 };
 
 using Request = std::variant<OpenRuntime, DescribeLibrary, RunKernel>;
 
 struct Reply {
-  std::string error{};    ///< the request could not be carried out
-  std::string failure{};  ///< it was, and the kernel is at fault
-  bool has_hung = false;  ///< and that is its failure
+  std::string error{};        ///< the request could not be carried out
+  std::string failure{};      ///< it was, and the kernel is at fault
+  bool has_hung = false;      ///< and that is its failure
   bool lacks_memory = false;  ///< the device does, and that is the error
   std::vector<Gpu> gpus{};
   std::vector<KernelInfo> kernels{};

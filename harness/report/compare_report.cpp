@@ -23,12 +23,14 @@ std::string rule_of(const ComparedFiles& results) {
 
 std::string why(const ComparedTensor& row, const ComparedFiles& results) {
   if (!row.is_on_both_sides()) {
-    return row.actual_dtype.empty() ? "it is on the expected side alone" : "it is on the actual side alone";
+    return row.actual_dtype.empty() ? "it is on the expected side alone"
+                                    : "it is on the actual side alone";
   }
   const TensorComparison& comparison = row.comparison;
   std::vector<std::string> reasons;
   if (comparison.dtypes_clash) {
-    reasons.push_back(fmt::format("it is {}, and {} is expected{}", row.actual_dtype, row.expected_dtype,
+    reasons.push_back(fmt::format("it is {}, and {} is expected{}", row.actual_dtype,
+                                  row.expected_dtype,
                                   results.ulp ? "" : " (--ulp N rounds one to the other)"));
   }
   if (comparison.mismatches > 0) {
@@ -42,7 +44,8 @@ std::string why(const ComparedTensor& row, const ComparedFiles& results) {
 }
 
 bool are_both_right(const ComparedTensor& row) {
-  return !row.judged.empty() && std::ranges::count(row.judged, Verdict::pass, &CaseResult::verdict) == 2;
+  return !row.judged.empty() &&
+         std::ranges::count(row.judged, Verdict::pass, &CaseResult::verdict) == 2;
 }
 
 std::string describe_side(const CaseResult& side) {
@@ -56,9 +59,10 @@ std::string describe_side(const CaseResult& side) {
   if (recipe == nullptr) {
     return "right; in fp32 the order of its sums decides the last bits";
   }
-  return recipe->followed ? "right; it follows " + describe_recipe(*side.op, recipe->name)
-                          : fmt::format("right; it is nearest to {} ({} of elements are equal)",
-                                        describe_recipe(*side.op, recipe->name), percent(recipe->share()));
+  return recipe->followed
+             ? "right; it follows " + describe_recipe(*side.op, recipe->name)
+             : fmt::format("right; it is nearest to {} ({} of elements are equal)",
+                           describe_recipe(*side.op, recipe->name), percent(recipe->share()));
 }
 
 std::string details(const ComparedTensor& row, const ComparedFiles& results) {
@@ -69,23 +73,29 @@ std::string details(const ComparedTensor& row, const ComparedFiles& results) {
   }
   if (!row.judged.empty()) {
     const CaseResult& first = row.judged.front();
-    text += detail("against", fmt::format("fp64 {}, with {}{}", first.op->name, describe_inputs(first),
-                                          are_both_right(row) ? ": both are right, and round differently" : ""));
-    text += detail("expected", describe_side(first)) + detail("actual", describe_side(row.judged.back()));
+    text +=
+        detail("against",
+               fmt::format("fp64 {}, with {}{}", first.op->name, describe_inputs(first),
+                           are_both_right(row) ? ": both are right, and round differently" : ""));
+    text += detail("expected", describe_side(first)) +
+            detail("actual", describe_side(row.judged.back()));
   }
   return text;
 }
 
 std::string table(const ComparedFiles& results, const TextStyle& style) {
   constexpr std::size_t most_listed = 12;
-  std::vector<TableRow> rows = {{"", "tensor", "shape", "dtype", "unequal", "mismatches", "max ULP"}};
+  std::vector<TableRow> rows = {
+      {"", "tensor", "shape", "dtype", "unequal", "mismatches", "max ULP"}};
   std::vector<Verdict> verdicts;
   for (const ComparedTensor& row : results.tensors) {
     const bool is_listed = results.tensors.size() <= most_listed || !row.passes();
     if (!style.every_case && (!is_listed || verdicts.size() == most_listed)) {
       continue;
     }
-    const auto measured = [&](const std::string& cell) { return row.is_on_both_sides() ? cell : "-"; };
+    const auto measured = [&](const std::string& cell) {
+      return row.is_on_both_sides() ? cell : "-";
+    };
     const auto dtype = [](const std::string& name) { return name.empty() ? "none" : name; };
     verdicts.push_back(verdict_of(row));
     rows.push_back({heading(verdicts.back()), row.name, to_string(row.shape),
@@ -107,13 +117,13 @@ std::string text_report(const ComparedFiles& results, const TextStyle& style) {
   const auto& tensors = results.tensors;
   const auto first = std::ranges::find_if_not(tensors, &ComparedTensor::passes);
   const Index failures = std::ranges::count(tensors, false, &ComparedTensor::passes);
-  std::string text = painted(
-      fmt::format("{}  {}{}. Rule: {}.", heading(results.verdict()),
-                  failures == 0 ? "" : with_commas(failures) + " of ",
-                  counted(std::ssize(tensors), "tensor"), rule_of(results)),
-      results.verdict(), style);
+  std::string text = painted(fmt::format("{}  {}{}. Rule: {}.", heading(results.verdict()),
+                                         failures == 0 ? "" : with_commas(failures) + " of ",
+                                         counted(std::ssize(tensors), "tensor"), rule_of(results)),
+                             results.verdict(), style);
   if (first != tensors.end()) {
-    text += printable("\nThe first that differs is " + first->name + "\n") + details(*first, results);
+    text +=
+        printable("\nThe first that differs is " + first->name + "\n") + details(*first, results);
   }
   text += "\n" + table(results, style);
   for (const std::string& note : results.notes) {

@@ -37,8 +37,8 @@ bool is_tile(const std::vector<Stretch>& stretches) {
 
 std::string describe(const Whereabouts& whereabouts) {
   constexpr std::array<std::string_view, 8> manners = {
-      ", never written", ", all NaN or infinite", ", all zero", ", all too near zero",
-      ", all too far from zero", ", all too low", ", all too high", ""};
+      ", never written",         ", all NaN or infinite", ", all zero",     ", all too near zero",
+      ", all too far from zero", ", all too low",         ", all too high", ""};
   if (whereabouts.elements == 0) {
     return "";
   }
@@ -66,9 +66,11 @@ std::string describe_recipe(const Op& op, const std::string& name) {
                                 : ", which also rounds at " + join(points));
 }
 
-std::string describe(const WrongElement& element, std::string_view tensor, std::string_view source) {
-  return fmt::format("{}{} = {:.9g} ({:a}), {} gives {:.9g}; {} ULP", tensor, to_string(element.index),
-                     element.actual, element.actual, source, element.expected, figure(element.ulp));
+std::string describe(const WrongElement& element, std::string_view tensor,
+                     std::string_view source) {
+  return fmt::format("{}{} = {:.9g} ({:a}), {} gives {:.9g}; {} ULP", tensor,
+                     to_string(element.index), element.actual, element.actual, source,
+                     element.expected, figure(element.ulp));
 }
 
 }  // namespace ulpgate

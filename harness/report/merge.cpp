@@ -112,12 +112,10 @@ class Merger {
   }
 
  private:
-  Json all_ = {{"devices", Json::array()},
-               {"cases", Json::array()},
-               {"notes", Json::array()},
-{"untested", Json::array()},
-               {"known_failures", Json::array()},
-               {"shard", {{"number", 1}, {"count", 1}, {"plan", ""}}}};
+  Json all_ = {
+      {"devices", Json::array()},        {"cases", Json::array()},
+      {"notes", Json::array()},          {"untested", Json::array()},
+      {"known_failures", Json::array()}, {"shard", {{"number", 1}, {"count", 1}, {"plan", ""}}}};
   Verdict verdict_ = Verdict::pass;
   std::map<std::pair<std::string, std::size_t>, std::set<std::size_t>> shards_;
   std::map<std::string, Json> known_;

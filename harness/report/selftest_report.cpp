@@ -55,8 +55,9 @@ std::string text_report(const std::vector<Catch>& catches, const TextStyle& styl
   const Score faults = score(catches, false);
   const Score controls = score(catches, true);
   const Verdict verdict = verdict_of(catches);
-  return painted(fmt::format("{}  {} of {} caught, and {} of {} passed.", heading(verdict), faults.right,
-                             counted(faults.all, "fault"), controls.right, counted(controls.all, "control")),
+  return painted(fmt::format("{}  {} of {} caught, and {} of {} passed.", heading(verdict),
+                             faults.right, counted(faults.all, "fault"), controls.right,
+                             counted(controls.all, "control")),
                  verdict, style) +
          "\n" + verdict_table(rows, "<<<<<<", verdicts, style);
 }

@@ -49,11 +49,14 @@ std::vector<const CaseResult*> Summary::culprits() const {
     }
   }
   const auto cause_of = [](const CaseResult* result) {
-    return result->judgement && result->judgement->causes.size() == 1 ? result->judgement->causes[0].text : "";
+    return result->judgement && result->judgement->causes.size() == 1
+               ? result->judgement->causes[0].text
+               : "";
   };
   std::ranges::stable_sort(found, std::greater(), [&, all = found](const CaseResult* result) {
     const std::optional<Judgement>& judgement = result->judgement;
-    const Index votes = cause_of(result).empty() ? 0 : std::ranges::count(all, cause_of(result), cause_of);
+    const Index votes =
+        cause_of(result).empty() ? 0 : std::ranges::count(all, cause_of(result), cause_of);
     if (!judgement) {
       return std::tuple(votes, infinity, infinity);
     }

@@ -85,7 +85,8 @@ std::string diagnosis(const CaseResult& worst, const Summary& summary, const Rul
   std::string text;
   std::string_view label = "worst";
   for (const WrongElement& element : judgement.worst) {
-    text += detail(std::exchange(label, ""), describe(element, "out", rule.recipe.empty() ? "fp64" : rule.recipe));
+    text += detail(std::exchange(label, ""),
+                   describe(element, "out", rule.recipe.empty() ? "fp64" : rule.recipe));
   }
   if (judgement.whereabouts.elements > 0) {
     text += detail("where", describe(judgement.whereabouts));
@@ -94,12 +95,16 @@ std::string diagnosis(const CaseResult& worst, const Summary& summary, const Rul
     text += detail("likely", describe(judgement.causes));
   }
   if (const RecipeMatch* recipe = nearest_recipe(summary.recipes);
-      recipe != nullptr && ((recipe->followed && judgement.budget.used() <= 1) || !rule.recipe.empty())) {
-    text += detail("recipe", fmt::format("{} {} ({} of elements are equal)",
-                                         recipe->followed ? "it follows" : "the nearest is",
-                                         describe_recipe(*worst.op, recipe->name), percent(recipe->share())));
-    if (recipe->followed && !rule.recipe.empty() && recipe->name != rule.recipe && summary.budget_used <= 1) {
-      text += detail("", "both are right; the rule asks for " + describe_recipe(*worst.op, rule.recipe));
+      recipe != nullptr &&
+      ((recipe->followed && judgement.budget.used() <= 1) || !rule.recipe.empty())) {
+    text += detail("recipe",
+                   fmt::format("{} {} ({} of elements are equal)",
+                               recipe->followed ? "it follows" : "the nearest is",
+                               describe_recipe(*worst.op, recipe->name), percent(recipe->share())));
+    if (recipe->followed && !rule.recipe.empty() && recipe->name != rule.recipe &&
+        summary.budget_used <= 1) {
+      text += detail(
+          "", "both are right; the rule asks for " + describe_recipe(*worst.op, rule.recipe));
     }
   }
   return text;
@@ -177,7 +182,8 @@ std::vector<std::string> untested_lines(const Results& results) {
   std::vector<std::string> lines;
   lines.reserve(by_gaps.size());
   for (const auto& [gaps, kernels] : by_gaps) {
-    lines.push_back(fmt::format("Untested{}: {}.", by_gaps.size() == 1 ? "" : " in " + join(kernels), gaps));
+    lines.push_back(
+        fmt::format("Untested{}: {}.", by_gaps.size() == 1 ? "" : " in " + join(kernels), gaps));
   }
   return lines;
 }

@@ -18,6 +18,12 @@ struct Tally {
   double most = 0;
 };
 
+/// All ones or all zeros. With `?:` in its place, g++ makes branches that it cannot vectorise.
+template <class Word>
+Word mask_if(bool condition) {
+  return static_cast<Word>(-static_cast<Word>(condition));
+}
+
 /// `ulp_distance` on bit patterns, which fills each lane of a vector with one element.
 template <class Word>
 ULPGATE_VECTORISED Tally tally_words(ByteSpan left, ByteSpan right, Layout format, double allowed) {
@@ -26,7 +32,8 @@ ULPGATE_VECTORISED Tally tally_words(ByteSpan left, ByteSpan right, Layout forma
   constexpr Word magnitude = endless >> 1U;
   const auto largest = static_cast<Word>(rank_of(format, format.largest));
   const auto last_number = static_cast<Word>(largest + (format.has_infinity ? 1 : 0));
-  const Word limit = allowed < static_cast<double>(endless) ? static_cast<Word>(allowed) : endless - 1;
+  const Word limit =
+      allowed < static_cast<double>(endless) ? static_cast<Word>(allowed) : endless - 1;
   Count unequal = 0;
   Count beyond = 0;
   Count non_finite = 0;
@@ -38,12 +45,13 @@ ULPGATE_VECTORISED Tally tally_words(ByteSpan left, ByteSpan right, Layout forma
     std::memcpy(&b, right.data() + i * sizeof b, sizeof b);
     const Word high = std::max<Word>(a & magnitude, b & magnitude);
     const Word low = std::min<Word>(a & magnitude, b & magnitude);
-    const Word steps = static_cast<Word>(a ^ b) > magnitude ? high + low : high - low;
-    const Word special = low > last_number || a == b ? 0 : endless;
-    const Word distance = high > largest ? special : steps;
-    unequal += distance != 0 ? 1 : 0;
-    beyond += distance > limit ? 1 : 0;
-    non_finite += distance == endless ? 1 : 0;
+    const Word across_zero = mask_if<Word>(static_cast<Word>(a ^ b) > magnitude);
+    const Word steps = high - low + (2 * low & across_zero);
+    const Word same = mask_if<Word>(low > last_number) | mask_if<Word>(a == b);
+    const Word distance = (steps | mask_if<Word>(high > largest)) & ~same;
+    unequal += static_cast<Count>(distance != 0);
+    beyond += static_cast<Count>(distance > limit);
+    non_finite += static_cast<Count>(distance == endless);
     most = std::max(most, distance);
   }
   return {static_cast<Index>(unequal), static_cast<Index>(beyond), static_cast<Index>(non_finite),
@@ -86,12 +94,13 @@ class Part {
   void add(Index first, Index count) {
     const ByteSpan left = expected_.bytes(first, count, left_scratch_);
     const ByteSpan right = actual_.bytes(first, count, right_scratch_);
-    if (expected_.dtype == actual_.dtype && std::memcmp(left.data(), right.data(), left.size()) == 0) {
+    if (expected_.dtype == actual_.dtype &&
+        std::memcmp(left.data(), right.data(), left.size()) == 0) {
       return;
     }
-    const Tally chunk = are_floats_
-                            ? tally_floats(rounded(left, count), right, actual_.dtype.format, allowed_)
-                            : tally_others(left, right, count);
+    const Tally chunk =
+        are_floats_ ? tally_floats(rounded(left, count), right, actual_.dtype.format, allowed_)
+                    : tally_others(left, right, count);
     total.unequal += chunk.unequal;
     total.beyond += chunk.beyond;
     total.non_finite += chunk.non_finite;
@@ -162,7 +171,8 @@ TensorComparison compare_tensors(const StoredTensor& expected, const StoredTenso
   parallel_for(parts.size(), [&](std::size_t number) {
     Part part(expected, actual, ulp.value_or(0));
     const Index start = static_cast<Index>(number) * part_elements;
-    for (Index first = start; first < std::min(start + part_elements, size); first += chunk_elements) {
+    for (Index first = start; first < std::min(start + part_elements, size);
+         first += chunk_elements) {
       part.add(first, std::min(chunk_elements, size - first));
     }
     parts[number] = {part.total, part.worst};
@@ -170,8 +180,11 @@ TensorComparison compare_tensors(const StoredTensor& expected, const StoredTenso
 
   TensorComparison result;
   result.elements = size;
-  const auto is_float = [](const StoredTensor& each) { return each.dtype.kind == Dtype::Kind::floating; };
-  result.dtypes_clash = ulp ? is_float(expected) != is_float(actual) : expected.dtype != actual.dtype;
+  const auto is_float = [](const StoredTensor& each) {
+    return each.dtype.kind == Dtype::Kind::floating;
+  };
+  result.dtypes_clash =
+      ulp ? is_float(expected) != is_float(actual) : expected.dtype != actual.dtype;
   WorstElements worst;
   for (const auto& [tally, elements] : parts) {
     result.unequal += tally.unequal;

@@ -29,14 +29,16 @@ TEST(Compare, BitPatternsAreAsFarApartAsTheirValues) {
     const Layout bits = layout(format);
     std::vector<std::uint64_t> words;
     for (std::uint64_t i = 0; i < 256; ++i) {
-      words.push_back(bits.bits == 8 ? i : random_bits(i, 0) >> static_cast<unsigned>(64 - bits.bits));
+      words.push_back(bits.bits == 8 ? i
+                                     : random_bits(i, 0) >> static_cast<unsigned>(64 - bits.bits));
     }
     for (const double special : {0.0, 1.0, bits.largest, infinity, not_a_number}) {
       words.insert(words.end(), {encode(bits, special), encode(bits, -special)});
     }
     for (const std::uint64_t a : words) {
       for (const std::uint64_t b : words) {
-        const auto found = compare_tensors(of_words(dtype_of(format), {a}), of_words(dtype_of(format), {b}), 2);
+        const auto found =
+            compare_tensors(of_words(dtype_of(format), {a}), of_words(dtype_of(format), {b}), 2);
         const double distance = ulp_distance(bits, decode(bits, a), decode(bits, b));
         ASSERT_EQ(found.max_ulp, distance) << name_of(format) << " " << a << " " << b;
         ASSERT_EQ(found.mismatches, distance > 2 ? 1 : 0);
@@ -46,7 +48,9 @@ TEST(Compare, BitPatternsAreAsFarApartAsTheirValues) {
 }
 
 TEST(Compare, NoNumberOfUlpsExcusesANan) {
-  EXPECT_EQ(compare_tensors(holding(Format::bf16, {1}), holding(Format::bf16, {not_a_number}), 1e18).mismatches, 1);
+  EXPECT_EQ(compare_tensors(holding(Format::bf16, {1}), holding(Format::bf16, {not_a_number}), 1e18)
+                .mismatches,
+            1);
 }
 
 TEST(Compare, TheExpectedValueIsRoundedOnceAndOnlyUnderAnUlpRule) {
@@ -60,10 +64,17 @@ TEST(Compare, TheExpectedValueIsRoundedOnceAndOnlyUnderAnUlpRule) {
 TEST(Compare, IntegersAndBooleansMustBeEqualUnderEveryRule) {
   const Dtype int64 = integer_dtype(true, 8);
   const std::uint64_t large = std::uint64_t{1} << 62U;
-  EXPECT_EQ(compare_tensors(of_words(int64, {large}), of_words(int64, {large + 1}), 5).mismatches, 1);
-  EXPECT_TRUE(compare_tensors(of_words(int64, {UINT64_MAX}), of_words(integer_dtype(true, 1), {255}), 0).passes());
-  EXPECT_FALSE(compare_tensors(of_words(int64, {UINT64_MAX}), of_words(integer_dtype(false, 8), {UINT64_MAX}), 0).passes());
-  EXPECT_EQ(compare_tensors(of_words(boolean_dtype(), {0, 1}), of_words(boolean_dtype(), {1, 2}), 1).mismatches, 1);
+  EXPECT_EQ(compare_tensors(of_words(int64, {large}), of_words(int64, {large + 1}), 5).mismatches,
+            1);
+  EXPECT_TRUE(
+      compare_tensors(of_words(int64, {UINT64_MAX}), of_words(integer_dtype(true, 1), {255}), 0)
+          .passes());
+  EXPECT_FALSE(compare_tensors(of_words(int64, {UINT64_MAX}),
+                               of_words(integer_dtype(false, 8), {UINT64_MAX}), 0)
+                   .passes());
+  EXPECT_EQ(compare_tensors(of_words(boolean_dtype(), {0, 1}), of_words(boolean_dtype(), {1, 2}), 1)
+                .mismatches,
+            1);
   EXPECT_FALSE(compare_tensors(of_words(int64, {1}), holding(Format::fp32, {1}), 1).passes());
 }
 

@@ -35,14 +35,16 @@ TEST(Diagnosis, SaysWhereTheErrorsLie) {
   EXPECT_THAT(tail.whereabouts.stretches, ElementsAre(FieldsAre("n", 256, 260, 1, 261)));
   EXPECT_EQ(tail.whereabouts.manner, Manner::too_high);
   EXPECT_THAT(tail.causes, IsEmpty());
-  EXPECT_THAT(spoiled(sizes, [](Index row, Index col) { return row / 16 == 1 && col / 64 == 2; }).whereabouts.stretches,
+  EXPECT_THAT(spoiled(sizes, [](Index row, Index col) { return row / 16 == 1 && col / 64 == 2; })
+                  .whereabouts.stretches,
               ElementsAre(FieldsAre("rows", 16, 31, 1, 64), FieldsAre("n", 128, 191, 1, 261)));
   EXPECT_THAT(spoiled(sizes, [](Index, Index col) { return col % 32 == 31; }).whereabouts.stretches,
               ElementsAre(FieldsAre("n", 31, 255, 32, 261)));
 }
 
 TEST(Diagnosis, PlacesErrorsInRowsThatWereOnlyScreened) {
-  const Judgement late = spoiled({{"rows", 5000}, {"n", 64}}, [](Index row, Index) { return row >= 4096; });
+  const Judgement late =
+      spoiled({{"rows", 5000}, {"n", 64}}, [](Index row, Index) { return row >= 4096; });
   EXPECT_THAT(late.whereabouts.stretches, ElementsAre(FieldsAre("rows", 4096, 4999, 1, 5000)));
 }
 
@@ -66,11 +68,13 @@ TEST(Diagnosis, TellsTruncationFromAScaleOfTheSameSize) {
   wide.dtype = Format::fp32;
   const Tensor exact = emulate(wide);
   const Tensor cut = altered(exact, [](double value, Index) {
-    return std::bit_cast<float>(std::bit_cast<std::uint32_t>(static_cast<float>(value)) & 0xffff0000U);
+    return std::bit_cast<float>(std::bit_cast<std::uint32_t>(static_cast<float>(value)) &
+                                0xffff0000U);
   });
   EXPECT_THAT(judged(problem, cut.rounded_to(Format::bf16)).causes, one_cause("`out` truncates"));
-  const Judgement scaled =
-      judged(problem, altered(exact, [](double value, Index) { return value * 0.9973; }).rounded_to(Format::bf16));
+  const Judgement scaled = judged(problem, altered(exact, [](double value, Index) {
+                                             return value * 0.9973;
+                                           }).rounded_to(Format::bf16));
   EXPECT_EQ(scaled.verdict, Verdict::fail);
   EXPECT_THAT(scaled.causes, IsEmpty());
 }
@@ -84,7 +88,8 @@ TEST(Diagnosis, NamesAForbiddenPointThatWouldLetItPass) {
 
 TEST(Diagnosis, OffersNothingForAnOutputOfNans) {
   const Problem problem = stress_problem("attention", "high_scores", Format::bf16);
-  const Judgement judgement = judged(problem, altered(emulate(problem), [](double, Index) { return not_a_number; }));
+  const Judgement judgement =
+      judged(problem, altered(emulate(problem), [](double, Index) { return not_a_number; }));
   EXPECT_EQ(judgement.whereabouts.manner, Manner::non_finite);
   EXPECT_THAT(judgement.causes, IsEmpty());
 }

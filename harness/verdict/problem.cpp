@@ -142,9 +142,9 @@ double working_bytes(const Op& op, const Sizes& sizes) {
 void require_memory(const Op& op, const Sizes& sizes) {
   const double bytes = working_bytes(op, sizes);
   if (bytes > physical_memory()) {
-    throw Error(fmt::format(
-        "{} at {} needs about {:.3g} GB of memory, and this machine has {:.3g} GB", op.name,
-        describe_sizes(op, sizes), bytes / 1e9, physical_memory() / 1e9));
+    throw Error(
+        fmt::format("{} at {} needs about {:.3g} GB of memory, and this machine has {:.3g} GB",
+                    op.name, describe_sizes(op, sizes), bytes / 1e9, physical_memory() / 1e9));
   }
 }
 

@@ -64,7 +64,8 @@ Manner shared_manner(const Tally& tally, Index wrong) {
 
 }  // namespace
 
-Whereabouts locate_errors(const Slicer& slicer, const Budget& budget, const Tensor& out, bool was_filled) {
+Whereabouts locate_errors(const Slicer& slicer, const Budget& budget, const Tensor& out,
+                          bool was_filled) {
   const Problem& problem = slicer.problem();
   const Tensor shaped = out.reshaped(shape_of(problem.op->output_dimensions, problem.sizes));
   const Shape& shape = shaped.shape();

@@ -109,8 +109,8 @@ struct Launcher {
     const auto size = [&](int axis) { return static_cast<int>(q.size(axis)); };
     const double scale = flaw == Flaw::default_scale ? 1 / std::sqrt(size(3)) : call.real("scale");
     attention<T><<<grid_of(q.size(0) * q.size(1) * q.size(2)), warp_lanes, 0, call.stream()>>>(
-        {strided("q"), strided("k"), strided("v"), call.output().data<T>(), size(1), size(2), size(3),
-         call.flag("causal"), static_cast<float>(scale)},
+        {strided("q"), strided("k"), strided("v"), call.output().data<T>(), size(1), size(2),
+         size(3), call.flag("causal"), static_cast<float>(scale)},
         flaw);
   }
 };

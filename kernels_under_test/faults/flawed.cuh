@@ -20,9 +20,8 @@ __device__ float truncated(float value) {
 template <class Launcher, class Flaw>
 ulpgate::Kernel flawed(const char* name, const char* op, Flaw flaw) {
   return {name, op, [flaw](const ulpgate::Call& call) {
-            ulpgate::dispatch(call, [&](auto element) {
-              Launcher::template run<decltype(element)>(call, flaw);
-            });
+            ulpgate::dispatch(
+                call, [&](auto element) { Launcher::template run<decltype(element)>(call, flaw); });
             ulpgate::check(cudaGetLastError());
           }};
 }

@@ -113,14 +113,17 @@ struct Launcher {
       ulpgate::check(cudaMemsetAsync(call.workspace(), 0, scratch_bytes(call), call.stream()));
     }
     const bool has_one_warp = x.size(1) <= 64 || (flaw == Flaw::order_by_batch && x.size(0) > 8);
-    rms_norm<T><<<grid_of(x.size(0)), warp_lanes*(has_one_warp ? 1 : block_warps), 0, call.stream()>>>(
-        {x.data<T>(), weight.data<T>(), call.output().data<T>(), call.workspace<float>(), x.size(1),
-         x.stride(0), x.stride(1), weight.stride(0), static_cast<float>(call.real("eps"))},
-        flaw);
+    rms_norm<T>
+        <<<grid_of(x.size(0)), warp_lanes*(has_one_warp ? 1 : block_warps), 0, call.stream()>>>(
+            {x.data<T>(), weight.data<T>(), call.output().data<T>(), call.workspace<float>(),
+             x.size(1), x.stride(0), x.stride(1), weight.stride(0),
+             static_cast<float>(call.real("eps"))},
+            flaw);
   }
 };
 
-ulpgate::Kernel with(const char* name, Flaw flaw, std::initializer_list<UlpgateDtype> dtypes = {ULPGATE_BF16}) {
+ulpgate::Kernel with(const char* name, Flaw flaw,
+                     std::initializer_list<UlpgateDtype> dtypes = {ULPGATE_BF16}) {
   return flawed<Launcher>(name, "rms_norm", flaw)
       .dtypes(dtypes)
       .features({"any_strides", "huge_index"})

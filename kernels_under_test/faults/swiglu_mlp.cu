@@ -36,7 +36,8 @@ __global__ void product(const T* a, const T* gates, const T* weights, T* out, in
   float result = dot(a + place / n * k, weights + place % n * k, k, flaw);
   if (gates != nullptr) {
     const float gate = dot(a + place / n * k, gates + place % n * k, k, flaw);
-    result *= gate * (flaw == Flaw::exp_overflow ? expf(gate) / (1 + expf(gate)) : 1 / (1 + expf(-gate)));
+    result *=
+        gate * (flaw == Flaw::exp_overflow ? expf(gate) / (1 + expf(gate)) : 1 / (1 + expf(-gate)));
     result = flaw == Flaw::truncated_hidden ? truncated<T>(result) : result;
   } else if (flaw == Flaw::adds_to_output) {
     result += 0 * static_cast<float>(out[place]);  // a GEMM's beta of 0
@@ -55,9 +56,11 @@ struct Launcher {
     product<T><<<grid_of(ceil_div(tokens * i, block_threads)), block_threads, 0, call.stream()>>>(
         input("x"), input(swaps ? "w_up" : "w_gate"), input(swaps ? "w_gate" : "w_up"),
         call.workspace<T>(), tokens * i, i, h, flaw);
-    const int64_t blocks = flaw == Flaw::no_last_block ? tokens * h / block_threads : ceil_div(tokens * h, block_threads);
+    const int64_t blocks = flaw == Flaw::no_last_block ? tokens * h / block_threads
+                                                       : ceil_div(tokens * h, block_threads);
     product<T><<<grid_of(blocks), block_threads, 0, call.stream()>>>(
-        call.workspace<T>(), nullptr, input("w_down"), call.output().data<T>(), tokens * h, h, i, flaw);
+        call.workspace<T>(), nullptr, input("w_down"), call.output().data<T>(), tokens * h, h, i,
+        flaw);
   }
 };
 

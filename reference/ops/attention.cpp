@@ -80,9 +80,11 @@ void add_softmax_mistakes(const Setting& setting, std::vector<Mistake>& all) {
     return map(z, [](double top) { return std::max(top, 0.0); });
   };
   const std::string unstable = "unstable_softmax";
-  all.push_back({unstable, "the largest score is not subtracted before exp",
+  all.push_back({unstable,
+                 "the largest score is not subtracted before exp",
                  {{"top", zero}, {"exponentials", fp32_range}}});
-  all.push_back({unstable, "the running maximum starts at 0",
+  all.push_back({unstable,
+                 "the running maximum starts at 0",
                  {{"top", at_least_zero}, {"exponentials", fp32_range}}});
   for (Index block = 16; block <= 128 && block < setting.sizes.at("seq"); block *= 2) {
     const std::string when = " is not rescaled when the running maximum rises, in blocks of " +
@@ -105,7 +107,9 @@ std::vector<Mistake> mistakes(const Setting& setting) {
     return Mistake{"other_scale", text, {}, with_attribute("scale", value)};
   };
   std::vector<Mistake> all = {
-      {"other_mask", causal ? "`causal` is ignored" : "the mask is always causal", {},
+      {"other_mask",
+       causal ? "`causal` is ignored" : "the mask is always causal",
+       {},
        with_attribute("causal", !causal)},
       scaling("`scale` is ignored, and 1 / sqrt(dim) is used", default_scale(setting.sizes)),
       scaling("the scores are not scaled", 1.0),
@@ -113,7 +117,11 @@ std::vector<Mistake> mistakes(const Setting& setting) {
       scaling("`scale` is rounded to " + dtype, round_to(setting.storage, scale)),
       scaling("exp2 is used without the factor log2(e)", scale * ln2),
       scaling("log2(e) is taken to be 1.44", scale * 1.44 * ln2),
-      {"scores", "`scores` may be " + dtype, {{"scaled", rounding_to(setting.storage)}}, {}, "scores"}};
+      {"scores",
+       "`scores` may be " + dtype,
+       {{"scaled", rounding_to(setting.storage)}},
+       {},
+       "scores"}};
   if (causal) {
     all.insert(
         all.end(),
@@ -121,17 +129,21 @@ std::vector<Mistake> mistakes(const Setting& setting) {
          other_mask("mask_edge", "no query sees its own key", [](Index d) { return d >= 0; }),
          other_mask("inverted_mask", "the mask is inverted", [](Index d) { return d <= 0; }),
          other_mask("inverted_mask", "the mask is transposed", [](Index d) { return d < 0; }),
-         other_mask("finite_mask", "masked scores are -10,000, and not minus infinity",
-                    [](Index d) { return d > 0; }, -1e4)});
+         other_mask(
+             "finite_mask", "masked scores are -10,000, and not minus infinity",
+             [](Index d) { return d > 0; }, -1e4)});
   }
   const Index seq = setting.sizes.at("seq");
   for (const Index count : shortened(seq)) {
-    all.push_back({"short_sum", "it leaves out " + the_last(seq - count, "key"), {}, with_keys(count)});
+    all.push_back(
+        {"short_sum", "it leaves out " + the_last(seq - count, "key"), {}, with_keys(count)});
   }
   for (const Index count : padded(seq)) {
-    all.push_back({"unmasked_padding",
-                   "the keys are padded to " + std::to_string(count) + " with zeros, and not masked",
-                   {}, with_keys(count)});
+    all.push_back(
+        {"unmasked_padding",
+         "the keys are padded to " + std::to_string(count) + " with zeros, and not masked",
+         {},
+         with_keys(count)});
   }
   add_softmax_mistakes(setting, all);
   return all;

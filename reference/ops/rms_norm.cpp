@@ -60,7 +60,8 @@ void add_missing_upcasts(Format storage, std::vector<Mistake>& all) {
 std::vector<Mistake> mistakes(const Setting& setting) {
   const Index n = setting.sizes.at("n");
   const auto dividing_by = [](Index count) -> Change {
-    return [=](const Array&, const Slice& seen) { return seen["sum"] / static_cast<double>(count); };
+    return
+        [=](const Array&, const Slice& seen) { return seen["sum"] / static_cast<double>(count); };
   };
   const Change deviations = [](const Array& /*z*/, const Slice& seen) {
     return centred(seen["x"]) * centred(seen["x"]);
@@ -70,28 +71,40 @@ std::vector<Mistake> mistakes(const Setting& setting) {
       {"eps_as_floor", "eps is a floor, and is not added", {{"inverse_rms", with_eps_as_floor}}},
       {"other_eps", "eps is left out", {}, with_attribute("eps", 0.0)},
       {"variance", "the variance is taken for the mean square", {{"squares", deviations}}},
-      {"variance", "x is centred, as in layer_norm", {},
+      {"variance",
+       "x is centred, as in layer_norm",
+       {},
        [](Slice& in) { in.inputs["x"] = centred(in["x"]); }},
       {"divisor", "the sum is divided by n - 1", {{"mean_square", dividing_by(n - 1)}}},
       {"divisor", "the sum is not divided by n", {{"mean_square", dividing_by(1)}}},
-      {"weight_offset", "the factor is 1 + weight, as in Gemma", {},
+      {"weight_offset",
+       "the factor is 1 + weight, as in Gemma",
+       {},
        [](Slice& in) { in.inputs["weight"] = in["weight"] + 1; }},
       {"no_weight", "the weight is left out", {}, [](Slice& in) { in.inputs["weight"] = 1; }}};
   for (const int exponent : {-12, -8, -7, -6, -5, -4, -3}) {
-    all.push_back({"other_eps", "eps is 1e" + std::to_string(exponent), {},
+    all.push_back({"other_eps",
+                   "eps is 1e" + std::to_string(exponent),
+                   {},
                    with_attribute("eps", std::pow(10, exponent))});
   }
   for (const Index count : padded(n)) {
-    all.push_back({"divisor", "the sum is divided by the padded width, " + std::to_string(count),
+    all.push_back({"divisor",
+                   "the sum is divided by the padded width, " + std::to_string(count),
                    {{"mean_square", dividing_by(count)}}});
   }
   for (const Index count : shortened(n)) {
-    all.push_back({"short_sum", "the sum leaves out " + the_last(n - count, "column"),
-                   {{"squares", [=](const Array& z, const Slice&) { return first_columns(z, count); }}}});
+    all.push_back(
+        {"short_sum",
+         "the sum leaves out " + the_last(n - count, "column"),
+         {{"squares", [=](const Array& z, const Slice&) { return first_columns(z, count); }}}});
   }
   for (const Format format : {Format::bf16, Format::fp16}) {
-    all.push_back({"narrow_cast", "`weight` goes through " + std::string(name_of(format)), {},
-                   [=](Slice& in) { in.inputs["weight"] = rounding_to(format)(in["weight"], in); }});
+    all.push_back(
+        {"narrow_cast",
+         "`weight` goes through " + std::string(name_of(format)),
+         {},
+         [=](Slice& in) { in.inputs["weight"] = rounding_to(format)(in["weight"], in); }});
   }
   if (setting.storage != Format::fp32) {
     add_missing_upcasts(setting.storage, all);

@@ -19,19 +19,25 @@ double silu(double gate) {
 }
 
 Mistake activation(const std::string& name, const std::string& text, double (*function)(double)) {
-  const Change change = [=](const Array&, const Slice& seen) { return map(seen["gate"], function); };
+  const Change change = [=](const Array&, const Slice& seen) {
+    return map(seen["gate"], function);
+  };
   return {name, text, {{"silu", change}}};
 }
 
 std::vector<Mistake> mistakes(const Setting& setting) {
   const std::string other = "other_activation";
   std::vector<Mistake> all = {
-      {"swapped", "w_gate and w_up are swapped", {},
+      {"swapped",
+       "w_gate and w_up are swapped",
+       {},
        [](Slice& in) { std::swap(in.inputs["w_gate"], in.inputs["w_up"]); }},
       activation(other, "the activation is GELU",
                  [](double g) { return g * std::erfc(-g / std::numbers::sqrt2) / 2; }),
       activation(other, "the activation is GELU, by its tanh formula",
-                 [](double g) { return g / (1 + std::exp(-1.5957691216057308 * (g + 0.044715 * g * g * g))); }),
+                 [](double g) {
+                   return g / (1 + std::exp(-1.5957691216057308 * (g + 0.044715 * g * g * g)));
+                 }),
       activation(other, "the activation is ReLU", [](double g) { return std::max(g, 0.0); }),
       activation(other, "the activation is a plain sigmoid",
                  [](double g) { return 1 / (1 + std::exp(-g)); }),
@@ -46,12 +52,16 @@ std::vector<Mistake> mistakes(const Setting& setting) {
                  })};
   const Index width = setting.sizes.at("i");
   for (const Index count : shortened(width)) {
-    all.push_back({"short_sum", "the second product leaves out " + the_last(width - count, "term"),
-                   {{"hidden", [=](const Array& z, const Slice&) { return first_columns(z, count); }}}});
+    all.push_back(
+        {"short_sum",
+         "the second product leaves out " + the_last(width - count, "term"),
+         {{"hidden", [=](const Array& z, const Slice&) { return first_columns(z, count); }}}});
   }
   const Index depth = setting.sizes.at("h");
   for (const Index count : shortened(depth)) {
-    all.push_back({"short_sum", "the first products leave out " + the_last(depth - count, "term"), {},
+    all.push_back({"short_sum",
+                   "the first products leave out " + the_last(depth - count, "term"),
+                   {},
                    [=](Slice& in) { in.inputs["x"] = first_columns(in["x"], count); }});
   }
   return all;

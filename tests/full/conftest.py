@@ -7,6 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from score_zoo import load_zoo
 from slurm import cluster
 
 
@@ -33,3 +34,11 @@ def slurm():
         pytest.skip("starting Slurm needs root, and the packages slurm-wlm and munge")
     with cluster() as environment:
         yield environment
+
+
+@pytest.fixture(scope="session")
+def zoo():
+    folder = Path(os.environ.get("ULPGATE_CORPUS", "")) / "verdict"
+    if not (folder / "zoo.py").exists():
+        pytest.skip("ULPGATE_CORPUS names no folder with verdict/zoo.py")
+    return load_zoo(folder)

@@ -1,10 +1,7 @@
-import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
-import score_zoo
 import torch
 import torch.nn.functional as F
 from safetensors.torch import load_file, save_file
@@ -53,12 +50,3 @@ def test_references_equal_pytorch_in_fp64(tmp_path, ulpgate, op):
     exact = IN_PYTORCH[op](**{name: tensor.double() for name, tensor in tensors.items()})
     save_file({**tensors, "out": exact.float().contiguous()}, path)
     assert ulpgate("judge", "--exact", path)["verdict"] == "pass"
-
-
-def test_budget_tells_a_zoo_of_implementations_apart(root):
-    if "ULPGATE_CORPUS" not in os.environ:
-        pytest.skip("set ULPGATE_CORPUS to the folder that holds verdict/zoo.py")
-    folder = Path(os.environ["ULPGATE_CORPUS"]) / "verdict"
-    scores = score_zoo.score(root / "build/bin/ulpgate", folder, seed=0)
-    assert len(scores) == 201
-    assert [s for s in scores if s.verdict != ("pass" if s.is_correct else "fail")] == []

@@ -11,7 +11,8 @@ constexpr std::size_t guard_bytes = 16384;  // a multiple of cudaMalloc's alignm
 
 }  // namespace
 
-GuardedBuffer::GuardedBuffer(const Runtime& runtime, std::string name, std::size_t bytes, bool is_sparse)
+GuardedBuffer::GuardedBuffer(const Runtime& runtime, std::string name, std::size_t bytes,
+                             bool is_sparse)
     : runtime_(&runtime),
       name_(std::move(name)),
       bytes_(bytes),

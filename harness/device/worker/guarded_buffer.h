@@ -13,7 +13,8 @@ inline constexpr std::byte poison{0xff};
 class GuardedBuffer {
  public:
   /// If it `is_sparse`, only the guard zones are filled, and the rest may never be touched.
-  GuardedBuffer(const Runtime& runtime, std::string name, std::size_t bytes, bool is_sparse = false);
+  GuardedBuffer(const Runtime& runtime, std::string name, std::size_t bytes,
+                bool is_sparse = false);
 
   [[nodiscard]] std::byte* data() const;
   /// Throws a KernelFailure if a guard zone has changed.

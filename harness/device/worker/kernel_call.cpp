@@ -96,7 +96,8 @@ Reply call_kernel(const Runtime& runtime, const LoadedKernel& kernel, const RunK
   };
   std::vector<PlacedInput> inputs;
   for (std::size_t i = 0; i < request.inputs.size(); ++i) {
-    buffers.push_back(inputs.emplace_back(runtime, request.inputs[i], input_list.strides(i)).buffer());
+    buffers.push_back(
+        inputs.emplace_back(runtime, request.inputs[i], input_list.strides(i)).buffer());
     input_list.set_data(i, buffers.back().data());
   }
   for (std::size_t i = 0; i < outputs.size(); ++i) {
