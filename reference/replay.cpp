@@ -123,12 +123,12 @@ Array Survey::row_sum(const Array& a) {
 Rounded::Rounded(const Survey& survey, Roundings roundings)
     : survey_(survey), roundings_(std::move(roundings)) {}
 
-bool Rounded::rounds_at(std::string_view point) const {
-  return storage().bits < 32 && roundings_.points.contains(point);
+Array Rounded::stored(std::string_view point, const Array& z, Scale scale) {
+  return storage().bits < 32 && roundings_.points.contains(point) ? cast(z, storage(), scale) : z;
 }
 
-Array Rounded::stored(std::string_view point, const Array& z, Scale /*scale*/) {
-  return rounds_at(point) ? round_all(z, storage()) : z;
+Array Rounded::cast(const Array& z, const Layout& format, Scale /*scale*/) {
+  return round_all(z, format);
 }
 
 Array Rounded::as_tf32(const Array& z) {
@@ -159,19 +159,16 @@ Noise::Noise(const Survey& survey, Roundings roundings, std::uint64_t seed, std:
     : Rounded(survey, std::move(roundings)), seed_(seed), place_(place) {}
 
 std::uint64_t Noise::next_key() {
-  return random_bits(seed_, step_++);
+  return random_bits(seed_, static_cast<std::uint64_t>(next_step()));
 }
 
 Array Noise::fp32(const Array& z, double units) {
   return add_fp32_noise(z, units * fp32_unit, next_key());
 }
 
-Array Noise::stored(std::string_view point, const Array& z, Scale scale) {
-  if (!rounds_at(point)) {
-    return z;
-  }
-  return scale == Scale::known ? add_store_noise(z, storage(), next_key())
-                               : add_scaled_store_noise(z, storage(), next_key());
+Array Noise::cast(const Array& z, const Layout& format, Scale scale) {
+  return scale == Scale::known ? add_store_noise(z, format, next_key())
+                               : add_scaled_store_noise(z, format, next_key());
 }
 
 Array Noise::as_tf32(const Array& z) {
@@ -188,7 +185,7 @@ Drift::Drift(const Survey& survey, Roundings roundings, std::uint64_t directions
     : Rounded(survey, std::move(roundings)), directions_(directions), noise_widths_(noise_widths) {}
 
 double Drift::next_direction() {
-  return (std::rotr(directions_, steps_++) & 1U) != 0 ? -1 : 1;
+  return (std::rotr(directions_, next_step()) & 1U) != 0 ? -1 : 1;
 }
 
 Array Drift::fp32(const Array& z, double units) {

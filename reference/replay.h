@@ -44,21 +44,30 @@ class Rounded : public Arithmetic {
   Rounded(const Survey& survey, Roundings roundings);
   Array dot(const Array& a, const Array& b) final;
   Array row_sum(const Array& a) final;
+  /// One rounding, wherever it lies.
+  virtual Array cast(const Array& z, const Layout& format, Scale scale);
+
+  /// How many steps have been disturbed so far.
+  [[nodiscard]] int steps() const { return steps_; }
+  /// Goes back to an earlier step, to take another part of the same tensor through it.
+  void resume(int step) { steps_ = step; }
 
  protected:
-  Array stored(std::string_view point, const Array& z, Scale scale) override;
+  Array stored(std::string_view point, const Array& z, Scale scale) final;
   /// A factor of a product, where tf32 is allowed.
   virtual Array as_tf32(const Array& z);
   /// What an accumulator makes of `total`.
   virtual Array accumulated(const Array& total, const Sums& sums);
 
-  [[nodiscard]] bool rounds_at(std::string_view point) const;
-  [[nodiscard]] Layout storage() const { return layout(roundings_.storage); }
+  int next_step() { return steps_++; }
 
  private:
+  [[nodiscard]] Layout storage() const { return layout(roundings_.storage); }
+
   const Survey& survey_;
   Roundings roundings_;
   std::size_t next_site_ = 0;
+  int steps_ = 0;
 };
 
 /// Adds random noise, as large as a rounding, wherever one is allowed.
@@ -68,9 +77,9 @@ class Noise final : public Rounded {
   /// part of an accumulator's noise that depends on where an element lies.
   Noise(const Survey& survey, Roundings roundings, std::uint64_t seed, std::uint64_t place);
   Array fp32(const Array& z, double units) override;
+  Array cast(const Array& z, const Layout& format, Scale scale) override;
 
  protected:
-  Array stored(std::string_view point, const Array& z, Scale scale) override;
   Array as_tf32(const Array& z) override;
   Array accumulated(const Array& total, const Sums& sums) override;
 
@@ -79,7 +88,6 @@ class Noise final : public Rounded {
 
   std::uint64_t seed_;
   std::uint64_t place_;
-  std::uint64_t step_ = 0;
 };
 
 /// Pushes all elements of each fp32 step one way, as approximate functions and truncating
@@ -90,8 +98,6 @@ class Drift final : public Rounded {
   Drift(const Survey& survey, Roundings roundings, std::uint64_t directions,
         double noise_widths = 0);
   Array fp32(const Array& z, double units) override;
-  /// How many steps have been pushed so far.
-  [[nodiscard]] int steps() const { return steps_; }
 
  protected:
   Array as_tf32(const Array& z) override;
@@ -102,7 +108,6 @@ class Drift final : public Rounded {
 
   std::uint64_t directions_;
   double noise_widths_;
-  int steps_ = 0;
 };
 
 /// Noise in (-1, 1) that stands for rounding each of `z` to `format`. Values that are equal, or

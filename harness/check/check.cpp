@@ -2,49 +2,14 @@
 
 #include <fmt/core.h>
 
-#include "harness/base/error.h"
 #include "harness/base/hash.h"
 #include "harness/base/parallel.h"
 #include "harness/base/text.h"
 #include "harness/check/coverage.h"
-#include "harness/check/problem_file.h"
 #include "harness/check/trial.h"
 
 namespace ulpgate {
 namespace {
-
-/// A failure that no output shows is replayed by running the kernel again.
-Command rerun_flags(const CheckRequest& request, const Kernel& kernel, const Target& target) {
-  Command flags = {"check",  "--kernel", kernel.given_as, "--device", std::string(target.device()),
-                   "--arch", target.arch};
-  if (target.sim.reverse_warps) {
-    flags.insert(flags.end(), {"--warp-order", "reverse"});
-  }
-  if (target.sim.approx_seed != 0) {
-    flags.insert(flags.end(), {"--approx-seed", std::to_string(target.sim.approx_seed)});
-  }
-  for (const std::string& flag : kernel.is_source() ? request.nvcc_flags : Command()) {
-    flags.push_back("--nvcc-flag=" + flag);
-  }
-  for (const Property property : request.required) {
-    flags.insert(flags.end(), {"--require", std::string(name_of(property))});
-  }
-  flags.emplace_back("--inputs");
-  return flags;
-}
-
-/// Goldens store it, so its form never changes.
-std::string hash_of_inputs(const Problem& problem) {
-  std::string text = problem.op->name;
-  for (const auto& [name, tensor] : problem.inputs) {
-    text += fmt::format(" {}={}{}:{}", name, name_of(tensor.format()), to_string(tensor.shape()),
-                        hash_of(tensor.bytes()));
-  }
-  for (const auto& [name, value] : problem.attributes) {
-    text += fmt::format(" {}={}", name, to_text(value));
-  }
-  return hash_of(text);
-}
 
 /// Returns a hash of the whole plan.
 std::string keep_shard(std::vector<Job>& jobs, const Shard& shard, const Results& results) {
@@ -194,15 +159,14 @@ class Checker {
     result.name = job.name;
     result.file = job.file;
     if (result.verdict() == Verdict::fail && !request_.is_selftest) {
-      const auto [small, failed] = trial.shrink(problem, outcome);
-      const std::optional<Judgement>& judgement = failed.result.judgement;
-      const bool shows = judgement && judgement->verdict == Verdict::fail;
-      save(small, failed.out, shows ? Command{"judge"} : rerun_flags(request_, kernel, target),
-           job.rule, result);
+      const std::string note = trial.save(problem, outcome);
+      const std::scoped_lock lock(mutex_);
+      if (!note.empty() && !std::exchange(save_failed_, true)) {
+        results_.notes.push_back(note + " --failures names another folder.");
+      }
     }
     if (request_.required.contains(Property::batch_invariant) && !batched_.contains(&kernel)) {
-      result.objections.push_back(
-          {Verdict::inconclusive, "no case has a batch of which a part could run alone"});
+      result.objections.push_back({Verdict::inconclusive, no_batch});
     }
     if (request_.max_budget && result.judgement &&
         result.judgement->budget.used() > *request_.max_budget) {
@@ -218,35 +182,6 @@ class Checker {
                      target.gpu_name};
     }
     return outcome;
-  }
-
-  void save(const Problem& problem, const std::optional<Tensor>& out, Command replay,
-            const Rule& rule, CaseResult& result) {
-    const Path path =
-        request_.failures / fmt::format("{}.{}.{}-{}.{}.safetensors", file_name_part(result.kernel),
-                                        name_of(result.dtype), result.device, result.arch,
-                                        file_name_part(result.name));
-    try {
-      write_problem(path, problem, out,
-                    {{"kernel", result.kernel},
-                     {"device", result.device},
-                     {"arch", result.arch},
-                     {"case", result.name}});
-    } catch (const Error& error) {
-      // The verdict stands without its file.
-      const std::scoped_lock lock(mutex_);
-      if (!std::exchange(save_failed_, true)) {
-        results_.notes.push_back(std::string("Failures were not saved: ") + error.what() +
-                                 ". --failures names another folder.");
-      }
-      return;
-    }
-    replay.push_back(path.string().starts_with('-') ? "." / path : path);
-    const Command flags = rule_flags(rule, *problem.op);
-    replay.insert(replay.end(), flags.begin(), flags.end());
-    result.saved = path;
-    result.saved_sizes = problem.sizes;
-    result.replay = replay;
   }
 
   const CheckRequest& request_;

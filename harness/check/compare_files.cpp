@@ -204,10 +204,6 @@ class Comparer {
 
 }  // namespace
 
-Verdict ComparedFiles::verdict() const {
-  return std::ranges::all_of(tensors, &ComparedTensor::passes) ? Verdict::pass : Verdict::fail;
-}
-
 ComparedFiles compare_files(const CompareRequest& request) {
   return Comparer(request).run();
 }

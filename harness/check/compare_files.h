@@ -38,7 +38,9 @@ struct ComparedFiles {
   std::vector<ComparedTensor> tensors;  ///< in natural order: layer2 before layer10
   std::vector<std::string> notes;
 
-  [[nodiscard]] Verdict verdict() const;
+  [[nodiscard]] Verdict verdict() const {
+    return std::ranges::all_of(tensors, &ComparedTensor::passes) ? Verdict::pass : Verdict::fail;
+  }
 };
 
 /// Shapes that differ, and having nothing to compare, are Errors.

@@ -2,7 +2,21 @@
 
 #include <algorithm>
 
+#include "harness/base/error.h"
+#include "harness/base/text.h"
+
 namespace ulpgate {
+
+Property property_named(std::string given) {
+  const auto name = [](Property property) { return name_of(property); };
+  std::ranges::replace(given, '_', '-');
+  const auto* found = std::ranges::find(all_properties, given, name);
+  if (found == all_properties.end()) {
+    throw Error("unknown property '" + given + "'. The properties are " +
+                join(all_properties, name) + ".");
+  }
+  return *found;
+}
 
 Verdict CaseResult::verdict() const {
   const Verdict unjudged = failure.empty() ? Verdict::inconclusive : Verdict::fail;

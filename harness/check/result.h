@@ -26,6 +26,9 @@ constexpr std::string_view name_of(Property property) {
   return property == Property::deterministic ? "deterministic" : "batch-invariant";
 }
 
+/// Throws an Error that lists them.
+Property property_named(std::string given);
+
 /// A kind of fault that no case could have exposed.
 struct Untested {
   std::string kernel;
@@ -76,6 +79,9 @@ struct CaseResult {
   Attributes attributes;
   Points contract;
   Path file;  ///< that the inputs came from, if they did
+  // For a function that is no built-in op, and so has no named sizes and may have several outputs.
+  std::string inputs;
+  std::string output = "out";
 
   std::optional<Judgement> judgement;  ///< absent if the kernel gave no output
   std::string failure;                 ///< why it gave none

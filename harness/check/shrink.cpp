@@ -1,3 +1,4 @@
+#include "harness/check/failure_file.h"
 #include "harness/check/trial.h"
 
 namespace ulpgate {
@@ -54,6 +55,38 @@ std::pair<Problem, Trial::Outcome> Trial::shrink(Problem problem, Outcome failed
     }
   }
   return {problem, failed};
+}
+
+/// A failure that no output shows is replayed by running the kernel again.
+Command Trial::rerun_flags() const {
+  if (kernel_.given_as.empty()) {
+    return {};
+  }
+  const Target& target = device_.target();
+  Command flags = {"check",  "--kernel", kernel_.given_as, "--device", std::string(target.device()),
+                   "--arch", target.arch};
+  if (target.sim.reverse_warps) {
+    flags.insert(flags.end(), {"--warp-order", "reverse"});
+  }
+  if (target.sim.approx_seed != 0) {
+    flags.insert(flags.end(), {"--approx-seed", std::to_string(target.sim.approx_seed)});
+  }
+  for (const std::string& flag : kernel_.is_source() ? request_.nvcc_flags : Command()) {
+    flags.push_back("--nvcc-flag=" + flag);
+  }
+  for (const Property property : request_.required) {
+    flags.insert(flags.end(), {"--require", std::string(name_of(property))});
+  }
+  flags.emplace_back("--inputs");
+  return flags;
+}
+
+std::string Trial::save(const Problem& problem, Outcome& failed) const {
+  const auto [small, outcome] = shrink(problem, failed);
+  const std::optional<Judgement>& judgement = outcome.result.judgement;
+  const bool shows = judgement && judgement->verdict == Verdict::fail;
+  return save_failure(request_.failures, small, outcome.out,
+                      shows ? Command{"judge"} : rerun_flags(), rule_, failed.result);
 }
 
 }  // namespace ulpgate

@@ -10,10 +10,13 @@ namespace ulpgate {
 /// of it.
 std::optional<Sizes> sizes_alone(const Op& op, const Sizes& sizes, const KernelInfo& kernel);
 
+/// Why batch invariance cannot be required of a kernel.
+inline constexpr const char* no_batch = "no case has a batch of which a part could run alone";
+
 class Trial {
  public:
   /// All but the rule must outlive this.
-  Trial(const CheckRequest& request, const Kernel& kernel, Device& device, Rule rule)
+  Trial(const CheckRequest& request, const Kernel& kernel, Launcher& device, Rule rule)
       : request_(request), kernel_(kernel), device_(device), rule_(std::move(rule)) {}
 
   struct Outcome {
@@ -25,10 +28,14 @@ class Trial {
   /// A kernel that passes runs again, and on a part of its batch.
   [[nodiscard]] Outcome run(const Problem& problem, Judge& judge) const;
 
-  /// The smallest corner of the problem that is found to fail in the same way, and its outcome.
-  [[nodiscard]] std::pair<Problem, Outcome> shrink(Problem problem, Outcome failed) const;
+  /// Shrinks a failure and saves it, and puts the file and the command that replays it in the
+  /// result. Returns a note if it could not: the verdict stands without its file.
+  std::string save(const Problem& problem, Outcome& failed) const;
 
  private:
+  /// The smallest corner of the problem that is found to fail in the same way, and its outcome.
+  [[nodiscard]] std::pair<Problem, Outcome> shrink(Problem problem, Outcome failed) const;
+  [[nodiscard]] Command rerun_flags() const;
   [[nodiscard]] RunKernel request_for(const Problem& problem) const;
   [[nodiscard]] Reply launch(const RunKernel& run, const Problem& problem) const;
   [[nodiscard]] bool passes(const RunKernel& run, const Problem& problem, Judge& judge) const;
@@ -40,7 +47,7 @@ class Trial {
 
   const CheckRequest& request_;
   const Kernel& kernel_;
-  Device& device_;
+  Launcher& device_;
   Rule rule_;
 };
 

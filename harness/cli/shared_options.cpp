@@ -41,16 +41,9 @@ SimSettings read_sim_settings(const Arguments& arguments) {
 }
 
 std::set<Property> read_required(const Arguments& arguments) {
-  const auto name = [](Property property) { return name_of(property); };
   std::set<Property> required;
-  for (std::string given : arguments.list("require")) {
-    std::ranges::replace(given, '_', '-');
-    const auto* found = std::ranges::find(all_properties, given, name);
-    if (found == all_properties.end()) {
-      throw Error("unknown property '" + given + "'. The properties are " +
-                  join(all_properties, name) + ".");
-    }
-    required.insert(*found);
+  for (const std::string& given : arguments.list("require")) {
+    required.insert(property_named(given));
   }
   return required;
 }

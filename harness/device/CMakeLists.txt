@@ -1,6 +1,11 @@
+ulpgate_library(launcher SOURCES timing.cpp USES tensor)
+if(NOT ULPGATE_PROGRAM)
+  return()
+endif()
+
 ulpgate_library(device
-  SOURCES channel.cpp device.cpp protocol.cpp timing.cpp
-  USES tensor
+  SOURCES channel.cpp device.cpp protocol.cpp
+  USES launcher
   PRIVATE nlohmann_json::nlohmann_json)
 target_compile_definitions(device PUBLIC ULPGATE_CUDART_NAME="${CUDART_NAME}")
 

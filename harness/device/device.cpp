@@ -81,9 +81,9 @@ Reply Device::ask(const Request& request, Seconds time_limit) {
   const std::scoped_lock lock(mutex_);
   if (!worker_) {
     auto fresh = std::make_shared<Worker>();
-    const Reply opened = fresh->ask(runtime_for(target_), start_limit);
+    const Reply opened = fresh->ask(runtime_for(target()), start_limit);
     if (!opened.error.empty() || !opened.failure.empty()) {
-      throw Error(fmt::format("cannot open {} {}: {}{}", target_.device(), target_.arch,
+      throw Error(fmt::format("cannot open {} {}: {}{}", target().device(), target().arch,
                               opened.error, opened.failure));
     }
     worker_ = fresh;
@@ -107,8 +107,8 @@ std::vector<KernelInfo> Device::describe(const Path& library) {
 Reply Device::run(const RunKernel& request, Seconds time_limit) {
   Reply reply = ask(request, time_limit);
   if (!reply.error.empty() && (!reply.lacks_memory || request.strides.empty())) {
-    throw Error(fmt::format("{} on {} {}: {}", request.kernel.name, target_.device(), target_.arch,
-                            reply.error));
+    throw Error(fmt::format("{} on {} {}: {}", request.kernel.name, target().device(),
+                            target().arch, reply.error));
   }
   return reply;
 }

@@ -125,6 +125,7 @@ Json json::case_object(const CaseResult& result, const Rule& rule) {
   const Judgement judgement = result.judgement.value_or(Judgement());
   Json object = identity(result);
   object["case"] = result.name;
+  object["output"] = result.output;
   object["verdict"] = name_of(result.verdict());
   add_figures(object, judgement.accuracy, judgement.budget.used(), judgement.recipes);
   object["message"] = text_or_null(explain(result, rule) + blind_spot(result, rule));

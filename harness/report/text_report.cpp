@@ -86,7 +86,7 @@ std::string diagnosis(const CaseResult& worst, const Summary& summary, const Rul
   std::string_view label = "worst";
   for (const WrongElement& element : judgement.worst) {
     text += detail(std::exchange(label, ""),
-                   describe(element, "out", rule.recipe.empty() ? "fp64" : rule.recipe));
+                   describe(element, worst.output, rule.recipe.empty() ? "fp64" : rule.recipe));
   }
   if (judgement.whereabouts.elements > 0) {
     text += detail("where", describe(judgement.whereabouts));
@@ -140,7 +140,10 @@ std::string failure_details(const Summary& summary, const Results& results,
   if (!worst.saved_sizes.empty() && worst.saved_sizes != worst.sizes) {
     text += detail("shrunk", "it still fails at " + describe_sizes(*worst.op, worst.saved_sizes));
   }
-  return text + (worst.replay.empty() ? "" : detail("replay", replay_command(worst)));
+  if (!worst.replay.empty()) {
+    return text + detail("replay", replay_command(worst));
+  }
+  return text + (worst.saved.empty() ? "" : detail("saved", worst.saved));
 }
 
 /// Which kernels have each property, unless all do.
@@ -223,8 +226,11 @@ std::vector<std::string> footnotes(const Results& results) {
   std::ranges::for_each(property_lines(results), say);
   std::ranges::for_each(untested_lines(results), say);
   for (const Target& target : results.targets) {
-    say(target.simulated ? "sim is the simulator: those results are not from a GPU."
-                         : fmt::format("cuda {} is {}.", target.arch, target.gpu_name));
+    if (target.device() == "cuda") {
+      say(fmt::format("cuda {} is {}.", target.arch, target.gpu_name));
+    } else if (target.simulated) {
+      say("sim is the simulator: those results are not from a GPU.");
+    }
   }
   for (const KnownFailure& known : results.known_failures) {
     // One shard may hold just the cases that pass.

@@ -84,7 +84,7 @@ std::string describe(const Rule& rule) {
 }
 
 std::string describe_inputs(const CaseResult& result) {
-  std::string text = describe_sizes(*result.op, result.sizes);
+  std::string text = result.inputs + describe_sizes(*result.op, result.sizes);
   for (const auto& [name, value] : result.attributes) {
     text += fmt::format(" {}={}", name, to_text(value));
   }

@@ -2,6 +2,9 @@ ulpgate_library(tensor
   SOURCES safetensors.cpp stored_tensor.cpp tensor.cpp tensor_file.cpp
   USES base numbers
   PRIVATE nlohmann_json::nlohmann_json)
+if(NOT ULPGATE_PROGRAM)
+  return()
+endif()
 
 ulpgate_library(tensor_hdf5 SOURCES hdf5.cpp hdf5_library.cpp USES tensor PRIVATE HDF5::HDF5)
 

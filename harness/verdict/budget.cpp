@@ -14,20 +14,41 @@ Rows united(const Rows& a, const Rows& b) {
   return result;
 }
 
+/// One row of each array.
+Array rows_of(const std::vector<Array>& arrays, Index row) {
+  Array result(std::ssize(arrays), arrays.empty() ? 0 : arrays.front().cols());
+  for (Index i = 0; i < result.rows(); ++i) {
+    std::ranges::copy(arrays[static_cast<std::size_t>(i)].row(row), result.row(i).begin());
+  }
+  return result;
+}
+
 }  // namespace
 
-Budget::Budget(const Slicer& slicer, Points allowed)
-    : slicer_(slicer), allowed_(std::move(allowed)), sample_(sample_rows(slicer)) {
-  const Spread spread = cover(sample_.random);
-  overall_ = limits_of(spread, 1);
-  signal_ = spread.signal;
-  if (std::ssize(sample_.random) < slicer.rows()) {
-    screening_ = screen(slicer, allowed_);
+Budget::Budget(const ReplaySource& source, const Path& cache)
+    : source_(source), form_(source.form()), sample_(source.sample()) {
+  if (std::optional<DerivedBudget> kept = cache.empty() ? std::nullopt : load_budget(cache)) {
+    derived_ = std::move(*kept);
     return;
   }
-  screening_.reference = Array(slicer.rows(), slicer.cols());
-  for (const auto& [row, known] : rows_) {
-    std::ranges::transform(known.budget.elements(), screening_.reference.row(row).begin(),
+  derive();
+  derived_.is_drowned = passes_zeros();
+  if (!cache.empty()) {
+    store_budget(cache, derived_);
+  }
+}
+
+void Budget::derive() {
+  const Spread spread = cover(sample_.random);
+  derived_.overall = limits_of(spread, 1);
+  derived_.signal = spread.signal;
+  if (std::ssize(sample_.random) < form_.rows()) {
+    derived_.screening = source_.screening();
+    return;
+  }
+  derived_.screening.reference = Array(form_.rows(), form_.cols());
+  for (const auto& [row, known] : derived_.rows) {
+    std::ranges::transform(known.budget.elements(), derived_.screening.reference.row(row).begin(),
                            &RowBudget::Element::reference);
   }
 }
@@ -35,17 +56,17 @@ Budget::Budget(const Slicer& slicer, Points allowed)
 Spread Budget::cover(const Rows& rows) {
   Rows missing;
   std::ranges::copy_if(rows, std::back_inserter(missing),
-                       [this](Index row) { return rows_.try_emplace(row).second; });
-  const std::vector<Rows> blocks = slicer_.blocks(missing);
+                       [this](Index row) { return derived_.rows.try_emplace(row).second; });
+  const std::vector<Rows> blocks = source_.blocks(missing);
   std::vector<Spread> spreads(blocks.size());
   parallel_for(blocks.size(), [&](std::size_t number) {
     const Rows& block = blocks[number];
-    const Replays replays = replay(*slicer_.problem().op, slicer_, block, allowed_);
+    const Replays replays = source_.replays(block);
     for (std::size_t i = 0; i < block.size(); ++i) {
       const auto place = static_cast<Index>(i);
-      rows_.at(block[i]) = {
-          RowBudget(replays, place, slicer_.problem().dtype, slicer_.rows(), spreads[number]),
-          replays.named, place};
+      derived_.rows.at(block[i]) = {
+          RowBudget(replays, place, form_.dtype, form_.rows(), spreads[number]),
+          rows_of(replays.named, place)};
     }
   });
   Spread total;
@@ -56,14 +77,13 @@ Spread Budget::cover(const Rows& rows) {
 }
 
 std::span<const double> Budget::recipe_row(std::size_t recipe, Index row) const {
-  const KnownRow& known = rows_.at(row);
-  return known.recipes.at(recipe).row(known.place);
+  return derived_.rows.at(row).recipes.row(static_cast<Index>(recipe));
 }
 
 BudgetUse Budget::spend(const Tensor& out, WorstElements& worst) {
   covered_ = sample_.random;
-  if (!screening_.row_noise.empty()) {
-    const Rows others = united(sample_.edges, suspect_rows(screening_, out));
+  if (!derived_.screening.row_noise.empty()) {
+    const Rows others = united(sample_.edges, suspect_rows(derived_.screening, out));
     cover(others);
     covered_ = united(covered_, others);
   }
@@ -71,7 +91,7 @@ BudgetUse Budget::spend(const Tensor& out, WorstElements& worst) {
 }
 
 Array Budget::shares(Index row, const Array& values) const {
-  const Layout format = layout(slicer_.problem().dtype);
+  const Layout format = layout(form_.dtype);
   const RowBudget* known = std::ranges::binary_search(covered_, row) ? &this->row(row) : nullptr;
   Array result(1, values.cols());
   for (Index col = 0; col < values.cols(); ++col) {
@@ -79,7 +99,7 @@ Array Budget::shares(Index row, const Array& values) const {
     if (known != nullptr) {
       result[col] = known->share(static_cast<std::size_t>(col), values[col]);
     } else if (std::isfinite(values[col]) && std::isfinite(expected)) {
-      const double noise = screening_.row_noise[static_cast<std::size_t>(row)];
+      const double noise = derived_.screening.row_noise[static_cast<std::size_t>(row)];
       result[col] = std::abs(values[col] - expected) / (32 * noise + 8 * ulp_at(format, expected));
     } else {
       result[col] = ulp_distance(format, values[col], round_to(format, expected));
@@ -95,7 +115,7 @@ BudgetUse Budget::spend(const Rows& rows, const Array& values, WorstElements& wo
   Sample overall;
   for (Index i = 0; i < values.rows(); ++i) {
     const Index row = rows[static_cast<std::size_t>(i)];
-    const RowBudget& budget = rows_.at(row).budget;
+    const RowBudget& budget = derived_.rows.at(row).budget;
     const std::span<const double> actual = values.row(i);
     for (std::size_t col = 0; col < actual.size(); ++col) {
       const double share = budget.share(col, actual[col]);
@@ -117,23 +137,23 @@ BudgetUse Budget::spend(const Rows& rows, const Array& values, WorstElements& wo
       overall += sample;
     }
   }
-  use[Test::rms] = overall_.rms_share(overall);
-  use[Test::bias] = overall_.bias_share(overall);
-  use.scale_error = signal_ == 0 ? 0 : overall.bias / signal_;
-  use.resolution = signal_ == 0 ? 0 : overall_.bias / signal_;
+  use[Test::rms] = derived_.overall.rms_share(overall);
+  use[Test::bias] = derived_.overall.bias_share(overall);
+  use.scale_error = derived_.signal == 0 ? 0 : overall.bias / derived_.signal;
+  use.resolution = derived_.signal == 0 ? 0 : derived_.overall.bias / derived_.signal;
   return use;
 }
 
-bool Budget::is_drowned() const {
-  const Layout format = layout(slicer_.problem().dtype);
+bool Budget::passes_zeros() const {
+  const Layout format = layout(form_.dtype);
   const auto is_substantial = [&](const RowBudget::Element& element) {
     return element.kind == RowBudget::Kind::judged && round_to(format, element.reference) != 0;
   };
   const bool has_result = std::ranges::any_of(sample_.random, [&](Index row) {
-    return std::ranges::any_of(rows_.at(row).budget.elements(), is_substantial);
+    return std::ranges::any_of(derived_.rows.at(row).budget.elements(), is_substantial);
   });
   WorstElements ignored;
-  const Array zeros(std::ssize(sample_.random), slicer_.cols(), 0);
+  const Array zeros(std::ssize(sample_.random), form_.cols(), 0);
   return has_result && spend(sample_.random, zeros, ignored).used() <= 1;
 }
 

@@ -1,21 +1,20 @@
 // The error budget of one problem, which serves every kernel and arch that shares its inputs.
 #pragma once
 
-#include <map>
-
+#include "harness/verdict/budget_cache.h"
 #include "harness/verdict/judgement.h"
-#include "harness/verdict/row_budget.h"
-#include "harness/verdict/screening.h"
+#include "harness/verdict/replay_source.h"
 
 namespace ulpgate {
 
 class Budget {
  public:
-  /// `allowed` are the points of the contract. `slicer` must outlive this.
-  Budget(const Slicer& slicer, Points allowed);
+  /// `source` must outlive this. If `cache` names a file, the budget is read from it or kept in it.
+  explicit Budget(const ReplaySource& source, const Path& cache = {});
 
+  [[nodiscard]] const OutputForm& form() const { return form_; }
   /// The fp64 result, for every row.
-  [[nodiscard]] const Array& reference() const { return screening_.reference; }
+  [[nodiscard]] const Array& reference() const { return derived_.screening.reference; }
   /// The rows that always get the full budget.
   [[nodiscard]] const Rows& sampled_rows() const { return sample_.random; }
   /// The result of the op's recipe number `recipe`, on one of the sampled rows. Not yet rounded.
@@ -24,36 +23,28 @@ class Budget {
   /// Runs the five tests. It works out, and keeps, the budget of any row that `out` makes suspect.
   BudgetUse spend(const Tensor& out, WorstElements& worst);
 
-  [[nodiscard]] const Points& allowed() const { return allowed_; }
   /// The rows that had the full budget in the last `spend`.
   [[nodiscard]] const Rows& covered_rows() const { return covered_; }
-  [[nodiscard]] const RowBudget& row(Index row) const { return rows_.at(row).budget; }
+  [[nodiscard]] const RowBudget& row(Index row) const { return derived_.rows.at(row).budget; }
   /// The share of its own bound that each of a row's values uses. The bounds of a row that was
   /// only screened are generous estimates.
   [[nodiscard]] Array shares(Index row, const Array& values) const;
 
   /// Whether zeros would pass in place of a result that is not zero.
-  [[nodiscard]] bool is_drowned() const;
+  [[nodiscard]] bool is_drowned() const { return derived_.is_drowned; }
 
  private:
-  struct KnownRow {
-    RowBudget budget;
-    std::vector<Array> recipes;  ///< of its whole block
-    Index place = 0;             ///< in that block
-  };
-
+  void derive();
+  [[nodiscard]] bool passes_zeros() const;
   /// Works out the budget of those of `rows` that lack one, and returns their joint spread.
   Spread cover(const Rows& rows);
   [[nodiscard]] BudgetUse spend(const Rows& rows, const Array& values, WorstElements& worst) const;
 
-  const Slicer& slicer_;
-  Points allowed_;
+  const ReplaySource& source_;
+  OutputForm form_;
   RowSample sample_;
-  Screening screening_;
-  std::map<Index, KnownRow> rows_;
+  DerivedBudget derived_;
   Rows covered_;
-  Limits overall_;
-  double signal_ = 0;
 };
 
 }  // namespace ulpgate

@@ -90,8 +90,9 @@ bool can_tell_apart(const Slicer& slicer, const Budget& budget, const Tensor& ou
 
 class Inquiry {
  public:
-  Inquiry(const Slicer& slicer, const Budget& budget, const Tensor& out)
+  Inquiry(const Slicer& slicer, const Points& allowed, const Budget& budget, const Tensor& out)
       : slicer_(slicer),
+        allowed_(allowed),
         budget_(budget),
         out_(out),
         blocks_(slicer.blocks(telling_rows(slicer, budget, out))) {}
@@ -119,22 +120,36 @@ class Inquiry {
     return result;
   }
 
-  /// A row with no key, and one in which noise tips a rounding that the mistake adds, may differ.
   [[nodiscard]] bool confirms(const Mistake& mistake) const {
-    const Op& right = *slicer_.problem().op;
-    const Op op = mistake.point.empty() ? with_mistake(right, mistake) : right;
-    Points allowed = budget_.allowed();
-    allowed.insert(mistake.point);
+    return mistake.point.empty() ? matches(mistake) : passes_if_allowed(mistake.point);
+  }
+
+ private:
+  [[nodiscard]] bool passes_if_allowed(const std::string& point) const {
+    Points allowed = allowed_;
+    allowed.insert(point);
+    const FormulaSource source(slicer_, allowed);
+    WorstElements ignored;
+    return Budget(source).spend(out_, ignored).used() <= 1;
+  }
+
+  /// A row with no key, and one in which noise tips a rounding that the mistake adds, may differ.
+  /// But they must not be the rows that were wrong to begin with.
+  [[nodiscard]] bool matches(const Mistake& mistake) const {
+    const Op op = with_mistake(*slicer_.problem().op, mistake);
     Spread spread;
     Sample overall;
     Index rows = 0;
     Index outside = 0;
+    Index were_outside = 0;
     for (const Rows& block : blocks_) {
-      const Replays replays = replay(op, slicer_, block, allowed);
+      const Replays replays = replay(op, slicer_, block, allowed_);
       const Array actual = out_.gather(block);
       for (Index i = 0; i < actual.rows(); ++i, ++rows) {
         Spread own;
         const RowBudget row(replays, i, out_.format(), slicer_.rows(), own);
+        were_outside +=
+            is_within(budget_.row(block[static_cast<std::size_t>(i)]), actual.row(i)) ? 0 : 1;
         if (is_within(row, actual.row(i))) {
           spread += own;
           overall += row.sample(actual.row(i));
@@ -144,11 +159,10 @@ class Inquiry {
       }
     }
     const Limits limits = limits_of(spread, 1);
-    return 10 * outside <= rows && limits.rms_share(overall) <= 1 &&
+    return 10 * outside <= rows && 2 * outside <= were_outside && limits.rms_share(overall) <= 1 &&
            limits.bias_share(overall) <= 1;
   }
 
- private:
   static bool is_within(const RowBudget& row, std::span<const double> values) {
     for (std::size_t col = 0; col < values.size(); ++col) {
       const bool both_overflow =
@@ -162,6 +176,7 @@ class Inquiry {
   }
 
   const Slicer& slicer_;
+  const Points& allowed_;
   const Budget& budget_;
   const Tensor& out_;
   std::vector<Rows> blocks_;
@@ -169,14 +184,15 @@ class Inquiry {
 
 }  // namespace
 
-std::vector<Cause> find_causes(const Slicer& slicer, const Budget& budget, const Tensor& out) {
+std::vector<Cause> find_causes(const Slicer& slicer, const Points& allowed, const Budget& budget,
+                               const Tensor& out) {
   if (!can_tell_apart(slicer, budget, out)) {
     return {};
   }
   const Problem& problem = slicer.problem();
   const std::vector<Mistake> mistakes = mistakes_of(
-      *problem.op, {problem.sizes, problem.attributes, storage_format(problem)}, budget.allowed());
-  const Inquiry inquiry(slicer, budget, out);
+      *problem.op, {problem.sizes, problem.attributes, storage_format(problem)}, allowed);
+  const Inquiry inquiry(slicer, allowed, budget, out);
   std::vector<Fit> fits(mistakes.size());
   parallel_for(fits.size(), [&](std::size_t i) { fits[i] = inquiry.fit(mistakes[i]); });
   std::erase_if(fits, std::not_fn(&Fit::is_plausible));

@@ -86,6 +86,14 @@ TEST(Diagnosis, NamesAForbiddenPointThatWouldLetItPass) {
   EXPECT_THAT(judgement.causes, ::testing::Contains(Field(&Cause::point, "normalised")));
 }
 
+TEST(Diagnosis, OffersNoPointThatLeavesAFewRowsWrong) {
+  const Problem problem = stress_problem("rms_norm", "normal", Format::bf16);
+  const Tensor out =
+      altered(emulate(problem, {.rounds_inside = true}),
+              [](double value, Index flat) { return flat / 1024 == 7 ? 1.1 * value : value; });
+  EXPECT_THAT(Judge(problem, {{}, "", {}, {"normalised"}}).judge(out).causes, IsEmpty());
+}
+
 TEST(Diagnosis, OffersNothingForAnOutputOfNans) {
   const Problem problem = stress_problem("attention", "high_scores", Format::bf16);
   const Judgement judgement =

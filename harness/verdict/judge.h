@@ -13,8 +13,9 @@ void require_recipe(const Rule& rule, const Op& op, Format storage);
 
 class Judge {
  public:
-  /// Does all the work that does not depend on the output.
-  Judge(const Problem& problem, Rule rule);
+  /// Does all the work that does not depend on the output. `cache` may name a folder in which this
+  /// build, and no other, keeps budgets.
+  Judge(const Problem& problem, Rule rule, const Path& cache = {});
   Judge(const Judge&) = delete;
   Judge& operator=(const Judge&) = delete;
 
@@ -27,14 +28,13 @@ class Judge {
 
  private:
   [[nodiscard]] std::vector<RecipeMatch> match_recipes(const Tensor& out) const;
-  [[nodiscard]] Doubt doubt(const BudgetUse& use, Index recipe_overflows) const;
 
   Rule rule_;
   Slicer slicer_;
+  FormulaSource source_;
   Budget budget_;
   const Recipe* recipe_;
   Array expected_;
-  bool drowned_;
 };
 
 }  // namespace ulpgate

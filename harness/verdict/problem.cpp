@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "harness/base/error.h"
+#include "harness/base/hash.h"
 #include "harness/base/parallel.h"
 #include "harness/base/text.h"
 #include "reference/product.h"
@@ -112,6 +113,19 @@ std::string describe_sizes(const Op& op, const Sizes& sizes) {
   return join(dimensions_of(op), size, " ");
 }
 
+std::string hash_of_inputs(const Problem& problem) {
+  std::string text = problem.op->name;
+  for (const auto& [name, tensor] : problem.inputs) {
+    text += fmt::format(" {}={}{}:{}", name, name_of(tensor.format()), to_string(tensor.shape()),
+                        hash_of(tensor.bytes()));
+  }
+  for (const auto& [name, value] : problem.attributes) {
+    text += fmt::format(" {}={}", name,
+                        std::visit([](auto held) { return fmt::format("{}", held); }, value));
+  }
+  return hash_of(text);
+}
+
 Format storage_format(const Problem& problem) {
   Format narrowest = Format::fp32;
   for (const Format format :
@@ -154,13 +168,17 @@ std::size_t problems_at_once(double bytes) {
   return static_cast<std::size_t>(std::clamp(fitting, 1.0, static_cast<double>(core_count())));
 }
 
-Slicer::Slicer(Problem problem) : problem_(std::move(problem)) {
+void require_blas() {
   static const bool blas_works = prepare_blas();
   if (!blas_works) {
     throw Error(
         "OpenBLAS multiplies wrongly on this processor. Set OPENBLAS_CORETYPE=Haswell, or upgrade "
         "it.");
   }
+}
+
+Slicer::Slicer(Problem problem) : problem_(std::move(problem)) {
+  require_blas();
   const Shape shape = shape_of(problem_.op->output_dimensions, problem_.sizes);
   cols_ = shape.back();
   rows_ = std::reduce(shape.begin(), shape.end() - 1, Index{1}, std::multiplies());

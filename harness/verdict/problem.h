@@ -50,6 +50,9 @@ Sizes one_of_batch(const Op& op, Sizes sizes);
 /// "rows=2048 n=4096".
 std::string describe_sizes(const Op& op, const Sizes& sizes);
 
+/// Of the op, the inputs and the attributes. Goldens store it, so its form never changes.
+std::string hash_of_inputs(const Problem& problem);
+
 /// The format in which a kernel may store intermediate values: that of the first input or of the
 /// output, whichever is narrower, but never an 8-bit one.
 Format storage_format(const Problem& problem);
@@ -62,6 +65,9 @@ void require_memory(const Op& op, const Sizes& sizes);
 
 /// How many problems of that many bytes to work on side by side.
 std::size_t problems_at_once(double bytes);
+
+/// Comes before any product. Throws an Error if OpenBLAS gives wrong answers here.
+void require_blas();
 
 /// Rows of the output, in rising order.
 using Rows = std::vector<Index>;

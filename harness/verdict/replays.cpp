@@ -9,11 +9,6 @@
 namespace ulpgate {
 namespace {
 
-// Rows of a Hadamard matrix, repeated every 8 steps and then with the second 8 reversed: any two
-// nearby steps are pushed together in some replay and apart in another.
-constexpr std::array<std::uint64_t, 8> drift_directions = {0x0000, 0x55aa, 0xcccc, 0x9966,
-                                                           0x0ff0, 0x5a5a, 0xc33c, 0x9696};
-
 Points common(const Points& a, const Points& b) {
   Points result;
   std::ranges::set_intersection(a, b, std::inserter(result, result.end()));
@@ -36,6 +31,14 @@ std::vector<Points> permitted_orders(const Op& op, const Points& allowed) {
 }
 
 }  // namespace
+
+std::uint64_t drift_directions(std::size_t replay) {
+  // Rows of a Hadamard matrix, repeated every 8 steps and then with the second 8 reversed: any two
+  // nearby steps are pushed together in some replay and apart in another.
+  constexpr std::array<std::uint64_t, drift_replays> rows = {0x0000, 0x55aa, 0xcccc, 0x9966,
+                                                             0x0ff0, 0x5a5a, 0xc33c, 0x9696};
+  return rows.at(replay) * 0x0001000100010001;
+}
 
 Roundings noisiest_roundings(const Problem& problem, const Points& allowed) {
   Roundings roundings{storage_format(problem), allowed};
@@ -65,7 +68,7 @@ Replays replay(const Op& op, const Slicer& slicer, const Rows& block, const Poin
     by_order.try_emplace(recipe.points);
   }
   std::vector<std::pair<std::unique_ptr<Arithmetic>, Array*>> runs;
-  runs.reserve(by_order.size() + noise_replays + drift_directions.size());
+  runs.reserve(by_order.size() + noise_replays + drift_replays);
   for (auto& [order, result] : by_order) {
     runs.emplace_back(std::make_unique<Rounded>(survey, Roundings{storage, order}), &result);
   }
@@ -74,11 +77,11 @@ Replays replay(const Op& op, const Slicer& slicer, const Rows& block, const Poin
     const auto place = static_cast<std::uint64_t>(block.front());
     runs.emplace_back(std::make_unique<Noise>(survey, noisiest, i, place), &replays.noisy[i]);
   }
-  replays.drifted.resize(drift_directions.size());
+  replays.drifted.resize(drift_replays);
   const Roundings only_tf32{storage, common(allowed, {std::string(tf32_point)})};
   for (std::size_t i = 0; i < replays.drifted.size(); ++i) {
-    const std::uint64_t directions = drift_directions.at(i) * 0x0001000100010001;
-    runs.emplace_back(std::make_unique<Drift>(survey, only_tf32, directions), &replays.drifted[i]);
+    runs.emplace_back(std::make_unique<Drift>(survey, only_tf32, drift_directions(i)),
+                      &replays.drifted[i]);
   }
   parallel_for(runs.size(),
                [&](std::size_t i) { *runs[i].second = op.formula(*runs[i].first, slice); });

@@ -8,6 +8,11 @@
 
 namespace ulpgate {
 
+inline constexpr std::size_t drift_replays = 8;
+
+/// The ways in which one of the drifting replays pushes each step.
+std::uint64_t drift_directions(std::size_t replay);
+
 /// All results are before the last rounding.
 struct Replays {
   Array reference;

@@ -63,7 +63,11 @@ class RowBudget {
   RowBudget() = default;
   /// For row `row` of the replays, in an output of `all_rows` rows. Adds its spread to `pool`.
   RowBudget(const Replays& replays, Index row, Format dtype, Index all_rows, Spread& pool);
+  /// From the parts of one that was derived before.
+  RowBudget(Format dtype, std::vector<Element> elements, Limits limits)
+      : dtype_(dtype), elements_(std::move(elements)), limits_(limits) {}
 
+  [[nodiscard]] Format dtype() const { return dtype_; }
   [[nodiscard]] const std::vector<Element>& elements() const { return elements_; }
   [[nodiscard]] const Limits& limits() const { return limits_; }
   [[nodiscard]] Sample sample(std::span<const double> values) const;

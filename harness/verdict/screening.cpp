@@ -42,6 +42,8 @@ Scores score_row(std::span<const double> values, std::span<const double> referen
   return {std::sqrt(squares) / noise, largest / noise, std::abs(bias) / noise, largest_ulps};
 }
 
+}  // namespace
+
 double rms_noise(std::span<const double> noisy, std::span<const double> reference,
                  const Layout& format) {
   double squares = 0;
@@ -54,8 +56,6 @@ double rms_noise(std::span<const double> noisy, std::span<const double> referenc
   }
   return std::sqrt(squares / static_cast<double>(noisy.size()));
 }
-
-}  // namespace
 
 Screening screen(const Slicer& slicer, const Points& allowed) {
   const Problem& problem = slicer.problem();
@@ -101,11 +101,12 @@ Rows suspect_rows(const Screening& screening, const Tensor& out) {
   return {suspects.begin(), suspects.end()};
 }
 
-RowSample sample_rows(const Slicer& slicer) {
-  const Index rows = slicer.rows();
-  const Index wanted = std::clamp<Index>((1 << 17) / slicer.width(), 48, 512);
+RowSample sample_rows(Index rows, Index width, Index group) {
+  const Index wanted = std::clamp<Index>((1 << 17) / width, 48, 512);
   if (rows <= 2 * wanted) {
-    return {slicer.all_rows(), {}};
+    Rows all(static_cast<std::size_t>(rows));
+    std::iota(all.begin(), all.end(), 0);
+    return {all, {}};
   }
   // One row from each of `wanted` equal stretches.
   RowSample sample;
@@ -115,7 +116,6 @@ RowSample sample_rows(const Slicer& slicer) {
     sample.random.push_back(
         first + static_cast<Index>(random_bits(0, static_cast<std::uint64_t>(i)) % length));
   }
-  const Index group = slicer.group_rows();
   for (const Index row : std::set<Index>{0, 1, group - 1, rows - group, rows - 2, rows - 1}) {
     if (!std::ranges::binary_search(sample.random, row)) {
       sample.edges.push_back(row);

@@ -15,6 +15,10 @@ struct Screening {
 
 Screening screen(const Slicer& slicer, const Points& allowed);
 
+/// One row's, from one noisy replay and the last rounding to `format`.
+double rms_noise(std::span<const double> noisy, std::span<const double> reference,
+                 const Layout& format);
+
 /// The rows of `out` that are furthest off, by each of several measures.
 Rows suspect_rows(const Screening& screening, const Tensor& out);
 
@@ -24,6 +28,7 @@ struct RowSample {
   Rows edges;   ///< the first and last rows of the tensor and of its outer groups
 };
 
-RowSample sample_rows(const Slicer& slicer);
+/// `width` is the work of one row, in elements, and `group` the rows of one group.
+RowSample sample_rows(Index rows, Index width, Index group);
 
 }  // namespace ulpgate

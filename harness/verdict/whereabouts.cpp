@@ -64,16 +64,14 @@ Manner shared_manner(const Tally& tally, Index wrong) {
 
 }  // namespace
 
-Whereabouts locate_errors(const Slicer& slicer, const Budget& budget, const Tensor& out,
-                          bool was_filled) {
-  const Problem& problem = slicer.problem();
-  const Tensor shaped = out.reshaped(shape_of(problem.op->output_dimensions, problem.sizes));
+Whereabouts locate_errors(const Budget& budget, const Tensor& out, bool was_filled) {
+  const Tensor shaped = out.reshaped(budget.form().shape);
   const Shape& shape = shaped.shape();
   Whereabouts found;
   std::vector<Reach> reaches(shape.size());
   Tally tally;
   Index gross = 0;
-  for (Index row = 0; row < slicer.rows(); ++row) {
+  for (Index row = 0; row < shaped.rows(); ++row) {
     const Array values = shaped.slice(row, 1);
     const Array shares = budget.shares(row, values);
     const Index before = found.elements;
@@ -105,8 +103,8 @@ Whereabouts locate_errors(const Slicer& slicer, const Budget& budget, const Tens
     const Reach& reach = reaches[axis];
     const double share = reach.places() / static_cast<double>(shape[axis]);
     if (share <= 0.5 || (share < 1 && is_dense)) {
-      found.stretches.push_back({problem.op->output_dimensions[axis], reach.first, reach.last,
-                                 reach.pattern(), shape[axis]});
+      found.stretches.push_back(
+          {budget.form().dimensions[axis], reach.first, reach.last, reach.pattern(), shape[axis]});
     }
   }
   return found;

@@ -52,14 +52,30 @@ need_packages() {
 need_python_tools() {
   local folder=$1
   shift
-  [[ -f $folder/.installed && $(<"$folder/.installed") == "$*" ]] && return 0
+  grep -qsxF -- "$*" "$folder/.installed" && return 0
   say "installing with pip, into $folder: $*"
   if [[ ! -x $folder/bin/python ]]; then
     python3 -c 'import ensurepip' 2>/dev/null || need_packages python3 python3-venv
     python3 -m venv "$folder" >&2 || die "this needs python3 with its venv module"
   fi
   "$folder/bin/python" -m pip install --quiet "$@" </dev/null >&2 || die "could not install: $*"
-  printf '%s' "$*" >"$folder/.installed"
+  printf '\n%s\n' "$*" >>"$folder/.installed"
+}
+
+# Sets `python` to an interpreter that can build and test the package, and `with_python` to the CMake
+# options for it. It has PyTorch too if micromamba is here, since conda-forge's comes without
+# gigabytes of CUDA libraries.
+need_python() {
+  python=$cache/python-full/bin/python
+  if [[ ! -x $python ]] && command -v micromamba >/dev/null; then
+    say "installing with micromamba, into $cache/python-full: python pytorch-cpu"
+    micromamba create --quiet --yes --prefix "$cache/python-full" --channel conda-forge \
+      python=3.12 pip pytorch-cpu >&2 || die "could not install PyTorch"
+  fi
+  [[ -x $python ]] || need_packages python3-dev
+  need_python_tools "$cache/python-full" ml_dtypes nanobind numpy pytest pytest-xdist
+  # shellcheck disable=SC2034 # for the scripts that call this
+  with_python=(-DULPGATE_PYTHON=ON "-DPython_EXECUTABLE=$python")
 }
 
 # Sets `nvcc` to a compiler from CUDA 12 or later, and installs the pinned one if there is none,

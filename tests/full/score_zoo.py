@@ -119,7 +119,9 @@ def other_rules(out: torch.Tensor, exact: torch.Tensor, eager: torch.Tensor) -> 
     return {"assert_close": is_close, "FlashAttention's": bool(errors[0] <= 2 * errors[1])}
 
 
-def judge_case(ulpgate: Path, op: str, eager: Any, case: Path, rows: list[tuple[Any, Score]]) -> None:
+def judge_case(
+    ulpgate: Path, op: str, eager: Any, case: Path, rows: list[tuple[Any, Score]]
+) -> None:
     tensors = load_file(case)
     with safe_open(case, "pt") as file:
         metadata = file.metadata()
@@ -144,10 +146,16 @@ def score(ulpgate: Path, zoo: Any, seed: int = 0) -> list[Score]:
     for op in INPUTS:
         for dtype in (torch.bfloat16, torch.float16, torch.float32):
             entries = [e for e in zoo.ZOO if e.op == op and dtype in e.dtypes]
-            rows = [(e, Score(e.name, str(dtype), e.is_correct)) for e in entries if e.is_correct is not None]
+            rows = [
+                (e, Score(e.name, str(dtype), e.is_correct))
+                for e in entries
+                if e.is_correct is not None
+            ]
             choice = ["--op", op, "--dtype", str(dtype), "--seed", str(seed)]
             with tempfile.TemporaryDirectory() as folder:
-                for case in run_json(ulpgate, "cases", *choice, "--out", folder)["files"] if rows else []:
+                for case in (
+                    run_json(ulpgate, "cases", *choice, "--out", folder)["files"] if rows else []
+                ):
                     judge_case(ulpgate, op, zoo.EAGER[op], Path(case), rows)
             scores += [each for _, each in rows]
     return scores
@@ -170,7 +178,9 @@ def show(scores: list[Score]) -> None:
     print(f"causes: {explained} right, {sum(bool(s.misleading()) for s in faulty)} misleading")
     for s in faulty:
         if not s.is_explained():
-            print(" ", s.name, s.dtype, s.misleading() or ("no cause" if s.fails() else "NOT CAUGHT"))
+            print(
+                " ", s.name, s.dtype, s.misleading() or ("no cause" if s.fails() else "NOT CAUGHT")
+            )
 
 
 if __name__ == "__main__":

@@ -1,0 +1,24 @@
+// The jobs of the stress suite, and what jobs from files share with them.
+#pragma once
+
+#include "harness/check/plan.h"
+
+namespace ulpgate {
+
+inline constexpr std::array<std::string_view, 4> tested_features = {"in_place", "strided",
+                                                                    "any_strides", "huge_index"};
+
+/// Those that the kernel declares, and for which there is no case.
+std::vector<std::string> untested_features(const KernelInfo& kernel);
+
+std::vector<const Kernel*> kernels_for(const Op& op, const std::vector<Kernel>& kernels);
+void require_dtype(const KernelInfo& kernel, Format dtype);
+Rule rule_for(const CheckRequest& request, const Kernel& kernel, const Op& op);
+
+/// Kernels that are held to one rule on one problem share its job.
+void enlist(std::vector<Job>& jobs, const Job& wanted, const Kernel& kernel);
+
+std::vector<Job> suite_jobs(const CheckRequest& request, const std::vector<const Op*>& ops,
+                            const std::vector<Kernel>& kernels, std::vector<std::string>& notes);
+
+}  // namespace ulpgate

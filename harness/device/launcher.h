@@ -1,0 +1,50 @@
+// Whatever runs a kernel on tensors: a device, or a callable in this process.
+#pragma once
+
+#include <chrono>
+
+#include "harness/device/protocol.h"
+
+namespace ulpgate {
+
+struct SimSettings {
+  bool reverse_warps = false;
+  std::uint64_t approx_seed = 0;
+};
+
+/// Where kernels run.
+struct Target {
+  bool simulated = true;
+  std::string arch;
+  std::string gpu_name{};
+  int ordinal = 0;
+  SimSettings sim{};
+  std::string other_device{};  ///< such as "cpu", where a Python callable runs on neither
+
+  [[nodiscard]] std::string_view device() const {
+    const std::string_view own = simulated ? "sim" : "cuda";
+    return other_device.empty() ? own : other_device;
+  }
+};
+
+using Seconds = std::chrono::duration<double>;
+
+class Launcher {
+ public:
+  explicit Launcher(Target target) : target_(std::move(target)) {}
+  Launcher(const Launcher&) = delete;
+  Launcher& operator=(const Launcher&) = delete;
+  virtual ~Launcher() = default;
+
+  [[nodiscard]] const Target& target() const { return target_; }
+
+  /// A kernel that crashes, hangs or breaks a guard gives a failure. What is not the kernel's
+  /// fault, such as an instruction that the simulator lacks, throws an Error. So does a lack of
+  /// memory, unless the gaps between strides may be its cause.
+  virtual Reply run(const RunKernel& request, Seconds time_limit) = 0;
+
+ private:
+  Target target_;
+};
+
+}  // namespace ulpgate

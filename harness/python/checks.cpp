@@ -1,0 +1,127 @@
+#include "harness/base/text.h"
+#include "harness/check/in_process.h"
+#include "harness/python/bindings.h"
+#include "harness/report/json_report.h"
+#include "harness/report/text_report.h"
+
+namespace ulpgate::python {
+namespace {
+
+using namespace nb::literals;
+
+class CallableLauncher final : public Launcher {
+ public:
+  /// `launch` is the caller's, and outlives this.
+  CallableLauncher(const Target& target, nb::handle launch) : Launcher(target), launch_(launch) {}
+
+  Reply run(const RunKernel& request, Seconds /*time_limit*/) override {
+    const nb::gil_scoped_acquire gil;
+    const nb::dict inputs;
+    for (const auto& [name, tensor] : request.inputs) {
+      inputs[name.c_str()] = bits_of(tensor);
+    }
+    const TensorForm& form = request.outputs.at(0);
+    const nb::object result = launch_(
+        inputs, request.strides, std::string(name_of(request.dtype)),
+        std::map<std::string, AttributeValue>(request.attributes.begin(), request.attributes.end()),
+        form.shape);
+    if (result.is_none()) {
+      return {.error = "the device lacks the memory for these strides", .lacks_memory = true};
+    }
+    if (nb::isinstance<nb::str>(result)) {
+      return {.failure = nb::cast<std::string>(result)};
+    }
+    return {.outputs = {{form.name, copy_of(nb::cast<const StoredTensor&>(result))}}};
+  }
+
+ private:
+  nb::handle launch_;
+};
+
+Rule make_rule(std::optional<double> ulp, const std::string& recipe, const Names& allow,
+               const Names& forbid) {
+  return {ulp, recipe, {allow.begin(), allow.end()}, {forbid.begin(), forbid.end()}};
+}
+
+Target make_target(const std::string& device, const std::string& arch, const std::string& gpu) {
+  return {.simulated = false, .arch = arch, .gpu_name = gpu, .other_device = device};
+}
+
+using Texts = std::map<std::string, std::string>;
+
+CallableCheck make_plan(const std::string& op, const std::string& name, const Rule& rule,
+                        const Texts& attributes, const std::string& failures,
+                        const std::string& cache) {
+  CallableCheck check;
+  check.kernel.op = op_named(op).name;
+  check.kernel.name = name;
+  check.kernel.dtypes = {suite_dtypes.begin(), suite_dtypes.end()};
+  check.request.rule = rule;
+  check.request.suite.settings = {attributes.begin(), attributes.end()};
+  check.request.failures = failures;
+  check.budget_cache = cache;
+  return check;
+}
+
+void choose(CallableCheck& check, const Names& dtypes, const Names& cases,
+            const std::vector<std::map<std::string, Index>>& shapes, std::uint64_t seed) {
+  std::ranges::transform(dtypes, std::back_inserter(check.request.dtypes), dtype_named);
+  check.request.suite.cases = cases;
+  check.request.suite.seed = seed;
+  for (const auto& shape : shapes) {
+    check.shapes.emplace_back(shape.begin(), shape.end());
+  }
+}
+
+void declare(CallableCheck& check, const Names& features,
+             const std::map<std::string, std::tuple<Index, Index, Index>>& limits,
+             const Names& required) {
+  check.kernel.features = features;
+  for (const auto& [dimension, limit] : limits) {
+    const auto [least, most, multiple_of] = limit;
+    check.kernel.limits.push_back({dimension, least, most, multiple_of});
+  }
+  std::ranges::transform(required,
+                         std::inserter(check.request.required, check.request.required.end()),
+                         property_named);
+}
+
+Results run(const CallableCheck& check, const Target& target, nb::handle launch) {
+  CallableLauncher launcher(target, launch);
+  return check_callable(check, launcher);
+}
+
+Results judge(const CallableCheck& check, const Target& target,
+              const std::map<std::string, StoredTensor>& tensors) {
+  return judge_tensors(check, {"the arguments", {tensors.begin(), tensors.end()}, {}}, target);
+}
+
+Names inputs_of(const std::string& op) {
+  Names names;
+  std::ranges::transform(op_named(op).inputs, std::back_inserter(names), &Input::name);
+  return names;
+}
+
+}  // namespace
+
+void bind_checks(nb::module_& module) {
+  nb::class_<Rule>(module, "Rule")
+      .def(nb::new_(&make_rule), "ulp"_a.none(), "recipe"_a, "allow"_a, "forbid"_a);
+  nb::class_<Target>(module, "Target").def(nb::new_(&make_target), "device"_a, "arch"_a, "gpu"_a);
+  nb::class_<Results>(module, "Results")
+      .def("text", [](const Results& results) { return text_report(results, {}); })
+      .def("json", [](const Results& results) { return json_report(results); });
+  nb::class_<CallableCheck>(module, "Plan")
+      .def(nb::new_(&make_plan), "op"_a, "name"_a, "rule"_a, "attributes"_a, "failures"_a,
+           "cache"_a)
+      .def("choose", &choose, "dtypes"_a, "cases"_a, "shapes"_a, "seed"_a)
+      .def("declare", &declare, "features"_a, "limits"_a, "required"_a)
+      .def("cases", &planned_cases)
+      .def("run", &run, "target"_a, "launch"_a, WithoutGil())
+      .def("judge", &judge, "target"_a, "tensors"_a, WithoutGil());
+  module.def("inputs_of", &inputs_of);
+  module.def("dimensions_of", [](const std::string& op) { return dimensions_of(op_named(op)); });
+  module.def("file_name_part", [](const std::string& text) { return file_name_part(text); });
+}
+
+}  // namespace ulpgate::python

@@ -1,0 +1,16 @@
+#include "harness/base/error.h"
+#include "harness/base/hash.h"
+#include "harness/python/bindings.h"
+
+NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
+  namespace nb = nanobind;
+  const nb::exception<ulpgate::Error> error(module, "SetupError", PyExc_ValueError);
+  module.attr("version") = ULPGATE_VERSION;
+  module.def("hash_of",
+             [](const nb::ndarray<const std::uint8_t, nb::c_contig, nb::device::cpu>& bytes) {
+               return ulpgate::hash_of(std::as_bytes(std::span(bytes.data(), bytes.size())));
+             });
+  ulpgate::python::bind_tensors(module);
+  ulpgate::python::bind_checks(module);
+  ulpgate::python::bind_replaying(module);
+}

@@ -1,0 +1,139 @@
+"""`check`, for built-in ops and for any other."""
+
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from ulpgate import _arguments, _core, _session
+from ulpgate._arguments import Names, names_in
+from ulpgate._builtin import Launcher
+from ulpgate._core import SetupError
+from ulpgate._frameworks import dtypes_in, format_of, framework_for
+from ulpgate._report import Report
+from ulpgate._tensors import target_of
+
+
+def _refuse(why: str, **arguments: Any) -> None:
+    for name, value in arguments.items():
+        if value is not None and not (isinstance(value, bool | tuple | list) and not value):
+            raise SetupError(f"{name}= {why}")
+
+
+def plan_suite(
+    plan: _core.Plan,
+    op: str,
+    *,
+    dtype: Any = None,
+    cases: Names | None = None,
+    shapes: Any = None,
+    features: Names = (),
+    limits: Mapping[str, Any] | None = None,
+    require: Names = (),
+    seed: int = 0,
+) -> None:
+    if cases is not None and not names_in(cases):
+        raise SetupError("cases= is empty, so nothing would be checked")
+    formats = list(dict.fromkeys(format_of(each) for each in dtypes_in(dtype)))
+    sizes = _arguments.shapes_of(op, shapes)
+    plan.choose(formats, names_in(cases), sizes, _arguments.whole("seed", seed))
+    plan.declare(names_in(features), _arguments.limits_of(limits), names_in(require))
+
+
+def check(
+    fn: Callable[..., Any],
+    op: str | None = None,
+    *,
+    reference: Callable[..., Any] | None = None,
+    inputs: Any = None,
+    dtype: Any = None,
+    device: Any = None,
+    backward: bool = False,
+    shapes: Any = None,
+    limits: Mapping[str, Any] | None = None,
+    cases: Names | None = None,
+    features: Names = (),
+    require: Names = (),
+    allow: Names = (),
+    forbid: Names = (),
+    recipe: str | None = None,
+    ulp: int | None = None,
+    seed: int = 0,
+    name: str | None = None,
+    failures: str | os.PathLike[str] | None = None,
+    **attributes: Any,
+) -> Report:
+    """Judges `fn` against fp64, as a kernel of `op` or as another form of `reference`.
+
+    Args:
+        op: "rms_norm", "attention" or "swiglu_mlp". `fn` gets the inputs of each stress case by
+            position and its attributes by keyword, and returns the output.
+        reference: a plain PyTorch function, whose own casts are the roundings that `fn` may make.
+        inputs: for `reference`: a tuple of arguments, or a dict of keywords.
+        dtype: one or several, of PyTorch or NumPy, which also chooses the kind of tensor that `fn`
+            gets. The default is fp32, fp16 and bf16.
+        device: the default is CUDA if there is one; with `reference`, where the inputs are.
+        backward: for `reference`: judge the gradients too.
+        shapes: sizes such as `{"rows": 2048, "n": 4096}`, in place of the cases' own.
+        limits: the sizes that `fn` takes, as `{"dim": (least, most, multiple_of)}`.
+        cases: the names of those to run.
+        features: "in_place", "strided", "any_strides" or "huge_index".
+        require: "deterministic" or "batch-invariant", which are otherwise only reported.
+        allow: rounding points to add to the contract; `forbid` takes some away.
+        recipe: a rounding order that the output must follow.
+        ulp: the rule is then this many ULP from fp64, and not the budget.
+        name: of the kernel, in reports and files.
+        failures: the folder in which failing cases are saved.
+        attributes: fixed for every case, as in `causal=True`. With `reference`, both get them.
+
+    Raises:
+        SetupError: if the request is at fault, and not the kernel.
+    """
+    if not callable(fn):
+        raise SetupError(f"the kernel must be callable, and {type(fn).__name__} is not")
+    session = _session.current
+    name = name or _arguments.name_of(fn, session.test_name)
+    folder = os.fspath(session.failures if failures is None else failures)
+    rule = _arguments.rule_of(ulp, recipe, allow, forbid)
+    if reference is not None:
+        _refuse("does not go with reference=", op=op, shapes=shapes, limits=limits)
+        _refuse("is for built-in ops: the reference's casts rule", recipe=recipe, forbid=forbid)
+        try:
+            from ulpgate import _any_op
+        except ModuleNotFoundError as error:
+            raise SetupError(f"reference= needs PyTorch: {error}") from error
+        request = _any_op.Request(
+            fn,
+            reference,
+            name,
+            folder,
+            attributes,
+            backward,
+            _arguments.ulp_of(ulp),
+            _arguments.whole("seed", seed),
+            names_in(allow),
+            names_in(features),
+            names_in(require),
+            None if cases is None else names_in(cases),
+        )
+        return _session.publish(_any_op.check(request, inputs, dtypes_in(dtype), device, rule))
+    if op is None:
+        raise SetupError("name a built-in op=, or give a reference= and its inputs=")
+    _refuse("is for reference=; assert_output judges your own tensors", inputs=inputs)
+    _refuse("needs reference=, since the built-in ops are forward only", backward=backward)
+    plan = _core.Plan(
+        op, name, rule, _arguments.attribute_texts(attributes), folder, session.cache()
+    )
+    plan_suite(
+        plan,
+        op,
+        dtype=dtype,
+        cases=cases,
+        shapes=shapes,
+        features=features,
+        limits=limits,
+        require=require,
+        seed=seed,
+    )
+    framework = framework_for(dtypes_in(dtype), device)
+    launcher = Launcher(fn, framework, "in_place" in names_in(features))
+    return _session.publish(plan.run(target_of(framework.device), launcher))

@@ -1,0 +1,68 @@
+"""Scores the Python package on a zoo of implementations, with `op=` and with `reference=`.
+
+    python score_package.py ZOO_FOLDER [SEED...]
+
+The folder is as for score_zoo.py. `reference=` gets the inputs of its cases.py.
+"""
+
+import importlib
+import sys
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+from plain_ops import PLAIN
+from score_zoo import load_zoo
+
+import ulpgate
+
+#: By the implementation's name, its dtype and whether it is correct.
+Verdicts = dict[tuple[str, torch.dtype, bool], set[str]]
+
+
+def groups(zoo: Any) -> Iterator[tuple[str, torch.dtype, list[Any]]]:
+    labelled = [entry for entry in zoo.ZOO if entry.is_correct is not None]
+    for op in PLAIN:
+        for dtype in zoo.ALL:
+            yield op, dtype, [e for e in labelled if e.op == op and dtype in e.dtypes]
+
+
+def with_op(zoo: Any, seed: int = 0) -> Verdicts:
+    verdicts: Verdicts = {}
+    for op, dtype, entries in groups(zoo):
+        for entry in entries:
+            with tempfile.TemporaryDirectory() as folder:
+                report = ulpgate.check(entry.fn, op=op, dtype=dtype, seed=seed, failures=folder)
+            verdicts[entry.name, dtype, entry.is_correct] = {report.verdict}
+    return verdicts
+
+
+def with_reference(zoo: Any, seed: int = 0, references: Any = PLAIN) -> Verdicts:
+    verdicts: Verdicts = defaultdict(set)
+    for op, dtype, entries in groups(zoo):
+        for _, inputs in importlib.import_module("cases").cases(op, dtype, seed):
+            for entry in entries:
+                found = verdicts[entry.name, dtype, entry.is_correct]
+                if "fail" not in found:
+                    with tempfile.TemporaryDirectory() as folder:
+                        arguments = {"reference": references[op], "inputs": inputs}
+                        found.add(ulpgate.check(entry.fn, failures=folder, **arguments).verdict)
+    return verdicts
+
+
+def missed(verdicts: Verdicts) -> list[str]:
+    return [f"{n} {d}" for (n, d, right), seen in verdicts.items() if not right and "fail" not in seen]
+
+
+def alarms(verdicts: Verdicts) -> list[str]:
+    return [f"{n} {d}" for (n, d, right), seen in verdicts.items() if right and seen != {"pass"}]
+
+
+if __name__ == "__main__":
+    for argument in sys.argv[2:] or ["0"]:
+        for way in (with_reference, with_op):
+            scores = way(load_zoo(Path(sys.argv[1])), int(argument))
+            print(way.__name__, len(scores), "missed:", missed(scores), "alarms:", alarms(scores))
