@@ -163,7 +163,7 @@ class Comparer {
     for (const std::string& name : names) {
       ComparedTensor& row =
           results_.tensors.emplace_back(compare_named(name, expected, actual, request_.ulp));
-      row.name = prefix + (prefix.empty() || name.empty() ? "" : ":") + name;
+      row.name = fmt::format("{}{}{}", prefix, prefix.empty() || name.empty() ? "" : ":", name);
       row.name = row.name.empty() ? actual_path.stem().string() : row.name;
       if (row.is_on_both_sides() && !row.passes()) {
         differing.emplace_back(name, results_.tensors.size() - 1);

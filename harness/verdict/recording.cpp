@@ -42,8 +42,9 @@ void Recording::add(ReplayKind kind, std::span<const double> values) {
     return;
   }
   Errors& errors = (kind == ReplayKind::noisy ? noisy_ : drifted_).emplace_back(values.size());
-  std::transform(values.begin(), values.end(), reference_.data(), errors.begin(),
-                 [](double value, double exact) { return static_cast<float>(value - exact); });
+  std::ranges::transform(
+      values, std::span(reference_.data(), values.size()), errors.begin(),
+      [](double value, double exact) { return static_cast<float>(value - exact); });
 }
 
 Judgement Recording::judge(const Tensor& out, std::optional<double> ulp, bool was_filled) {

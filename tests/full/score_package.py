@@ -54,7 +54,9 @@ def with_reference(zoo: Any, seed: int = 0, references: Any = PLAIN) -> Verdicts
 
 
 def missed(verdicts: Verdicts) -> list[str]:
-    return [f"{n} {d}" for (n, d, right), seen in verdicts.items() if not right and "fail" not in seen]
+    return [
+        f"{n} {d}" for (n, d, right), seen in verdicts.items() if not right and "fail" not in seen
+    ]
 
 
 def alarms(verdicts: Verdicts) -> list[str]:

@@ -1,5 +1,6 @@
 """Verdicts and causes on a zoo of correct and faulty implementations."""
 
+import score_package
 from score_zoo import score
 
 
@@ -12,3 +13,17 @@ def test_every_fault_fails_and_most_are_explained(root, zoo):
     assert [s.name for s in faulty if not s.fails()] == []
     assert sum(s.is_explained() for s in faulty) >= len(faulty) / 2
     assert sum(bool(s.misleading()) for s in faulty) <= len(faulty) / 20
+
+
+def test_the_package_catches_every_fault_of_a_built_in_op(zoo):
+    verdicts = score_package.with_op(zoo)
+    assert len(verdicts) == 201
+    assert score_package.alarms(verdicts) == []
+    assert score_package.missed(verdicts) == []
+
+
+def test_a_plain_reference_catches_nearly_all(zoo):
+    verdicts = score_package.with_reference(zoo)
+    assert len(verdicts) == 201
+    assert score_package.alarms(verdicts) == []
+    assert len(score_package.missed(verdicts)) <= 132 - 125

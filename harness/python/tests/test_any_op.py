@@ -1,6 +1,7 @@
 """A plain PyTorch function as the reference."""
 
 import pytest
+
 import ulpgate
 
 torch = pytest.importorskip("torch")

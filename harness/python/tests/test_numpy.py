@@ -10,6 +10,7 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import pytest
+
 import ulpgate
 
 BF16 = ml_dtypes.bfloat16
@@ -181,7 +182,7 @@ def test_an_output_is_judged_with_any_strides_and_leading_dimensions():
     weight = random.standard_normal(256).astype(">f4")
     out = rms_norm(x, weight, 1e-2)
     ulpgate.assert_output(out, op="rms_norm", x=x, weight=weight, eps=1e-2)
-    with pytest.raises(AssertionError, match="replay +ulpgate judge"):
+    with pytest.raises(AssertionError, match=r"replay +ulpgate judge"):
         ulpgate.assert_output(out, op="rms_norm", x=x, weight=weight)
     with pytest.raises(ulpgate.SetupError, match="weight= is missing"):
         ulpgate.assert_output(out, op="rms_norm", x=x)

@@ -1,6 +1,7 @@
 """Built-in ops, with PyTorch's tensors."""
 
 import pytest
+
 import ulpgate
 
 torch = pytest.importorskip("torch")

@@ -88,6 +88,8 @@ class Replay:
         self._steps = steps
         self._rounds = rounds
         self._forced = forced
+        self._is_first = False
+        self._number = 0
         self.turned: Outcomes = {}
         self.doubtful: list[str] = []
         self._held = script.constants | {
@@ -101,10 +103,11 @@ class Replay:
 
     def run(self, is_first: bool = False) -> list[torch.Tensor]:
         self._is_first = is_first
-        for self._number, step in enumerate(self._script.tape.steps):
+        for number, step in enumerate(self._script.tape.steps):
+            self._number = number
             getattr(self, f"_{step.kind.name}")(step)
             for storage in {ref.storage for ref in step.reads()} | step.writes():
-                if self._script.last_steps.get(storage) == self._number:
+                if self._script.last_steps.get(storage) == number:
                     self._held.pop(storage, None)
                     self._unrounded.pop(storage, None)
         return [ref.within(self._unrounded[ref.storage]) for ref in self._script.tape.outputs]

@@ -23,7 +23,8 @@ class _Attention(torch.autograd.Function):
         # A row with no key gives zeros. In any other, the sum is at least 1.
         highest = scores.amax(-1, keepdim=True).clamp_min(torch.finfo(torch.float32).min)
         weights = (scores - highest).exp()
-        total = weights.sum(-1, keepdim=True).clamp_min(0.5)
+        # Some kernels sum the weights as they are, and some as they were rounded.
+        total = weights.to(q.dtype).float().sum(-1, keepdim=True).clamp_min(0.5)
         out = (weights.to(q.dtype).float() @ v.float() / total).to(q.dtype)
         ctx.save_for_backward(q, k, v, bias, out, highest + total.log())
         ctx.scale = scale

@@ -149,7 +149,9 @@ class Tracer(TorchDispatchMode):
             # Any of its tensors may be among those that it changed.
             results += leaves([args, kwargs], torch.Tensor)
         elif torch.Tag.nondeterministic_seeded not in func.tags:
-            is_real = [t.is_floating_point() or t.is_complex() for t in leaves(results, torch.Tensor)]
+            is_real = [
+                t.is_floating_point() or t.is_complex() for t in leaves(results, torch.Tensor)
+            ]
             is_discrete = is_real and not any(is_real) and not step.is_in_place
             step.kind = (
                 Kind.decision if is_discrete and kind is not Kind.factory else kind or Kind.unknown

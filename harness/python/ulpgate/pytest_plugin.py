@@ -41,7 +41,7 @@ def _stress_cases(op: str, **arguments: Any) -> Iterator[tuple[str, StressCase]]
     usual = ["fp16", "bf16"] if arguments.get("recipe") else ["fp32", "fp16", "bf16"]
     for dtype in dtypes_in(arguments.get("dtype")) or usual:
         for shape in _arguments.shapes_of(op, arguments.get("shapes")) or [{}]:
-            choice = {"dtype": dtype, "shapes": shape or None}
+            choice: dict[str, Any] = {"dtype": dtype, "shapes": shape or None}
             plan = _core.Plan(op, "the kernel", _core.Rule(None, "", [], []), {}, "", "")
             plan_suite(plan, op, **choice, **{k: arguments[k] for k in _PLANNING if k in arguments})
             sizes = [f"{dimension}={size}" for dimension, size in shape.items()]
