@@ -50,9 +50,11 @@ Roundings noisiest_roundings(const Problem& problem, const Points& allowed) {
   return roundings;
 }
 
-Replays replay(const Op& op, const Slicer& slicer, const Rows& block, const Points& allowed) {
+Replays replay(const Op& op, const Slicer& slicer, const Rows& block, const Points& allowed,
+               bool is_rounding_noisy) {
   const Slice slice = slicer.slice(block);
-  const Roundings noisiest = noisiest_roundings(slicer.problem(), allowed);
+  const Roundings noisiest =
+      noisiest_roundings(slicer.problem(), is_rounding_noisy ? allowed : Points());
   const Format storage = noisiest.storage;
   Survey survey(Care::full);
   Replays replays;
