@@ -3,46 +3,22 @@
 // A block takes a tile of queries and walks over the keys. For each query it keeps the largest
 // score so far, the sum of exp(score - largest) and the weighted sum of values, and rescales both
 // sums whenever the largest score rises. Scores are kept times log2(e), for exp2.
-#include <cmath>
+#include <cfloat>
 #include <numbers>
 
+#include "attention.cuh"
+#include "attention_backward.cuh"
 #include "tensor_core.cuh"
 
 namespace {
 
 constexpr int block_threads = 128;
+constexpr int most_tokens = 1 << 30;
 
-template <class T>
-struct Problem {
-  const T* q;
-  const T* k;
-  const T* v;
-  T* out;
-  int64_t heads;  // of all batches
-  int seq;
-  int dim;
-  bool causal;
-  float scale_log2;
-
-  /// The same problem from this block's head on, where each head takes `tiles` blocks.
-  [[nodiscard]] __device__ Problem for_block(int64_t tiles) const {
-    const int64_t start = blockIdx.x / tiles * seq * dim;
-    return {q + start, k + start, v + start, out + start, 1, seq, dim, causal, scale_log2};
-  }
-  [[nodiscard]] __device__ int64_t at(int token) const { return static_cast<int64_t>(token) * dim; }
-  [[nodiscard]] __device__ float score(float product, int query, int key) const {
-    return key >= seq || (causal && key > query) ? -INFINITY : product * scale_log2;
-  }
-  /// The keys that the queries before `query_end` can see.
-  [[nodiscard]] __device__ int key_end(int query_end) const {
-    return causal ? min(seq, query_end) : seq;
-  }
-};
-
-/// One query's online softmax. Its first block of keys holds key 0, so `top` is finite after it.
+/// One query's online softmax.
 struct Softmax {
-  float top = -INFINITY;
-  float sum = 0;  // of this lane's weights alone
+  float top = -FLT_MAX;  // finite, so that a block of masked keys never computes inf - inf
+  float sum = 0;         // of this lane's weights alone
 
   /// Returns the factor for all that was accumulated under the old maximum.
   __device__ float raise(float block_top) {
@@ -56,6 +32,14 @@ struct Softmax {
     const float weight = exp2f(score - top);
     sum += weight;
     return weight;
+  }
+  /// Keeps the log-sum-exp for the backward pass, given the `total` of all lanes' sums. With no key
+  /// it is +inf, which makes every weight zero there.
+  template <class T>
+  __device__ void save(const Problem<T>& p, int query, float total) const {
+    if (p.log_sums != nullptr && query < p.seq) {
+      p.log_sums[query] = total == 0 ? INFINITY : top + log2f(total);
+    }
   }
 };
 
@@ -111,6 +95,15 @@ struct FlashWarp {
   template <int Half>
   __device__ void weigh(const Problem<T>& p, float (&scores)[flash_tile / 8][4], int query,
                         int key) {
+    if (p.keep != nullptr) {
+#pragma unroll
+      for (int i = 0; i < flash_tile / 4; ++i) {
+        // The scale is positive, so this makes the score -inf.
+        if (p.drops(query, key + i / 2 * 8 + i % 2)) {
+          scores[i / 2][2 * Half + i % 2] = -INFINITY;
+        }
+      }
+    }
     float top = -INFINITY;
 #pragma unroll
     for (int i = 0; i < flash_tile / 4; ++i) {
@@ -132,7 +125,11 @@ struct FlashWarp {
 
   template <int Half>
   __device__ void store(const Problem<T>& p, int query, int first_col) const {
-    const float inverse = 1 / warp_sum<4>(softmax[Half].sum);
+    const float total = warp_sum<4>(softmax[Half].sum);
+    const float inverse = total == 0 ? 0 : 1 / total;
+    if (first_col == 0) {
+      softmax[Half].save(p, query, total);
+    }
 #pragma unroll
     for (int i = 0; i < Dim / 4; ++i) {
       const int col = first_col + i / 2 * 8 + i % 2;
@@ -148,7 +145,7 @@ __global__ void __launch_bounds__(block_threads) flash_attention(const Problem<T
   extern __shared__ uint4 shared_memory[];
   auto& tiles = *reinterpret_cast<FlashTiles<T, Dim>*>(shared_memory);
   const int64_t tiles_per_head = ceil_div(whole.seq, flash_tile);
-  const Problem<T> p = whole.for_block(tiles_per_head);
+  const Problem<T> p = whole.for_head(blockIdx.x / tiles_per_head);
   const int first_query = static_cast<int>(blockIdx.x % tiles_per_head) * flash_tile;
   const int lane = static_cast<int>(threadIdx.x) % warp_lanes;
   const int warp_row = static_cast<int>(threadIdx.x) / warp_lanes * 16;
@@ -157,8 +154,8 @@ __global__ void __launch_bounds__(block_threads) flash_attention(const Problem<T
 
   const auto fetch_keys = [&](int key) {
     if (key < key_end) {
-      tiles.k[key / flash_tile % 2].fetch(p.k + p.at(key), p.dim, p.seq - key, p.dim);
-      tiles.v[key / flash_tile % 2].fetch(p.v + p.at(key), p.dim, p.seq - key, p.dim);
+      tiles.k[key / flash_tile % 2].fetch(p.k + p.at(key), p.dim, p.keys - key, p.dim);
+      tiles.v[key / flash_tile % 2].fetch(p.v + p.at(key), p.dim, p.keys - key, p.dim);
     }
     commit_fetches();
   };
@@ -211,15 +208,15 @@ __device__ void simt_products(const Problem<T>& p, int first_query, int first_ke
   const int lane = static_cast<int>(threadIdx.x) % warp_lanes;
   const int warp = static_cast<int>(threadIdx.x) / warp_lanes;
   for (int channel = 0; channel < p.dim; channel += warp_lanes) {
-    const auto read = [&](const T* source, int token) {
-      const bool exists = token < p.seq && channel + lane < p.dim;
+    const auto read = [&](const T* source, int token, int tokens) {
+      const bool exists = token < tokens && channel + lane < p.dim;
       return exists ? static_cast<float>(source[p.at(token) + channel + lane]) : 0.0F;
     };
     __syncthreads();
     for (int row = warp; row < warp_lanes; row += block_threads / warp_lanes) {
-      keys[row][lane] = read(p.k, first_key + row);
+      keys[row][lane] = read(p.k, first_key + row, p.keys);
       if (row < simt_queries) {
-        queries[row][lane] = read(p.q, first_query + row);
+        queries[row][lane] = read(p.q, first_query + row, p.seq);
       }
     }
     __syncthreads();
@@ -235,7 +232,7 @@ __device__ void simt_products(const Problem<T>& p, int first_query, int first_ke
 template <class T, int PerLane>
 __global__ void __launch_bounds__(block_threads) simt_attention(const Problem<T> whole) {
   const int64_t tiles_per_head = ceil_div(whole.seq, simt_queries);
-  const Problem<T> p = whole.for_block(tiles_per_head);
+  const Problem<T> p = whole.for_head(blockIdx.x / tiles_per_head);
   const int first_query = static_cast<int>(blockIdx.x % tiles_per_head) * simt_queries;
   const int lane = static_cast<int>(threadIdx.x) % warp_lanes;
   const int query = first_query + static_cast<int>(threadIdx.x) / warp_lanes * warp_queries;
@@ -249,7 +246,8 @@ __global__ void __launch_bounds__(block_threads) simt_attention(const Problem<T>
     simt_products(p, first_query, key, weights);
 #pragma unroll
     for (int i = 0; i < warp_queries; ++i) {
-      const float score = p.score(weights[i], query + i, key + lane);
+      const float score =
+          p.drops(query + i, key + lane) ? -INFINITY : p.score(weights[i], query + i, key + lane);
       const float factor = softmax[i].raise(warp_max(score));
       weights[i] = softmax[i].weigh(score);
 #pragma unroll
@@ -271,7 +269,10 @@ __global__ void __launch_bounds__(block_threads) simt_attention(const Problem<T>
     const float total = warp_sum(softmax[i / PerLane].sum);
     const int col = channel + i % PerLane * warp_lanes;
     if (query + i / PerLane < p.seq && col < p.dim) {
-      p.out[p.at(query + i / PerLane) + col] = static_cast<T>(sums[i] / total);
+      p.out[p.at(query + i / PerLane) + col] = static_cast<T>(total == 0 ? 0 : sums[i] / total);
+    }
+    if (col == 0) {
+      softmax[i / PerLane].save(p, query + i / PerLane, total);
     }
   }
 }
@@ -284,17 +285,32 @@ void launch_simt(const Problem<T>& p, cudaStream_t stream) {
 }
 
 template <class T>
-void launch_as(const ulpgate::Call& call) {
+Problem<T> problem_of(const ulpgate::Call& call) {
   const ulpgate::TensorView q = call.input("q");
-  const Problem<T> p = {q.data<T>(),
-                        call.input("k").data<T>(),
-                        call.input("v").data<T>(),
-                        call.output().data<T>(),
-                        q.size(0) * q.size(1),
-                        static_cast<int>(q.size(2)),
-                        static_cast<int>(q.size(3)),
-                        call.flag("causal"),
-                        static_cast<float>(call.real("scale") * std::numbers::log2e)};
+  const ulpgate::TensorView k = call.input("k");
+  if (k.size(2) > most_tokens) {
+    throw std::length_error("there are more keys than 32-bit positions allow");
+  }
+  const bool ends_align = call.has_attribute("align") && call.text("align") == "bottom_right";
+  return {.q = q.data<T>(),
+          .k = k.data<T>(),
+          .v = call.input("v").data<T>(),
+          .keep = call.has_input("keep") ? call.input("keep").data<uint8_t>() : nullptr,
+          .out = call.output().data<T>(),
+          .log_sums = call.has_input("grad_out") ? call.workspace<float>() : nullptr,
+          .heads = q.size(0) * q.size(1),
+          .group = static_cast<int>(q.size(1) / k.size(1)),
+          .seq = static_cast<int>(q.size(2)),
+          .keys = static_cast<int>(k.size(2)),
+          .dim = static_cast<int>(q.size(3)),
+          .causal = call.flag("causal"),
+          .lead = ends_align ? static_cast<int>(k.size(2) - q.size(2)) : 0,
+          .scale_log2 = static_cast<float>(call.real("scale") * std::numbers::log2e)};
+}
+
+template <class T>
+void launch_as(const ulpgate::Call& call) {
+  const Problem<T> p = problem_of<T>(call);
   auto chosen = launch_simt<T, 2>;
   if constexpr (sizeof(T) == 2) {
     chosen = p.dim <= 128 ? launch_flash<T, 128> : chosen;
@@ -304,6 +320,9 @@ void launch_as(const ulpgate::Call& call) {
     chosen = p.dim <= 32 ? launch_simt<T, 1> : chosen;
   }
   chosen(p, call.stream());
+  if (call.has_input("grad_out")) {
+    launch_backward(call, p);
+  }
   ulpgate::check(cudaGetLastError());
 }
 
@@ -314,5 +333,7 @@ void launch(const ulpgate::Call& call) {
 }  // namespace
 
 ULPGATE_KERNEL(ulpgate::Kernel("flash_attention", "attention", launch)
-                   .limit("seq", 1, 1 << 30)
+                   .features({"gqa", "cross_length", "mask", "backward"})
+                   .workspace(backward_bytes)
+                   .limit("seq", 1, most_tokens)
                    .limit("dim", 1, 1 << 20));

@@ -1,10 +1,9 @@
 // out = x / sqrt(mean(x²) + eps) · weight, in the two rounding orders that frameworks use.
 //
-// blockDim.x threads share a row, and a block takes blockDim.y rows. Each row is read twice; the
-// second time it comes from the cache.
-#include <algorithm>
-
-#include "warp.cuh"
+// Each row is read twice; the second time it comes from the cache. With y the normalised row and
+// g = grad_out · weight, grad_x = (g - y · mean(g · y)) / rms, and grad_weight is the sum of
+// grad_out · y over the rows.
+#include "rows.cuh"
 
 namespace {
 
@@ -13,83 +12,172 @@ enum class Order : uint8_t {
   llama,  // the normalised value is rounded before the weight multiplies it
 };
 
-constexpr int most_threads = 512;
-
-template <class T, int Width>
-struct alignas(sizeof(T) * Width) Vector {
-  T values[Width];
+template <class T>
+struct Problem {
+  const T* x;
+  const T* weight;
+  float* inverse_rms;  // of each row; null unless a backward pass follows
+  int64_t rows;
+  int64_t n;
+  float eps;
+  float weight_offset;
 };
 
-/// The sum over the threads that share a row. A row that takes several warps has its own block.
-__device__ float row_sum(float value) {
-  __shared__ float warp_sums[most_threads / warp_lanes];
-  value = warp_sum(value);
-  if (blockDim.x == warp_lanes) {
-    return value;
-  }
-  const unsigned lane = threadIdx.x % warp_lanes;
-  if (lane == 0) {
-    warp_sums[threadIdx.x / warp_lanes] = value;
-  }
-  __syncthreads();
-  return warp_sum(lane < blockDim.x / warp_lanes ? warp_sums[lane] : 0.0F);
-}
-
 template <class T, int Width, Order RoundingOrder>
-__global__ void __launch_bounds__(most_threads)
-    rms_norm(const T* __restrict__ x, const T* __restrict__ weight, T* __restrict__ out,
-             int64_t rows, int64_t n, float eps) {
-  using Chunk = Vector<T, Width>;
-  const int64_t row = static_cast<int64_t>(blockIdx.x) * blockDim.y + threadIdx.y;
-  if (row >= rows) {
+__global__ void __launch_bounds__(most_threads) rms_norm(const Problem<T> p, T* out) {
+  const int64_t row = own_row();
+  if (row >= p.rows) {
     return;
   }
-  const auto* x_row = reinterpret_cast<const Chunk*>(x + row * n);
-  const int64_t chunks = n / Width;
+  const T* x = p.x + row * p.n;
 
   float squares = 0;
-  for (int64_t i = threadIdx.x; i < chunks; i += blockDim.x) {
-    const Chunk chunk = x_row[i];
+  for_each_chunk<Width>(p.n, [&](int64_t col) {
+    const Chunk<Width> chunk = load<Width>(x + col);
 #pragma unroll
     for (int j = 0; j < Width; ++j) {
-      const auto value = static_cast<float>(chunk.values[j]);
-      squares += value * value;
+      squares += chunk[j] * chunk[j];
     }
+  });
+  const float inverse_rms = rsqrtf(row_sum(squares) / static_cast<float>(p.n) + p.eps);
+  if (p.inverse_rms != nullptr && threadIdx.x == 0) {
+    p.inverse_rms[row] = inverse_rms;
   }
-  const float inverse_rms = rsqrtf(row_sum(squares) / static_cast<float>(n) + eps);
 
-  for (int64_t i = threadIdx.x; i < chunks; i += blockDim.x) {
-    const Chunk weights = reinterpret_cast<const Chunk*>(weight)[i];
-    Chunk chunk = x_row[i];
+  for_each_chunk<Width>(p.n, [&](int64_t col) {
+    const Chunk<Width> weights = load<Width>(p.weight + col);
+    Chunk<Width> chunk = load<Width>(x + col);
 #pragma unroll
     for (int j = 0; j < Width; ++j) {
-      float normalised = static_cast<float>(chunk.values[j]) * inverse_rms;
+      float normalised = chunk[j] * inverse_rms;
       if constexpr (RoundingOrder == Order::llama) {
         normalised = static_cast<float>(static_cast<T>(normalised));
       }
-      chunk.values[j] = static_cast<T>(normalised * static_cast<float>(weights.values[j]));
+      chunk[j] = normalised * (weights[j] + p.weight_offset);
     }
-    reinterpret_cast<Chunk*>(out + row * n)[i] = chunk;
+    store(out + row * p.n + col, chunk);
+  });
+}
+
+template <class T, int Width>
+__global__ void __launch_bounds__(most_threads)
+    input_gradient(const Problem<T> p, const T* grad_out, T* grad_x) {
+  const int64_t row = own_row();
+  if (row >= p.rows) {
+    return;
   }
+  const int64_t start = row * p.n;
+  const float inverse_rms = p.inverse_rms[row];
+  const auto read = [&](int64_t col, Chunk<Width>& normalised, Chunk<Width>& weighted) {
+    const Chunk<Width> weights = load<Width>(p.weight + col);
+    normalised = load<Width>(p.x + start + col);
+    weighted = load<Width>(grad_out + start + col);
+#pragma unroll
+    for (int j = 0; j < Width; ++j) {
+      normalised[j] *= inverse_rms;
+      weighted[j] *= weights[j] + p.weight_offset;
+    }
+  };
+
+  Chunk<Width> normalised;
+  Chunk<Width> weighted;
+  float products = 0;
+  for_each_chunk<Width>(p.n, [&](int64_t col) {
+    read(col, normalised, weighted);
+#pragma unroll
+    for (int j = 0; j < Width; ++j) {
+      products += weighted[j] * normalised[j];
+    }
+  });
+  const float projection = row_sum(products) / static_cast<float>(p.n);
+
+  for_each_chunk<Width>(p.n, [&](int64_t col) {
+    read(col, normalised, weighted);
+    Chunk<Width> gradient;
+#pragma unroll
+    for (int j = 0; j < Width; ++j) {
+      gradient[j] = (weighted[j] - normalised[j] * projection) * inverse_rms;
+    }
+    store(grad_x + start + col, gradient);
+  });
+}
+
+// grad_weight is summed within bands of rows and then across them, since atomics would add in no
+// fixed order. A thread takes a column, and blockIdx.y is the band.
+
+int64_t band_count(int64_t rows) {
+  constexpr int64_t least_rows = 16;
+  constexpr int64_t most_bands = 256;
+  return std::min(ceil_div(rows, least_rows), most_bands);
+}
+
+template <class T>
+__global__ void sum_within_bands(const Problem<T> p, const T* grad_out, float* partials) {
+  const int64_t col = int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
+  if (col >= p.n) {
+    return;
+  }
+  float sum = 0;
+  for (int64_t row = blockIdx.y; row < p.rows; row += gridDim.y) {
+    const float normalised = static_cast<float>(p.x[row * p.n + col]) * p.inverse_rms[row];
+    sum += static_cast<float>(grad_out[row * p.n + col]) * normalised;
+  }
+  partials[blockIdx.y * p.n + col] = sum;
+}
+
+template <class T>
+__global__ void sum_across_bands(const float* partials, int64_t bands, int64_t n, T* grad_weight) {
+  const int64_t col = int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
+  if (col >= n) {
+    return;
+  }
+  float sum = 0;
+  for (int64_t band = 0; band < bands; ++band) {
+    sum += partials[band * n + col];
+  }
+  grad_weight[col] = static_cast<T>(sum);
+}
+
+template <class T>
+void launch_backward(const ulpgate::Call& call, const Problem<T>& p) {
+  const T* grad_out = call.input("grad_out").data<T>();
+  T* grad_x = call.output("grad_x").data<T>();
+  const bool vectors = takes_vectors(p.n, p.x, p.weight, grad_out, grad_x);
+  const RowLaunch shape(p.rows, vectors ? p.n / vector_width<T> : p.n);
+  const auto kernel = vectors ? input_gradient<T, vector_width<T>> : input_gradient<T, 1>;
+  kernel<<<shape.grid, shape.block, 0, call.stream()>>>(p, grad_out, grad_x);
+
+  float* partials = p.inverse_rms + p.rows;
+  const unsigned threads = threads_for(p.n);
+  const dim3 grid(grid_of(ceil_div(p.n, threads)), band_count(p.rows));
+  sum_within_bands<<<grid, threads, 0, call.stream()>>>(p, grad_out, partials);
+  sum_across_bands<<<grid.x, threads, 0, call.stream()>>>(partials, grid.y, p.n,
+                                                          call.output("grad_weight").data<T>());
 }
 
 template <class T, Order RoundingOrder>
 void launch_as(const ulpgate::Call& call) {
-  constexpr int width = 16 / sizeof(T);
-  constexpr int chunks_per_thread = 4;
-  const T* x = call.input("x").data<T>();
-  const T* weight = call.input("weight").data<T>();
+  const ulpgate::TensorView x = call.input("x");
+  const bool has_backward = call.has_input("grad_out");
+  // Adding -0 changes no weight, where +0 would lose the sign of a zero.
+  const double offset = call.has_attribute("weight_offset") ? call.real("weight_offset") : -0.0;
+  const Problem<T> p = {x.data<T>(),
+                        call.input("weight").data<T>(),
+                        has_backward ? call.workspace<float>() : nullptr,
+                        x.size(0),
+                        x.size(1),
+                        static_cast<float>(call.real("eps")),
+                        static_cast<float>(offset)};
   T* out = call.output().data<T>();
-  const int64_t rows = call.input("x").size(0);
-  const int64_t n = call.input("x").size(1);
 
-  const bool vectors =
-      n % width == 0 && is_vector_aligned(x) && is_vector_aligned(weight) && is_vector_aligned(out);
-  const int64_t warps = ceil_div(vectors ? n / width : n, int64_t{warp_lanes} * chunks_per_thread);
-  const dim3 block(std::min<int64_t>(warps * warp_lanes, most_threads), warps == 1 ? 4 : 1);
-  const auto kernel = vectors ? rms_norm<T, width, RoundingOrder> : rms_norm<T, 1, RoundingOrder>;
-  kernel<<<grid_of(ceil_div(rows, block.y)), block, 0, call.stream()>>>(
-      x, weight, out, rows, n, static_cast<float>(call.real("eps")));
+  const bool vectors = takes_vectors(p.n, p.x, p.weight, out);
+  const RowLaunch shape(p.rows, vectors ? p.n / vector_width<T> : p.n);
+  const auto kernel =
+      vectors ? rms_norm<T, vector_width<T>, RoundingOrder> : rms_norm<T, 1, RoundingOrder>;
+  kernel<<<shape.grid, shape.block, 0, call.stream()>>>(p, out);
+  if (has_backward) {
+    launch_backward(call, p);
+  }
   ulpgate::check(cudaGetLastError());
 }
 
@@ -98,7 +186,16 @@ void launch(const ulpgate::Call& call) {
   ulpgate::dispatch(call, [&](auto element) { launch_as<decltype(element), RoundingOrder>(call); });
 }
 
+uint64_t backward_bytes(const ulpgate::Call& call) {
+  const int64_t rows = call.input("x").size(0);
+  const int64_t n = call.input("x").size(1);
+  return call.has_input("grad_out") ? (rows + band_count(rows) * n) * sizeof(float) : 0;
+}
+
 }  // namespace
 
-ULPGATE_KERNEL(ulpgate::Kernel("rms_norm_fused", "rms_norm", launch<Order::fused>));
-ULPGATE_KERNEL(ulpgate::Kernel("rms_norm_llama", "rms_norm", launch<Order::llama>));
+ULPGATE_KERNEL(ulpgate::Kernel("rms_norm_fused", "rms_norm", launch<Order::fused>)
+                   .features({"weight_offset", "backward"})
+                   .workspace(backward_bytes));
+ULPGATE_KERNEL(ulpgate::Kernel("rms_norm_llama", "rms_norm", launch<Order::llama>)
+                   .features({"weight_offset"}));

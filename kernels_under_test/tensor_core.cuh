@@ -1,4 +1,4 @@
-// The 16-bit tensor-core pipeline: cp.async into shared tiles, ldmatrix into fragments, mma.sync.
+// The tensor-core pipeline: cp.async into shared tiles, ldmatrix into fragments, mma.sync.
 //
 // Of a 16x8 accumulator, lane L holds rows L/4 (elements 0 and 1) and L/4 + 8 (elements 2 and 3),
 // at columns 2(L%4) and 2(L%4) + 1.
@@ -50,19 +50,19 @@ struct alignas(16) Tile {
     }
   }
 
-  /// The 16x16 block at (row, col), as the left factor of one product.
+  /// The block of 16 rows by 32 bytes at (row, col), as the left factor of one product.
   __device__ Fragment left_factor(int row, int col) const {
     const int lane = static_cast<int>(threadIdx.x) % warp_lanes;
-    return load<false>(row + lane % 16, col + lane / 16 * 8);
+    return load<false>(row + lane % 16, col + lane / 16 * chunk);
   }
 
   /// The same block as the right factors of two products, with the sum running along its rows.
   __device__ Fragment right_factors(int row, int col) const {
     const int lane = static_cast<int>(threadIdx.x) % warp_lanes;
-    return load<false>(row + lane % 8 + lane / 16 * 8, col + lane / 8 % 2 * 8);
+    return load<false>(row + lane % 8 + lane / 16 * 8, col + lane / 8 % 2 * chunk);
   }
 
-  /// The same, with the sum running down its columns.
+  /// The same, with the sum running down its columns. For 16-bit types alone.
   __device__ Fragment right_factors_transposed(int row, int col) const {
     const int lane = static_cast<int>(threadIdx.x) % warp_lanes;
     return load<true>(row + lane % 16, col + lane / 16 * 8);

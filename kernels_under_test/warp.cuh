@@ -3,6 +3,7 @@
 
 #include <ulpgate/kernel.h>
 
+#include <algorithm>
 #include <cstdint>
 
 constexpr int warp_lanes = 32;
@@ -41,4 +42,11 @@ inline unsigned grid_of(int64_t blocks) {
     throw std::length_error("the problem needs more blocks than a grid holds");
   }
   return static_cast<unsigned>(blocks);
+}
+
+/// The size of a block in which each thread takes one of `items`, with no idle warp if they are
+/// few.
+inline unsigned threads_for(int64_t items) {
+  constexpr int64_t most_warps = 4;
+  return std::clamp<int64_t>(ceil_div(items, warp_lanes), 1, most_warps) * warp_lanes;
 }

@@ -183,6 +183,13 @@ class Call {
   explicit Call(const UlpgateCall& call) : call_(&call) {}
 
   [[nodiscard]] UlpgateDtype dtype() const { return static_cast<UlpgateDtype>(call_->dtype); }
+  /// The inputs and attributes of a feature are there in that feature's cases alone.
+  [[nodiscard]] bool has_input(const std::string& name) const {
+    return search(call_->inputs, call_->input_count, name) != nullptr;
+  }
+  [[nodiscard]] bool has_attribute(const std::string& name) const {
+    return search(call_->attributes, call_->attribute_count, name) != nullptr;
+  }
   [[nodiscard]] TensorView input(const std::string& name) const {
     return TensorView(find(call_->inputs, call_->input_count, "input", name));
   }
@@ -192,6 +199,13 @@ class Call {
   [[nodiscard]] double real(const std::string& name) const { return attribute(name).real; }
   [[nodiscard]] int64_t integer(const std::string& name) const { return attribute(name).integer; }
   [[nodiscard]] bool flag(const std::string& name) const { return integer(name) != 0; }
+  [[nodiscard]] std::string text(const std::string& name) const {
+    const UlpgateAttribute& found = attribute(name);
+    if (found.kind != ULPGATE_ATTRIBUTE_TEXT || found.text == nullptr) {
+      throw std::invalid_argument("the attribute '" + name + "' is not text");
+    }
+    return found.text;
+  }
   template <class T = void>
   [[nodiscard]] T* workspace() const {
     return static_cast<T*>(call_->workspace);
@@ -200,13 +214,22 @@ class Call {
 
  private:
   template <class Item>
-  static const Item& find(const Item* const* items, int64_t count, const std::string& kind,
-                          const std::string& name) {
-    std::string known;
+  static const Item* search(const Item* const* items, int64_t count, const std::string& name) {
     for (int64_t i = 0; i < count; ++i) {
       if (name == items[i]->name) {
-        return *items[i];
+        return items[i];
       }
+    }
+    return nullptr;
+  }
+  template <class Item>
+  static const Item& find(const Item* const* items, int64_t count, const std::string& kind,
+                          const std::string& name) {
+    if (const Item* found = search(items, count, name)) {
+      return *found;
+    }
+    std::string known;
+    for (int64_t i = 0; i < count; ++i) {
       known += std::string(i == 0 ? "" : ", ") + items[i]->name;
     }
     throw std::out_of_range("the op has no " + kind + " '" + name + "'; it has: " + known);
