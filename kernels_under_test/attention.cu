@@ -229,6 +229,23 @@ __device__ void simt_products(const Problem<T>& p, int first_query, int first_ke
   }
 }
 
+/// Writes this lane's channels of one query.
+template <int PerLane, class T>
+__device__ void simt_store(const Problem<T>& p, const Softmax& softmax, const float* sums,
+                           int query, int channel) {
+  const float total = warp_sum(softmax.sum);
+  if (channel == 0) {
+    softmax.save(p, query, total);
+  }
+#pragma unroll
+  for (int c = 0; c < PerLane; ++c) {
+    const int col = channel + c * warp_lanes;
+    if (query < p.seq && col < p.dim) {
+      p.out[p.at(query) + col] = static_cast<T>(total == 0 ? 0 : sums[c] / total);
+    }
+  }
+}
+
 template <class T, int PerLane>
 __global__ void __launch_bounds__(block_threads) simt_attention(const Problem<T> whole) {
   const int64_t tiles_per_head = ceil_div(whole.seq, simt_queries);
@@ -265,15 +282,8 @@ __global__ void __launch_bounds__(block_threads) simt_attention(const Problem<T>
     }
   }
 #pragma unroll
-  for (int i = 0; i < warp_queries * PerLane; ++i) {
-    const float total = warp_sum(softmax[i / PerLane].sum);
-    const int col = channel + i % PerLane * warp_lanes;
-    if (query + i / PerLane < p.seq && col < p.dim) {
-      p.out[p.at(query + i / PerLane) + col] = static_cast<T>(total == 0 ? 0 : sums[i] / total);
-    }
-    if (col == 0) {
-      softmax[i / PerLane].save(p, query + i / PerLane, total);
-    }
+  for (int i = 0; i < warp_queries; ++i) {
+    simt_store<PerLane>(p, softmax[i], &sums[i * PerLane], query + i, channel);
   }
 }
 

@@ -122,7 +122,8 @@ __global__ void sum_within_bands(const Problem<T> p, const T* grad_out, float* p
     const float normalised = static_cast<float>(p.x[row * p.n + col]) * p.inverse_rms[row];
     sum += static_cast<float>(grad_out[row * p.n + col]) * normalised;
   }
-  partials[blockIdx.y * p.n + col] = sum;
+  const int64_t place = blockIdx.y * p.n + col;
+  partials[place] = sum;
 }
 
 template <class T>
