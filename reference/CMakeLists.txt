@@ -3,8 +3,10 @@ ulpgate_library(numbers SOURCES array.cpp format.cpp random.cpp)
 target_include_directories(numbers SYSTEM PRIVATE ${RANDOM123_INCLUDE_DIR})
 
 ulpgate_library(reference
-  SOURCES arithmetic.cpp mistake.cpp op.cpp product.cpp replay.cpp summation.cpp
-          ops/attention.cpp ops/rms_norm.cpp ops/swiglu_mlp.cpp
+  SOURCES activation.cpp arithmetic.cpp backward.cpp fillers.cpp masks.cpp mistake.cpp op.cpp
+          product.cpp replay.cpp summation.cpp
+          ops/attention.cpp ops/cross_entropy.cpp ops/layer_norm.cpp ops/linear.cpp ops/rms_norm.cpp
+          ops/rope.cpp ops/softmax.cpp ops/swiglu.cpp ops/swiglu_mlp.cpp
   USES numbers
   PRIVATE Eigen3::Eigen PkgConfig::OpenBLAS)
 target_compile_definitions(reference PRIVATE EIGEN_USE_BLAS)

@@ -38,8 +38,15 @@ class Arithmetic {
   virtual Array fp32(const Array& z, double units);
   /// a bᵀ, accumulated in any order. Its factors are the point "tf32".
   virtual Array dot(const Array& a, const Array& b);
+  /// The same of fp8 factors, which tensor cores may sum with 13 fraction bits.
+  virtual Array short_dot(const Array& a, const Array& b) { return dot(a, b); }
   virtual Array row_sum(const Array& a);
 
+  Array row_mean(const Array& a) { return row_sum(a) / static_cast<double>(a.cols()); }
+  /// One row.
+  Array column_sum(const Array& a) { return transposed(row_sum(transposed(a))); }
+  Array add(const Array& a, const Array& b) { return fp32(a + b, 1); }
+  Array sub(const Array& a, const Array& b) { return fp32(a - b, 1); }
   Array mul(const Array& a, const Array& b) { return fp32(a * b, 1); }
   /// Good to 2 ULP, as is a product with an approximate reciprocal.
   Array div(const Array& a, const Array& b) { return fp32(a / b, 4); }
@@ -47,6 +54,7 @@ class Arithmetic {
   Array rsqrt(const Array& z) { return fp32(1 / sqrt(z), 8); }
   /// Fast exponentials first scale their argument by log2(e), which rounds it.
   Array exp(const Array& z) { return fp32(ulpgate::exp(fp32(z, 2)), 4); }
+  Array log(const Array& z) { return fp32(ulpgate::log(z), 4); }
   Array sigmoid(const Array& z) { return fp32(1 / (1 + ulpgate::exp(0 - fp32(z, 2))), 8); }
 
  protected:

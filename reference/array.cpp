@@ -78,6 +78,10 @@ Array exp(const Array& a) {
   return map(a, [](double x) { return x < -746 ? 0.0 : std::exp(x); });
 }
 
+Array log(const Array& a) {
+  return map(a, [](double x) { return std::log(x); });
+}
+
 Array sqrt(const Array& a) {
   return map(a, [](double x) { return std::sqrt(x); });
 }
@@ -100,6 +104,40 @@ Array row_max(const Array& a) {
       top = x > top || std::isnan(x) ? x : top;
     }
     result[i] = top;
+  }
+  return result;
+}
+
+Array rows_at(const Array& a, std::span<const Index> rows) {
+  Array result(std::ssize(rows), a.cols());
+  for (Index i = 0; i < result.rows(); ++i) {
+    std::ranges::copy(a.row(rows[static_cast<std::size_t>(i)]), result.row(i).begin());
+  }
+  return result;
+}
+
+Array columns_at(const Array& a, std::span<const Index> cols) {
+  Array result(a.rows(), std::ssize(cols));
+  for (Index i = 0; i < a.rows(); ++i) {
+    std::ranges::transform(cols, result.row(i).begin(), [&](Index col) { return a(i, col); });
+  }
+  return result;
+}
+
+Array row_range(const Array& a, Index first, Index count) {
+  Array result(count, a.cols());
+  std::copy_n(a.row(first).data(), result.size(), result.data());
+  return result;
+}
+
+Array where(const Array& keep, const Array& a, double otherwise) {
+  Array result(a.rows(), a.cols());
+  for (Index i = 0; i < a.rows(); ++i) {
+    const std::span<const double> flags = keep.row(keep.rows() == 1 ? 0 : i);
+    for (Index j = 0; j < a.cols(); ++j) {
+      const bool is_kept = flags[static_cast<std::size_t>(keep.cols() == 1 ? 0 : j)] != 0;
+      result(i, j) = is_kept ? a(i, j) : otherwise;
+    }
   }
   return result;
 }

@@ -50,10 +50,17 @@ Array operator/(const Array& a, const Array& b);
 
 Array abs(const Array& a);
 Array exp(const Array& a);
+Array log(const Array& a);
 Array sqrt(const Array& a);
 Array transposed(const Array& a);
 /// One column. A NaN in a row is that row's maximum.
 Array row_max(const Array& a);
+Array rows_at(const Array& a, std::span<const Index> rows);
+Array columns_at(const Array& a, std::span<const Index> cols);
+/// `count` rows from `first` on.
+Array row_range(const Array& a, Index first, Index count);
+/// `a`, with `otherwise` wherever `keep` is zero. `keep` broadcasts.
+Array where(const Array& keep, const Array& a, double otherwise);
 
 /// Applies `function` to each element. Inline it into an ULPGATE_VECTORISED caller.
 template <class Function>

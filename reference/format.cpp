@@ -27,7 +27,9 @@ constexpr std::array<std::pair<std::string_view, Format>, 15> names = {{
 }  // namespace
 
 std::string_view name_of(Format format) {
-  return names.at(static_cast<std::size_t>(format)).first;
+  constexpr std::array<std::string_view, 3> others = {"bool", "int32", "int64"};
+  const auto number = static_cast<std::size_t>(format);
+  return is_real(format) ? names.at(number).first : others.at(number - all_formats.size());
 }
 
 std::optional<Format> parse_format(std::string_view name) {

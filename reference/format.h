@@ -13,8 +13,14 @@
 
 namespace ulpgate {
 
-enum class Format : std::uint8_t { fp64, fp32, fp16, bf16, e4m3, e5m2 };
+/// The last three are for masks and indices. They have a width, and nothing rounds to them.
+enum class Format : std::uint8_t { fp64, fp32, fp16, bf16, e4m3, e5m2, boolean, int32, int64 };
 
+constexpr bool is_real(Format format) {
+  return format < Format::boolean;
+}
+
+/// The real ones.
 inline constexpr std::array all_formats = {Format::fp64, Format::fp32, Format::fp16,
                                            Format::bf16, Format::e4m3, Format::e5m2};
 inline constexpr double infinity = std::numeric_limits<double>::infinity();
@@ -49,7 +55,8 @@ constexpr Layout layout(Format format) {
 inline constexpr Layout tf32_layout = {19, 10, -126, 0x1.ffcp127, true};
 
 constexpr std::size_t bytes_of(Format format) {
-  return static_cast<std::size_t>(layout(format).bits / 8);
+  constexpr std::array<std::size_t, 9> widths = {8, 4, 2, 2, 1, 1, 1, 4, 8};
+  return widths[static_cast<std::size_t>(format)];
 }
 
 std::string_view name_of(Format format);

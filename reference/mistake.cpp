@@ -22,6 +22,7 @@ class Mistaken final : public Arithmetic {
                ? inner_.dot(a, b)
                : inner_.dot(change->second(a, seen_), change->second(b, seen_));
   }
+  Array short_dot(const Array& a, const Array& b) override { return inner_.short_dot(a, b); }
   Array row_sum(const Array& a) override { return inner_.row_sum(a); }
   Array mark(std::string_view name, const Array& z) override {
     const auto change = mistake_.changes.find(name);
@@ -105,7 +106,8 @@ Op with_mistake(Op op, const Mistake& mistake) {
 }
 
 std::vector<Mistake> mistakes_of(const Op& op, const Setting& setting, const Points& allowed) {
-  std::vector<Mistake> mistakes = op.mistakes(setting);
+  std::vector<Mistake> mistakes =
+      op.mistakes == nullptr ? std::vector<Mistake>() : op.mistakes(setting);
   add_casts(result_place, setting.storage, mistakes);
   for (const Point& point : op.points) {
     if (!allowed.contains(point.name)) {
@@ -121,6 +123,18 @@ std::vector<Mistake> mistakes_of(const Op& op, const Setting& setting, const Poi
 Change rounding_to(Format format) {
   return [format](const Array& z, const Slice& /*seen*/) {
     return map(z, [narrow = layout(format)](double x) { return round_to(narrow, x); });
+  };
+}
+
+Change set_to(double value) {
+  return
+      [value](const Array& z, const Slice& /*seen*/) { return Array(z.rows(), z.cols(), value); };
+}
+
+std::function<void(Slice&)> with_input(std::string name,
+                                       std::function<Array(const Array&)> change) {
+  return [name = std::move(name), change = std::move(change)](Slice& in) {
+    in.inputs[name] = change(in[name]);
   };
 }
 

@@ -28,6 +28,8 @@ std::vector<Mistake> mistakes_of(const Op& op, const Setting& setting, const Poi
 
 // Parts that many mistakes use.
 Change rounding_to(Format format);
+Change set_to(double value);
+std::function<void(Slice&)> with_input(std::string name, std::function<Array(const Array&)> change);
 std::function<void(Slice&)> with_attribute(std::string name, AttributeValue value);
 /// The first `count` columns, and zeros for the rest.
 Array first_columns(const Array& z, Index count);

@@ -2,11 +2,77 @@
 
 #include <algorithm>
 
+#include "reference/backward.h"
+
 namespace ulpgate {
+namespace {
+
+constexpr std::array op_files = {rms_norm_op, attention_op,  swiglu_mlp_op,
+                                 swiglu_op,   layer_norm_op, linear_op,
+                                 rope_op,     softmax_op,    cross_entropy_op};
+
+std::vector<Op> make_forms(Op (*make)(const Features&)) {
+  const std::vector<std::string> offers = make({}).offers;
+  std::vector<Op> forms;
+  for (unsigned chosen = 0; chosen < 1U << offers.size(); ++chosen) {
+    Features features;
+    for (std::size_t i = 0; i < offers.size(); ++i) {
+      if ((chosen >> i & 1U) != 0) {
+        features.insert(offers[i]);
+      }
+    }
+    Op form = make(features);
+    form.features = features;
+    forms.push_back(form);
+    if (!form.backward.gradients.empty()) {
+      forms.push_back(backward_form(form));
+    }
+  }
+  std::ranges::stable_sort(forms, std::less(), [](const Op& op) { return op.features.size(); });
+  return forms;
+}
+
+}  // namespace
+
+std::function<AttributeValue(const Sizes&)> always(AttributeValue value) {
+  return [value = std::move(value)](const Sizes& /*sizes*/) { return value; };
+}
+
+std::vector<const Op*> Op::outputs() const {
+  std::vector<const Op*> all = {this};
+  for (const Op& gradient : gradients) {
+    all.push_back(&gradient);
+  }
+  return all;
+}
 
 const std::vector<Op>& all_ops() {
-  static const std::vector<Op> ops = {rms_norm_op(), attention_op(), swiglu_mlp_op()};
+  static const std::vector<Op> ops = [] {
+    std::vector<Op> plain;
+    std::ranges::transform(op_files, std::back_inserter(plain), [](auto make) { return make({}); });
+    return plain;
+  }();
   return ops;
+}
+
+const std::vector<Op>& forms_of(const Op& op) {
+  static const std::map<std::string, std::vector<Op>> forms = [] {
+    std::map<std::string, std::vector<Op>> all;
+    for (const auto make : op_files) {
+      all[make({}).name] = make_forms(make);
+    }
+    return all;
+  }();
+  return forms.at(op.name);
+}
+
+const Op* find_form(const Op& op, const Features& features) {
+  const std::vector<Op>& forms = forms_of(op);
+  const auto found = std::ranges::find(forms, features, &Op::features);
+  if (found == forms.end()) {
+    return nullptr;
+  }
+  return features.empty() ? find_op(op.name) : &*found;
 }
 
 std::vector<const Op*> every_op() {
@@ -28,7 +94,7 @@ const Recipe* find_recipe(const Op& op, std::string_view name) {
 }
 
 std::vector<Case> stress_cases(const Op& op, Format dtype) {
-  std::vector<Case> cases = op.cases(dtype);
+  std::vector<Case> cases = op.is_backward() ? backward_cases(op, dtype) : op.cases(dtype);
   const Case plain = cases.front();
   for (Case& each : cases) {
     each.sizes.insert(plain.sizes.begin(), plain.sizes.end());
@@ -49,6 +115,24 @@ std::vector<std::string> dimensions_of(const Op& op) {
   return names;
 }
 
+Sizes resized(const Op& op, Sizes sizes, const Sizes& given) {
+  const Sizes old = sizes;
+  for (auto& [dimension, size] : sizes) {
+    const auto leader = op.size_rule.followers.find(dimension);
+    if (given.contains(dimension)) {
+      size = given.at(dimension);
+    } else if (leader != op.size_rule.followers.end() && given.contains(leader->second)) {
+      const double ratio = static_cast<double>(size) / static_cast<double>(old.at(leader->second));
+      const double wanted = ratio * static_cast<double>(given.at(leader->second));
+      size = static_cast<Index>(std::clamp(std::round(wanted), 1.0, 0x1p62));
+    }
+  }
+  if (op.size_rule.settle != nullptr) {
+    op.size_rule.settle(sizes);
+  }
+  return sizes;
+}
+
 Points default_points(const Op& op) {
   Points points;
   for (const Point& point : op.points) {
@@ -57,14 +141,6 @@ Points default_points(const Op& op) {
     }
   }
   return points;
-}
-
-Filler normal(double scale, double mean) {
-  return [=](const Draw& draw) { return mean + scale * draw.normal(); };
-}
-
-Filler constant(double value) {
-  return [=](const Draw& /*draw*/) { return value; };
 }
 
 }  // namespace ulpgate

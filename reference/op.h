@@ -13,10 +13,13 @@
 
 namespace ulpgate {
 
-/// Sizes by dimension name.
-using Sizes = std::map<std::string, Index, std::less<>>;
-using AttributeValue = std::variant<bool, double>;
+using AttributeValue = std::variant<bool, double, std::int64_t, std::string>;
 using Attributes = std::map<std::string, AttributeValue, std::less<>>;
+/// What a kernel declares in order to be given more than an op's plain form.
+using Features = std::set<std::string, std::less<>>;
+
+/// With this feature, an op also takes `grad_out`, and gives a gradient for each real input.
+inline constexpr const char* backward_feature = "backward";
 
 /// The output is seen as rows: its last dimension gives the columns, and the one before it the
 /// rows of one group (an attention head, say). This says which part of an input a row needs.
@@ -26,18 +29,35 @@ enum class Role : std::uint8_t {
   shared,     ///< all of it
 };
 
+enum class Holds : std::uint8_t { tested_dtype, fp32, fp8, indices, flags };
+
 struct Input {
   std::string name;
   std::vector<std::string> dimensions;
   Role role;
+  Holds holds = Holds::tested_dtype;
+  bool broadcasts = false;  ///< a user's may have size 1 in any dimension
 };
 
 struct Attribute {
-  enum class Kind : std::uint8_t { flag, non_negative, positive };
+  enum class Kind : std::uint8_t {
+    flag,
+    real,
+    non_negative,
+    positive,
+    share,
+    integer,
+    count,
+    word
+  };
   std::string name;
   Kind kind;
   std::function<AttributeValue(const Sizes&)> by_default;
+  std::vector<std::string> words{};
 };
+
+/// A default that is the same at any size.
+std::function<AttributeValue(const Sizes&)> always(AttributeValue value);
 
 /// A place where a kernel may round.
 struct Point {
@@ -58,8 +78,15 @@ struct Slice {
   std::map<std::string, Array, std::less<>> inputs;
   Attributes attributes;
   std::vector<Index> positions;  ///< of each row, within the group
+  Sizes sizes{};
 
   const Array& operator[](const std::string& input) const { return inputs.at(input); }
+  [[nodiscard]] bool has(const std::string& name) const {
+    return inputs.contains(name) || attributes.contains(name);
+  }
+  [[nodiscard]] std::int64_t integer(const std::string& name) const {
+    return std::get<std::int64_t>(attributes.at(name));
+  }
   [[nodiscard]] double number(const std::string& name) const {
     return std::get<double>(attributes.at(name));
   }
@@ -84,6 +111,8 @@ struct Case {
   Sizes sizes{};
   std::map<std::string, Filler> fillers{};
   Attributes attributes{};
+  Features features{};
+  std::map<std::string, Format> formats{};  ///< of fp8 inputs that are not e4m3
 };
 
 /// What a problem is, apart from its values.
@@ -95,10 +124,46 @@ struct Setting {
 
 struct Mistake;
 
+using Formula = std::function<Array(Arithmetic&, const Slice&)>;
+using MistakeList = std::vector<Mistake> (*)(const Setting&);
+
+/// Its slices hold rows of the gradient. Where `input` is shared by rows or by a group, they hold
+/// all of the tensors that it is shared among.
+struct Gradient {
+  std::string input;
+  Formula formula;
+  MistakeList mistakes = nullptr;
+};
+
+struct Backward {
+  std::vector<Gradient> gradients;
+  std::vector<Point> points{};   ///< beside those of the forward pass
+  std::vector<Points> orders{};  ///< that are correct, beside rounding nowhere and everywhere
+  /// Cases that would take too long at their own sizes.
+  std::map<std::string, Sizes, std::less<>> smaller{};
+  /// Cases in which the gradients are nothing but noise, or overflow.
+  std::set<std::string> left_out{};
+  std::vector<Case> more_cases{};
+};
+
+/// How an op's dimensions depend on each other.
+struct SizeRule {
+  /// Each of these keeps its ratio to another, unless it is given.
+  std::map<std::string, std::string> followers{};
+  void (*settle)(Sizes&) = nullptr;  ///< makes them keep the rule
+  std::string text{};
+};
+
 struct Op {
   std::string name;
+  std::string meaning{};
+  std::vector<std::string> offers{};  ///< features
   std::vector<Input> inputs;
   std::vector<std::string> output_dimensions;
+  Holds output_holds = Holds::tested_dtype;
+  SizeRule size_rule{};
+  /// Why inputs that hold indices are out of range, if they are. It sees those alone.
+  std::string (*find_bad_index)(const Slice&) = nullptr;
   std::vector<Attribute> attributes;
   std::vector<Point> points;
   std::vector<Recipe> recipes;
@@ -106,40 +171,66 @@ struct Op {
   /// too many roundings for that.
   bool recipes_fix_bits = false;
   /// The result before its last rounding.
-  std::function<Array(Arithmetic&, const Slice&)> formula;
+  Formula formula;
   /// The first case is the plain one, and names every size and filler.
   std::vector<Case> (*cases)(Format dtype);
   /// What a diagnosis tries, beside the wrong casts that any op can have.
-  std::vector<Mistake> (*mistakes)(const Setting&);
+  MistakeList mistakes;
+  Backward backward{};
   /// The cases whose outputs goldens keep, at sizes that keep the files small. Changing one makes
   /// every stored golden of it stale.
   std::map<std::string, Sizes, std::less<>> golden_cases{};
   Sizes bench_sizes{};  ///< at which a GPU is timed by default
   /// The operations of its matrix products, if it has any.
   double (*flops)(const Sizes&, const Attributes&) = nullptr;
+
+  // An op's file leaves the rest as it is.
+  Features features{};  ///< that this form of it has
+  std::string output = "out";
+  Role output_role = Role::per_row;
+  std::vector<Op> gradients{};  ///< each as an op of its own, with the same inputs
+
+  [[nodiscard]] bool is_backward() const { return features.contains(backward_feature); }
+  /// Whether the output has one element for each row.
+  [[nodiscard]] bool gives_column() const {
+    return output_dimensions.size() == 1 && output_role == Role::per_row;
+  }
+  /// This, and then its gradients.
+  [[nodiscard]] std::vector<const Op*> outputs() const;
 };
 
+/// In their plain forms.
 const std::vector<Op>& all_ops();
+/// The form that has these features, which are the op's own or `backward_feature`. Null if they do
+/// not go together.
+const Op* find_form(const Op& op, const Features& features);
+/// Every form of the op, those with fewer features first.
+const std::vector<Op>& forms_of(const Op& op);
 /// The same, as a list that can be narrowed.
 std::vector<const Op*> every_op();
 const Op* find_op(std::string_view name);
 const Recipe* find_recipe(const Op& op, std::string_view name);
 
-/// The op's cases, each completed from the plain one.
+/// The op's cases of any features, each completed from the plain one. They are backward if it is.
 std::vector<Case> stress_cases(const Op& op, Format dtype);
 
 /// The op's dimension names, in the order in which its inputs first use them.
 std::vector<std::string> dimensions_of(const Op& op);
 
+/// The sizes after `given` has replaced some, with the others kept to the op's rule.
+Sizes resized(const Op& op, Sizes sizes, const Sizes& given);
+
 Points default_points(const Op& op);
 
-// Fillers that many cases use.
-Filler normal(double scale = 1, double mean = 0);
-Filler constant(double value);
-
-// One for each file in ops/.
-Op rms_norm_op();
-Op attention_op();
-Op swiglu_mlp_op();
+// One for each file in ops/. Each gives the form that has those features.
+Op rms_norm_op(const Features& features);
+Op attention_op(const Features& features);
+Op swiglu_mlp_op(const Features& features);
+Op swiglu_op(const Features& features);
+Op layer_norm_op(const Features& features);
+Op linear_op(const Features& features);
+Op rope_op(const Features& features);
+Op softmax_op(const Features& features);
+Op cross_entropy_op(const Features& features);
 
 }  // namespace ulpgate

@@ -52,7 +52,7 @@ std::uint64_t derive_key(std::uint64_t key, std::string_view name) {
 }
 
 Draw Draw::at(Index other_row, Index other_col) const {
-  return {key, other_row, other_col, rows, cols, other_row % length, length};
+  return {key, other_row, other_col, rows, cols, other_row % length, length, sizes};
 }
 
 double Draw::uniform() const {

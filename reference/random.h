@@ -3,11 +3,16 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
+#include <string>
 #include <string_view>
 
 #include "reference/array.h"
 
 namespace ulpgate {
+
+/// Sizes by dimension name.
+using Sizes = std::map<std::string, Index, std::less<>>;
 
 std::uint64_t random_bits(std::uint64_t key, std::uint64_t counter);
 
@@ -24,6 +29,7 @@ struct Draw {
   Index cols;
   Index position;  ///< the row within its own matrix, such as the token within one head
   Index length;    ///< the rows of that matrix
+  const Sizes* sizes = nullptr;  ///< of the whole problem
 
   /// The same input's element at another place, to share a value along a row or column.
   [[nodiscard]] Draw at(Index other_row, Index other_col) const;

@@ -116,6 +116,12 @@ Array Survey::dot(const Array& a, const Array& b) {
   return sites_.emplace_back(Site{a, b, analyse_dot(a, b, care_)}).sums.exact;
 }
 
+Array Survey::short_dot(const Array& a, const Array& b) {
+  Array exact = dot(a, b);
+  sites_.back().short_sums = analyse_short_dot(a, b);
+  return exact;
+}
+
 Array Survey::row_sum(const Array& a) {
   return sites_.emplace_back(Site{a, Array(), analyse_row_sum(a, care_)}).sums.exact;
 }
@@ -148,6 +154,15 @@ Array Rounded::dot(const Array& a, const Array& b) {
   }
   const bool undisturbed = a.is(site.a) && b.is(site.b);
   return accumulated(undisturbed ? site.sums.exact : Arithmetic::dot(a, b), site.sums);
+}
+
+Array Rounded::short_dot(const Array& a, const Array& b) {
+  if (!roundings_.points.contains(short_accumulator_point)) {
+    return dot(a, b);
+  }
+  const Survey::Site& site = survey_.sites().at(next_site_++);
+  const bool undisturbed = a.is(site.a) && b.is(site.b);
+  return accumulated(undisturbed ? site.sums.exact : Arithmetic::dot(a, b), site.short_sums);
 }
 
 Array Rounded::row_sum(const Array& a) {

@@ -10,6 +10,8 @@ namespace ulpgate {
 
 /// The point at which the factors of a product may be cut to tf32.
 inline constexpr std::string_view tf32_point = "tf32";
+/// The point at which fp8 products may be summed in short accumulators.
+inline constexpr std::string_view short_accumulator_point = "fp8_accumulator";
 
 /// Where a replay rounds, and to what. Storing in fp32 or wider rounds nothing.
 struct Roundings {
@@ -25,10 +27,12 @@ class Survey final : public Arithmetic {
     Array a;
     Array b;  ///< empty for a row sum
     Sums sums;
+    Sums short_sums{};  ///< for a short_dot
   };
 
   explicit Survey(Care care) : care_(care) {}
   Array dot(const Array& a, const Array& b) override;
+  Array short_dot(const Array& a, const Array& b) override;
   Array row_sum(const Array& a) override;
   [[nodiscard]] const std::vector<Site>& sites() const { return sites_; }
 
@@ -43,6 +47,7 @@ class Rounded : public Arithmetic {
  public:
   Rounded(const Survey& survey, Roundings roundings);
   Array dot(const Array& a, const Array& b) final;
+  Array short_dot(const Array& a, const Array& b) final;
   Array row_sum(const Array& a) final;
   /// One rounding, wherever it lies.
   virtual Array cast(const Array& z, const Layout& format, Scale scale);

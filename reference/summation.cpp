@@ -157,6 +157,25 @@ Sums analyse_dot(const Array& a, const Array& b, Care care) {
   return analyse(a, b, dot_loss, care);
 }
 
+Sums analyse_short_dot(const Array& a, const Array& b) {
+  // Each product is cut toward zero at the accumulator's 13th fraction bit, so those of opposite
+  // signs make up for each other. The accumulator itself is cut once in 16 terms.
+  constexpr double unit = 0x1p-14;
+  const auto terms = static_cast<double>(a.cols());
+  const auto sign = [](double x) { return x == 0 ? 0.0 : std::copysign(1.0, x); };
+  const Course course = follow_course(a, b);
+  const Array squares = sums_of_squares(a, b);
+  const Array excess = product(map(a, sign), map(b, sign));
+  Sums sums{course.total, Array(a.rows(), b.rows()), Array(a.rows(), b.rows())};
+  for (Index i = 0; i < excess.size(); ++i) {
+    const double range = course.high[i] - course.low[i];
+    const double peak = course.high[i] > -course.low[i] ? course.high[i] : course.low[i];
+    sums.noise[i] = 2 * unit * std::sqrt((squares[i] + range * range) * terms);
+    sums.drift[i] = unit * peak * (2 + terms / 16 + std::abs(excess[i]));
+  }
+  return sums;
+}
+
 Sums analyse_row_sum(const Array& a, Care care) {
   return analyse(a, Array(1, a.cols(), 1), row_sum_loss, care);
 }

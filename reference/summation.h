@@ -21,6 +21,9 @@ enum class Care : std::uint8_t { rough, full };
 /// The dot products a bᵀ.
 Sums analyse_dot(const Array& a, const Array& b, Care care);
 
+/// The same, in the accumulators that sm_89 and sm_90 have for fp8.
+Sums analyse_short_dot(const Array& a, const Array& b);
+
 /// The sum of each row.
 Sums analyse_row_sum(const Array& a, Care care);
 

@@ -1,16 +1,16 @@
 # What needs no device and reads no file, and so is all that the Python package takes.
 ulpgate_library(trials
-  SOURCES coverage.cpp failure_file.cpp in_process.cpp jobs.cpp names.cpp problem_file.cpp
-          result.cpp shrink.cpp spacing.cpp suite.cpp trial.cpp
+  SOURCES coverage.cpp failure_file.cpp file_inputs.cpp in_process.cpp jobs.cpp names.cpp
+          problem_file.cpp result.cpp shrink.cpp spacing.cpp suite.cpp trial.cpp
   USES launcher verdict)
 if(NOT ULPGATE_PROGRAM)
   return()
 endif()
 
 ulpgate_library(check
-  SOURCES bench.cpp check.cpp compare_files.cpp compile.cpp judge_files.cpp kernels.cpp plan.cpp
-          selftest.cpp starter.cpp targets.cpp
+  SOURCES bench.cpp check.cpp compare_files.cpp compile.cpp judge_files.cpp kernels.cpp model.cpp
+          plan.cpp selftest.cpp starter.cpp targets.cpp
   USES device tensor_files trials
-  PRIVATE fatbin PkgConfig::RE2)
+  PRIVATE fatbin nlohmann_json::nlohmann_json PkgConfig::RE2)
 
 ulpgate_test(check_test SOURCES targets_test.cpp USES check)

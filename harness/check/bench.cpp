@@ -9,6 +9,8 @@ Results run_bench(CheckRequest request, bool is_quick, const Progress& progress)
   if (!is_quick) {
     CheckRequest suite = request;
     suite.suite = {};
+    suite.suite.backward = request.suite.backward;
+    suite.may_cut_tokens = false;
     suite.inputs.clear();
     suite.shard = {};
     if (suite.ops.empty()) {

@@ -6,10 +6,34 @@
 #include "harness/base/parallel.h"
 #include "harness/base/text.h"
 #include "harness/check/coverage.h"
+#include "harness/check/model.h"
 #include "harness/check/trial.h"
 
 namespace ulpgate {
 namespace {
+
+/// What a golden holds, and its fp64 values: the output, or else the gradients end to end.
+std::pair<Tensor, Array> for_golden(const Problem& problem, const Tensors& outputs,
+                                    const Panel& panel) {
+  if (!problem.op->is_backward()) {
+    const Tensor& out = outputs.begin()->second;
+    return {out, panel.reference(problem.op->output, out.format())};
+  }
+  Index size = 0;
+  for (const Op& gradient : problem.op->gradients) {
+    size += outputs.at(gradient.output).size();
+  }
+  const Tensor all(problem.dtype, {size});
+  Array references(1, size);
+  std::byte* bytes = all.bytes().data();
+  double* values = references.data();
+  for (const Op& gradient : problem.op->gradients) {
+    const Array& reference = panel.reference(gradient.output, problem.dtype);
+    bytes = std::ranges::copy(outputs.at(gradient.output).bytes(), bytes).out;
+    values = std::copy_n(reference.data(), reference.size(), values);
+  }
+  return {all, references};
+}
 
 /// Returns a hash of the whole plan.
 std::string keep_shard(std::vector<Job>& jobs, const Shard& shard, const Results& results) {
@@ -32,7 +56,7 @@ class Checker {
   Checker(const CheckRequest& request, const Progress& progress)
       : request_(request), progress_(progress) {
     results_.rule = request.rule;
-    results_.at_given_shape = !request.suite.shape.empty();
+    results_.at_given_shape = !request.suite.shape.empty() || !request.suite.layers.empty();
     results_.targets = choose_targets(request.devices, results_.notes);
     for (const Target& target : results_.targets) {
       devices_.emplace_back(target);
@@ -43,7 +67,11 @@ class Checker {
     if (!request.nvcc_flags.empty() && std::ranges::none_of(kernels_, &Kernel::is_source)) {
       results_.notes.emplace_back("--nvcc-flag had no effect: no kernel is a .cu file.");
     }
-    jobs_ = plan_jobs(request, kernels_, results_.notes);
+    CheckRequest planned = request;
+    if (request.may_cut_tokens && std::ranges::any_of(results_.targets, &Target::simulated)) {
+      cut_for_simulator(planned.suite.layers, results_.notes);
+    }
+    jobs_ = plan_jobs(planned, kernels_, results_.notes);
     for (const Kernel& kernel : kernels_) {
       survey(kernel);
       for (const Target& target :
@@ -80,7 +108,7 @@ class Checker {
   void survey(const Kernel& kernel) {
     const SuiteChoice& suite = request_.suite;
     if (suite.selection == Selection::stress && suite.cases.empty() && suite.shape.empty() &&
-        request_.inputs.empty()) {
+        suite.layers.empty() && request_.inputs.empty()) {
       std::ranges::move(find_untested(kernel, jobs_), std::back_inserter(results_.untested));
     }
     for (const Job& job : jobs_) {
@@ -94,21 +122,22 @@ class Checker {
   void run_job(std::size_t number) {
     const Job& job = jobs_[number];
     std::optional<Problem> problem;
-    std::optional<Judge> judge;
+    std::optional<Panel> panel;
     for (const Kernel* kernel : job.kernels) {
       // A GPU comes just before its twin, so going backwards the simulator's output is at hand.
-      std::optional<Tensor> previous;
+      Tensors previous;
       for (std::size_t device = devices_.size(); device-- > 0;) {
-        const Place place = {job.op, kernel, job.dtype, device, number};
+        const Place place = {find_op(job.op->name), kernel, job.dtype, device, number};
         if (is_left_out(place)) {
           continue;
         }
-        if (!problem || !judge) {
-          judge.emplace(problem.emplace(job.make()), job.rule);
+        if (!problem || !panel) {
+          panel.emplace(problem.emplace(job.make()), job.rule);
         }
-        auto [result, out, has_hung] = run_case(job, *problem, *kernel, devices_[device], *judge);
-        if (out && previous && devices_[device + 1].target().arch == result.arch) {
-          result.from_simulator = difference(*out, *previous);
+        auto [result, out, has_hung] = run_case(job, *problem, *kernel, devices_[device], *panel);
+        if (!out.empty() && !previous.empty() &&
+            devices_[device + 1].target().arch == result.arch) {
+          result.from_simulator = difference(out, previous);
         }
         previous = out;
         finish(place, std::move(result));
@@ -151,10 +180,10 @@ class Checker {
   }
 
   Trial::Outcome run_case(const Job& job, const Problem& problem, const Kernel& kernel,
-                          Device& device, Judge& judge) {
+                          Device& device, Panel& panel) {
     const Target& target = device.target();
     const Trial trial(request_, kernel, device, job.rule);
-    Trial::Outcome outcome = trial.run(problem, judge);
+    Trial::Outcome outcome = trial.run(problem, panel);
     CaseResult& result = outcome.result;
     result.name = job.name;
     result.file = job.file;
@@ -173,9 +202,10 @@ class Checker {
       result.objections.push_back(
           {Verdict::fail, "it uses more of the budget than --max-budget allows"});
     }
-    if (outcome.out && request_.keeps_outputs) {
-      result.kept = {*outcome.out,
-                     judge.reference(),
+    if (!outcome.outputs.empty() && request_.keeps_outputs) {
+      const auto [out, reference] = for_golden(problem, outcome.outputs, panel);
+      result.kept = {out,
+                     reference,
                      hash_of_inputs(problem),
                      kernel.info.toolchain,
                      ptx_hashes_.at({&kernel, target.arch}),

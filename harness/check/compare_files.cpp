@@ -96,11 +96,10 @@ CaseResult judge_side(TensorFile inputs, const TensorFile& file, const std::stri
   require_attributes(request.settings, {&op});
   inputs.tensors[output_name] = file.stored(name);
   Problem problem = read_problem(inputs, op, request.settings);
-  const Tensor out = read_output(inputs, problem);
-  problem.dtype = out.format();
+  const Tensors outputs = read_outputs(inputs, problem);
   CaseResult result = start_result(problem, {});
   result.file = file.path;
-  result.judgement = Judge(problem, {}).judge(out);
+  result.take(Panel(problem, {}).judge({*outputs.find(output_name)}));
   return result;
 }
 

@@ -23,12 +23,14 @@ bool has_tail(const std::set<Index>& sizes) {
 std::vector<Untested> find_untested(const Kernel& kernel, const std::vector<Job>& jobs) {
   const Op& op = op_named(kernel.info.op);
   Seen tried;
+  bool is_backward = false;
   std::set<Spacing> spacings;
   for (const Job& job : jobs) {
     if (std::ranges::count(job.kernels, &kernel) == 0) {
       continue;
     }
     note_sizes(job.sizes, tried);
+    is_backward = job.op->is_backward();
     for (const Input& input : op.inputs) {
       if (job.spacings.contains(input.name) && job.sizes.at(input.dimensions.front()) > 1) {
         spacings.insert(job.spacings.at(input.name));
@@ -36,8 +38,11 @@ std::vector<Untested> find_untested(const Kernel& kernel, const std::vector<Job>
     }
   }
   Seen wanted;
-  for (const Case& each : stress_cases(op, Format::fp32)) {
-    note_sizes(each.sizes, wanted);
+  for (const Case& each : stress_cases_in(op, Format::fp32, is_backward)) {
+    if (std::ranges::all_of(each.features,
+                            [&](const auto& name) { return kernel.info.declares(name); })) {
+      note_sizes(each.sizes, wanted);
+    }
   }
 
   std::vector<Untested> found;
@@ -59,6 +64,14 @@ std::vector<Untested> find_untested(const Kernel& kernel, const std::vector<Job>
   if (!tried.empty() && !spacings.contains(Spacing::stepped)) {
     add("strides", spacings.contains(Spacing::padded) ? "rows are contiguous: any_strides"
                                                       : "inputs are contiguous: strided");
+  }
+  for (const std::string& feature : op.offers) {
+    if (!tried.empty() && !kernel.info.declares(feature)) {
+      add("feature", feature);
+    }
+  }
+  if (!tried.empty() && !is_backward && kernel.info.declares(backward_feature)) {
+    add("gradients", "--backward");
   }
   return found;
 }

@@ -8,14 +8,13 @@
 
 namespace ulpgate {
 
-std::string save_failure(const Path& folder, const Problem& problem,
-                         const std::optional<Tensor>& out, Command replay, const Rule& rule,
-                         CaseResult& result) {
+std::string save_failure(const Path& folder, const Problem& problem, const Tensors& outputs,
+                         Command replay, const Rule& rule, CaseResult& result) {
   const Path path = folder / fmt::format("{}.{}.{}-{}.{}.safetensors",
                                          file_name_part(result.kernel), name_of(result.dtype),
                                          result.device, result.arch, file_name_part(result.name));
   try {
-    write_problem(path, problem, out,
+    write_problem(path, problem, outputs,
                   {{"kernel", result.kernel},
                    {"device", result.device},
                    {"arch", result.arch},

@@ -15,10 +15,11 @@ namespace {
 
 void require_declarations(const KernelInfo& kernel, const Op& op) {
   if (const std::vector<std::string> unknown = untested_features(kernel); !unknown.empty()) {
-    throw Error(fmt::format("this version cannot test the feature '{}'. It tests {}.",
-                            unknown.front(), join(tested_features)));
+    throw Error(fmt::format("this version cannot test the feature '{}'. For {}, it tests {}.",
+                            unknown.front(), op.name, join(features_of(op))));
   }
   SuiteChoice limited;
+  limited.names_ops = true;
   for (const SizeLimit& limit : kernel.limits) {
     limited.shape[limit.dimension] = 1;
     if (limit.least < 1 || limit.multiple_of < 1 ||
@@ -30,9 +31,9 @@ void require_declarations(const KernelInfo& kernel, const Op& op) {
   ops_for(limited, {&op});  // for its errors
 }
 
-/// By dtype, then shape. They point into `kernels`.
-std::vector<Job> plan(const CallableCheck& check, const std::vector<Kernel>& kernels,
-                      std::vector<std::string>& notes) {
+/// They point into `kernels`.
+std::vector<Job> plan_one_way(const CallableCheck& check, const std::vector<Kernel>& kernels,
+                              std::vector<std::string>& notes) {
   const Op& op = op_named(check.kernel.op);
   require_declarations(check.kernel, op);
   require_points(check.request.rule, {&op});
@@ -47,6 +48,23 @@ std::vector<Job> plan(const CallableCheck& check, const std::vector<Kernel>& ker
   for (const Sizes& shape : check.shapes) {
     request.suite.shape = shape;
     std::ranges::move(suite_jobs(request, {&op}, kernels, notes), std::back_inserter(jobs));
+  }
+  return jobs;
+}
+
+/// By dtype. Going backward, it keeps the forward cases that no backward one stands for.
+std::vector<Job> plan(CallableCheck check, const std::vector<Kernel>& kernels,
+                      std::vector<std::string>& notes) {
+  std::vector<Job> jobs = plan_one_way(check, kernels, notes);
+  if (std::exchange(check.request.suite.backward, false) && check.request.suite.cases.empty()) {
+    std::vector<std::string> repeated;
+    std::vector<Job> forward = plan_one_way(check, kernels, repeated);
+    std::erase_if(forward, [&](const Job& job) {
+      return std::ranges::any_of(jobs, [&](const Job& other) {
+        return other.name == job.name + ".backward" && other.sizes == job.sizes;
+      });
+    });
+    jobs.insert(jobs.begin(), forward.begin(), forward.end());
   }
   std::ranges::stable_sort(jobs, std::less(), &Job::dtype);
   return jobs;
@@ -82,9 +100,9 @@ Results check_callable(const CallableCheck& check, Launcher& launcher) {
   });
   for (const Job& job : jobs) {
     const Problem problem = job.make();
-    Judge judge(problem, job.rule, check.budget_cache);
+    Panel panel(problem, job.rule, check.budget_cache);
     const Trial trial(check.request, kernels.front(), launcher, job.rule);
-    Trial::Outcome outcome = trial.run(problem, judge);
+    Trial::Outcome outcome = trial.run(problem, panel);
     CaseResult& result = outcome.result;
     result.name = job.name;
     if (check.shapes.size() > 1) {
@@ -112,8 +130,7 @@ Results judge_tensors(const CallableCheck& check, const TensorFile& tensors, con
   require_attributes(request.suite.settings, {&op});
   require_points(request.rule, {&op});
   Problem problem = read_problem(tensors, op, request.suite.settings);
-  const Tensor out = read_output(tensors, problem);
-  problem.dtype = out.format();
+  const Tensors out = read_outputs(tensors, problem);
 
   Results results;
   results.rule = request.rule;
@@ -124,7 +141,7 @@ Results judge_tensors(const CallableCheck& check, const TensorFile& tensors, con
   result.device = target.device();
   result.arch = target.arch;
   result.name = "given";
-  result.judgement = Judge(problem, request.rule, check.budget_cache).judge(out);
+  result.take(Panel(problem, request.rule, check.budget_cache).judge(out));
   if (result.verdict() == Verdict::fail) {
     add_note(save_failure(request.failures, problem, out, {"judge"}, request.rule, result),
              results);

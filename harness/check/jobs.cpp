@@ -12,6 +12,9 @@ namespace {
 
 std::vector<Format> suite_dtypes_for(const CheckRequest& request, const KernelInfo& kernel) {
   std::vector<Format> dtypes = request.dtypes;
+  if (dtypes.empty() && request.usual_dtype && kernel.takes(*request.usual_dtype)) {
+    return {*request.usual_dtype};
+  }
   for (const Format dtype : suite_dtypes) {
     if (request.dtypes.empty() && kernel.takes(dtype) &&
         (request.rule.recipe.empty() || dtype != Format::fp32)) {
@@ -25,39 +28,105 @@ std::vector<Format> suite_dtypes_for(const CheckRequest& request, const KernelIn
   return dtypes;
 }
 
+/// The first of the features that the kernel does not declare, or nothing.
+std::string undeclared(const Features& features, const KernelInfo& kernel) {
+  const auto found =
+      std::ranges::find_if_not(features, [&](const auto& name) { return kernel.declares(name); });
+  return found == features.end() ? "" : *found;
+}
+
+/// A model's layer, less what belongs to features that the kernel lacks.
+SuiteChoice within_features(SuiteChoice choice, const Op& op, const KernelInfo& kernel,
+                            std::vector<std::string>& notes) {
+  for (const std::string& feature : implied_features(choice, op)) {
+    if (kernel.declares(feature)) {
+      continue;
+    }
+    const auto implies = [&](const SuiteChoice& part) {
+      return implied_features(part, op).contains(feature);
+    };
+    std::erase_if(choice.shape, [&](const auto& each) {
+      return implies({.cases = {}, .shape = {each}, .settings = {}});
+    });
+    std::erase_if(choice.settings, [&](const auto& each) {
+      return implies({.cases = {}, .shape = {}, .settings = {each}});
+    });
+    const std::string note = fmt::format(
+        "{} does not declare {}, which the model has, and ran without it.", kernel.name, feature);
+    if (std::ranges::count(notes, note) == 0) {
+      notes.push_back(note);
+    }
+  }
+  return choice;
+}
+
 /// Returns how many cases had to be resized for the kernel.
-Index add_suite_jobs(const CheckRequest& request, const Op& op, const Kernel& kernel, Format dtype,
+Index add_suite_jobs(const CheckRequest& request, const SuiteChoice& choice,
+                     const std::string& prefix, const Kernel& kernel, Format dtype,
                      std::vector<Job>& jobs) {
+  const Op& op = op_named(kernel.info.op);
   const Rule rule = rule_for(request, kernel, op);
   require_dtype(kernel.info, dtype);
   require_recipe(rule, op, dtype);
-  require_fit(request.suite.shape, kernel.info);
+  require_fit(choice.shape, kernel.info);
+  if (const std::string lacking = undeclared(implied_features(choice, op), kernel.info);
+      !lacking.empty()) {
+    throw Error(fmt::format(
+        "those sizes or attributes are for kernels that declare \"{}\", and {} does not", lacking,
+        kernel.info.name));
+  }
   Index resized = 0;
-  const auto add = [&](Case each, const Spacings& spacings) {
-    const Sizes sizes = fit(each.sizes, kernel.info.limits);
-    require_memory(op, sizes);
+  const auto add = [&](Case each, const Spacings& spacings, const std::string& lacking) {
+    if (!lacking.empty()) {
+      // Where all the built-in kernels run, some need not have it.
+      if (!kernel.is_built_in() && std::ranges::count(choice.cases, each.name) > 0) {
+        throw Error(fmt::format("the case {} is for kernels that declare \"{}\", and {} does not",
+                                each.name, lacking, kernel.info.name));
+      }
+      return;
+    }
+    const Op& form = *find_form(op, each.features);
+    const Sizes sizes = fit(form, each.sizes, kernel.info.limits);
+    require_memory(form, sizes);
     resized += sizes == std::exchange(each.sizes, sizes) ? 0 : 1;
-    const auto make = [&op, each, dtype, spacings, seed = request.suite.seed] {
+    const auto make = [&op, each, dtype, spacings, seed = choice.seed] {
       Problem problem = generate_problem(op, each, dtype, seed);
       problem.spacings = spacings;
       return problem;
     };
-    enlist(jobs, {each.name, &op, dtype, sizes, {}, make, {}, rule, spacings}, kernel);
+    enlist(jobs, {prefix + full_name(each), &form, dtype, sizes, {}, make, {}, rule, spacings},
+           kernel);
   };
-  for (const Case& each : choose_cases(request.suite, op, stress_cases_in(op, dtype))) {
-    add(each, {});
+  for (const Case& each : choose_cases(choice, op, stress_cases_in(op, dtype, choice.backward))) {
+    add(each, {}, undeclared(each.features, kernel.info));
   }
-  for (const SpacedCase& spaced : spaced_cases(op, dtype)) {
-    for (const Case& each : choose_cases(request.suite, op, {spaced.values})) {
-      if (takes(kernel.info, spaced.spacing)) {
-        add(each, spaced.spacings);
-      } else if (std::ranges::count(request.suite.cases, each.name) > 0) {
-        throw Error(fmt::format("the case {} is for kernels that declare \"{}\", and {} does not",
-                                each.name, feature_for(spaced.spacing), kernel.info.name));
-      }
+  for (const SpacedCase& spaced :
+       spaced_cases(choice.backward ? *find_form(op, {backward_feature}) : op, dtype)) {
+    for (const Case& each : choose_cases(choice, op, {spaced.values})) {
+      add(each, spaced.spacings,
+          std::string(takes(kernel.info, spaced.spacing) ? "" : feature_for(spaced.spacing)));
     }
   }
   return resized;
+}
+
+void add_kernel_jobs(const CheckRequest& request, const Op& op, const Kernel& kernel,
+                     std::vector<Job>& jobs, std::vector<std::string>& notes) {
+  Index resized = 0;
+  for (auto& [prefix, choice] : by_layer(request.suite, op)) {
+    choice.backward =
+        request.is_selftest ? kernel.info.declares(backward_feature) : choice.backward;
+    if (!request.suite.layers.empty()) {
+      choice = within_features(choice, op, kernel.info, notes);
+    }
+    for (const Format dtype : suite_dtypes_for(request, kernel.info)) {
+      resized = add_suite_jobs(request, choice, prefix, kernel, dtype, jobs);
+    }
+  }
+  if (resized > 0) {
+    notes.push_back(fmt::format("{}: {} resized to fit its limits, so other sizes are untested.",
+                                kernel.info.name, counted(resized, "case")));
+  }
 }
 
 }  // namespace
@@ -102,25 +171,38 @@ void enlist(std::vector<Job>& jobs, const Job& wanted, const Kernel& kernel) {
 std::vector<Job> suite_jobs(const CheckRequest& request, const std::vector<const Op*>& ops,
                             const std::vector<Kernel>& kernels, std::vector<std::string>& notes) {
   std::vector<Job> jobs;
+  std::vector<std::string> forward_only;
   for (const Op* op : ops_for(request.suite, ops)) {
     for (const Kernel* kernel : kernels_for(*op, kernels)) {
-      Index resized = 0;
-      for (const Format dtype : suite_dtypes_for(request, kernel->info)) {
-        resized = add_suite_jobs(request, *op, *kernel, dtype, jobs);
-      }
-      if (resized > 0) {
-        notes.push_back(
-            fmt::format("{}: {} resized to fit its limits, so other sizes are untested.",
-                        kernel->info.name, counted(resized, "case")));
+      const bool lacks_implied =
+          !undeclared(implied_features(request.suite, *op), kernel->info).empty();
+      if (request.suite.backward && !kernel->info.declares(backward_feature)) {
+        forward_only.push_back(kernel->info.name);
+      } else if (!lacks_implied || !kernel->is_built_in() || !request.kernels.empty()) {
+        add_kernel_jobs(request, *op, *kernel, jobs, notes);
       }
     }
+  }
+  if (!forward_only.empty()) {
+    if (jobs.empty()) {
+      throw Error(fmt::format("--backward is for kernels that declare \"backward\", unlike {}",
+                              join(forward_only)));
+    }
+    notes.push_back("These have no backward pass, and did not run: " + join(forward_only) + ".");
   }
   return jobs;
 }
 
+std::vector<std::string> features_of(const Op& op) {
+  std::vector<std::string> all = {"in_place", "strided", "any_strides", "huge_index",
+                                  backward_feature};
+  std::ranges::copy(op.offers, std::back_inserter(all));
+  return all;
+}
+
 std::vector<std::string> untested_features(const KernelInfo& kernel) {
   std::vector<std::string> untested = kernel.features;
-  for (const std::string_view known : tested_features) {
+  for (const std::string& known : features_of(op_named(kernel.op))) {
     std::erase(untested, known);
   }
   return untested;

@@ -5,8 +5,8 @@
 
 namespace ulpgate {
 
-inline constexpr std::array<std::string_view, 4> tested_features = {"in_place", "strided",
-                                                                    "any_strides", "huge_index"};
+/// All that a kernel for it can declare.
+std::vector<std::string> features_of(const Op& op);
 
 /// Those that the kernel declares, and for which there is no case.
 std::vector<std::string> untested_features(const KernelInfo& kernel);

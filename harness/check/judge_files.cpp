@@ -15,7 +15,7 @@ namespace {
 /// The outputs of one problem, by their place in the results. They share its budget.
 struct Submission {
   Problem problem;
-  std::map<std::size_t, Tensor> outputs;
+  std::map<std::size_t, Tensors> outputs;
 };
 
 bool is_same_problem(const Problem& a, const Problem& b) {
@@ -46,11 +46,10 @@ Results judge_files(const std::vector<Path>& paths, const Op* op, const Settings
   for (const Path& path : paths) {
     const TensorFile file = read_tensor_file(path, raw);
     Problem problem = read_problem(file, only_op(file, op), settings);
-    const Tensor out = read_output(file, problem);
-    problem.dtype = out.format();
+    const Tensors out = read_outputs(file, problem);
     require_recipe(rule, *problem.op, storage_format(problem));
-    if (std::ranges::count(ops, problem.op) == 0) {
-      ops.push_back(problem.op);
+    if (const Op* plain = find_op(problem.op->name); std::ranges::count(ops, plain) == 0) {
+      ops.push_back(plain);
     }
     CaseResult& result = results.cases.emplace_back(start_result(problem, rule));
     result.file = path;
@@ -74,9 +73,9 @@ Results judge_files(const std::vector<Path>& paths, const Op* op, const Settings
     bytes = std::max(bytes, working_bytes(*each.problem.op, each.problem.sizes));
   }
   threaded_for(submissions.size(), problems_at_once(bytes), [&](std::size_t i) {
-    Judge judge(submissions[i].problem, rule);
+    Panel panel(submissions[i].problem, rule);
     for (const auto& [place, out] : submissions[i].outputs) {
-      results.cases[place].judgement = judge.judge(out);
+      results.cases[place].take(panel.judge(out));
     }
   });
   return results;

@@ -61,7 +61,7 @@ Kernel built_in_named(const std::string& name, std::deque<Device>& devices) {
 void require_sound(const Kernel& kernel) {
   const KernelInfo& info = kernel.info;
   try {
-    const std::vector<std::string> dimensions = dimensions_of(op_named(info.op));
+    const std::vector<std::string> dimensions = in_any_form(op_named(info.op), dimensions_of);
     for (const SizeLimit& limit : info.limits) {
       if (std::ranges::count(dimensions, limit.dimension) == 0) {
         throw Error(fmt::format("it limits the dimension '{}', but {} has {}.", limit.dimension,

@@ -13,6 +13,7 @@ struct Kernel {
   KernelInfo info;
   std::string given_as;  ///< the value of --kernel that finds it again
 
+  [[nodiscard]] bool is_built_in() const { return given_as == info.name; }
   [[nodiscard]] bool is_source() const { return given_as.ends_with(".cu"); }
 };
 

@@ -18,8 +18,9 @@ bool read_whole_text(std::string_view text, T& value) {
 }
 
 AttributeValue parse_attribute(const Attribute& attribute, const std::string& written) {
+  using Kind = Attribute::Kind;
   const std::string text = split(written, '\n').front();
-  if (attribute.kind == Attribute::Kind::flag) {
+  if (attribute.kind == Kind::flag) {
     for (const auto& [yes, no] : {std::pair("true", "false"), {"True", "False"}, {"1", "0"}}) {
       if (text == yes || text == no) {
         return text == yes;
@@ -27,11 +28,29 @@ AttributeValue parse_attribute(const Attribute& attribute, const std::string& wr
     }
     throw Error(fmt::format("{} must be true or false, not '{}'", attribute.name, text));
   }
+  if (attribute.kind == Kind::word) {
+    for (const std::string& word : attribute.words) {
+      if (text == word || text == '"' + word + '"') {
+        return word;
+      }
+    }
+    throw Error(fmt::format("{} must be {}, not '{}'", attribute.name,
+                            join(attribute.words, {}, " or "), text));
+  }
   const double value = parse_real(attribute.name, text);
-  const bool positive = attribute.kind == Attribute::Kind::positive;
-  if (value < 0 || (positive && value == 0)) {
-    throw Error(fmt::format("{} must be {}, not {}", attribute.name,
-                            positive ? "positive" : "0 or more", text));
+  const bool is_whole = value == std::round(value) && std::abs(value) <= 0x1p53;
+  const std::map<Kind, std::pair<bool, const char*>> demands = {
+      {Kind::real, {true, ""}},
+      {Kind::non_negative, {value >= 0, "0 or more"}},
+      {Kind::positive, {value > 0, "positive"}},
+      {Kind::share, {value >= 0 && value <= 1, "from 0 to 1"}},
+      {Kind::integer, {is_whole, "a whole number"}},
+      {Kind::count, {is_whole && value >= 1, "a whole number, 1 or more"}}};
+  if (const auto [is_met, demand] = demands.at(attribute.kind); !is_met) {
+    throw Error(fmt::format("{} must be {}, not {}", attribute.name, demand, text));
+  }
+  if (attribute.kind == Kind::integer || attribute.kind == Kind::count) {
+    return static_cast<std::int64_t>(value);
   }
   return value;
 }
@@ -42,16 +61,33 @@ void require_among(std::string_view kind, const std::string& name,
                    const std::vector<const Op*>& ops, std::vector<Item> Op::* items) {
   std::vector<std::string> valid;
   for (const Op* op : ops) {
-    if (std::ranges::count(op->*items, name, &Item::name) > 0) {
+    const std::vector<std::string> names = in_any_form(*op, [&](const Op& form) {
+      std::vector<std::string> own;
+      std::ranges::transform(form.*items, std::back_inserter(own), &Item::name);
+      return own;
+    });
+    if (std::ranges::count(names, name) > 0) {
       return;
     }
-    valid.push_back(op->name + " has " +
-                    ((op->*items).empty() ? "none" : join(op->*items, &Item::name)));
+    valid.push_back(op->name + " has " + (names.empty() ? "none" : join(names)));
   }
   throw Error(fmt::format("unknown {} '{}': {}.", kind, name, join(valid, {}, "; ")));
 }
 
 }  // namespace
+
+std::vector<std::string> in_any_form(
+    const Op& op, const std::function<std::vector<std::string>(const Op&)>& names_of) {
+  std::vector<std::string> all;
+  for (const Op& form : forms_of(op)) {
+    for (const std::string& name : names_of(form)) {
+      if (std::ranges::count(all, name) == 0) {
+        all.push_back(name);
+      }
+    }
+  }
+  return all;
+}
 
 const Op& op_named(const std::string& name) {
   if (const Op* op = find_op(name)) {
@@ -99,7 +135,9 @@ Attributes parse_attributes(const Op& op, const Settings& settings) {
 }
 
 std::string to_text(const AttributeValue& value) {
-  return std::visit([](auto held) { return fmt::format("{}", held); }, value);
+  const std::string text =
+      std::visit([](const auto& held) { return fmt::format("{}", held); }, value);
+  return std::holds_alternative<std::string>(value) ? '"' + text + '"' : text;
 }
 
 void require_attributes(const Settings& settings, const std::vector<const Op*>& ops) {
@@ -107,7 +145,9 @@ void require_attributes(const Settings& settings, const std::vector<const Op*>& 
     require_among("attribute", name, ops, &Op::attributes);
   }
   for (const Op* op : ops) {
-    parse_attributes(*op, settings);
+    for (const Op& form : forms_of(*op)) {
+      parse_attributes(form, settings);
+    }
   }
 }
 

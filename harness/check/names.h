@@ -12,6 +12,10 @@ namespace ulpgate {
 /// Texts by name, as in `--set eps=1e-6`.
 using Settings = std::map<std::string, std::string, std::less<>>;
 
+/// Each name once, in the order in which the op's forms first have them.
+std::vector<std::string> in_any_form(
+    const Op& op, const std::function<std::vector<std::string>(const Op&)>& names_of);
+
 const Op& op_named(const std::string& name);
 Format dtype_named(const std::string& name);
 

@@ -39,8 +39,11 @@ std::vector<const Op*> choose_ops(const CheckRequest& request, const std::vector
 /// The dtypes to run a file's tensors in: those asked for, or their own.
 std::vector<Format> file_dtypes(const CheckRequest& request, const Path& path,
                                 const Problem& problem) {
-  for (const auto& [name, tensor] : problem.inputs) {
-    if (request.dtypes.empty() && tensor.format() != problem.dtype) {
+  for (const Input& input : problem.op->inputs) {
+    const std::string& name = input.name;
+    const Tensor& tensor = problem.inputs.at(name);
+    if (request.dtypes.empty() && input.holds == Holds::tested_dtype &&
+        tensor.format() != problem.dtype) {
       throw Error(
           fmt::format("{}: tensor '{}' is {} and '{}' is {}, but kernels take one dtype. "
                       "Choose it with --dtype, and all are rounded to it.",
@@ -53,16 +56,35 @@ std::vector<Format> file_dtypes(const CheckRequest& request, const Path& path,
 
 Problem rounded_to(Problem problem, Format dtype) {
   problem.dtype = dtype;
-  for (auto& [name, tensor] : problem.inputs) {
-    tensor = tensor.rounded_to(dtype);
+  for (const Input& input : problem.op->inputs) {
+    if (Tensor& tensor = problem.inputs.at(input.name); input.holds <= Holds::fp32) {
+      tensor = tensor.rounded_to(format_of(input.holds, dtype));
+    }
   }
   return problem;
 }
 
+/// Those that declare all the form's features. There must be one.
+std::vector<const Kernel*> kernels_with(const Op& form, const std::vector<Kernel>& kernels,
+                                        const Path& file) {
+  std::vector<const Kernel*> found = kernels_for(form, kernels);
+  std::erase_if(found, [&](const Kernel* kernel) {
+    return !std::ranges::all_of(form.features,
+                                [&](const auto& name) { return kernel->info.declares(name); });
+  });
+  if (found.empty()) {
+    throw Error(fmt::format("{}: it needs a kernel for {} that declares {}", file.string(),
+                            form.name, join(form.features)));
+  }
+  return found;
+}
+
 std::vector<Job> file_jobs(const CheckRequest& request, const std::vector<const Op*>& ops,
                            const std::vector<Kernel>& kernels) {
-  if (!request.suite.cases.empty() || !request.suite.shape.empty()) {
-    throw Error("--inputs gives the tensors, so it does not go with --case or --shape");
+  if (!request.suite.cases.empty() || !request.suite.shape.empty() ||
+      !request.suite.layers.empty()) {
+    throw Error(
+        "--inputs gives the tensors, so it does not go with --case or --shape, nor with --model");
   }
   require_attributes(request.suite.settings, ops);
   std::vector<Job> jobs;
@@ -74,13 +96,16 @@ std::vector<Job> file_jobs(const CheckRequest& request, const std::vector<const 
     const std::string name = path.stem().string() + (use == 1 ? "" : fmt::format("-{}", use));
     for (const Op* op : ops_of_file(file, ops)) {
       const Problem problem = read_problem(file, *op, request.suite.settings);
-      require_memory(*op, problem.sizes);
+      require_memory(*problem.op, problem.sizes);
+      if (request.suite.backward && !problem.op->is_backward()) {
+        throw Error(path.string() + ": --backward needs a tensor 'grad_out'");
+      }
       for (const Format dtype : file_dtypes(request, path, problem)) {
-        for (const Kernel* kernel : kernels_for(*op, kernels)) {
+        for (const Kernel* kernel : kernels_with(*problem.op, kernels, path)) {
           const Rule rule = rule_for(request, *kernel, *op);
           const auto make = [problem, dtype] { return rounded_to(problem, dtype); };
           require_recipe(rule, *op, dtype);
-          enlist(jobs, {name, op, dtype, problem.sizes, path, make, {}, rule}, *kernel);
+          enlist(jobs, {name, problem.op, dtype, problem.sizes, path, make, {}, rule}, *kernel);
           require_dtype(kernel->info, dtype);
           require_fit(problem.sizes, kernel->info);
         }
@@ -98,15 +123,19 @@ std::vector<Job> plan_jobs(const CheckRequest& request, const std::vector<Kernel
   require_points(request.rule, ops);
   std::vector<Job> jobs = request.inputs.empty() ? suite_jobs(request, ops, kernels, notes)
                                                  : file_jobs(request, ops, kernels);
+  if (jobs.empty() && request.ops.empty()) {
+    throw Error("no kernel declares the features of those cases, so there is nothing to check");
+  }
   for (const Op* op : ops) {
-    if (std::ranges::count(jobs, op, &Job::op) > 0) {
+    if (std::ranges::any_of(jobs, [&](const Job& job) { return job.op->name == op->name; })) {
       continue;
     }
     if (!request.ops.empty()) {
-      throw Error(fmt::format("--op {} selects nothing: {}", op->name,
-                              request.inputs.empty()
-                                  ? "it has none of the cases or dimensions that were named"
-                                  : "no file holds its inputs, " + join(op->inputs, &Input::name)));
+      throw Error(
+          fmt::format("--op {} selects nothing: {}", op->name,
+                      request.inputs.empty()
+                          ? "it has none of the cases, dimensions or features that were named"
+                          : "no file holds its inputs, " + join(op->inputs, &Input::name)));
     }
     if (!request.kernels.empty()) {
       notes.push_back("Nothing that was asked for applies to " + op->name + ", so it did not run.");

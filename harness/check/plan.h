@@ -23,6 +23,7 @@ struct Contract {
 struct CheckRequest {
   std::vector<const Op*> ops;
   std::vector<Format> dtypes;
+  std::optional<Format> usual_dtype;  ///< a model's, which replaces "all" for kernels that take it
   std::vector<std::string> kernels;
   Command nvcc_flags;
   DeviceChoice devices;
@@ -30,6 +31,8 @@ struct CheckRequest {
   std::vector<Path> inputs;  ///< in place of the suite's cases
   Rule rule;
   std::set<Property> required;
+  /// A model's layers may get fewer tokens on the simulator.
+  bool may_cut_tokens = false;
   Path failures = "ulpgate-failures";
   std::optional<Seconds> time_limit;  ///< for one launch
   std::vector<Contract> contracts;

@@ -4,53 +4,13 @@
 
 #include "harness/base/error.h"
 #include "harness/base/text.h"
+#include "harness/check/file_inputs.h"
 #include "harness/verdict/compare.h"
 
 namespace ulpgate {
 namespace {
 
 const char* const spacing_prefix = "spacing.";
-
-Error error_in(const TensorFile& file, const std::string& message) {
-  return Error{file.path.string() + ": " + message};
-}
-
-/// `shape` with its leading dimensions multiplied together, until `rank` are left.
-Shape folded(Shape shape, std::size_t rank) {
-  while (shape.size() > rank) {
-    shape[1] *= shape[0];
-    shape.erase(shape.begin());
-  }
-  return shape;
-}
-
-/// The tensor with the rank of `dimensions`. Sizes that are new go into `sizes`, and those that are
-/// known must agree.
-Tensor conformed(const TensorFile& file, const Op& op, const std::string& name, Role role,
-                 const std::vector<std::string>& dimensions, Sizes& sizes) {
-  const Tensor tensor = file.at(name);
-  const auto refuse = [&](const std::string& detail) {
-    return error_in(
-        file, fmt::format("tensor '{}' has shape {}, but {} takes {}[{}]{}", name,
-                          to_string(tensor.shape()), op.name, name, join(dimensions), detail));
-  };
-  const std::size_t rank = tensor.shape().size();
-  // With a dimension missing, [batch, seq, hidden] would pass for [heads, seq, dim].
-  if (rank < dimensions.size() || (role == Role::shared && rank > dimensions.size())) {
-    throw refuse("");
-  }
-  if (tensor.size() == 0) {
-    throw refuse(", with no size 0");
-  }
-  const Shape shape = folded(tensor.shape(), dimensions.size());
-  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-    const Index known = sizes.emplace(dimensions[axis], shape[axis]).first->second;
-    if (known != shape[axis]) {
-      throw refuse(fmt::format(", and {} is {} in the other tensors", dimensions[axis], known));
-    }
-  }
-  return tensor.reshaped(shape);
-}
 
 /// Formats with no metadata hold attributes as tensors of one element.
 void add_scalars(const TensorFile& file, Settings& settings) {
@@ -61,18 +21,93 @@ void add_scalars(const TensorFile& file, Settings& settings) {
   }
 }
 
-/// Leaving these out would judge another function than the one that the file is for.
-void refuse_features(const TensorFile& file, const Settings& settings) {
-  const auto offset = settings.find("weight_offset");
-  if (offset != settings.end() && parse_real(offset->first, offset->second) != 0) {
-    throw Error("it sets weight_offset, which this version cannot judge");
-  }
-  for (const char* name : {"keep", "grad_out"}) {
-    if (file.holds(name)) {
-      throw Error(
-          fmt::format("it holds '{}', and this version judges no masks or gradients", name));
+/// The features whose tensors or attributes the file has. Those that only change a shape are not.
+Features evident_features(const TensorFile& file, const Op& op, const Settings& settings) {
+  Features found;
+  for (const Op& form : forms_of(op)) {
+    const auto is_given = [&](const Input& input) {
+      const bool is_new = std::ranges::count(op.inputs, input.name, &Input::name) == 0;
+      return file.holds(input.name) &&
+             (is_new || (input.holds == Holds::fp8 && file.stored(input.name).dtype.bytes == 1));
+    };
+    const auto is_set = [&](const Attribute& each) {
+      return std::ranges::count(op.attributes, each.name, &Attribute::name) == 0 &&
+             settings.contains(each.name);
+    };
+    if (form.features.size() == 1 && (std::ranges::any_of(form.inputs, is_given) ||
+                                      std::ranges::any_of(form.attributes, is_set))) {
+      found.insert(*form.features.begin());
     }
   }
+  return found;
+}
+
+Problem read_form(TensorFile file, const Op& form, const Settings& settings) {
+  Problem problem;
+  problem.op = &form;
+  for (const Input& input : form.inputs) {
+    const auto setting = settings.find(input.name);
+    if (input.broadcasts && input.holds == Holds::fp32 && !file.holds(input.name)) {
+      Tensor scale(Format::fp64, {1});
+      const double value = setting == settings.end() ? 1 : parse_real(input.name, setting->second);
+      scale.write(0, {&value, 1});
+      file.tensors[input.name] = as_stored(scale);
+    }
+    problem.inputs[input.name] = conformed(file, form, input, problem.sizes);
+    const auto spacing = settings.find(spacing_prefix + input.name);
+    if (const auto* found =
+            std::ranges::find(spacing_names, spacing == settings.end() ? "" : spacing->second);
+        found != spacing_names.end()) {
+      problem.spacings[input.name] = static_cast<Spacing>(found - spacing_names.begin());
+    }
+  }
+  if (resized(form, problem.sizes, {}) != problem.sizes) {
+    throw error_in(
+        file, fmt::format("its tensors have {}, but in {}, {}", describe_sizes(form, problem.sizes),
+                          form.name, form.size_rule.text));
+  }
+  return problem;
+}
+
+/// Of the first input. If that is fp8, the metadata says.
+Format dtype_under_test(const TensorFile& file, const Problem& problem) {
+  const Input& first = problem.op->inputs.front();
+  if (first.holds != Holds::fp8) {
+    return problem.inputs.at(first.name).format();
+  }
+  const auto named = file.metadata.find("dtype");
+  return (named == file.metadata.end() ? std::nullopt : parse_format(named->second))
+      .value_or(Format::bf16);
+}
+
+/// Whether the tensors' ranks allow it, which tells a norm's weight from a linear layer's.
+bool has_ranks_of(const TensorFile& file, const Op& op) {
+  return std::ranges::all_of(op.inputs, [&](const Input& input) {
+    const std::size_t rank = file.tensors.at(input.name).shape.size();
+    return input.role == Role::shared ? rank == input.dimensions.size()
+                                      : rank >= input.dimensions.size();
+  });
+}
+
+/// Of ops whose inputs the file holds, those that it is most likely for.
+std::vector<const Op*> likeliest(const TensorFile& file, std::vector<const Op*> ops) {
+  const auto misfits = [&](const Op* op) { return !has_ranks_of(file, *op); };
+  if (std::ranges::all_of(ops, misfits)) {
+    // Its error says what is wrong. A lone x is too little to go by.
+    std::erase_if(ops, [](const Op* op) { return op->inputs.size() == 1; });
+    ops.resize(std::min<std::size_t>(ops.size(), 1));
+    return ops;
+  }
+  std::erase_if(ops, misfits);
+  std::erase_if(ops, [all = ops](const Op* op) {
+    return std::ranges::any_of(all, [&](const Op* other) {
+      return other->inputs.size() > op->inputs.size() &&
+             std::ranges::all_of(op->inputs, [&](const Input& input) {
+               return std::ranges::count(other->inputs, input.name, &Input::name) > 0;
+             });
+    });
+  });
+  return ops;
 }
 
 }  // namespace
@@ -97,6 +132,7 @@ std::vector<const Op*> ops_of_file(const TensorFile& file,
     }
     wanted.push_back(op->name + " needs " + join(op->inputs, &Input::name));
   }
+  found = candidates.size() > 1 ? likeliest(file, found) : found;
   if (found.empty() && candidates.size() > 1) {
     throw error_in(file, fmt::format("it holds {}, which are not the inputs of an op: {}",
                                      file.contents(), join(wanted, {}, "; ")));
@@ -115,50 +151,91 @@ const Op& only_op(const TensorFile& file, const Op* chosen) {
 }
 
 Problem read_problem(const TensorFile& file, const Op& op, const Settings& settings) {
-  Problem problem;
-  problem.op = &op;
-  for (const Input& input : op.inputs) {
-    problem.inputs[input.name] =
-        conformed(file, op, input.name, input.role, input.dimensions, problem.sizes);
-  }
-  problem.dtype = problem.inputs.at(op.inputs.front().name).format();
   Settings all = settings;
   all.insert(file.metadata.begin(), file.metadata.end());
   add_scalars(file, all);
-  for (const Input& input : op.inputs) {
-    const auto* found = std::ranges::find(spacing_names, all[spacing_prefix + input.name]);
-    if (found != spacing_names.end()) {
-      problem.spacings[input.name] = static_cast<Spacing>(found - spacing_names.begin());
+  const Features evident = evident_features(file, op, all);
+  for (const char* name : {"keep", "bias"}) {
+    const auto takes = [&](const Op& form) {
+      return std::ranges::count(form.inputs, name, &Input::name) > 0;
+    };
+    if (file.holds(name) && std::ranges::none_of(forms_of(op), takes)) {
+      throw error_in(file, fmt::format("it holds '{}', which {} does not take", name, op.name));
     }
   }
+  std::optional<Problem> problem;
+  std::string complaint = fmt::format("{}: {} has no form with {}", file.path.string(), op.name,
+                                      join(evident, {}, " and "));
+  for (const Op& form : forms_of(op)) {
+    // A feature that adds a tensor is evident, or absent.
+    if (problem || !std::ranges::includes(form.features, evident) ||
+        (find_form(op, evident) != nullptr &&
+         form.inputs.size() > find_form(op, evident)->inputs.size())) {
+      continue;
+    }
+    try {
+      problem = read_form(file, *find_form(op, form.features), all);
+    } catch (const Error& error) {
+      const bool is_rule = std::string_view(error.what()).ends_with(form.size_rule.text) &&
+                           !form.size_rule.text.empty();
+      complaint = form.features == evident || is_rule ? error.what() : complaint;
+    }
+  }
+  if (!problem) {
+    throw Error(complaint);
+  }
+  problem->dtype = dtype_under_test(file, *problem);
   try {
-    refuse_features(file, all);
-    problem.attributes = complete_attributes(op, problem.sizes, parse_attributes(op, all));
+    problem->attributes =
+        complete_attributes(*problem->op, problem->sizes, parse_attributes(*problem->op, all));
   } catch (const Error& error) {
     throw error_in(file, error.what());
   }
-  return problem;
-}
-
-Tensor read_output(const TensorFile& file, const Problem& problem) {
-  Sizes sizes = problem.sizes;
-  conformed(file, *problem.op, output_name, Role::per_row, problem.op->output_dimensions, sizes);
-  // Folding would hide leading dimensions that are swapped.
-  const std::string& first = problem.op->inputs.front().name;
-  const Shape& own = file.stored(output_name).shape;
-  const Shape& theirs = file.stored(first).shape;
-  if (own.size() == theirs.size() && !std::equal(own.begin(), own.end() - 1, theirs.begin())) {
-    throw error_in(file, fmt::format("tensor '{}' has shape {}, but '{}' has {}", output_name,
-                                     to_string(own), first, to_string(theirs)));
+  if (const std::string fault = find_bad_index(*problem); !fault.empty()) {
+    throw error_in(file, fault);
   }
-  return file.at(output_name);
+  return *problem;
 }
 
-void write_problem(const Path& path, const Problem& problem, const std::optional<Tensor>& out,
+Tensors read_outputs(const TensorFile& file, Problem& problem) {
+  const Op& op = *problem.op;
+  Tensors outputs;
+  for (const Op* each : op.outputs()) {
+    const std::string& name = each->output;
+    if (each == &op && op.is_backward() && !file.holds(name)) {
+      continue;
+    }
+    Sizes sizes = problem.sizes;
+    const Tensor tensor =
+        conformed(file, op, {name, each->output_dimensions, each->output_role}, sizes);
+    // Folding would hide leading dimensions that are swapped.
+    const std::string like = each == &op ? op.inputs.front().name : name.substr(sizeof "grad");
+    const Shape& own = file.stored(name).shape;
+    const Shape& theirs = file.stored(like).shape;
+    if (own.size() + (each->gives_column() ? 1 : 0) == theirs.size() &&
+        !std::equal(theirs.begin(), theirs.end() - 1, own.begin())) {
+      throw error_in(file, fmt::format("tensor '{}' has shape {}, but '{}' has {}", name,
+                                       to_string(own), like, to_string(theirs)));
+    }
+    if (outputs.empty() && each->output_holds == Holds::tested_dtype) {
+      problem.dtype = tensor.format();
+    }
+    outputs[name] = tensor.reshaped(own);
+  }
+  for (const Op& gradient : find_form(op, {backward_feature})->gradients) {
+    if (file.holds(gradient.output) && !op.is_backward()) {
+      throw error_in(file, fmt::format("it holds '{}', but no 'grad_out'", gradient.output));
+    }
+  }
+  return outputs;
+}
+
+void write_problem(const Path& path, const Problem& problem, const Tensors& outputs,
                    Metadata extra) {
   Tensors tensors = problem.inputs;
-  if (out) {
-    tensors[output_name] = *out;
+  tensors.insert(outputs.begin(), outputs.end());
+  if (problem.op->inputs.front().holds == Holds::fp8) {
+    extra["dtype"] = name_of(problem.dtype);
   }
   extra["op"] = problem.op->name;
   for (const auto& [name, value] : problem.attributes) {

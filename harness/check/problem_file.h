@@ -20,16 +20,17 @@ std::vector<const Op*> ops_of_file(const TensorFile& file,
 /// The same, where there must be just one. `chosen` may be null.
 const Op& only_op(const TensorFile& file, const Op* chosen);
 
-/// Checks every shape. Extra leading dimensions are folded into the first.
+/// For the form of the op with the fewest features that fits. It checks every shape and index.
 /// Attributes come from `settings`, then the metadata, then the op's defaults. The dtype is the
 /// first input's.
 Problem read_problem(const TensorFile& file, const Op& op, const Settings& settings);
 
-/// The file's output, whose shape must be the problem's.
-Tensor read_output(const TensorFile& file, const Problem& problem);
+/// The file's outputs, whose shapes must be the problem's. A backward one needs every gradient, and
+/// may lack `out`. The problem's dtype becomes theirs.
+Tensors read_outputs(const TensorFile& file, Problem& problem);
 
-/// Writes the inputs, and the output if there is one. `extra` goes into the metadata.
-void write_problem(const Path& path, const Problem& problem, const std::optional<Tensor>& out = {},
+/// Writes the inputs and the outputs. `extra` goes into the metadata.
+void write_problem(const Path& path, const Problem& problem, const Tensors& outputs = {},
                    Metadata extra = {});
 
 }  // namespace ulpgate

@@ -27,6 +27,14 @@ Verdict CaseResult::verdict() const {
   return worst;
 }
 
+void CaseResult::take(const Ruling& ruling) {
+  output = ruling.output;
+  judgement = ruling.deciding();
+  if (op->is_backward()) {
+    outputs = ruling.judgements;
+  }
+}
+
 Verdict Results::verdict() const {
   Verdict worst = cases.empty() ? Verdict::inconclusive : Verdict::pass;
   for (const CaseResult& result : cases) {

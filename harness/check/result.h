@@ -7,8 +7,7 @@
 
 #include "harness/device/device.h"
 #include "harness/device/timing.h"
-#include "harness/verdict/judgement.h"
-#include "harness/verdict/problem.h"
+#include "harness/verdict/panel.h"
 
 namespace ulpgate {
 
@@ -78,16 +77,16 @@ struct CaseResult {
   Sizes sizes;
   Attributes attributes;
   Points contract;
-  Path file;  ///< that the inputs came from, if they did
-  // For a function that is no built-in op, and so has no named sizes and may have several outputs.
-  std::string inputs;
+  Path file;           ///< that the inputs came from, if they did
+  std::string inputs;  ///< of a function that is no built-in op, and so has no named sizes
   std::string output = "out";
 
-  std::optional<Judgement> judgement;  ///< absent if the kernel gave no output
-  std::string failure;                 ///< why it gave none
-  Path saved;                          ///< the file that replays a failure
-  Sizes saved_sizes;                   ///< to which it was shrunk
-  Command replay;                      ///< the arguments to ulpgate that do so
+  std::optional<Judgement> judgement;        ///< absent if the kernel gave no output
+  std::map<std::string, Judgement> outputs;  ///< of a backward case; `output` decides it
+  std::string failure;                       ///< why it gave none
+  Path saved;                                ///< the file that replays a failure
+  Sizes saved_sizes;                         ///< to which it was shrunk
+  Command replay;                            ///< the arguments to ulpgate that do so
   /// On a GPU, when the simulator ran the same arch: the elements and bits in which they differ.
   std::optional<Difference> from_simulator;
 
@@ -100,6 +99,7 @@ struct CaseResult {
   std::optional<Cost> cost;
 
   [[nodiscard]] Verdict verdict() const;
+  void take(const Ruling& ruling);
 };
 
 /// One of the parts into which CI jobs split the work.

@@ -10,7 +10,8 @@ bool fails_alike(const CaseResult& small, const CaseResult& large) {
     return text.substr(0, text.find_first_of("0123456789"));
   };
   const auto objection = [&](const Objection& each) { return words(each.message); };
-  if (small.verdict() != Verdict::fail || words(small.failure) != words(large.failure) ||
+  if (small.verdict() != Verdict::fail || small.output != large.output ||
+      words(small.failure) != words(large.failure) ||
       !std::ranges::equal(small.objections, large.objections, {}, objection, objection)) {
     return false;
   }
@@ -37,13 +38,20 @@ std::pair<Problem, Trial::Outcome> Trial::shrink(Problem problem, Outcome failed
     for (Index tile = 1; !failed.has_hung && 4 * (tile + size % tile) <= 3 * size; tile *= 4) {
       Sizes sizes = problem.sizes;
       sizes[dimension] = tile + size % tile;
-      sizes = fit(sizes, kernel_.info.limits);
-      if (sizes == problem.sizes || sizes == std::exchange(tried, sizes)) {
+      sizes = fit(*problem.op, sizes, kernel_.info.limits);
+      const auto has_grown = [&](const auto& each) {
+        return each.second > problem.sizes.at(each.first);
+      };
+      if (sizes == problem.sizes || std::ranges::any_of(sizes, has_grown) ||
+          sizes == std::exchange(tried, sizes)) {
         continue;
       }
       Problem smaller = cropped(problem, sizes);
-      Judge judge(smaller, rule_);
-      Outcome outcome = run(smaller, judge);
+      if (!find_bad_index(smaller).empty()) {
+        continue;
+      }
+      Panel panel(smaller, rule_);
+      Outcome outcome = run(smaller, panel);
       if (outcome.has_hung) {
         return {problem, failed};
       }
@@ -85,7 +93,7 @@ std::string Trial::save(const Problem& problem, Outcome& failed) const {
   const auto [small, outcome] = shrink(problem, failed);
   const std::optional<Judgement>& judgement = outcome.result.judgement;
   const bool shows = judgement && judgement->verdict == Verdict::fail;
-  return save_failure(request_.failures, small, outcome.out,
+  return save_failure(request_.failures, small, outcome.outputs,
                       shows ? Command{"judge"} : rerun_flags(), rule_, failed.result);
 }
 

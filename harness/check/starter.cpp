@@ -24,13 +24,17 @@ std::string starter_source(const Op& op, Format dtype, const std::string& includ
     body += fmt::format("  {} {} = {}\n", type, name, value);
     arguments.push_back(name);
   };
+  const auto declare_tensor = [&](const std::string& name, const std::string& getter, Holds holds,
+                                  const std::vector<std::string>& dimensions) {
+    const std::map<Holds, std::string> own = {{Holds::fp32, "float"}, {Holds::indices, "int64_t"}};
+    const std::string type = own.contains(holds) ? own.at(holds) : "T";
+    declare((type + "*").c_str(), name,
+            fmt::format("call.{}.data<{}>();  // [{}]", getter, type, join(dimensions)));
+  };
   for (const Input& input : op.inputs) {
-    declare(
-        "T*", input.name,
-        fmt::format("call.input(\"{}\").data<T>();  // [{}]", input.name, join(input.dimensions)));
+    declare_tensor(input.name, "input(\"" + input.name + "\")", input.holds, input.dimensions);
   }
-  declare("T*", "out",
-          fmt::format("call.output().data<T>();  // [{}]", join(op.output_dimensions)));
+  declare_tensor("out", "output()", op.output_holds, op.output_dimensions);
   for (const Input& input : op.inputs) {
     for (std::size_t axis = 0; axis < input.dimensions.size(); ++axis) {
       if (std::ranges::count(arguments, input.dimensions[axis]) == 0) {
@@ -40,9 +44,13 @@ std::string starter_source(const Op& op, Format dtype, const std::string& includ
     }
   }
   for (const Attribute& attribute : op.attributes) {
-    const bool is_flag = attribute.kind == Attribute::Kind::flag;
-    declare(is_flag ? "const bool" : "const float", attribute.name,
-            fmt::format("call.{}(\"{}\");", is_flag ? "flag" : "real", attribute.name));
+    using Kind = Attribute::Kind;
+    const std::map<Kind, std::pair<const char*, const char*>> own = {
+        {Kind::flag, {"const bool", "flag"}}, {Kind::integer, {"const int64_t", "integer"}}};
+    const auto [type, getter] = own.contains(attribute.kind)
+                                    ? own.at(attribute.kind)
+                                    : std::pair<const char*, const char*>("const float", "real");
+    declare(type, attribute.name, fmt::format("call.{}(\"{}\");", getter, attribute.name));
   }
   return fmt::format(
       R"(#include <ulpgate/kernel.h>
@@ -56,7 +64,7 @@ static void launch_for_ulpgate(const ulpgate::Call& call) {{
 }}
 
 // If it needs them, add .limit("{last}", least, most, multiple_of), .workspace(bytes_for_call)
-// and .features({{"strided", "huge_index", "in_place"}}).
+// and .features({{"strided", "huge_index", "in_place"}}). `ulpgate ops {op}` shows more features.
 ULPGATE_KERNEL(ulpgate::Kernel("my_{op}", "{op}", launch_for_ulpgate).dtypes({{{constant}}}));
 )",
       fmt::arg("include",

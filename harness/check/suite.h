@@ -16,13 +16,35 @@ inline constexpr std::array suite_dtypes = {Format::fp32, Format::fp16, Format::
 /// The cases and sizes that run when none are named.
 enum class Selection : std::uint8_t { stress, golden, typical, production };
 
+/// One use of an op in a model.
+struct Layer {
+  const Op* op = nullptr;
+  std::string name;
+  Sizes shape;
+  Settings settings{};
+  std::string tokens{};  ///< the dimension that counts them
+};
+
 struct SuiteChoice {
   Selection selection = Selection::stress;
   std::vector<std::string> cases;  ///< names, or "all"
   Sizes shape;
   Settings settings;
   std::uint64_t seed = 0;
+  bool backward = false;
+  bool names_ops = false;       ///< the user has chosen the ops or the kernels
+  std::vector<Layer> layers{};  ///< each in place of the shape and the settings, if there are any
 };
+
+/// The choice for each of the op's layers, by the prefix of its cases' names; or else just this
+/// one.
+std::vector<std::pair<std::string, SuiteChoice>> by_layer(const SuiteChoice& choice, const Op& op);
+
+/// The features that the choice's dimensions and attributes belong to.
+Features implied_features(const SuiteChoice& choice, const Op& op);
+
+/// As results and files have it.
+std::string full_name(const Case& each);
 
 /// Those of `ops` that the choice says something of. Every case, dimension and attribute that it
 /// names must belong to one of them.
@@ -33,14 +55,16 @@ std::vector<const Op*> ops_for(const SuiteChoice& choice, std::vector<const Op*>
 std::vector<Case> choose_cases(const SuiteChoice& choice, const Op& op, std::vector<Case> cases);
 
 /// Throws an Error for a dtype that has none.
-std::vector<Case> stress_cases_in(const Op& op, Format dtype);
+std::vector<Case> stress_cases_in(const Op& op, Format dtype, bool backward);
 
-/// Writes each chosen case as a file in `folder`. Empty lists mean all ops and dtypes.
+/// Writes each chosen case as a file in `folder`. Empty lists mean all ops and dtypes. A case with
+/// a feature is written only if that is among `features`, or the choice asks for it.
 std::vector<Path> write_cases(const Path& folder, const SuiteChoice& choice,
-                              const std::vector<const Op*>& ops, std::vector<Format> dtypes);
+                              const std::vector<const Op*>& ops, std::vector<Format> dtypes,
+                              const Features& features);
 
-/// The nearest sizes within a kernel's limits.
-Sizes fit(Sizes sizes, const std::vector<SizeLimit>& limits);
+/// The nearest sizes within a kernel's limits that keep the op's rule.
+Sizes fit(const Op& op, Sizes sizes, const std::vector<SizeLimit>& limits);
 
 /// Throws an Error that names the limit, unless the kernel takes these sizes as they are.
 void require_fit(const Sizes& sizes, const KernelInfo& kernel);

@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include "harness/base/text.h"
-#include "harness/check/problem_file.h"
 #include "harness/check/spacing.h"
 
 namespace ulpgate {
@@ -11,7 +10,7 @@ namespace {
 
 /// About a hundred times what a plain kernel needs, since a slow one must not be called hung.
 Seconds default_time_limit(const Problem& problem, const Target& target) {
-  const Shape shape = shape_of(problem.op->output_dimensions, problem.sizes);
+  const Shape shape = matrix_shape_of(*problem.op, problem.sizes);
   double multiply_adds = 0;
   double rows = 1;
   for (std::size_t axis = 0; axis + 1 < shape.size(); ++axis) {
@@ -23,13 +22,30 @@ Seconds default_time_limit(const Problem& problem, const Target& target) {
     const double per_group = input.role == Role::per_group ? group_rows : 1;
     multiply_adds += size * (input.role == Role::shared ? rows : per_group);
   }
+  multiply_adds *= problem.op->is_backward() ? 10 : 1;
   return Seconds(20 + multiply_adds / (target.simulated ? 5e6 : 1e9));
+}
+
+Tensors outputs_of(const Reply& reply) {
+  Tensors outputs;
+  for (const auto& [name, tensor] : reply.outputs) {
+    outputs[name] = tensor;
+  }
+  return outputs;
 }
 
 }  // namespace
 
+Difference difference(const Tensors& a, const Tensors& b) {
+  Difference total;
+  for (const auto& [name, tensor] : a) {
+    total = total + difference(tensor, b.at(name));
+  }
+  return total;
+}
+
 std::optional<Sizes> sizes_alone(const Op& op, const Sizes& sizes, const KernelInfo& kernel) {
-  const Sizes alone = fit(one_of_batch(op, sizes), kernel.limits);
+  const Sizes alone = fit(op, one_of_batch(op, sizes), kernel.limits);
   return alone == sizes ? std::nullopt : std::optional(alone);
 }
 
@@ -38,8 +54,10 @@ RunKernel Trial::request_for(const Problem& problem) const {
   for (const Input& input : problem.op->inputs) {
     run.inputs.push_back({input.name, problem.inputs.at(input.name)});
   }
-  run.outputs = {
-      {output_name, problem.dtype, shape_of(problem.op->output_dimensions, problem.sizes)}};
+  for (const Op* each : problem.op->outputs()) {
+    run.outputs.push_back({each->output, format_of(each->output_holds, problem.dtype),
+                           shape_of(each->output_dimensions, problem.sizes)});
+  }
   for (const auto& [name, spacing] : problem.spacings) {
     if (takes(kernel_.info, spacing)) {
       run.strides[name] = strides_of(problem.inputs.at(name).shape(), spacing);
@@ -54,12 +72,12 @@ Reply Trial::launch(const RunKernel& run, const Problem& problem) const {
   return device_.run(run, limit * (run.is_timed ? most_timed_launches : 1));
 }
 
-bool Trial::passes(const RunKernel& run, const Problem& problem, Judge& judge) const {
+bool Trial::passes(const RunKernel& run, const Problem& problem, Panel& panel) const {
   const Reply reply = launch(run, problem);
-  return !reply.outputs.empty() && judge.judge(reply.outputs[0].tensor).verdict == Verdict::pass;
+  return !reply.outputs.empty() && panel.judge(outputs_of(reply)).verdict() == Verdict::pass;
 }
 
-Trial::Outcome Trial::run(const Problem& problem, Judge& judge) const {
+Trial::Outcome Trial::run(const Problem& problem, Panel& panel) const {
   const Reply reply = launch(request_for(problem), problem);
   Outcome outcome{start_result(problem, rule_), {}, reply.has_hung};
   CaseResult& result = outcome.result;
@@ -71,13 +89,13 @@ Trial::Outcome Trial::run(const Problem& problem, Judge& judge) const {
   if (reply.lacks_memory) {
     result.objections.push_back({Verdict::inconclusive, reply.error});
   } else if (reply.failure.empty()) {
-    outcome.out = reply.outputs.at(0).tensor;
-    result.judgement = judge.judge(*outcome.out, /*was_filled=*/true);
+    outcome.outputs = outputs_of(reply);
+    result.take(panel.judge(outcome.outputs, /*was_filled=*/true));
   }
   if (result.verdict() == Verdict::fail && !problem.spacings.empty() && !reply.has_hung) {
-    blame_strides(problem, judge, result);
+    blame_strides(problem, panel, result);
   } else if (result.verdict() == Verdict::pass) {
-    repeat(problem, judge, outcome);
+    repeat(problem, panel, outcome);
     run_alone(problem, outcome);
   }
   if (result.verdict() == Verdict::pass && request_.measures_cost) {
@@ -86,11 +104,11 @@ Trial::Outcome Trial::run(const Problem& problem, Judge& judge) const {
   return outcome;
 }
 
-void Trial::blame_strides(const Problem& problem, Judge& judge, CaseResult& result) const {
+void Trial::blame_strides(const Problem& problem, Panel& panel, CaseResult& result) const {
   RunKernel run = request_for(problem);
   const std::string names = join(run.strides, [](const auto& each) { return each.first; });
   run.strides.clear();
-  if (names.empty() || !passes(run, problem, judge)) {
+  if (names.empty() || !passes(run, problem, panel)) {
     return;
   }
   if (result.judgement) {
@@ -101,7 +119,7 @@ void Trial::blame_strides(const Problem& problem, Judge& judge, CaseResult& resu
     Shape& strides = run.strides[name] =
         strides_of(problem.inputs.at(name).shape(), Spacing::dense);
     strides.front() *= 2;
-    if (passes(run, problem, judge)) {
+    if (passes(run, problem, panel)) {
       result.objections.push_back(
           {Verdict::fail,
            "it passes with a small stride, so an offset into " + name + " overflows 32 bits"});
@@ -135,7 +153,9 @@ void Trial::measure(const Problem& problem, CaseResult& result) const {
   } else {
     cost.timing = timing_of(reply.seconds);
   }
-  cost.bytes = static_cast<double>(reply.outputs.at(0).tensor.bytes().size());
+  for (const auto& [name, tensor] : reply.outputs) {
+    cost.bytes += static_cast<double>(tensor.bytes().size());
+  }
   for (const auto& [name, tensor] : problem.inputs) {
     cost.bytes += static_cast<double>(tensor.bytes().size());
   }
@@ -151,27 +171,27 @@ void Trial::record(Property property, const std::string& breach, CaseResult& res
   }
 }
 
-void Trial::repeat(const Problem& problem, Judge& judge, Outcome& outcome) const {
+void Trial::repeat(const Problem& problem, Panel& panel, Outcome& outcome) const {
   RunKernel run = request_for(problem);
   run.turns_warps = true;
   const Reply reply = launch(run, problem);
   CaseResult& result = outcome.result;
   outcome.has_hung = reply.has_hung;
-  if (reply.outputs.empty() || !outcome.out) {
+  if (reply.outputs.empty()) {
     result.objections.push_back({Verdict::fail, "on a second run: " + reply.failure + reply.error});
     return;
   }
-  const Tensor& second = reply.outputs[0].tensor;
-  const Index count = difference(*outcome.out, second).elements;
+  const Tensors second = outputs_of(reply);
+  const Index count = difference(outcome.outputs, second).elements;
   record(Property::deterministic,
          count == 0 ? "" : "two runs differ in " + counted(count, "element"), result);
   if (count == 0) {
     return;
   }
-  if (Judgement judgement = judge.judge(second, /*was_filled=*/true);
-      judgement.verdict == Verdict::fail) {
-    result.judgement = std::move(judgement);
-    outcome.out = second;
+  if (const Ruling ruling = panel.judge(second, /*was_filled=*/true);
+      ruling.verdict() == Verdict::fail) {
+    result.take(ruling);
+    outcome.outputs = second;
     result.objections.push_back({Verdict::fail, "only its second run fails, as with a race"});
   }
 }
@@ -179,7 +199,7 @@ void Trial::repeat(const Problem& problem, Judge& judge, Outcome& outcome) const
 void Trial::run_alone(const Problem& problem, Outcome& outcome) const {
   CaseResult& result = outcome.result;
   const std::optional<Sizes> sizes = sizes_alone(*problem.op, problem.sizes, kernel_.info);
-  if (!sizes || !outcome.out || result.verdict() != Verdict::pass) {
+  if (!sizes || result.verdict() != Verdict::pass) {
     return;
   }
   const Problem part = cropped(problem, *sizes, /*keeps_last=*/true);
@@ -191,11 +211,26 @@ void Trial::run_alone(const Problem& problem, Outcome& outcome) const {
     result.objections.push_back({Verdict::fail, alone + ": " + reply.failure + reply.error});
     return;
   }
-  const Tensor& out = reply.outputs[0].tensor;
-  const Index count = difference(cropped(*outcome.out, out.shape(), true), out).elements;
+  const Tensors outputs = outputs_of(reply);
+  Index count = 0;
+  bool has_sum = false;
+  for (const Op* each : problem.op->outputs()) {
+    // The gradient of what the batch shares is a sum over it.
+    const auto is_summed = [&](const std::string& dimension) {
+      return sizes->at(dimension) != problem.sizes.at(dimension) &&
+             std::ranges::count(each->output_dimensions, dimension) == 0;
+    };
+    const Tensor& out = outputs.at(each->output);
+    if (std::ranges::any_of(problem.op->output_dimensions, is_summed)) {
+      has_sum = true;
+    } else {
+      count +=
+          difference(cropped(outcome.outputs.at(each->output), out.shape(), true), out).elements;
+    }
+  }
   record(Property::batch_invariant,
          count == 0 ? "" : alone + ", differs in " + counted(count, "element"), result);
-  if (count > 0 && Judge(part, rule_).judge(out).verdict == Verdict::fail) {
+  if ((count > 0 || has_sum) && Panel(part, rule_).judge(outputs).verdict() == Verdict::fail) {
     result.objections.push_back({Verdict::fail, alone + ", fails"});
   }
 }

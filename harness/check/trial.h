@@ -2,13 +2,15 @@
 #pragma once
 
 #include "harness/check/plan.h"
-#include "harness/verdict/judge.h"
 
 namespace ulpgate {
 
 /// The sizes of the least part of a batch that the kernel can run alone. Nothing if that is all
 /// of it.
 std::optional<Sizes> sizes_alone(const Op& op, const Sizes& sizes, const KernelInfo& kernel);
+
+/// How much differs in all the tensors of `a`, which `b` has too.
+Difference difference(const Tensors& a, const Tensors& b);
 
 /// Why batch invariance cannot be required of a kernel.
 inline constexpr const char* no_batch = "no case has a batch of which a part could run alone";
@@ -21,12 +23,12 @@ class Trial {
 
   struct Outcome {
     CaseResult result;
-    std::optional<Tensor> out;
+    Tensors outputs;  ///< none if the kernel gave none
     bool has_hung = false;
   };
 
   /// A kernel that passes runs again, and on a part of its batch.
-  [[nodiscard]] Outcome run(const Problem& problem, Judge& judge) const;
+  [[nodiscard]] Outcome run(const Problem& problem, Panel& panel) const;
 
   /// Shrinks a failure and saves it, and puts the file and the command that replays it in the
   /// result. Returns a note if it could not: the verdict stands without its file.
@@ -38,11 +40,11 @@ class Trial {
   [[nodiscard]] Command rerun_flags() const;
   [[nodiscard]] RunKernel request_for(const Problem& problem) const;
   [[nodiscard]] Reply launch(const RunKernel& run, const Problem& problem) const;
-  [[nodiscard]] bool passes(const RunKernel& run, const Problem& problem, Judge& judge) const;
+  [[nodiscard]] bool passes(const RunKernel& run, const Problem& problem, Panel& panel) const;
   void measure(const Problem& problem, CaseResult& result) const;
-  void repeat(const Problem& problem, Judge& judge, Outcome& outcome) const;
+  void repeat(const Problem& problem, Panel& panel, Outcome& outcome) const;
   void run_alone(const Problem& problem, Outcome& outcome) const;
-  void blame_strides(const Problem& problem, Judge& judge, CaseResult& result) const;
+  void blame_strides(const Problem& problem, Panel& panel, CaseResult& result) const;
   void record(Property property, const std::string& breach, CaseResult& result) const;
 
   const CheckRequest& request_;

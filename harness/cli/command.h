@@ -80,6 +80,7 @@ Subcommand check_command();
 Subcommand crosscheck_command();
 Subcommand compare_command();
 Subcommand init_command();
+Subcommand ops_command();
 Subcommand selftest_command();
 Subcommand judge_command();
 Subcommand cases_command();

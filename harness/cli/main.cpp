@@ -29,12 +29,12 @@ std::string overview(const std::vector<Subcommand>& commands) {
 
 int dispatch(std::vector<std::string> words) {
   const std::vector<Subcommand> commands = {
-      check_command(),        init_command(),           judge_command(),
-      cases_command(),        compare_command(),        selftest_command(),
-      crosscheck_command(),   golden_command("record"), golden_command("verify"),
-      golden_command("diff"), bench_command(),          merge_command(),
-      runs_read_command(),    runs_compare_command(),   bisect_command(),
-      history_add_command(),  dashboard_command()};
+      check_command(),          init_command(),         judge_command(),
+      cases_command(),          ops_command(),          compare_command(),
+      selftest_command(),       crosscheck_command(),   golden_command("record"),
+      golden_command("verify"), golden_command("diff"), bench_command(),
+      merge_command(),          runs_read_command(),    runs_compare_command(),
+      bisect_command(),         history_add_command(),  dashboard_command()};
   if (words.size() > 1 && words.front() == "--json") {
     std::ranges::rotate(words, words.begin() + 1);
   }

@@ -85,12 +85,31 @@ Rule read_rule(const Arguments& arguments) {
 }
 
 Options suite_options() {
-  return {{"op", "OP,...", "rms_norm, attention or swiglu_mlp (default: all)"},
+  return {{"op", "OP,...", "of those that `ulpgate ops` lists (default: all)"},
           {"dtype", "DTYPE,...", "fp32, fp16 or bf16 (default: all)"},
           {"case", "NAME,...", "stress cases (default: all; with --shape, the typical ones)"},
           {"shape", "NAME=SIZE,...", "sizes by name, such as rows=2048,n=4096"},
           {"set", "NAME=VALUE,...", "attributes, such as eps=1e-5 or causal=true"},
+          {"backward", "", "the backward cases, which judge the gradients too"},
+          {"model", "MODEL", "its ops and shapes: a config.json, bert-large, neox-7b or llama-8b"},
+          {"tensor-parallel", "N", "with --model: the shapes of one of N ranks"},
+          {"tokens", "N", "with --model (default: its context, up to 2048)"},
           {"seed", "N", "for the random inputs (default: 0)"}};
+}
+
+Model read_model_option(const Arguments& arguments) {
+  const auto count = [&](const std::string& name) -> std::optional<Index> {
+    const std::optional<std::string> text = arguments.single(name);
+    if (text && !arguments.has("model")) {
+      throw Error("--" + name + " goes with --model");
+    }
+    return text ? std::optional(static_cast<Index>(parse_whole("--" + name, *text, 1)))
+                : std::nullopt;
+  };
+  const Index ranks = count("tensor-parallel").value_or(1);
+  const std::optional<Index> tokens = count("tokens");
+  const std::optional<std::string> name = arguments.single("model");
+  return name ? read_model(*name, ranks, tokens) : Model();
 }
 
 SuiteChoice read_suite(const Arguments& arguments) {
@@ -101,6 +120,9 @@ SuiteChoice read_suite(const Arguments& arguments) {
   }
   choice.settings = arguments.pairs("set");
   choice.seed = parse_whole("--seed", arguments.single("seed").value_or("0"));
+  choice.backward = arguments.has("backward");
+  choice.names_ops = arguments.has("op") || arguments.has("kernel");
+  choice.layers = read_model_option(arguments).layers;
   return choice;
 }
 
@@ -174,6 +196,8 @@ CheckRequest read_check_request(const Project& project) {
   request.devices.archs = arguments.list("arch");
   request.devices.sim = read_sim_settings(arguments);
   request.suite = read_suite(arguments);
+  request.usual_dtype = read_model_option(arguments).dtype;
+  request.may_cut_tokens = !arguments.has("tokens");
   std::ranges::move(arguments.files("inputs"), std::back_inserter(request.inputs));
   request.rule = read_rule(arguments);
   request.failures = arguments.single("failures").value_or(request.failures);
@@ -217,8 +241,8 @@ int present(Results results, const Project& project) {
   excuse(results, project.known_failures);
   // An entry for all of a kernel's cases has not been put right just because some of them pass.
   const Arguments& given = project.arguments;
-  if (results.command != "check" || given.has("case") || given.has("shape") ||
-      given.has("inputs")) {
+  if (results.command != "check" || given.has("case") || given.has("shape") || given.has("model") ||
+      given.has("backward") || given.has("inputs")) {
     std::erase_if(results.known_failures, [&](const KnownFailure& known) {
       return known.failures == 0 && (known.name.empty() || results.command != "check");
     });

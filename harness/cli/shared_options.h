@@ -2,6 +2,7 @@
 #pragma once
 
 #include "harness/check/check.h"
+#include "harness/check/model.h"
 #include "harness/check/plan.h"
 #include "harness/check/result.h"
 #include "harness/cli/command.h"
@@ -14,6 +15,8 @@ Options rule_options();
 Rule read_rule(const Arguments& arguments);
 
 Options suite_options();
+/// It has no layers if there is no --model.
+Model read_model_option(const Arguments& arguments);
 SuiteChoice read_suite(const Arguments& arguments);
 
 std::vector<const Op*> read_ops(const Arguments& arguments);

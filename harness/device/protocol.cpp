@@ -5,10 +5,18 @@
 template <>
 struct nlohmann::adl_serializer<ulpgate::AttributeValue> {
   static void to_json(json& text, const ulpgate::AttributeValue& value) {
-    std::visit([&](auto held) { text = held; }, value);
+    std::visit([&](const auto& held) { text = held; }, value);
   }
   static void from_json(const json& text, ulpgate::AttributeValue& value) {
-    value = text.is_boolean() ? ulpgate::AttributeValue(text.get<bool>()) : text.get<double>();
+    if (text.is_boolean()) {
+      value = text.get<bool>();
+    } else if (text.is_string()) {
+      value = text.get<std::string>();
+    } else if (text.is_number_integer()) {
+      value = text.get<std::int64_t>();
+    } else {
+      value = text.get<double>();
+    }
   }
 };
 

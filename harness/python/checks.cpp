@@ -18,20 +18,26 @@ class CallableLauncher final : public Launcher {
     const nb::gil_scoped_acquire gil;
     const nb::dict inputs;
     for (const auto& [name, tensor] : request.inputs) {
-      inputs[name.c_str()] = bits_of(tensor);
+      inputs[name.c_str()] = nb::make_tuple(bits_of(tensor), std::string(name_of(tensor.format())));
     }
-    const TensorForm& form = request.outputs.at(0);
-    const nb::object result = launch_(
-        inputs, request.strides, std::string(name_of(request.dtype)),
-        std::map<std::string, AttributeValue>(request.attributes.begin(), request.attributes.end()),
-        form.shape);
+    const nb::dict outputs;
+    for (const auto& [name, format, shape] : request.outputs) {
+      outputs[name.c_str()] = nb::make_tuple(std::string(name_of(format)), shape);
+    }
+    const std::map<std::string, AttributeValue> attributes(request.attributes.begin(),
+                                                           request.attributes.end());
+    const nb::object result = launch_(inputs, request.strides, attributes, outputs);
     if (result.is_none()) {
       return {.error = "the device lacks the memory for these strides", .lacks_memory = true};
     }
     if (nb::isinstance<nb::str>(result)) {
       return {.failure = nb::cast<std::string>(result)};
     }
-    return {.outputs = {{form.name, copy_of(nb::cast<const StoredTensor&>(result))}}};
+    Reply reply;
+    for (const auto& [name, view] : nb::cast<std::map<std::string, StoredTensor>>(result)) {
+      reply.outputs.push_back({name, copy_of(view)});
+    }
+    return reply;
   }
 
  private:
@@ -64,7 +70,10 @@ CallableCheck make_plan(const std::string& op, const std::string& name, const Ru
 }
 
 void choose(CallableCheck& check, const Names& dtypes, const Names& cases,
-            const std::vector<std::map<std::string, Index>>& shapes, std::uint64_t seed) {
+            const std::vector<std::map<std::string, Index>>& shapes, std::uint64_t seed,
+            bool backward) {
+  check.request.suite.backward = backward;
+  check.request.suite.names_ops = true;
   std::ranges::transform(dtypes, std::back_inserter(check.request.dtypes), dtype_named);
   check.request.suite.cases = cases;
   check.request.suite.seed = seed;
@@ -102,6 +111,16 @@ Names inputs_of(const std::string& op) {
   return names;
 }
 
+/// All that any form of the op takes or gives.
+Names tensors_of(const std::string& op) {
+  return in_any_form(op_named(op), [](const Op& form) {
+    Names names;
+    std::ranges::transform(form.inputs, std::back_inserter(names), &Input::name);
+    std::ranges::transform(form.gradients, std::back_inserter(names), &Op::output);
+    return names;
+  });
+}
+
 }  // namespace
 
 void bind_checks(nb::module_& module) {
@@ -114,12 +133,13 @@ void bind_checks(nb::module_& module) {
   nb::class_<CallableCheck>(module, "Plan")
       .def(nb::new_(&make_plan), "op"_a, "name"_a, "rule"_a, "attributes"_a, "failures"_a,
            "cache"_a)
-      .def("choose", &choose, "dtypes"_a, "cases"_a, "shapes"_a, "seed"_a)
+      .def("choose", &choose, "dtypes"_a, "cases"_a, "shapes"_a, "seed"_a, "backward"_a)
       .def("declare", &declare, "features"_a, "limits"_a, "required"_a)
       .def("cases", &planned_cases)
       .def("run", &run, "target"_a, "launch"_a, WithoutGil())
       .def("judge", &judge, "target"_a, "tensors"_a, WithoutGil());
   module.def("inputs_of", &inputs_of);
+  module.def("tensors_of", &tensors_of);
   module.def("dimensions_of", [](const std::string& op) { return dimensions_of(op_named(op)); });
   module.def("file_name_part", [](const std::string& text) { return file_name_part(text); });
 }

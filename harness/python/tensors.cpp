@@ -81,7 +81,7 @@ nb::object bits_of(const Tensor& tensor) {
                           [](void* held) noexcept { delete static_cast<Tensor*>(held); });
   const std::vector<std::size_t> shape(tensor.shape().begin(), tensor.shape().end());
   const nb::dlpack::dtype word = {static_cast<std::uint8_t>(nb::dlpack::dtype_code::Int),
-                                  static_cast<std::uint8_t>(layout(tensor.format()).bits), 1};
+                                  static_cast<std::uint8_t>(8 * bytes_of(tensor.format())), 1};
   return nb::cast(nb::ndarray<nb::numpy, nb::ro>(tensor.bytes().data(), shape.size(), shape.data(),
                                                  owner, nullptr, word));
 }

@@ -133,11 +133,16 @@ Json json::case_object(const CaseResult& result, const Rule& rule) {
   object["shape"] = result.sizes;
   object["attributes"] = Json::object();
   for (const auto& [name, value] : result.attributes) {
-    object["attributes"][name] = std::visit([](auto held) { return Json(held); }, value);
+    object["attributes"][name] = std::visit([](const auto& held) { return Json(held); }, value);
   }
   object["contract"] = result.contract;
   if (result.judgement) {
     add_judgement(object, judgement);
+  }
+  for (const auto& [name, each] : result.outputs) {
+    object["outputs"][name] = {{"verdict", name_of(each.verdict)},
+                               {"max_ulp", count(each.accuracy.max_ulp)},
+                               {"budget_used", number(each.budget.used())}};
   }
   add_difference(object, result.from_simulator);
   object["source"] = text_or_null(result.source);

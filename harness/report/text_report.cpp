@@ -76,10 +76,6 @@ std::string table(const Results& results, const TextStyle& style) {
   return verdict_table(rows, "<<<<>>>>><>><", verdicts, style);
 }
 
-std::string describe_contract(const CaseResult& result) {
-  return result.contract.empty() ? "nowhere" : "at " + join(result.contract);
-}
-
 std::string diagnosis(const CaseResult& worst, const Summary& summary, const Rule& rule) {
   const Judgement judgement = worst.judgement.value_or(Judgement());
   std::string text;
@@ -191,6 +187,36 @@ std::vector<std::string> untested_lines(const Results& results) {
   return lines;
 }
 
+/// One line for each kernel's points, with those of its op's forms together.
+std::vector<std::string> contract_lines(const Results& results) {
+  std::vector<std::pair<const CaseResult*, Points>> contracts;
+  for (const CaseResult& result :
+       results.rule.ulp ? std::span<const CaseResult>() : results.cases) {
+    if (contracts.empty() || contracts.back().first->kernel != result.kernel ||
+        contracts.back().first->op->name != result.op->name) {
+      contracts.emplace_back(&result, Points());
+    }
+    contracts.back().second.insert(result.contract.begin(), result.contract.end());
+  }
+  std::vector<std::string> parts;
+  for (const auto& [result, points] : contracts) {
+    const std::string part = fmt::format("{} may round {}", result->op->name,
+                                         points.empty() ? "nowhere" : "at " + join(points));
+    if (std::ranges::count(parts, part) == 0) {
+      parts.push_back(part);
+    }
+  }
+  constexpr std::size_t most_listed = 3;
+  const bool are_usual = results.rule.allow.empty() && results.rule.forbid.empty();
+  if (parts.size() > most_listed && are_usual) {
+    return {"Contract: `ulpgate ops OP` shows where each op may round."};
+  }
+  for (std::string& part : parts) {
+    part = fmt::format("Contract: {}.", part);
+  }
+  return parts;
+}
+
 /// Lines under the table, each said once.
 std::vector<std::string> footnotes(const Results& results) {
   std::vector<std::string> lines;
@@ -199,11 +225,7 @@ std::vector<std::string> footnotes(const Results& results) {
       lines.push_back(line);
     }
   };
-  for (const CaseResult& result : results.cases) {
-    if (!results.rule.ulp) {
-      say(fmt::format("Contract: {} may round {}.", result.op->name, describe_contract(result)));
-    }
-  }
+  std::ranges::for_each(contract_lines(results), say);
   for (const Summary& summary : summarise(results, true)) {
     const CaseResult& result = summary.first();
     // The suite's small and large cases are so on purpose, and others make up for them.

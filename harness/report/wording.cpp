@@ -60,7 +60,7 @@ std::string explain_rule(const CaseResult& result, const Rule& rule) {
   }
   const Judgement& judgement = *result.judgement;
   if (judgement.verdict != Verdict::fail) {
-    return explain_doubt(judgement);
+    return judgement.verdict == Verdict::pass ? "" : explain_doubt(judgement);
   }
   if (judgement.mismatches == 0) {
     return explain_budget(judgement);
@@ -93,6 +93,14 @@ std::string describe_inputs(const CaseResult& result) {
 
 std::string explain(const CaseResult& result, const Rule& rule) {
   std::vector<std::string> reasons = {explain_rule(result, rule)};
+  if (!result.outputs.empty() && result.judgement && !reasons.front().empty()) {
+    reasons.front() = "in " + result.output + ", " + reasons.front();
+  }
+  for (const auto& [name, judgement] : result.outputs) {
+    if (name != result.output && judgement.verdict == Verdict::fail) {
+      reasons.push_back(name + " fails too");
+    }
+  }
   std::ranges::transform(result.objections, std::back_inserter(reasons), &Objection::message);
   std::erase(reasons, "");
   return join(reasons, {}, "; ");
@@ -128,6 +136,11 @@ std::string describe_known_failure(const std::string& kernel, Index failures,
 
 std::string blind_spot(const CaseResult& result, const Rule& rule) {
   constexpr Index enough_elements = 1000;
+  for (const auto& [name, judgement] : result.outputs) {
+    if (result.verdict() == Verdict::pass && judgement.doubt == Doubt::drowned) {
+      return name + " is smaller than a correct kernel's noise here, so zeros would pass for it";
+    }
+  }
   if (!result.judgement || result.verdict() != Verdict::pass || rule.ulp ||
       result.judgement->budget.judged >= enough_elements) {
     return "";

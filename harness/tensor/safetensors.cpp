@@ -18,8 +18,8 @@ constexpr std::uint64_t longest_header = 100'000'000;  // the format's own limit
 constexpr int deepest_header = 8;
 constexpr std::string_view metadata_key = "__metadata__";
 // In the order of Format.
-constexpr std::array<std::string_view, all_formats.size()> dtype_names = {
-    "F64", "F32", "F16", "BF16", "F8_E4M3", "F8_E5M2"};
+constexpr std::array<std::string_view, 9> dtype_names = {
+    "F64", "F32", "F16", "BF16", "F8_E4M3", "F8_E5M2", "BOOL", "I32", "I64"};
 
 /// What a file that is not safetensors looks like instead, for the error.
 std::string other_kind(std::string_view start) {

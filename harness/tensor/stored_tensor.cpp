@@ -106,6 +106,9 @@ bool fits(const StoredTensor& view, Index offset, Index held) {
 }  // namespace
 
 Dtype dtype_of(Format format) {
+  if (!is_real(format)) {
+    return format == Format::boolean ? boolean_dtype() : integer_dtype(true, bytes_of(format));
+  }
   return {Dtype::Kind::floating, bytes_of(format), format, std::string(name_of(format))};
 }
 

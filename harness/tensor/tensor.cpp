@@ -42,9 +42,25 @@ struct Codec {
   void (*encode)(std::span<const double>, std::byte*);
 };
 
+template <class Integer>
+constexpr Codec integer_codec = {[](const std::byte* source, std::span<double> values) {
+                                   for (std::size_t i = 0; i < values.size(); ++i) {
+                                     Integer word = 0;
+                                     std::memcpy(&word, source + i * sizeof word, sizeof word);
+                                     values[i] = static_cast<double>(word);
+                                   }
+                                 },
+                                 [](std::span<const double> values, std::byte* target) {
+                                   for (std::size_t i = 0; i < values.size(); ++i) {
+                                     const auto word = static_cast<Integer>(values[i]);
+                                     std::memcpy(target + i * sizeof word, &word, sizeof word);
+                                   }
+                                 }};
+
 template <std::size_t... Number>
-std::array<Codec, sizeof...(Number)> make_codecs(std::index_sequence<Number...> /*formats*/) {
-  return {Codec{decode_all<all_formats[Number]>, encode_all<all_formats[Number]>}...};
+std::array<Codec, sizeof...(Number) + 3> make_codecs(std::index_sequence<Number...> /*formats*/) {
+  return {Codec{decode_all<all_formats[Number]>, encode_all<all_formats[Number]>}...,
+          integer_codec<std::uint8_t>, integer_codec<std::int32_t>, integer_codec<std::int64_t>};
 }
 
 const Codec& codec(Format format) {

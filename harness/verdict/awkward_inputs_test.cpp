@@ -8,6 +8,7 @@
 #include "harness/base/process.h"
 #include "harness/verdict/emulated_kernels.h"
 #include "harness/verdict/judge.h"
+#include "reference/fillers.h"
 
 namespace ulpgate {
 namespace {

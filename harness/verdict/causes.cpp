@@ -143,7 +143,8 @@ class Inquiry {
     Index outside = 0;
     Index were_outside = 0;
     for (const Rows& block : blocks_) {
-      const Replays replays = replay(op, slicer_, block, allowed_);
+      // With all the noise that is allowed, a wrong scale would fit a truncation.
+      const Replays replays = replay(op, slicer_, block, allowed_, /*is_rounding_noisy=*/false);
       const Array actual = out_.gather(block);
       for (Index i = 0; i < actual.rows(); ++i, ++rows) {
         Spread own;

@@ -27,10 +27,9 @@ StoredTensor of_words(const Dtype& dtype, const std::vector<std::uint64_t>& word
 TEST(Compare, BitPatternsAreAsFarApartAsTheirValues) {
   for (const Format format : all_formats) {
     const Layout bits = layout(format);
-    std::vector<std::uint64_t> words;
-    for (std::uint64_t i = 0; i < 256; ++i) {
-      words.push_back(bits.bits == 8 ? i
-                                     : random_bits(i, 0) >> static_cast<unsigned>(64 - bits.bits));
+    std::vector<std::uint64_t> words(256);
+    for (std::uint64_t i = 0; i < words.size(); ++i) {
+      words[i] = bits.bits == 8 ? i : random_bits(i, 0) >> static_cast<unsigned>(64 - bits.bits);
     }
     for (const double special : {0.0, 1.0, bits.largest, infinity, not_a_number}) {
       words.insert(words.end(), {encode(bits, special), encode(bits, -special)});

@@ -19,8 +19,9 @@ Problem checked(const Problem& problem, const Rule& rule) {
 
 Path cache_file(const Path& folder, const Problem& problem, const Points& allowed) {
   return folder.empty() ? folder
-                        : folder / hash_of(fmt::format("{} {} {}", hash_of_inputs(problem),
-                                                       name_of(problem.dtype), join(allowed)));
+                        : folder / hash_of(fmt::format("{} {} {} {}", hash_of_inputs(problem),
+                                                       problem.op->output, name_of(problem.dtype),
+                                                       join(allowed)));
 }
 
 }  // namespace
@@ -34,7 +35,7 @@ void require_recipe(const Rule& rule, const Op& op, Format storage) {
     std::vector<Recipe> named = op.recipes;
     std::erase_if(named, [](const Recipe& each) { return each.name.empty(); });
     throw Error(fmt::format("{} has no recipe '{}'. Its recipes are {}.", op.name, rule.recipe,
-                            join(named, &Recipe::name)));
+                            named.empty() ? "none" : join(named, &Recipe::name)));
   }
   if (layout(storage).bits != 16) {
     throw Error(
@@ -60,7 +61,8 @@ Judge::Judge(const Problem& problem, Rule rule, const Path& cache)
       recipe_(find_recipe(*problem.op, rule_.recipe)),
       expected_(recipe_ == nullptr ? budget_.reference() : run_recipe(slicer_, *recipe_)) {}
 
-Judgement Judge::judge(const Tensor& out, bool was_filled) {
+Judgement Judge::judge(const Tensor& given, bool was_filled) {
+  const Tensor out = given.reshaped(budget_.form().shape);
   Assessment assessment(budget_, expected_, out, rule_.ulp);
   Judgement& result = assessment.judgement;
   result.recipes = match_recipes(out);
@@ -78,6 +80,9 @@ Judgement Judge::judge(const Tensor& out, bool was_filled) {
     assessment.doubt = Doubt::loose_recipe;
   }
   assessment.conclude(budget_, expected_, out, was_filled);
+  for (WrongElement& element : result.worst) {
+    element.index = given.coordinates(element.flat);
+  }
   if (assessment.has_failed && result.budget.used() > 1) {
     result.causes = find_causes(slicer_, source_.allowed(), budget_, out);
   }

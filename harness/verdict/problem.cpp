@@ -21,7 +21,8 @@ double physical_memory() {
          static_cast<double>(::sysconf(_SC_PAGESIZE));
 }
 
-Tensor fill(Format dtype, const Shape& shape, const Filler& filler, std::uint64_t key) {
+Tensor fill(Format dtype, const Shape& shape, const Filler& filler, std::uint64_t key,
+            const Sizes& sizes) {
   Tensor tensor(dtype, shape);
   const Index rows = tensor.rows();
   const Index cols = tensor.cols();
@@ -31,7 +32,7 @@ Tensor fill(Format dtype, const Shape& shape, const Filler& filler, std::uint64_
     std::vector<double> values(static_cast<std::size_t>(cols));
     const Index first = static_cast<Index>(part) * step;
     for (Index row = first; row < std::min(first + step, rows); ++row) {
-      Draw draw{key, row, 0, rows, cols, row % length, length};
+      Draw draw{key, row, 0, rows, cols, row % length, length, &sizes};
       for (double& value : values) {
         value = filler(draw);
         ++draw.col;
@@ -52,6 +53,32 @@ Shape shape_of(const std::vector<std::string>& dimensions, const Sizes& sizes) {
   return shape;
 }
 
+Format format_of(Holds holds, Format dtype) {
+  const std::array formats = {dtype, Format::fp32, Format::e4m3, Format::int64, Format::boolean};
+  return formats.at(static_cast<std::size_t>(holds));
+}
+
+Shape matrix_shape_of(const Op& op, const Sizes& sizes) {
+  Shape shape = shape_of(op.output_dimensions, sizes);
+  if (shape.size() == 1) {
+    shape.insert(op.gives_column() ? shape.end() : shape.begin(), 1);
+  }
+  return shape;
+}
+
+std::string find_bad_index(const Problem& problem) {
+  if (problem.op->find_bad_index == nullptr) {
+    return "";
+  }
+  Slice slice{{}, problem.attributes, {}, problem.sizes};
+  for (const Input& input : problem.op->inputs) {
+    if (const Tensor& tensor = problem.inputs.at(input.name); input.holds == Holds::indices) {
+      slice.inputs[input.name] = tensor.slice(0, tensor.rows());
+    }
+  }
+  return problem.op->find_bad_index(slice);
+}
+
 Attributes complete_attributes(const Op& op, const Sizes& sizes, Attributes given) {
   for (const Attribute& attribute : op.attributes) {
     given.emplace(attribute.name, attribute.by_default(sizes));
@@ -60,13 +87,16 @@ Attributes complete_attributes(const Op& op, const Sizes& sizes, Attributes give
 }
 
 Problem generate_problem(const Op& op, const Case& stress_case, Format dtype, std::uint64_t seed) {
-  Problem problem{&op, dtype, stress_case.sizes,
-                  complete_attributes(op, stress_case.sizes, stress_case.attributes), Tensors()};
+  const Op& form = *find_form(op, stress_case.features);
+  Problem problem{&form, dtype, stress_case.sizes,
+                  complete_attributes(form, stress_case.sizes, stress_case.attributes), Tensors()};
   const std::uint64_t key = derive_key(derive_key(seed, op.name), stress_case.name);
-  for (const Input& input : op.inputs) {
+  for (const Input& input : form.inputs) {
+    const auto own = stress_case.formats.find(input.name);
     problem.inputs[input.name] =
-        fill(dtype, shape_of(input.dimensions, problem.sizes), stress_case.fillers.at(input.name),
-             derive_key(key, input.name));
+        fill(own == stress_case.formats.end() ? format_of(input.holds, dtype) : own->second,
+             shape_of(input.dimensions, problem.sizes), stress_case.fillers.at(input.name),
+             derive_key(key, input.name), problem.sizes);
   }
   return problem;
 }
@@ -101,8 +131,16 @@ Problem cropped(Problem problem, const Sizes& sizes, bool keeps_last) {
 
 Sizes one_of_batch(const Op& op, Sizes sizes) {
   const bool has_groups = std::ranges::count(op.inputs, Role::per_group, &Input::role) > 0;
-  std::for_each(op.output_dimensions.begin(), op.output_dimensions.end() - (has_groups ? 2 : 1),
-                [&](const std::string& dimension) { sizes[dimension] = 1; });
+  const std::vector<std::string>& all = op.output_dimensions;
+  const std::size_t kept = (op.gives_column() ? 0 : 1) + (has_groups ? 1 : 0);
+  for (std::size_t axis = 0; axis + kept < all.size(); ++axis) {
+    if (axis + 1 == all.size() || all[axis] != all.back()) {
+      sizes[all[axis]] = 1;
+    }
+  }
+  if (sizes.size() >= dimensions_of(op).size() && op.size_rule.settle != nullptr) {
+    op.size_rule.settle(sizes);
+  }
   return sizes;
 }
 
@@ -120,8 +158,9 @@ std::string hash_of_inputs(const Problem& problem) {
                         hash_of(tensor.bytes()));
   }
   for (const auto& [name, value] : problem.attributes) {
-    text += fmt::format(" {}={}", name,
-                        std::visit([](auto held) { return fmt::format("{}", held); }, value));
+    text +=
+        fmt::format(" {}={}", name,
+                    std::visit([](const auto& held) { return fmt::format("{}", held); }, value));
   }
   return hash_of(text);
 }
@@ -147,6 +186,13 @@ double working_bytes(const Op& op, const Sizes& sizes) {
   // Each tensor lies here, in the worker and on the device, in at most 4 bytes an element.
   // The reference and the weights are also held as doubles.
   double bytes = 20 * elements(op.output_dimensions);
+  // The gradient of what is shared is replayed whole, with a dozen arrays alive on each core.
+  for (const Op& gradient : op.gradients) {
+    const double arrays =
+        gradient.output_role == Role::shared ? 12.0 * static_cast<double>(core_count()) : 0;
+    bytes += 20 * elements(gradient.output_dimensions) +
+             8 * arrays * elements(op.output_dimensions) / static_cast<double>(op.gradients.size());
+  }
   for (const Input& input : op.inputs) {
     bytes += (input.role == Role::shared ? 20 : 12) * elements(input.dimensions);
   }
@@ -179,17 +225,20 @@ void require_blas() {
 
 Slicer::Slicer(Problem problem) : problem_(std::move(problem)) {
   require_blas();
-  const Shape shape = shape_of(problem_.op->output_dimensions, problem_.sizes);
+  const Shape shape = matrix_shape_of(*problem_.op, problem_.sizes);
   cols_ = shape.back();
   rows_ = std::reduce(shape.begin(), shape.end() - 1, Index{1}, std::multiplies());
   group_rows_ = shape[shape.size() - 2];
   width_ = cols_;
   Index shared_elements = 0;
   for (const Input& input : problem_.op->inputs) {
-    const Tensor& tensor = problem_.inputs.at(input.name);
+    Tensor& tensor = problem_.inputs.at(input.name);
+    if (input.dimensions.size() == 1 && input.role == Role::per_row) {
+      tensor = tensor.reshaped({tensor.size(), 1});
+    }
     width_ = std::max(width_, tensor.cols());
     if (input.role == Role::per_group) {
-      width_ = std::max(width_, tensor.rows() / (rows_ / group_rows_));
+      width_ = std::max(width_, tensor.shape()[tensor.shape().size() - 2]);
     } else if (input.role == Role::shared) {
       shared_[input.name] = tensor.slice(0, tensor.rows());
       shared_elements += tensor.size();
@@ -198,6 +247,10 @@ Slicer::Slicer(Problem problem) : problem_(std::move(problem)) {
   // Each block streams all the weights, so blocks are taller when those outgrow the cache.
   const Index fewest = shared_elements > (1 << 20) ? 128 : 16;
   block_rows_ = std::clamp<Index>(block_elements / width_, fewest, 512);
+  // Any row of such a gradient needs the whole forward pass of its group.
+  if (problem_.op->output_role != Role::per_row) {
+    block_rows_ = group_rows_;
+  }
 }
 
 Rows Slicer::all_rows() const {
@@ -219,7 +272,7 @@ std::vector<Rows> Slicer::blocks(const Rows& rows) const {
 }
 
 Slice Slicer::slice(const Rows& block) const {
-  Slice result{shared_, problem_.attributes, {}};
+  Slice result{shared_, problem_.attributes, {}, problem_.sizes};
   for (const Index row : block) {
     result.positions.push_back(row % group_rows_);
   }
@@ -228,8 +281,13 @@ Slice Slicer::slice(const Rows& block) const {
     if (input.role == Role::per_row) {
       result.inputs[input.name] = tensor.gather(block);
     } else if (input.role == Role::per_group) {
-      const Index length = tensor.rows() / (rows_ / group_rows_);
-      result.inputs[input.name] = tensor.slice(block.front() / group_rows_ * length, length);
+      // Several groups may share a matrix, and a group may have several.
+      const Index length = tensor.shape()[tensor.shape().size() - 2];
+      const Index matrices = tensor.rows() / length;
+      const Index groups = rows_ / group_rows_;
+      result.inputs[input.name] =
+          tensor.slice(block.front() / group_rows_ * matrices / groups * length,
+                       std::max<Index>(matrices / groups, 1) * length);
     }
   }
   return result;

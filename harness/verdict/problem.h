@@ -24,7 +24,7 @@ using Spacings = std::map<std::string, Spacing, std::less<>>;
 
 struct Problem {
   const Op* op = nullptr;
-  Format dtype = Format::fp32;  ///< of the output
+  Format dtype = Format::fp32;  ///< under test; for a Judge, that of the output
   Sizes sizes;
   Attributes attributes;  ///< all of the op's
   Tensors inputs;
@@ -33,10 +33,20 @@ struct Problem {
 
 Shape shape_of(const std::vector<std::string>& dimensions, const Sizes& sizes);
 
+/// Of a tensor in a test of `dtype`.
+Format format_of(Holds holds, Format dtype);
+
+/// The output's shape, with rank 2 or more.
+Shape matrix_shape_of(const Op& op, const Sizes& sizes);
+
+/// Why the problem's indices are out of range. Empty if they are not.
+std::string find_bad_index(const Problem& problem);
+
 /// `given`, and the op's defaults for the rest.
 Attributes complete_attributes(const Op& op, const Sizes& sizes, Attributes given);
 
-/// A case's inputs. Their bits depend on the op, the case's name and sizes, the dtype and the seed.
+/// A case's inputs, for the form of the op that has its features. Their bits depend on the op, the
+/// case's name and sizes, the dtype and the seed.
 Problem generate_problem(const Op& op, const Case& stress_case, Format dtype, std::uint64_t seed);
 
 /// The corner of the problem that has these smaller sizes: the first places of each dimension, or

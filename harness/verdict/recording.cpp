@@ -16,14 +16,6 @@ Array whole(const OutputForm& form, std::span<const double> values) {
   return result;
 }
 
-Array rows_from(const Array& values, const Rows& block) {
-  Array result(std::ssize(block), values.cols());
-  for (Index i = 0; i < result.rows(); ++i) {
-    std::ranges::copy(values.row(block[static_cast<std::size_t>(i)]), result.row(i).begin());
-  }
-  return result;
-}
-
 }  // namespace
 
 Recording::Recording(Format dtype, Shape shape, std::span<const double> reference)
@@ -77,7 +69,7 @@ std::vector<Rows> Recording::blocks(const Rows& rows) const {
 }
 
 Array Recording::gather(const Errors& errors, const Rows& block) const {
-  Array result = rows_from(reference_, block);
+  Array result = rows_at(reference_, block);
   for (Index i = 0; i < result.rows(); ++i) {
     const float* row = errors.data() + block[static_cast<std::size_t>(i)] * result.cols();
     for (Index col = 0; col < result.cols(); ++col) {
@@ -89,7 +81,7 @@ Array Recording::gather(const Errors& errors, const Rows& block) const {
 
 Replays Recording::replays(const Rows& block) const {
   Replays result;
-  result.reference = rows_from(reference_, block);
+  result.reference = rows_at(reference_, block);
   for (const Errors& errors : noisy_) {
     result.noisy.push_back(gather(errors, block));
   }
@@ -97,7 +89,7 @@ Replays Recording::replays(const Rows& block) const {
     result.drifted.push_back(gather(errors, block));
   }
   for (const Array& values : permitted_) {
-    result.permitted.push_back(rows_from(values, block));
+    result.permitted.push_back(rows_at(values, block));
   }
   return result;
 }

@@ -43,8 +43,9 @@ class FormulaSource final : public ReplaySource {
 
   [[nodiscard]] OutputForm form() const override {
     const Problem& problem = slicer_.problem();
-    const std::vector<std::string>& dimensions = problem.op->output_dimensions;
-    return {problem.dtype, shape_of(dimensions, problem.sizes), dimensions};
+    std::vector<std::string> dimensions = problem.op->output_dimensions;
+    dimensions.resize(std::max<std::size_t>(dimensions.size(), 2), dimensions.front());
+    return {problem.dtype, matrix_shape_of(*problem.op, problem.sizes), dimensions};
   }
   [[nodiscard]] RowSample sample() const override {
     return sample_rows(slicer_.rows(), slicer_.width(), slicer_.group_rows());

@@ -50,9 +50,11 @@ Roundings noisiest_roundings(const Problem& problem, const Points& allowed) {
   return roundings;
 }
 
-Replays replay(const Op& op, const Slicer& slicer, const Rows& block, const Points& allowed) {
+Replays replay(const Op& op, const Slicer& slicer, const Rows& block, const Points& allowed,
+               bool is_rounding_noisy) {
   const Slice slice = slicer.slice(block);
-  const Roundings noisiest = noisiest_roundings(slicer.problem(), allowed);
+  const Roundings noisiest =
+      noisiest_roundings(slicer.problem(), is_rounding_noisy ? allowed : Points());
   const Format storage = noisiest.storage;
   Survey survey(Care::full);
   Replays replays;
@@ -78,9 +80,10 @@ Replays replay(const Op& op, const Slicer& slicer, const Rows& block, const Poin
     runs.emplace_back(std::make_unique<Noise>(survey, noisiest, i, place), &replays.noisy[i]);
   }
   replays.drifted.resize(drift_replays);
-  const Roundings only_tf32{storage, common(allowed, {std::string(tf32_point)})};
+  const Roundings of_products{
+      storage, common(allowed, {std::string(tf32_point), std::string(short_accumulator_point)})};
   for (std::size_t i = 0; i < replays.drifted.size(); ++i) {
-    runs.emplace_back(std::make_unique<Drift>(survey, only_tf32, drift_directions(i)),
+    runs.emplace_back(std::make_unique<Drift>(survey, of_products, drift_directions(i)),
                       &replays.drifted[i]);
   }
   parallel_for(runs.size(),

@@ -23,7 +23,10 @@ struct Replays {
 };
 
 /// `op` is the problem's, or that with a mistake. `allowed` are the points of the contract.
-Replays replay(const Op& op, const Slicer& slicer, const Rows& block, const Points& allowed);
+/// Without `is_rounding_noisy`, only the permitted orders round at them, which makes a tighter
+/// budget.
+Replays replay(const Op& op, const Slicer& slicer, const Rows& block, const Points& allowed,
+               bool is_rounding_noisy = true);
 
 /// The points at which noisy replays round: those allowed, less any that is only an alternative.
 Roundings noisiest_roundings(const Problem& problem, const Points& allowed);

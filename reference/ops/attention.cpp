@@ -1,56 +1,102 @@
 // out = softmax(scale · q kᵀ) v
 #include <numbers>
+#include <numeric>
 
-#include "reference/mistake.h"
+#include "reference/fillers.h"
+#include "reference/masks.h"
 
 namespace ulpgate {
 namespace {
 
-/// `scores` with `hidden` wherever `is_hidden` holds of a key's distance ahead of the query.
-template <class Predicate>
-Array hide(const Array& scores, const Slice& in, Predicate is_hidden, double hidden = -infinity) {
-  Array masked(scores.rows(), scores.cols());
-  for (Index i = 0; i < scores.rows(); ++i) {
-    const Index position = in.positions[static_cast<std::size_t>(i)];
-    for (Index key = 0; key < scores.cols(); ++key) {
-      masked(i, key) = is_hidden(key - position) ? hidden : scores(i, key);
-    }
-  }
-  return masked;
+Array scores_of(Arithmetic& a, const Slice& in) {
+  const Array products = a.store("scores", a.dot(in["q"], in["k"]));
+  const Array scaled =
+      a.mark("scaled", a.store("scores", a.fp32(products * in.number("scale"), 2)));
+  return a.mark("masked", masked(scaled, in));
+}
+
+struct Forward {
+  Array out;
+  Array log_total;
+};
+
+Forward forward(Arithmetic& a, const Slice& in) {
+  const Array scores = scores_of(a, in);
+  const Array top = a.mark("top", top_of(scores));
+  const Array weights = a.mark("exponentials", a.exp(scores - top));
+  const Array stored = a.store("weights", weights, Scale::unknown);
+  const Array sum = total_of(a.row_sum(a.store("summands", weights, Scale::unknown)), scores);
+  const Array total = sum * exp(a.fp32(top, 1) - top);  // it may be held as an fp32 log-sum-exp
+  const Array probabilities = a.store("probabilities", stored / total, Scale::unknown);
+  return {a.fp32(a.dot(probabilities, transposed(in["v"])), 4), top + log(total)};
 }
 
 Array attention(Arithmetic& a, const Slice& in) {
-  const Array products = a.store("scores", a.dot(in["q"], in["k"]));
-  Array scores = a.mark("scaled", a.store("scores", a.fp32(products * in.number("scale"), 2)));
-  if (in.flag("causal")) {
-    scores = hide(scores, in, [](Index ahead) { return ahead > 0; });
-  }
-  scores = a.mark("masked", scores);
-  const Array top = a.mark("top", row_max(scores));
-  const Array weights = a.mark("exponentials", a.exp(scores - top));
-  const Array stored = a.store("weights", weights, Scale::unknown);
-  const Array sum = a.row_sum(a.store("summands", weights, Scale::unknown));
-  const Array total = sum * exp(a.fp32(top, 1) - top);  // it may be held as an fp32 log-sum-exp
-  const Array probabilities = a.store("probabilities", stored / total, Scale::unknown);
-  return a.fp32(a.dot(probabilities, transposed(in["v"])), 4);
+  return forward(a, in).out;
 }
 
-Mistake other_mask(const std::string& name, const std::string& text, bool (*is_hidden)(Index),
-                   double hidden = -infinity) {
-  const Change change = [=](const Array& /*z*/, const Slice& seen) {
-    return hide(seen["scaled"], seen, is_hidden, hidden);
-  };
-  return {name, text, {{"masked", change}}};
+/// The backward pass computes the scores again, and has only their log-sum-exp from before.
+Array probabilities_of(Arithmetic& a, const Slice& in, const Forward& saved) {
+  return a.store("weights", a.exp(scores_of(a, in) - a.fp32(saved.log_total, 4)));
+}
+
+/// FlashAttention takes each row's sum from the rounded output. Its error is then common to the
+/// row, and does not cancel against an offset in q or k.
+Array grad_scores_of(Arithmetic& a, const Slice& in) {
+  const Forward saved = forward(a, in);
+  const Array& grad = in["grad_out"];
+  const Array row_sums = a.mark("row_sums", a.row_sum(a.mul(grad, a.store("output", saved.out))));
+  const Array grad_probabilities = a.store("grad_probabilities", a.dot(grad, in["v"]));
+  const Array centred = a.sub(grad_probabilities, row_sums);
+  const Array unscaled = a.store("scores", a.mul(probabilities_of(a, in, saved), centred));
+  return a.mark("scaled_gradient",
+                a.fp32(a.store("grad_scores", unscaled, Scale::unknown) * in.number("scale"), 2));
+}
+
+Array grad_q(Arithmetic& a, const Slice& in) {
+  return a.dot(grad_scores_of(a, in), transposed(in["k"]));
+}
+
+/// The sum, over the query heads that share these keys, of `weights`ᵀ times their `factor`.
+Array over_heads(Arithmetic& a, const Slice& in, const std::string& factor,
+                 const Formula& weights) {
+  const Index seq = in.sizes.at("seq");
+  Slice head = in;
+  head.positions.resize(static_cast<std::size_t>(seq));
+  std::iota(head.positions.begin(), head.positions.end(), 0);
+  Array total = 0;
+  for (Index first = 0; first < in["q"].rows(); first += seq) {
+    for (const char* name : {"q", "grad_out", "keep"}) {
+      if (in.has(name)) {
+        head.inputs[name] = row_range(in[name], first, seq);
+      }
+    }
+    const Array part =
+        a.dot(transposed(columns_at(weights(a, head), in.positions)), transposed(head[factor]));
+    total = in["q"].rows() == seq ? part : a.add(total, a.store("grad_heads", part));
+  }
+  return total;
+}
+
+Array grad_k(Arithmetic& a, const Slice& in) {
+  return over_heads(a, in, "q", grad_scores_of);
+}
+
+Array grad_v(Arithmetic& a, const Slice& in) {
+  return over_heads(a, in, "grad_out", [](Arithmetic& b, const Slice& head) {
+    return probabilities_of(b, head, forward(b, head));
+  });
 }
 
 /// The keys and values cut to `count`, or padded to it with zeros.
 std::function<void(Slice&)> with_keys(Index count) {
   return [=](Slice& in) {
     for (const char* name : {"k", "v"}) {
-      Array resized(count, in[name].cols(), 0);
-      std::copy_n(in[name].data(), std::min(resized.size(), in[name].size()), resized.data());
-      in.inputs[name] = resized;
+      Array cut(count, in[name].cols(), 0);
+      std::copy_n(in[name].data(), std::min(cut.size(), in[name].size()), cut.data());
+      in.inputs[name] = cut;
     }
+    in.inputs.erase("keep");
   };
 }
 
@@ -73,20 +119,8 @@ Change never_rescaled(Index block) {
   };
 }
 
-void add_softmax_mistakes(const Setting& setting, std::vector<Mistake>& all) {
-  const Change fp32_range = rounding_to(Format::fp32);
-  const Change zero = [](const Array& z, const Slice&) { return Array(z.rows(), 1, 0); };
-  const Change at_least_zero = [](const Array& z, const Slice& /*seen*/) {
-    return map(z, [](double top) { return std::max(top, 0.0); });
-  };
-  const std::string unstable = "unstable_softmax";
-  all.push_back({unstable,
-                 "the largest score is not subtracted before exp",
-                 {{"top", zero}, {"exponentials", fp32_range}}});
-  all.push_back({unstable,
-                 "the running maximum starts at 0",
-                 {{"top", at_least_zero}, {"exponentials", fp32_range}}});
-  for (Index block = 16; block <= 128 && block < setting.sizes.at("seq"); block *= 2) {
+void add_rescaling_mistakes(Index keys, std::vector<Mistake>& all) {
+  for (Index block = 16; block <= 128 && block < keys; block *= 2) {
     const std::string when = " is not rescaled when the running maximum rises, in blocks of " +
                              std::to_string(block) + " keys";
     all.push_back({"no_rescale", "the output" + when, {{"weights", never_rescaled(block)}}});
@@ -100,17 +134,12 @@ AttributeValue default_scale(const Sizes& sizes) {
 
 std::vector<Mistake> mistakes(const Setting& setting) {
   using std::numbers::ln2;
-  const bool causal = std::get<bool>(setting.attributes.at("causal"));
   const double scale = std::get<double>(setting.attributes.at("scale"));
   const std::string dtype(name_of(setting.storage));
   const auto scaling = [](const std::string& text, AttributeValue value) {
     return Mistake{"other_scale", text, {}, with_attribute("scale", value)};
   };
   std::vector<Mistake> all = {
-      {"other_mask",
-       causal ? "`causal` is ignored" : "the mask is always causal",
-       {},
-       with_attribute("causal", !causal)},
       scaling("`scale` is ignored, and 1 / sqrt(dim) is used", default_scale(setting.sizes)),
       scaling("the scores are not scaled", 1.0),
       scaling("the scores are scaled twice", scale * scale),
@@ -122,30 +151,31 @@ std::vector<Mistake> mistakes(const Setting& setting) {
        {{"scaled", rounding_to(setting.storage)}},
        {},
        "scores"}};
-  if (causal) {
-    all.insert(
-        all.end(),
-        {other_mask("mask_edge", "each query sees the next key too", [](Index d) { return d > 1; }),
-         other_mask("mask_edge", "no query sees its own key", [](Index d) { return d >= 0; }),
-         other_mask("inverted_mask", "the mask is inverted", [](Index d) { return d <= 0; }),
-         other_mask("inverted_mask", "the mask is transposed", [](Index d) { return d < 0; }),
-         other_mask(
-             "finite_mask", "masked scores are -10,000, and not minus infinity",
-             [](Index d) { return d > 0; }, -1e4)});
-  }
-  const Index seq = setting.sizes.at("seq");
-  for (const Index count : shortened(seq)) {
+  std::ranges::move(softmax_mistakes(setting), std::back_inserter(all));
+  const Index keys = setting.sizes.at(setting.sizes.contains("keys") ? "keys" : "seq");
+  for (const Index count : shortened(keys)) {
     all.push_back(
-        {"short_sum", "it leaves out " + the_last(seq - count, "key"), {}, with_keys(count)});
+        {"short_sum", "it leaves out " + the_last(keys - count, "key"), {}, with_keys(count)});
   }
-  for (const Index count : padded(seq)) {
+  for (const Index count : padded(keys)) {
     all.push_back(
         {"unmasked_padding",
          "the keys are padded to " + std::to_string(count) + " with zeros, and not masked",
          {},
          with_keys(count)});
   }
-  add_softmax_mistakes(setting, all);
+  add_rescaling_mistakes(keys, all);
+  return all;
+}
+
+std::vector<Mistake> gradient_mistakes(const Setting& setting) {
+  const Change unscaled = [](const Array& z, const Slice& seen) {
+    return z / seen.number("scale");
+  };
+  std::vector<Mistake> all = softmax_mistakes(setting);
+  all.push_back(
+      {"missing_term", "the rows' sums of grad_out · out are left out", {{"row_sums", set_to(0)}}});
+  all.push_back({"other_scale", "the gradient is not scaled", {{"scaled_gradient", unscaled}}});
   return all;
 }
 
@@ -187,7 +217,68 @@ std::map<std::string, Filler> all_three(const Filler& filler) {
   return {{"q", filler}, {"k", filler}, {"v", filler}};
 }
 
-std::vector<Case> cases(Format dtype) {
+std::vector<Case> feature_cases() {
+  using enum Purpose;
+  const Attributes causal = {{"causal", true}};
+  const Attributes top_left = {{"causal", true}, {"align", "top_left"}};
+  const Attributes bottom_right = {{"causal", true}, {"align", "bottom_right"}};
+  const Sizes small = {{"batch", 3}, {"seq", 77}, {"dim", 24}};
+  const Features cross = {"cross_length"};
+  const Filler right = padding_mask(false);
+  return {
+      {"gqa",
+       typical,
+       {{"batch", 2}, {"heads", 6}, {"kv_heads", 2}, {"seq", 37}, {"dim", 32}},
+       {},
+       causal,
+       {"gqa"}},
+      {"gqa_full",
+       typical,
+       {{"heads", 4}, {"kv_heads", 2}, {"seq", 70}, {"dim", 16}},
+       {},
+       {},
+       {"gqa"}},
+      {"one_kv_head",
+       sizes,
+       {{"batch", 2}, {"heads", 5}, {"kv_heads", 1}, {"seq", 19}},
+       {},
+       {},
+       {"gqa"}},
+      {"padded", values, small, {{"keep", right}}, {}, {"mask"}},
+      {"padded_left", values, small, {{"keep", padding_mask(true)}}, causal, {"mask"}},
+      {"ragged", values, {{"seq", 150}, {"dim", 16}}, {{"keep", ragged_mask}}, {}, {"mask"}},
+      {"padded_low_scores",
+       values,
+       {{"batch", 2}, {"seq", 40}},
+       {{"q", with_common_channel(320)}, {"k", with_common_channel(-320)}, {"keep", right}},
+       {},
+       {"mask"}},
+      {"cross", typical, {{"seq", 37}, {"keys", 150}}, {}, {}, cross},
+      {"more_keys", values, {{"seq", 70}, {"keys", 201}, {"dim", 16}}, {}, bottom_right, cross},
+      {"more_keys_top_left",
+       values,
+       {{"seq", 70}, {"keys", 131}, {"dim", 16}},
+       {},
+       top_left,
+       cross},
+      {"fewer_keys", values, {{"seq", 150}, {"keys", 67}, {"dim", 16}}, {}, bottom_right, cross},
+      {"fewer_keys_top_left",
+       values,
+       {{"seq", 131}, {"keys", 37}, {"dim", 16}},
+       {},
+       top_left,
+       cross},
+      {"decode", sizes, {{"seq", 1}, {"keys", 2075}, {"dim", 32}}, {}, bottom_right, cross},
+      {"all_features",
+       sizes,
+       {{"batch", 2}, {"heads", 4}, {"kv_heads", 2}, {"seq", 21}, {"keys", 75}, {"dim", 16}},
+       {{"keep", ragged_mask}},
+       bottom_right,
+       {"gqa", "mask", "cross_length"}},
+  };
+}
+
+std::vector<Case> plain_cases(Format dtype) {
   using enum Purpose;
   const Attributes causal = {{"causal", true}};
   // As far from any value of the dtype as can be, for kernels that round the scale.
@@ -253,6 +344,18 @@ std::vector<Case> cases(Format dtype) {
 }
 
 /// As FlashAttention counts them: a causal mask spares half.
+std::vector<Case> cases(Format dtype) {
+  std::vector<Case> all = plain_cases(dtype);
+  std::ranges::move(feature_cases(), std::back_inserter(all));
+  return all;
+}
+
+void settle(Sizes& sizes) {
+  if (sizes.contains("kv_heads")) {
+    sizes["kv_heads"] = std::gcd(sizes.at("heads"), sizes.at("kv_heads"));
+  }
+}
+
 double flops(const Sizes& sizes, const Attributes& attributes) {
   const auto size = [&](const char* name) { return static_cast<double>(sizes.at(name)); };
   return (std::get<bool>(attributes.at("causal")) ? 2 : 4) * size("batch") * size("heads") *
@@ -261,15 +364,22 @@ double flops(const Sizes& sizes, const Attributes& attributes) {
 
 }  // namespace
 
-Op attention_op() {
+Op attention_op(const Features& features) {
+  const std::string heads = features.contains("gqa") ? "kv_heads" : "heads";
+  const std::string keys = features.contains("cross_length") ? "keys" : "seq";
   const std::vector<std::string> dimensions = {"batch", "heads", "seq", "dim"};
-  return {
+  Op op = {
       .name = "attention",
+      .meaning = "softmax(scale · q kᵀ) v; a row with no key gives zeros",
+      .offers = {"gqa", "mask", "cross_length"},
       .inputs = {{"q", dimensions, Role::per_row},
-                 {"k", dimensions, Role::per_group},
-                 {"v", dimensions, Role::per_group}},
+                 {"k", {"batch", heads, keys, "dim"}, Role::per_group},
+                 {"v", {"batch", heads, keys, "dim"}, Role::per_group}},
       .output_dimensions = dimensions,
-      .attributes = {{"causal", Attribute::Kind::flag, [](const Sizes&) { return false; }},
+      .size_rule = {{{"kv_heads", "heads"}, {"keys", "seq"}},
+                    settle,
+                    "heads is a multiple of kv_heads"},
+      .attributes = {{"causal", Attribute::Kind::flag, always(false)},
                      {"scale", Attribute::Kind::positive, default_scale}},
       .points = {{"weights"},
                  {"summands"},
@@ -284,6 +394,22 @@ Op attention_op() {
       .formula = attention,
       .cases = cases,
       .mistakes = mistakes,
+      .backward = {.gradients = {{"q", grad_q, gradient_mistakes},
+                                 {"k", grad_k, gradient_mistakes},
+                                 {"v", grad_v, gradient_mistakes}},
+                   .points = {{"output"}, {"grad_probabilities"}, {"grad_scores"}, {"grad_heads"}},
+                   .orders = {{"weights", "output", "grad_scores", "grad_heads"},
+                              {"weights", "grad_probabilities", "grad_heads"},
+                              {"output"}},
+                   .smaller = {{"long", {{"seq", 531}, {"dim", 16}}},
+                               {"long_causal", {{"seq", 1031}, {"dim", 8}}},
+                               {"sink", {{"seq", 261}}},
+                               {"many_heads", {{"heads", 259}}},
+                               {"many_batches", {{"batch", 259}}}},
+                   .more_cases = {{"qk_offset",
+                                   Purpose::values,
+                                   {},
+                                   {{"q", normal(1, 4)}, {"k", normal(1, 4)}}}}},
       .golden_cases = {{"normal", {{"heads", 1}}},
                        {"causal", {{"heads", 1}}},
                        {"peaked", {{"heads", 1}, {"dim", 32}}},
@@ -295,6 +421,15 @@ Op attention_op() {
       .bench_sizes = {{"batch", 1}, {"heads", 16}, {"seq", 2048}, {"dim", 128}},
       .flops = flops,
   };
+  if (features.contains("mask")) {
+    op.inputs.push_back(
+        {"keep", {"batch", "heads", "seq", keys}, Role::per_row, Holds::flags, true});
+  }
+  if (features.contains("cross_length")) {
+    op.attributes.push_back(
+        {"align", Attribute::Kind::word, always("top_left"), {"top_left", "bottom_right"}});
+  }
+  return op;
 }
 
 }  // namespace ulpgate

@@ -1,16 +1,41 @@
 // out = x / sqrt(mean(x²) + eps) · weight
+#include "reference/fillers.h"
 #include "reference/mistake.h"
 
 namespace ulpgate {
 namespace {
 
-// Llama rounds the normalised value before the weight multiply; fused kernels don't.
-Array rms_norm(Arithmetic& a, const Slice& in) {
+Array inverse_rms_of(Arithmetic& a, const Slice& in) {
   const Array& x = in["x"];
   const Array sum = a.mark("sum", a.row_sum(a.mark("squares", a.mul(x, x))));
   const Array mean_square = a.mark("mean_square", sum / static_cast<double>(x.cols()));
-  const Array inverse_rms = a.mark("inverse_rms", a.rsqrt(mean_square + in.number("eps")));
-  return a.mul(a.store("normalised", a.mul(x, inverse_rms)), in["weight"]);
+  return a.mark("inverse_rms", a.rsqrt(mean_square + in.number("eps")));
+}
+
+Array factor_of(Arithmetic& a, const Slice& in) {
+  return in.has("weight_offset")
+             ? a.store("factor", a.add(in["weight"], in.number("weight_offset")))
+             : in["weight"];
+}
+
+// Llama rounds the normalised value before the weight multiply; fused kernels don't.
+Array rms_norm(Arithmetic& a, const Slice& in) {
+  const Array normalised = a.store("normalised", a.mul(in["x"], inverse_rms_of(a, in)));
+  return a.mul(normalised, factor_of(a, in));
+}
+
+Array grad_x(Arithmetic& a, const Slice& in) {
+  const Array inverse_rms = a.store("statistics", inverse_rms_of(a, in));
+  const Array normalised = a.store("normalised", a.mul(in["x"], inverse_rms));
+  const Array weighted = a.store("grad_normalised", a.mul(in["grad_out"], factor_of(a, in)));
+  const Array along = a.mark("along", a.fp32(a.row_mean(a.mul(weighted, normalised)), 4));
+  return a.mul(a.sub(weighted, a.mul(normalised, along)), inverse_rms);
+}
+
+Array grad_weight(Arithmetic& a, const Slice& in) {
+  const Array inverse_rms = a.store("statistics", inverse_rms_of(a, in));
+  const Array normalised = a.store("normalised", a.mul(in["x"], inverse_rms));
+  return a.column_sum(a.store("products", a.mul(in["grad_out"], normalised)));
 }
 
 Array with_eps_outside(const Array& /*z*/, const Slice& seen) {
@@ -85,6 +110,7 @@ std::vector<Mistake> mistakes(const Setting& setting) {
        "the factor is 1 + weight, as in Gemma",
        {},
        [](Slice& in) { in.inputs["weight"] = in["weight"] + 1; }},
+      {"weight_offset", "`weight_offset` is ignored", {}, with_attribute("weight_offset", 0.0)},
       {"no_weight", "the weight is left out", {}, [](Slice& in) { in.inputs["weight"] = 1; }}};
   for (const int exponent : {-12, -8, -7, -6, -5, -4, -3}) {
     all.push_back({"other_eps",
@@ -116,26 +142,10 @@ std::vector<Mistake> mistakes(const Setting& setting) {
   return all;
 }
 
-/// Rows from about 1e-5 to 1e-1, so that eps goes from deciding the result to hardly mattering.
-double tiny(const Draw& d) {
-  return std::ldexp(d.normal(), static_cast<int>(d.row % 14) - 17);
-}
-
-double with_outliers(const Draw& d) {
-  return d.normal() * (d.col == 3 || d.col == d.cols - 1 ? 300 : 1);
-}
-
-/// One value so large that an accumulator which has met it drops the rest.
-double with_massive_first(const Draw& d) {
-  return d.col == 0 ? 1000 * (1 + static_cast<double>(d.row % 8)) : d.normal();
-}
-
-double constant_rows(const Draw& d) {
-  return d.at(d.row, 0).normal();
-}
-
-double two_valued_rows(const Draw& d) {
-  return d.at(d.row, d.uniform() < 0.5 ? 0 : 1).normal();
+std::vector<Mistake> grad_x_mistakes(const Setting& setting) {
+  std::vector<Mistake> all = mistakes(setting);
+  all.push_back({"missing_term", "1 / rms is taken for a constant", {{"along", set_to(0)}}});
+  return all;
 }
 
 std::vector<Case> cases(Format /*dtype*/) {
@@ -143,16 +153,13 @@ std::vector<Case> cases(Format /*dtype*/) {
   return {
       {"normal", typical, {{"rows", 32}, {"n", 1024}}, {{"x", normal()}, {"weight", normal()}}},
       {"outliers", typical, {}, {{"x", with_outliers}, {"weight", normal(0.1, 1)}}},
-      {"tiny", values, {}, {{"x", tiny}}},
-      {"tiny_other_eps", values, {{"n", 768}}, {{"x", tiny}}, {{"eps", 1e-5}}},
+      {"tiny", values, {}, {{"x", tiny_rows}}},
+      {"tiny_other_eps", values, {{"n", 768}}, {{"x", tiny_rows}}, {{"eps", 1e-5}}},
       {"large_eps", values, {{"rows", 8}, {"n", 80}}, {}, {{"eps", 0.25}}},
       {"huge", values, {}, {{"x", normal(3000)}}},
       {"offset", values, {}, {{"x", normal(1, 10)}, {"weight", constant(1)}}},
       {"massive", values, {{"rows", 8}, {"n", 4096}}, {{"x", with_massive_first}}},
-      {"zero_rows",
-       values,
-       {{"n", 64}},
-       {{"x", [](const Draw& d) { return d.row % 3 == 1 ? 0 : d.normal(); }}}},
+      {"zero_rows", values, {{"n", 64}}, {{"x", with_zero_rows}}},
       {"constant", values, {{"rows", 8}, {"n", 4096}}, {{"x", constant_rows}}},
       {"two_valued", values, {{"n", 781}}, {{"x", two_valued_rows}, {"weight", constant(1.3)}}},
       {"sparse", values, {{"n", 517}}, {{"x", [](const Draw& d) { return d.sparse(0.01); }}}},
@@ -166,23 +173,36 @@ std::vector<Case> cases(Format /*dtype*/) {
       {"long", sizes, {{"rows", 8}, {"n", 8192}}},
       {"long_odd", sizes, {{"rows", 3}, {"n", 16411}}},
       {"many_rows", sizes, {{"rows", 65543}, {"n", 8}}},
+      // Small weights, whose low bits a rounded 1 + weight loses.
+      {"weight_offset",
+       typical,
+       {},
+       {{"weight", normal(0.1)}},
+       {{"weight_offset", 1.0}},
+       {"weight_offset"}},
+      {"other_offset", values, {{"n", 67}}, {}, {{"weight_offset", -0.3}}, {"weight_offset"}},
   };
 }
 
 }  // namespace
 
-Op rms_norm_op() {
-  return {
+Op rms_norm_op(const Features& features) {
+  Op op = {
       .name = "rms_norm",
+      .meaning = "x / sqrt(mean(x²) + eps) · (weight + weight_offset)",
+      .offers = {"weight_offset"},
       .inputs = {{"x", {"rows", "n"}, Role::per_row}, {"weight", {"n"}, Role::shared}},
       .output_dimensions = {"rows", "n"},
-      .attributes = {{"eps", Attribute::Kind::non_negative, [](const Sizes&) { return 1e-6; }}},
+      .attributes = {{"eps", Attribute::Kind::non_negative, always(1e-6)}},
       .points = {{"normalised"}},
       .recipes = {{"fused", {}}, {"llama", {"normalised"}}},
       .recipes_fix_bits = true,
       .formula = rms_norm,
       .cases = cases,
       .mistakes = mistakes,
+      .backward = {.gradients = {{"x", grad_x, grad_x_mistakes}, {"weight", grad_weight, mistakes}},
+                   .points = {{"statistics"}, {"grad_normalised"}, {"products"}},
+                   .orders = {{"normalised", "grad_normalised", "products"}, {"statistics"}}},
       .golden_cases = {{"normal", {{"rows", 16}}},
                        {"outliers", {{"rows", 4}}},
                        {"tiny", {{"rows", 14}, {"n", 256}}},
@@ -193,6 +213,11 @@ Op rms_norm_op() {
                        {"long", {{"rows", 1}}}},
       .bench_sizes = {{"rows", 4096}, {"n", 4096}},
   };
+  if (features.contains("weight_offset")) {
+    op.attributes.push_back({"weight_offset", Attribute::Kind::real, always(0.0)});
+    op.points.push_back({.name = "factor", .allowed_by_default = false});
+  }
+  return op;
 }
 
 }  // namespace ulpgate

@@ -1,55 +1,60 @@
 // out = (silu(x w_gateᵀ) · x w_upᵀ) w_downᵀ
-#include <numbers>
-
-#include "reference/mistake.h"
+#include "reference/activation.h"
+#include "reference/fillers.h"
 
 namespace ulpgate {
 namespace {
 
+struct Projections {
+  Array gate;
+  Array up;
+};
+
+Projections project(Arithmetic& a, const Array& x, const Array& w_gate, const Array& w_up) {
+  return {a.store("gate", a.dot(x, w_gate)), a.store("up", a.dot(x, w_up))};
+}
+
+Array hidden_of(Arithmetic& a, const Slice& in) {
+  const auto [gate, up] = project(a, in["x"], in["w_gate"], in["w_up"]);
+  return a.store("hidden", a.mul(silu(a, gate), up));
+}
+
 Array swiglu_mlp(Arithmetic& a, const Slice& in) {
-  const Array gate = a.store("gate", a.dot(in["x"], in["w_gate"]));
-  const Array up = a.store("up", a.dot(in["x"], in["w_up"]));
-  const Array silu = a.store("silu", a.mul(gate, a.sigmoid(gate)));
-  const Array hidden = a.store("hidden", a.mul(silu, up));
-  return a.dot(hidden, in["w_down"]);
+  return a.dot(hidden_of(a, in), in["w_down"]);
 }
 
-double silu(double gate) {
-  return gate / (1 + std::exp(-gate));
+/// The gradients of the two projections, for the hidden units whose weights these are.
+Projections grad_projections(Arithmetic& a, const Slice& in, const Array& w_gate, const Array& w_up,
+                             const Array& w_down) {
+  const auto [gate, up] = project(a, in["x"], w_gate, w_up);
+  const Array grad = a.store("grad_hidden", a.dot(in["grad_out"], transposed(w_down)));
+  return {a.store("grad_gate", through_gate(a, grad, gate, up)),
+          a.store("grad_up", a.mul(grad, silu(a, gate)))};
 }
 
-Mistake activation(const std::string& name, const std::string& text, double (*function)(double)) {
-  const Change change = [=](const Array&, const Slice& seen) {
-    return map(seen["gate"], function);
-  };
-  return {name, text, {{"silu", change}}};
+Array grad_x(Arithmetic& a, const Slice& in) {
+  const auto [gate, up] = grad_projections(a, in, in["w_gate"], in["w_up"], in["w_down"]);
+  const Array from_gate = a.store("branches", a.dot(gate, transposed(in["w_gate"])));
+  return a.add(from_gate, a.store("branches", a.dot(up, transposed(in["w_up"]))));
+}
+
+template <Array Projections::* Which>
+Array grad_projection_weight(Arithmetic& a, const Slice& in) {
+  const Projections grads =
+      grad_projections(a, in, rows_at(in["w_gate"], in.positions),
+                       rows_at(in["w_up"], in.positions), columns_at(in["w_down"], in.positions));
+  return a.dot(transposed(grads.*Which), transposed(in["x"]));
+}
+
+Array grad_w_down(Arithmetic& a, const Slice& in) {
+  return a.dot(transposed(columns_at(in["grad_out"], in.positions)), transposed(hidden_of(a, in)));
 }
 
 std::vector<Mistake> mistakes(const Setting& setting) {
-  const std::string other = "other_activation";
-  std::vector<Mistake> all = {
-      {"swapped",
-       "w_gate and w_up are swapped",
-       {},
-       [](Slice& in) { std::swap(in.inputs["w_gate"], in.inputs["w_up"]); }},
-      activation(other, "the activation is GELU",
-                 [](double g) { return g * std::erfc(-g / std::numbers::sqrt2) / 2; }),
-      activation(other, "the activation is GELU, by its tanh formula",
-                 [](double g) {
-                   return g / (1 + std::exp(-1.5957691216057308 * (g + 0.044715 * g * g * g)));
-                 }),
-      activation(other, "the activation is ReLU", [](double g) { return std::max(g, 0.0); }),
-      activation(other, "the activation is a plain sigmoid",
-                 [](double g) { return 1 / (1 + std::exp(-g)); }),
-      activation(other, "the activation is hardswish",
-                 [](double g) { return g * std::clamp(g + 3, 0.0, 6.0) / 6; }),
-      activation("clamped_gate", "the gate is clamped at 7, as in gpt-oss",
-                 [](double g) { return silu(std::min(g, 7.0)); }),
-      activation("exp_overflow", "the sigmoid is exp(g) / (1 + exp(g)), which overflows",
-                 [](double g) {
-                   const bool overflows = std::isinf(round_to(Format::fp32, g * std::exp(g)));
-                   return overflows ? not_a_number : silu(g);
-                 })};
+  std::vector<Mistake> all = activation_mistakes();
+  all.push_back({"swapped", "w_gate and w_up are swapped", {}, [](Slice& in) {
+                   std::swap(in.inputs["w_gate"], in.inputs["w_up"]);
+                 }});
   const Index width = setting.sizes.at("i");
   for (const Index count : shortened(width)) {
     all.push_back(
@@ -79,7 +84,7 @@ double cancelling_halves(const Draw& d) {
   return d.fan_in_scale() * (d.normal() / 8 + (d.col < d.cols / 2 ? 1 : -1));
 }
 
-double with_outliers(const Draw& d) {
+double with_mild_outliers(const Draw& d) {
   return d.normal() * (d.col == 3 || d.col == d.cols - 1 ? 30 : 1);
 }
 
@@ -95,7 +100,7 @@ std::vector<Case> cases(Format dtype) {
   const Filler even = [](const Draw& d) { return 1.1 / static_cast<double>(d.cols); };
   return {
       {"normal", typical, {{"tokens", 32}, {"h", 128}, {"i", 384}}, all_like(normal())},
-      {"outliers", values, {}, {{"x", with_outliers}}},
+      {"outliers", values, {}, {{"x", with_mild_outliers}}},
       {"tiny", values, {}, {{"x", normal(dtype == Format::fp16 ? 1e-2 : 1e-4)}}},
       {"huge", values, {}, {{"x", normal(40)}, {"w_up", weights(1.0 / 8)}}},
       {"offset",
@@ -110,10 +115,7 @@ std::vector<Case> cases(Format dtype) {
         {"w_up", summing},
         {"w_down", cancelling_halves}}},
       {"negative_gates", values, {}, {{"x", normal(1, 1)}, {"w_gate", weights(1, -6)}}},
-      {"zero_rows",
-       values,
-       {{"tokens", 9}},
-       {{"x", [](const Draw& d) { return d.row % 3 == 1 ? 0 : d.normal(); }}}},
+      {"zero_rows", values, {{"tokens", 9}}, {{"x", with_zero_rows}}},
       {"constant",
        values,
        {{"tokens", 8}, {"h", 200}, {"i", 1000}},
@@ -143,9 +145,10 @@ double flops(const Sizes& sizes, const Attributes& /*attributes*/) {
 
 }  // namespace
 
-Op swiglu_mlp_op() {
+Op swiglu_mlp_op(const Features& /*features*/) {
   return {
       .name = "swiglu_mlp",
+      .meaning = "(silu(x w_gateᵀ) · x w_upᵀ) w_downᵀ",
       .inputs = {{"x", {"tokens", "h"}, Role::per_row},
                  {"w_gate", {"i", "h"}, Role::shared},
                  {"w_up", {"i", "h"}, Role::shared},
@@ -161,6 +164,14 @@ Op swiglu_mlp_op() {
       .formula = swiglu_mlp,
       .cases = cases,
       .mistakes = mistakes,
+      .backward =
+          {.gradients = {{"x", grad_x},
+                         {"w_gate", grad_projection_weight<&Projections::gate>},
+                         {"w_up", grad_projection_weight<&Projections::up>},
+                         {"w_down", grad_w_down}},
+           .points = {{"grad_hidden"}, {"grad_silu"}, {"grad_gate"}, {"grad_up"}, {"branches"}},
+           .orders = {{"gate", "up", "hidden", "grad_hidden", "grad_gate", "grad_up"},
+                      {"hidden", "grad_hidden"}}},
       .golden_cases = {{"normal", {}},
                        {"outliers", {}},
                        {"huge", {}},

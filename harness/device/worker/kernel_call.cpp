@@ -38,13 +38,19 @@ class TensorList {
 };
 
 UlpgateAttribute to_entry(const std::string& name, const AttributeValue& value) {
-  const bool is_flag = std::holds_alternative<bool>(value);
-  return {sizeof(UlpgateAttribute),
-          is_flag ? ULPGATE_ATTRIBUTE_FLAG : ULPGATE_ATTRIBUTE_REAL,
-          name.c_str(),
-          std::visit([](auto held) { return static_cast<double>(held); }, value),
-          is_flag && std::get<bool>(value) ? 1 : 0,
-          nullptr};
+  UlpgateAttribute entry{sizeof entry, ULPGATE_ATTRIBUTE_REAL, name.c_str(), 0, 0, nullptr};
+  if (const auto* real = std::get_if<double>(&value)) {
+    entry.real = *real;
+  } else if (const auto* text = std::get_if<std::string>(&value)) {
+    entry.kind = ULPGATE_ATTRIBUTE_TEXT;
+    entry.text = text->c_str();
+  } else {
+    const auto* flag = std::get_if<bool>(&value);
+    entry.kind = flag == nullptr ? ULPGATE_ATTRIBUTE_INTEGER : ULPGATE_ATTRIBUTE_FLAG;
+    entry.integer = flag == nullptr ? std::get<std::int64_t>(value) : static_cast<int>(*flag);
+    entry.real = static_cast<double>(entry.integer);
+  }
+  return entry;
 }
 
 std::string complaint_of(const UlpgateStatus& status) {

@@ -9,8 +9,8 @@ namespace {
 
 static_assert(ULPGATE_FP64 == static_cast<int>(Format::fp64) &&
                   ULPGATE_BF16 == static_cast<int>(Format::bf16) &&
-                  ULPGATE_E5M2 == static_cast<int>(Format::e5m2),
-              "the interface numbers its floating-point dtypes as Format does");
+                  ULPGATE_INT64 == static_cast<int>(Format::int64),
+              "the interface numbers its dtypes as Format does");
 
 /// A struct from a library that may know fewer of its fields than we do, or more.
 template <class Struct>

@@ -167,7 +167,7 @@ def test_rules_seeds_shapes_and_attributes_reach_the_core():
         ({"require": "fast"}, "unknown property"),
         ({"ulp": 0.5}, "whole number"),
         ({"atol": 1e-2}, "unknown attribute 'atol'"),
-        ({"backward": True}, "needs reference="),
+        ({"backward": True}, "needs PyTorch"),
         ({"device": "cuda"}, "NumPy arrays cannot"),
     ],
 )

@@ -45,13 +45,15 @@ def assert_output(
 ) -> Report:
     """Judges an output that you already have. The op's inputs and attributes come by keyword.
 
-    They may have more leading dimensions than the op's, and mixed dtypes.
+    They may have more leading dimensions than the op's, and mixed dtypes. With `grad_out`, give
+    each `grad_<input>` too.
     """
     __tracebackhide__ = True
     inputs = _core.inputs_of(op)
     if missing := [each for each in inputs if each not in arguments]:
         raise SetupError(f"{op} takes {', '.join(inputs)}, and {missing[0]}= is missing")
-    views = {"out": view_of(out)} | {each: view_of(arguments.pop(each)) for each in inputs}
+    tensors = {each: arguments.pop(each, None) for each in _core.tensors_of(op)} | {"out": out}
+    views = {each: view_of(tensor) for each, tensor in tensors.items() if tensor is not None}
     session = _session.current
     plan = _core.Plan(
         op,

@@ -8,7 +8,7 @@ from ulpgate import _arguments, _core, _session
 from ulpgate._arguments import Names, names_in
 from ulpgate._builtin import Launcher
 from ulpgate._core import SetupError
-from ulpgate._frameworks import dtypes_in, format_of, framework_for
+from ulpgate._frameworks import NumPy, dtypes_in, format_of, framework_for
 from ulpgate._report import Report
 from ulpgate._tensors import target_of
 
@@ -30,13 +30,15 @@ def plan_suite(
     limits: Mapping[str, Any] | None = None,
     require: Names = (),
     seed: int = 0,
+    backward: bool = False,
 ) -> None:
     if cases is not None and not names_in(cases):
         raise SetupError("cases= is empty, so nothing would be checked")
     formats = list(dict.fromkeys(format_of(each) for each in dtypes_in(dtype)))
     sizes = _arguments.shapes_of(op, shapes)
-    plan.choose(formats, names_in(cases), sizes, _arguments.whole("seed", seed))
-    plan.declare(names_in(features), _arguments.limits_of(limits), names_in(require))
+    plan.choose(formats, names_in(cases), sizes, _arguments.whole("seed", seed), bool(backward))
+    declared = names_in(features) + ["backward"] * bool(backward)
+    plan.declare(declared, _arguments.limits_of(limits), names_in(require))
 
 
 def check(
@@ -65,18 +67,18 @@ def check(
     """Judges `fn` against fp64, as a kernel of `op` or as another form of `reference`.
 
     Args:
-        op: "rms_norm", "attention" or "swiglu_mlp". `fn` gets the inputs of each stress case by
+        op: a built-in one, such as "rms_norm" or "attention". `fn` gets the inputs of each stress case by
             position and its attributes by keyword, and returns the output.
         reference: a plain PyTorch function, whose own casts are the roundings that `fn` may make.
         inputs: for `reference`: a tuple of arguments, or a dict of keywords.
         dtype: one or several, of PyTorch or NumPy, which also chooses the kind of tensor that `fn`
             gets. The default is fp32, fp16 and bf16.
         device: the default is CUDA if there is one; with `reference`, where the inputs are.
-        backward: for `reference`: judge the gradients too.
+        backward: judge the gradients too, through autograd.
         shapes: sizes such as `{"rows": 2048, "n": 4096}`, in place of the cases' own.
         limits: the sizes that `fn` takes, as `{"dim": (least, most, multiple_of)}`.
         cases: the names of those to run.
-        features: "in_place", "strided", "any_strides" or "huge_index".
+        features: "in_place", "strided", "any_strides", "huge_index", or the op's, such as "mask".
         require: "deterministic" or "batch-invariant", which are otherwise only reported.
         allow: rounding points to add to the contract; `forbid` takes some away.
         recipe: a rounding order that the output must follow.
@@ -119,7 +121,7 @@ def check(
     if op is None:
         raise SetupError("name a built-in op=, or give a reference= and its inputs=")
     _refuse("is for reference=; assert_output judges your own tensors", inputs=inputs)
-    _refuse("needs reference=, since the built-in ops are forward only", backward=backward)
+    backward = backward or "backward" in names_in(features)
     plan = _core.Plan(
         op, name, rule, _arguments.attribute_texts(attributes), folder, session.cache()
     )
@@ -133,7 +135,10 @@ def check(
         limits=limits,
         require=require,
         seed=seed,
+        backward=backward,
     )
     framework = framework_for(dtypes_in(dtype), device)
+    if backward and isinstance(framework, NumPy):
+        raise SetupError("backward=True goes through autograd, so it needs PyTorch and its dtypes")
     launcher = Launcher(fn, framework, "in_place" in names_in(features))
     return _session.publish(plan.run(target_of(framework.device), launcher))

@@ -46,8 +46,8 @@ class NumPy:
 
     @staticmethod
     def _named(dtype: str) -> Any:
-        if hasattr(np, LONG_NAMES[dtype]):
-            return LONG_NAMES[dtype]
+        if dtype not in LONG_NAMES or hasattr(np, LONG_NAMES[dtype]):
+            return LONG_NAMES.get(dtype, dtype)
         try:
             import ml_dtypes
         except ImportError:

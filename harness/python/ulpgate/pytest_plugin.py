@@ -18,7 +18,7 @@ from ulpgate._frameworks import dtypes_in, format_of
 from ulpgate._report import Report
 
 _SESSION = pytest.StashKey[_session.Session]()
-_PLANNING = "features", "limits", "cases"
+_PLANNING = "features", "limits", "cases", "backward"
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,9 @@ def _stress_cases(op: str, **arguments: Any) -> Iterator[tuple[str, StressCase]]
             plan_suite(plan, op, **choice, **{k: arguments[k] for k in _PLANNING if k in arguments})
             sizes = [f"{dimension}={size}" for dimension, size in shape.items()]
             for name in plan.cases():
-                case = StressCase(name, dtype, arguments | choice | {"op": op, "cases": name})
+                plain = name.removesuffix(".backward")
+                own = {"op": op, "cases": plain, "backward": plain != name}
+                case = StressCase(name, dtype, arguments | choice | own)
                 yield "-".join([format_of(dtype), name, *sizes]), case
 
 

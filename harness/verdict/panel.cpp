@@ -1,0 +1,45 @@
+#include "harness/verdict/panel.h"
+
+namespace ulpgate {
+
+Judge& Panel::judge_for(const Op& output, Format format) {
+  Problem problem = problem_;
+  problem.op = &output;
+  problem.dtype = format;
+  Rule rule = rule_;
+  if (&output != problem_.op) {
+    rule.recipe.clear();
+  }
+  return judges_.try_emplace({output.output, format}, problem, rule, cache_).first->second;
+}
+
+Ruling Panel::judge(const Tensors& outputs, bool was_filled) {
+  Ruling ruling;
+  std::vector<std::string> names;
+  bool has_clear_gradient = false;
+  for (const Op* op : problem_.op->outputs()) {
+    if (const auto out = outputs.find(op->output); out != outputs.end()) {
+      const Judgement& judgement = ruling.judgements[op->output] =
+          judge_for(*op, out->second.format()).judge(out->second, was_filled);
+      has_clear_gradient =
+          has_clear_gradient || (op != problem_.op && judgement.doubt == Doubt::none);
+      names.push_back(op->output);
+    }
+  }
+  // One gradient often cancels to nothing where the others do not. It is still held to its budget.
+  for (auto& [name, judgement] : ruling.judgements) {
+    if (has_clear_gradient && name != problem_.op->output && judgement.doubt == Doubt::drowned) {
+      judgement.verdict = Verdict::pass;
+    }
+  }
+  // A wrong forward pass explains wrong gradients.
+  ruling.output = std::ranges::max(names, std::less(), [&](const std::string& name) {
+    const Judgement& judgement = ruling.judgements.at(name);
+    const bool has_failed = judgement.verdict == Verdict::fail;
+    return std::tuple(judgement.verdict, has_failed && name == problem_.op->output,
+                      has_failed && !judgement.causes.empty(), judgement.budget.used());
+  });
+  return ruling;
+}
+
+}  // namespace ulpgate

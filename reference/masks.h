@@ -1,0 +1,21 @@
+// What attention and softmax share: which keys a query sees, and the mistakes in that.
+#pragma once
+
+#include "reference/mistake.h"
+
+namespace ulpgate {
+
+/// `scores`, with minus infinity where `causal` or `keep` hides a key.
+Array masked(const Array& scores, const Slice& in);
+
+/// Each row's largest, or 0 for a row with no key, whose weights are then all zero.
+Array top_of(const Array& scores);
+
+/// A divisor for such weights: 1 in place of the sum of a row with no key.
+Array total_of(const Array& sum, const Array& scores);
+
+/// For a formula that marks its scores "scaled" before the masks, and "masked" after them, and its
+/// "top" and "exponentials".
+std::vector<Mistake> softmax_mistakes(const Setting& setting);
+
+}  // namespace ulpgate
