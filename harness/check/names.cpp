@@ -140,9 +140,19 @@ std::string to_text(const AttributeValue& value) {
   return std::holds_alternative<std::string>(value) ? '"' + text + '"' : text;
 }
 
-void require_attributes(const Settings& settings, const std::vector<const Op*>& ops) {
+void require_attributes(const Settings& settings, const std::vector<const Op*>& ops,
+                        bool are_for_files) {
   for (const auto& [name, text] : settings) {
-    require_among("attribute", name, ops, &Op::attributes);
+    // A scale that is one number may be set as an attribute is.
+    const auto is_scale = [&name = name](const Op* op) {
+      return std::ranges::any_of(forms_of(*op), [&](const Op& form) {
+        const auto input = std::ranges::find(form.inputs, name, &Input::name);
+        return input != form.inputs.end() && input->broadcasts && input->holds == Holds::fp32;
+      });
+    };
+    if (!are_for_files || std::ranges::none_of(ops, is_scale)) {
+      require_among("attribute", name, ops, &Op::attributes);
+    }
   }
   for (const Op* op : ops) {
     for (const Op& form : forms_of(*op)) {

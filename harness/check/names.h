@@ -29,7 +29,8 @@ Attributes parse_attributes(const Op& op, const Settings& settings);
 std::string to_text(const AttributeValue& value);
 
 /// Each setting must be an attribute of one of the ops.
-void require_attributes(const Settings& settings, const std::vector<const Op*>& ops);
+void require_attributes(const Settings& settings, const std::vector<const Op*>& ops,
+                        bool are_for_files = true);
 /// Each point that the rule allows or forbids must be one of theirs.
 void require_points(const Rule& rule, const std::vector<const Op*>& ops);
 

@@ -151,7 +151,7 @@ std::vector<const Op*> ops_for(const SuiteChoice& choice, std::vector<const Op*>
   narrow(ops, "case", choice.cases, [&](const Op& op) {
     return case_names(choice.backward ? *find_form(op, {backward_feature}) : op);
   });
-  require_attributes(choice.settings, ops);
+  require_attributes(choice.settings, ops, /*are_for_files=*/false);
   return ops;
 }
 

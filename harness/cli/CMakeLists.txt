@@ -30,8 +30,8 @@ if(ULPGATE_TESTS)
   set_target_properties(other_version PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${folder})
 
   ulpgate_test(cli_test SOURCES bisect_journal_test.cpp bisect_test.cpp check_test.cpp
-               compare_test.cpp files_test.cpp gate_test.cpp golden_test.cpp own_kernel_test.cpp
-               runs_test.cpp test_command.cpp
+               compare_test.cpp files_test.cpp gate_test.cpp golden_test.cpp ops_test.cpp
+               own_kernel_test.cpp runs_test.cpp test_command.cpp
                USES device nlohmann_json::nlohmann_json NEEDS ulpgate ${test_kernels})
   target_compile_definitions(cli_test PRIVATE ULPGATE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 endif()

@@ -23,15 +23,15 @@ class Check : public CommandLine {
 };
 
 TEST_F(Check, WholeSuitePassesOnAmpereAndHopper) {
-  expect_all_pass("--device sim --arch sm_80,sm_90", 24);
+  expect_all_pass("--device sim --arch sm_80,sm_90", 60);
 }
 
 TEST_F(Check, WholeSuitePassesWithReversedWarpsAndImperfectFunctions) {
-  expect_all_pass("--arch sm_100 --warp-order reverse --approx-seed 3 --seed 1", 12);
+  expect_all_pass("--arch sm_100 --warp-order reverse --approx-seed 3 --seed 1", 30);
 }
 
 TEST_F(Check, EveryArchRuns) {
-  expect_all_pass("--arch all --case odd", 60);
+  expect_all_pass("--arch all --case odd", 150);
 }
 
 TEST_F(Check, WarpOrderChangesNoBitButArchAndApproxSeedDo) {
@@ -59,7 +59,7 @@ TEST_F(Check, AMissingUpcastFailsAndReplays) {
 }
 
 TEST_F(Check, ARecipePassesOneRoundingOrderAndNamesTheOther) {
-  const Json result = report("check --recipe fused", 1);
+  const Json result = report("check --op rms_norm --recipe fused", 1);
   ASSERT_EQ(result["summary"].size(), 4);
   for (const Json& line : result["summary"]) {
     const bool fused = line["kernel"] == "rms_norm_fused";
@@ -71,6 +71,7 @@ TEST_F(Check, ARecipePassesOneRoundingOrderAndNamesTheOther) {
   EXPECT_THAT(text, HasSubstr("both are right"));
   EXPECT_THAT(text, HasSubstr(".safetensors --recipe fused"));
   expect_all_pass("--recipe llama --kernel rms_norm_llama --approx-seed 2", 2);
+  expect_all_pass("--recipe fused --op swiglu,layer_norm,rope,softmax --case normal,odd", 8);
 }
 
 TEST_F(Check, UlpRulesAndInconclusiveHaveTheirExitCodes) {
@@ -82,7 +83,7 @@ TEST_F(Check, UlpRulesAndInconclusiveHaveTheirExitCodes) {
 }
 
 TEST_F(Check, TextAnswersFirstAndShowsProgress) {
-  const Finished finished = shell("ulpgate check --case normal");
+  const Finished finished = shell("ulpgate check --op rms_norm,attention,swiglu_mlp --case normal");
   EXPECT_THAT(finished.out, StartsWith("PASS  12 cases."));
   EXPECT_THAT(finished.out, HasSubstr("not from a GPU"));
   EXPECT_THAT(finished.out, Not(HasSubstr("\x1b")));

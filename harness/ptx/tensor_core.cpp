@@ -119,13 +119,14 @@ std::uint32_t truncated_to_fp32(double sum, int fraction_bits) {
 /// Infinities and NaNs follow IEEE 754, whatever the finite terms are.
 void apply_special_values(const TensorCore& core, const TileProduct& tile, unsigned first,
                           unsigned last, std::array<double, cells>& sums) {
-  const auto factor = [&](std::uint32_t word) {
-    return decode(layout(core.input), core.input == Format::fp32 ? word & 0xffffe000 : word);
+  const auto factor = [](Format format, std::uint32_t word) {
+    return decode(layout(format), format == Format::fp32 ? word & 0xffffe000 : word);
   };
   for (std::size_t i = 0; i < cells; ++i) {
     double plain = decode(layout(core.accumulator), tile.sums[i]);
     for (std::size_t k = first; k < last; ++k) {
-      plain += factor(tile.a[k * rows + i / cols]) * factor(tile.b[k * cols + i % cols]);
+      plain += factor(core.input, tile.a[k * rows + i / cols]) *
+               factor(core.right, tile.b[k * cols + i % cols]);
     }
     sums[i] = std::isfinite(plain) ? sums[i] : plain;
   }
@@ -134,11 +135,12 @@ void apply_special_values(const TensorCore& core, const TileProduct& tile, unsig
 ULPGATE_VECTORISED void multiply_natively(const TensorCore& core, TileProduct& tile) {
   const Layout input = layout(core.input);
   const Layout output = layout(core.accumulator);
-  const int input_bits = std::min(input.fraction_bits, tf32_layout.fraction_bits);
+  const Layout right = layout(core.right);
+  const int most_bits = tf32_layout.fraction_bits;
   const int result_bits = core.result_bits;
   Factors factors;
-  take_apart(tile.a, tile.terms * rows, input, input_bits, factors.a);
-  take_apart(tile.b, tile.terms * cols, input, input_bits, factors.b);
+  take_apart(tile.a, tile.terms * rows, input, std::min(input.fraction_bits, most_bits), factors.a);
+  take_apart(tile.b, tile.terms * cols, right, std::min(right.fraction_bits, most_bits), factors.b);
   for (unsigned first = 0; first < tile.terms; first += core.block_terms) {
     const unsigned last = std::min(first + core.block_terms, tile.terms);
     Parts<cells> accumulators;
@@ -164,16 +166,20 @@ ULPGATE_VECTORISED void multiply_natively(const TensorCore& core, TileProduct& t
 /// One fp16 block over the terms with k mod 4 in {0, 1} from zero, another over the rest, and
 /// then an ordinary addition of c.
 void multiply_through_fp16(TensorCore core, TileProduct& tile) {
-  const auto widen = [format = layout(core.input)](std::uint32_t word) {
-    return static_cast<std::uint32_t>(encode(layout(Format::fp16), decode(format, word)));
+  const auto widening = [](Format from) {
+    return [format = layout(from)](std::uint32_t word) {
+      return static_cast<std::uint32_t>(encode(layout(Format::fp16), decode(format, word)));
+    };
   };
   TileProduct wide{.terms = tile.terms, .a = {}, .b = {}, .sums = {}};
   for (std::size_t k = 0; k < tile.terms; ++k) {
     const std::size_t place = k % 4 / 2 * (tile.terms / 2) + k / 4 * 2 + k % 2;
-    std::transform(&tile.a[k * rows], &tile.a[k * rows] + rows, &wide.a[place * rows], widen);
-    std::transform(&tile.b[k * cols], &tile.b[k * cols] + cols, &wide.b[place * cols], widen);
+    std::transform(&tile.a[k * rows], &tile.a[k * rows] + rows, &wide.a[place * rows],
+                   widening(core.input));
+    std::transform(&tile.b[k * cols], &tile.b[k * cols] + cols, &wide.b[place * cols],
+                   widening(core.right));
   }
-  core.input = Format::fp16;
+  core.input = core.right = Format::fp16;
   multiply_natively(core, wide);
   const Layout output = layout(core.accumulator);
   for (std::size_t i = 0; i < cells; ++i) {

@@ -18,6 +18,7 @@ struct TensorCore {
   int result_bits;       ///< fraction bits of an fp32 result
   int least_exponent;    ///< that terms are aligned to
   bool through_fp16;     ///< fp8 that ptxas builds out of two fp16 instructions
+  Format right = input;  ///< of b, which may be the other fp8 format
 };
 
 /// For mma.sync on sm_80 and later.

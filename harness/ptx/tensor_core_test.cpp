@@ -129,6 +129,18 @@ TEST(TensorCores, TruncateAndHoldTheLargestSums) {
   EXPECT_EQ(dot(90, large, large, 1.5F), 16 * 0x1.fep0F * 0x1.fep0F + 1.5F);
 }
 
+TEST(TensorCores, TheTwoFp8FormatsMix) {
+  for (const int arch : {89, 90}) {
+    TileProduct tile{.terms = 32, .a = {}, .b = {}, .sums = {}};
+    tile.a[0] = static_cast<std::uint32_t>(encode(layout(Format::e5m2), 1536));
+    tile.b[0] = static_cast<std::uint32_t>(encode(layout(Format::e4m3), 1.125));
+    TensorCore core = tensor_core(arch, Format::e5m2, Format::fp32);
+    core.right = Format::e4m3;
+    multiply(core, tile);
+    EXPECT_EQ(std::bit_cast<float>(tile.sums[0]), 1728) << arch;
+  }
+}
+
 TEST(TensorCores, SpecialValuesAndTheEndsOfTheRange) {
   EXPECT_TRUE(std::isnan(dot(90, {infinity}, {0}, 1)));
   EXPECT_TRUE(std::isnan(dot(80, {infinity, 1}, {1, -infinity}, 1)));

@@ -142,6 +142,7 @@ Json json::case_object(const CaseResult& result, const Rule& rule) {
   for (const auto& [name, each] : result.outputs) {
     object["outputs"][name] = {{"verdict", name_of(each.verdict)},
                                {"max_ulp", count(each.accuracy.max_ulp)},
+                               {"correctly_rounded", each.accuracy.correct_share()},
                                {"budget_used", number(each.budget.used())}};
   }
   add_difference(object, result.from_simulator);

@@ -49,8 +49,10 @@ Array grad_scores_of(Arithmetic& a, const Slice& in) {
   const Array grad_probabilities = a.store("grad_probabilities", a.dot(grad, in["v"]));
   const Array centred = a.sub(grad_probabilities, row_sums);
   const Array unscaled = a.store("scores", a.mul(probabilities_of(a, in, saved), centred));
-  return a.mark("scaled_gradient",
-                a.fp32(a.store("grad_scores", unscaled, Scale::unknown) * in.number("scale"), 2));
+  // It may be rounded before it is scaled or after, and underflows more where it is smaller.
+  const double scale = in.number("scale");
+  const Array stored = a.store("grad_scores", unscaled * std::min(scale, 1.0), Scale::unknown);
+  return a.mark("scaled_gradient", a.fp32(stored * std::max(scale, 1.0), 2));
 }
 
 Array grad_q(Arithmetic& a, const Slice& in) {
@@ -278,6 +280,23 @@ std::vector<Case> feature_cases() {
   };
 }
 
+std::vector<Case> backward_only_cases() {
+  using enum Purpose;
+  const Sizes longer = {{"heads", 1}, {"seq", 384}, {"dim", 16}};
+  return {
+      {"qk_offset", values, {}, {{"q", normal(1, 4)}, {"k", normal(1, 4)}}},
+      // Large partial sums with a small result, over the keys and then over the queries.
+      {"cancelling_keys",
+       values,
+       longer,
+       {{"q", normal(0.1)}, {"k", normal(1, 4)}, {"v", cancelling_halves}}},
+      {"cancelling_queries",
+       values,
+       longer,
+       {{"q", normal(0.25, 2)}, {"k", normal(0.1)}, {"grad_out", cancelling_halves}}},
+  };
+}
+
 std::vector<Case> plain_cases(Format dtype) {
   using enum Purpose;
   const Attributes causal = {{"causal", true}};
@@ -406,10 +425,8 @@ Op attention_op(const Features& features) {
                                {"sink", {{"seq", 261}}},
                                {"many_heads", {{"heads", 259}}},
                                {"many_batches", {{"batch", 259}}}},
-                   .more_cases = {{"qk_offset",
-                                   Purpose::values,
-                                   {},
-                                   {{"q", normal(1, 4)}, {"k", normal(1, 4)}}}}},
+                   .left_out = {"v_huge"},
+                   .more_cases = backward_only_cases()},
       .golden_cases = {{"normal", {{"heads", 1}}},
                        {"causal", {{"heads", 1}}},
                        {"peaked", {{"heads", 1}, {"dim", 32}}},

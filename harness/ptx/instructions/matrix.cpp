@@ -39,7 +39,7 @@ void unpack(const U32* words, U32* first) {
 }
 
 /// The operands are d, a, b, c and the lanes' mask. `immediate` is the arch.
-template <Format Input>
+template <Format Input, Format Right = Input>
 void multiply_lanes(Warp& warp, const Step& step) {
   require_whole_warp(warp);
   constexpr unsigned per_register = 4 / bytes_of(Input);
@@ -69,9 +69,10 @@ void multiply_lanes(Warp& warp, const Step& step) {
       sums[2 * lane + 1] = half_sums ? right[lane] >> 16U : right[lane];
     }
   }
-  multiply(
-      tensor_core(static_cast<int>(step.immediate), Input, half_sums ? Format::fp16 : Format::fp32),
-      tile);
+  TensorCore core =
+      tensor_core(static_cast<int>(step.immediate), Input, half_sums ? Format::fp16 : Format::fp32);
+  core.right = Right;
+  multiply(core, tile);
   for (std::size_t i = 0; i < step.outputs; ++i) {
     U32* target = warp.lanes<U32>(step.operands[i]);
     const U32* sums = &tile.sums[half_sums ? i * 2 * warp_size : i / 2 * 2 * warp_size + i % 2];
@@ -81,7 +82,14 @@ void multiply_lanes(Warp& warp, const Step& step) {
   }
 }
 
-Handler multiplier_for(const Type& input) {
+Handler multiplier_for(const Type& input, const Type& right) {
+  if (input.name == "e4m3" && right.name == "e5m2") {
+    return multiply_lanes<Format::e4m3, Format::e5m2>;
+  }
+  if (input.name == "e5m2" && right.name == "e4m3") {
+    return multiply_lanes<Format::e5m2, Format::e4m3>;
+  }
+  Lowering::require(right.name == input.name);
   if (input.name == "tf32") {
     return multiply_lanes<Format::fp32>;
   }
@@ -97,8 +105,8 @@ void multiply_add(Lowering& l) {
                     l.take("col"));
   const Type output = l.take_type();
   const Type input = l.take_type();
-  Lowering::require(l.take_type().name == input.name && l.take_type().name == output.name);
-  const Handler handler = multiplier_for(input);
+  const Handler handler = multiplier_for(input, l.take_type());
+  Lowering::require(l.take_type().name == output.name);
   const Type word = type_named("b32");
   const Registers d = l.targets();
   Registers inputs = l.sources(1, word);

@@ -1,0 +1,57 @@
+"""Runs PyTorch's own implementations and every recipe over the stress cases, forward and backward.
+
+    python sweep_ops.py SEEDS [STRIDE [OP...]]
+
+Each seed gets the plain case, and every STRIDEth of the others, in turn.
+"""
+
+import sys
+import tempfile
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+import torch
+from pytorch_ops import FEATURES, implementations
+
+import ulpgate
+from ulpgate import _core, _session
+from ulpgate._check import plan_suite
+
+DTYPES = [torch.float32, torch.float16, torch.bfloat16]
+OPS = list(implementations(None))
+
+
+def case_names(op: str, backward: bool, features: Sequence[str]) -> list[str]:
+    plan = _core.Plan(op, "", _core.Rule(None, "", [], []), {}, "", "")
+    plan_suite(plan, op, dtype="bf16", features=features, backward=backward)
+    names = [name for name in plan.cases() if name.endswith(".backward") == backward]
+    return [name.removesuffix(".backward") for name in names]
+
+
+def sweep(op: str, seeds: range, stride: int = 1) -> Iterator[ulpgate.Case]:
+    for seed in seeds:
+        for dtype in DTYPES:
+            for backward in (False, True):
+                names = case_names(op, backward, FEATURES.get(op, []))
+                arguments = {"op": op, "dtype": dtype, "seed": seed, "backward": backward}
+                arguments["cases"] = names[:1] + names[1:][seed % stride :: stride]
+                arguments["features"] = FEATURES.get(op, [])
+                # The implementations share their budgets.
+                with tempfile.TemporaryDirectory() as folder:
+                    outer = _session.current
+                    _session.current = _session.Session(folder, lambda folder=folder: folder)
+                    for name, fn in implementations(dtype)[op].items():
+                        allow = ["scores"] * (name == "eager" and op != "rope")
+                        yield from ulpgate.check(fn, name=name, allow=allow, **arguments).cases
+                    _session.current = outer
+
+
+if __name__ == "__main__":
+    stride = int(sys.argv[2]) if len(sys.argv) > 2 else 1
+    for op in sys.argv[3:] or OPS:
+        counts: Counter[str] = Counter()
+        for case in sweep(op, range(int(sys.argv[1])), stride):
+            counts[case.verdict] += 1
+            if case.verdict != "pass":
+                print(" ", case.kernel, case.dtype, case.case, case.message, flush=True)
+        print(op, dict(counts), flush=True)
