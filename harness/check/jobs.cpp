@@ -79,7 +79,8 @@ Index add_suite_jobs(const CheckRequest& request, const SuiteChoice& choice,
   const auto add = [&](Case each, const Spacings& spacings, const std::string& lacking) {
     if (!lacking.empty()) {
       // Where all the built-in kernels run, some need not have it.
-      if (!kernel.is_built_in() && std::ranges::count(choice.cases, each.name) > 0) {
+      if ((!kernel.is_built_in() || !request.kernels.empty()) &&
+          std::ranges::count(choice.cases, each.name) > 0) {
         throw Error(fmt::format("the case {} is for kernels that declare \"{}\", and {} does not",
                                 each.name, lacking, kernel.info.name));
       }

@@ -42,9 +42,9 @@ Features evident_features(const TensorFile& file, const Op& op, const Settings& 
   return found;
 }
 
-Problem read_form(TensorFile file, const Op& form, const Settings& settings) {
-  Problem problem;
-  problem.op = &form;
+/// Fills in the inputs, as far as they fit the problem's op.
+void read_inputs(TensorFile file, const Settings& settings, Problem& problem) {
+  const Op& form = *problem.op;
   for (const Input& input : form.inputs) {
     const auto setting = settings.find(input.name);
     if (input.broadcasts && input.holds == Holds::fp32 && !file.holds(input.name)) {
@@ -53,7 +53,7 @@ Problem read_form(TensorFile file, const Op& form, const Settings& settings) {
       scale.write(0, {&value, 1});
       file.tensors[input.name] = as_stored(scale);
     }
-    problem.inputs[input.name] = conformed(file, form, input, problem.sizes);
+    problem.inputs.emplace(input.name, conformed(file, form, input, problem.sizes));
     const auto spacing = settings.find(spacing_prefix + input.name);
     if (const auto* found =
             std::ranges::find(spacing_names, spacing == settings.end() ? "" : spacing->second);
@@ -66,7 +66,38 @@ Problem read_form(TensorFile file, const Op& form, const Settings& settings) {
         file, fmt::format("its tensors have {}, but in {}, {}", describe_sizes(form, problem.sizes),
                           form.name, form.size_rule.text));
   }
-  return problem;
+}
+
+/// For the form with the fewest features that fits. If none does, the one that came nearest says
+/// why.
+Problem read_some_form(const TensorFile& file, const Op& op, const Settings& settings) {
+  const Features evident = evident_features(file, op, settings);
+  const Op* least = find_form(op, evident);
+  if (least == nullptr) {
+    throw error_in(file,
+                   fmt::format("{} has no form with {}", op.name, join(evident, {}, " and ")));
+  }
+  std::string complaint;
+  std::size_t most_read = 0;
+  for (const Op& form : forms_of(op)) {
+    // A feature that adds a tensor is evident, or absent.
+    if (!std::ranges::includes(form.features, evident) ||
+        form.inputs.size() > least->inputs.size()) {
+      continue;
+    }
+    Problem problem;
+    problem.op = find_form(op, form.features);
+    try {
+      read_inputs(file, settings, problem);
+      return problem;
+    } catch (const Error& error) {
+      if (complaint.empty() || problem.inputs.size() > most_read) {
+        complaint = error.what();
+        most_read = problem.inputs.size();
+      }
+    }
+  }
+  throw Error(complaint);
 }
 
 /// Of the first input. If that is fp8, the metadata says.
@@ -154,7 +185,6 @@ Problem read_problem(const TensorFile& file, const Op& op, const Settings& setti
   Settings all = settings;
   all.insert(file.metadata.begin(), file.metadata.end());
   add_scalars(file, all);
-  const Features evident = evident_features(file, op, all);
   for (const char* name : {"keep", "bias"}) {
     const auto takes = [&](const Op& form) {
       return std::ranges::count(form.inputs, name, &Input::name) > 0;
@@ -163,38 +193,18 @@ Problem read_problem(const TensorFile& file, const Op& op, const Settings& setti
       throw error_in(file, fmt::format("it holds '{}', which {} does not take", name, op.name));
     }
   }
-  std::optional<Problem> problem;
-  std::string complaint = fmt::format("{}: {} has no form with {}", file.path.string(), op.name,
-                                      join(evident, {}, " and "));
-  for (const Op& form : forms_of(op)) {
-    // A feature that adds a tensor is evident, or absent.
-    if (problem || !std::ranges::includes(form.features, evident) ||
-        (find_form(op, evident) != nullptr &&
-         form.inputs.size() > find_form(op, evident)->inputs.size())) {
-      continue;
-    }
-    try {
-      problem = read_form(file, *find_form(op, form.features), all);
-    } catch (const Error& error) {
-      const bool is_rule = std::string_view(error.what()).ends_with(form.size_rule.text) &&
-                           !form.size_rule.text.empty();
-      complaint = form.features == evident || is_rule ? error.what() : complaint;
-    }
-  }
-  if (!problem) {
-    throw Error(complaint);
-  }
-  problem->dtype = dtype_under_test(file, *problem);
+  Problem problem = read_some_form(file, op, all);
+  problem.dtype = dtype_under_test(file, problem);
   try {
-    problem->attributes =
-        complete_attributes(*problem->op, problem->sizes, parse_attributes(*problem->op, all));
+    problem.attributes =
+        complete_attributes(*problem.op, problem.sizes, parse_attributes(*problem.op, all));
   } catch (const Error& error) {
     throw error_in(file, error.what());
   }
-  if (const std::string fault = find_bad_index(*problem); !fault.empty()) {
+  if (const std::string fault = find_bad_index(problem); !fault.empty()) {
     throw error_in(file, fault);
   }
-  return *problem;
+  return problem;
 }
 
 Tensors read_outputs(const TensorFile& file, Problem& problem) {

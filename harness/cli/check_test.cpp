@@ -93,7 +93,11 @@ TEST_F(Check, TextAnswersFirstAndShowsProgress) {
 
 TEST_F(Check, AShapeSelectsItsOpAndLargeTensorsAreSampled) {
   const Json result = report("check --shape rows=1000,n=1001 --dtype torch.float16", 0);
-  ASSERT_EQ(result["cases"].size(), 4);
+  std::set<std::string> ops;
+  for (const Json& each : result["cases"]) {
+    ops.insert(each["op"]);
+  }
+  ASSERT_THAT(ops, ::testing::ElementsAre("layer_norm", "rms_norm", "swiglu"));
   EXPECT_EQ(result["cases"][0]["shape"], Json({{"rows", 1000}, {"n", 1001}}));
   EXPECT_LT(result["cases"][0]["rows_with_full_budget"], 300);
 }

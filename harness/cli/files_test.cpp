@@ -70,7 +70,7 @@ TEST_F(Files, BadTensorsAreRefusedByName) {
   expect_refusal(check, {"f.safetensors", "'weight' has shape [7]", "n is 8"});
   expect_refusal(check + " --op attention", {"no tensor named 'q'", "weight, x"});
   save({{"x", filled({2, 8}, 1)}, {"weight", filled({1, 8}, 1)}});
-  expect_refusal(check, {"'weight' has shape [1, 8]", "weight[n]"});
+  expect_refusal(check + " --op rms_norm", {"'weight' has shape [1, 8]", "weight[n]"});
   save({{"x", filled({0, 8}, 1)}, {"weight", filled({8}, 1)}});
   expect_refusal(check, {"'x' has shape [0, 8]"});
   save({{"x", filled({2, 8}, 1, Format::fp64)}, {"weight", filled({8}, 1, Format::fp64)}});
@@ -95,7 +95,7 @@ TEST_F(Files, BadMetadataIsRefusedByName) {
   save(tensors, {{"op", "rms_norm"}});
   expect_refusal("judge --op attention f.safetensors", {"'rms_norm', not for attention"});
   expect_refusal("judge --set causal=true f.safetensors", {"'causal'", "rms_norm has eps"});
-  save(tensors, {{"weight_offset", "1"}});
+  save(tensors, {{"weight_offset", "one"}});
   expect_refusal("judge f.safetensors", {"weight_offset"});
 }
 

@@ -98,7 +98,8 @@ TEST_F(OwnKernel, LimitsAndUndeclaredFeaturesAreListedAsUntested) {
   EXPECT_THAT(found, Contains(HasSubstr("n is at most 1,024")));
   EXPECT_THAT(found, Contains(HasSubstr("huge_index")));
   EXPECT_THAT(found, Contains(HasSubstr("strided")));
-  EXPECT_EQ(found.size(), 4);
+  EXPECT_THAT(found, Contains("feature: weight_offset"));
+  EXPECT_EQ(found.size(), 5);
 }
 
 TEST_F(OwnKernel, WholeSuiteCatchesEveryFaultAndPassesTheControls) {

@@ -28,10 +28,10 @@ def test_bundle_is_small_and_validates_with_its_own_libraries(root, tmp_path):
         ("cuda", "sm_89"),
         ("sim", "sm_89"),
     }
-    assert sum("differs_from_sim" in case for case in report["cases"]) == 12
+    assert sum("differs_from_sim" in case for case in report["cases"]) == 30
 
-    assert len(list((tmp_path / "out/goldens/sm_89").iterdir())) == 12
-    assert len(json.loads((tmp_path / "out/bench.json").read_text())["benchmarks"]) == 12
+    assert len(list((tmp_path / "out/goldens/sm_89").iterdir())) == 30
+    assert len(json.loads((tmp_path / "out/bench.json").read_text())["benchmarks"]) == 30
 
     # The first run also unpacked the libraries, with programs of this machine's own.
     command = [bundle / "validate", "--run", "check", "--device=cuda", "--case=odd"]

@@ -47,7 +47,9 @@ def is_known(case):
         return case.dtype == "fp16" and case.verdict == "inconclusive"
     is_narrow_backward = case.case.endswith("backward") and case.dtype != "fp32"
     sums = {"layer_norm": ("grad_weight", "grad_bias"), "attention": ("grad_q", "grad_k", "grad_v")}
-    return case.kernel == "pytorch" and is_narrow_backward and case["output"] in sums.get(case.op, ())
+    return (
+        case.kernel == "pytorch" and is_narrow_backward and case["output"] in sums.get(case.op, ())
+    )
 
 
 @pytest.mark.parametrize("op", OPS)
@@ -65,6 +67,10 @@ def checked(entry, backward):
 @pytest.mark.parametrize("module", [faulty_forward, faulty_backward], ids=["forward", "backward"])
 def test_every_fault_fails_and_no_control_does(module):
     backward = module is faulty_backward
-    missed = [f.name for f in module.FAULTS if all(r.verdict != "fail" for r in checked(f, backward))]
+    missed = [
+        f.name for f in module.FAULTS if all(r.verdict != "fail" for r in checked(f, backward))
+    ]
     assert missed == []
-    assert [control.name for control in module.CONTROLS if not all(checked(control, backward))] == []
+    assert [
+        control.name for control in module.CONTROLS if not all(checked(control, backward))
+    ] == []

@@ -22,15 +22,17 @@ def test_kernels_pass_on_a_layer_of_a_pretrained_model(root, tmp_path, ulpgate):
 
 
 @pytest.mark.parametrize(
-    ("shape", "cases"),
+    ("op", "shape", "cases"),
     [
-        ("rows=2048,n=4096", 24),
-        ("batch=1,heads=16,seq=512,dim=64", 12),
-        ("tokens=32,h=4096,i=11008", 6),
+        ("rms_norm", "rows=2048,n=4096", 24),
+        ("attention", "batch=1,heads=16,seq=512,dim=64", 12),
+        ("swiglu_mlp", "tokens=32,h=4096,i=11008", 6),
     ],
 )
-def test_kernels_pass_at_production_shapes(ulpgate, shape, cases):
-    report = ulpgate("check", "--device", "sim", "--arch", "sm_80,sm_90", "--shape", shape)
+def test_kernels_pass_at_production_shapes(ulpgate, op, shape, cases):
+    report = ulpgate(
+        "check", "--device", "sim", "--arch", "sm_80,sm_90", "--op", op, "--shape", shape
+    )
     assert_all_pass(report, cases)
 
 

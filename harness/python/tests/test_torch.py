@@ -39,6 +39,32 @@ def test_what_torch_leaves_empty_is_nan():
     assert "never written, only where n = 64 to 66" in str(report)
 
 
+def test_gradients_and_features_of_built_in_ops_are_judged():
+    def loss(logits, target, shards=1, **attributes):
+        return F.cross_entropy(logits.float(), target, reduction="none", **attributes)
+
+    def unsmoothed_gradient(logits, target, **attributes):
+        plain = loss(logits, target, **attributes | {"label_smoothing": 0.0})
+        return loss(logits, target, **attributes).detach() + (plain - plain.detach())
+
+    arguments = {"op": "cross_entropy", "dtype": torch.bfloat16, "features": "shards"}
+    report = ulpgate.assert_kernel(loss, backward=True, **arguments)
+    assert "smoothed_shards.backward" in {case.case for case in report.cases}
+    assert ulpgate.check(unsmoothed_gradient, cases="smoothed", **arguments)
+    report = ulpgate.check(unsmoothed_gradient, cases="smoothed", backward=True, **arguments)
+    assert "in grad_logits" in report.cases[0].message
+
+
+def test_an_outputs_gradients_are_judged_with_it():
+    gate, up, grad_out = torch.randn(3, 8, 64).bfloat16().unbind()
+    out = F.silu(gate.requires_grad_()) * up.requires_grad_()
+    out.backward(grad_out)
+    tensors = {"gate": gate, "up": up, "grad_out": grad_out, "grad_gate": gate.grad}
+    ulpgate.assert_output(out, op="swiglu", grad_up=up.grad, **tensors)
+    with pytest.raises(AssertionError, match="in grad_up"):
+        ulpgate.assert_output(out, op="swiglu", grad_up=gate.grad, **tensors)
+
+
 def test_a_missing_device_is_refused():
     with pytest.raises(ulpgate.SetupError, match="cannot use the device 'cuda:99'"):
         ulpgate.check(rms_norm, op="rms_norm", device="cuda:99")

@@ -52,31 +52,48 @@ class Launcher:
         tensors = {name: each.tensor for name, each in placed.items()}
         dtype, shape = outputs["out"]
         try:
-            with fresh_memory_as_nan(self.framework, math.prod(shape) * (4 if dtype == "fp32" else 2)):
+            with fresh_memory_as_nan(
+                self.framework, math.prod(shape) * (4 if dtype == "fp32" else 2)
+            ):
                 if "grad_out" in tensors:
                     found = self._with_gradients(tensors, attributes, outputs)
                 else:
                     found = {"out": self.fn(*tensors.values(), **attributes)}
             # A GPU reports a fault when its result is fetched.
-            faults = [misfit(each, *outputs[name], name * (name != "out")) for name, each in found.items()]
+            faults = [
+                misfit(each, *outputs[name], name * (name != "out")) for name, each in found.items()
+            ]
             faults += [each.harm(name, self.may_change_inputs) for name, each in placed.items()]
-            return "; ".join(filter(None, faults)) or {name: view_of(each) for name, each in found.items()}
+            return "; ".join(filter(None, faults)) or {
+                name: view_of(each) for name, each in found.items()
+            }
         except Exception as error:
             return f"it raised {describe_raised(error)}"
 
     def _with_gradients(
-        self, tensors: dict[str, Any], attributes: dict[str, Any], outputs: dict[str, tuple[str, list[int]]]
+        self,
+        tensors: dict[str, Any],
+        attributes: dict[str, Any],
+        outputs: dict[str, tuple[str, list[int]]],
     ) -> dict[str, Any]:
         import torch
 
         grad_out = tensors.pop("grad_out")
-        leaves = {name: each.requires_grad_() for name, each in tensors.items() if f"grad_{name}" in outputs}
+        leaves = {
+            name: each.requires_grad_()
+            for name, each in tensors.items()
+            if f"grad_{name}" in outputs
+        }
         with torch.enable_grad():
             # Autograd does not let a leaf be changed.
-            tensors |= {name: leaf.clone() for name, leaf in leaves.items() if self.may_change_inputs}
+            tensors |= {
+                name: leaf.clone() for name, leaf in leaves.items() if self.may_change_inputs
+            }
             out = self.fn(*tensors.values(), **attributes)
         if misfit(out, *outputs["out"]):
             return {"out": out}
         found = {"out": out.detach().clone()}
-        gradients = torch.autograd.grad(out, list(leaves.values()), grad_out, materialize_grads=True)
+        gradients = torch.autograd.grad(
+            out, list(leaves.values()), grad_out, materialize_grads=True
+        )
         return found | dict(zip((f"grad_{name}" for name in leaves), gradients, strict=True))
