@@ -16,6 +16,7 @@ from typing import Any
 import torch
 from plain_ops import PLAIN
 from score_zoo import load_zoo
+from sweep_ops import case_names, sharing_budgets
 
 import ulpgate
 
@@ -33,10 +34,14 @@ def groups(zoo: Any) -> Iterator[tuple[str, torch.dtype, list[Any]]]:
 def with_op(zoo: Any, seed: int = 0) -> Verdicts:
     verdicts: Verdicts = {}
     for op, dtype, entries in groups(zoo):
-        for entry in entries:
-            with tempfile.TemporaryDirectory() as folder:
-                report = ulpgate.check(entry.fn, op=op, dtype=dtype, seed=seed, failures=folder)
-            verdicts[entry.name, dtype, entry.is_correct] = {report.verdict}
+        with sharing_budgets():
+            for entry in entries:
+                found = verdicts[entry.name, dtype, entry.is_correct] = set()
+                # One failure settles a fault, and shrinking each further one takes time.
+                for case in case_names(op, backward=False, features=[]):
+                    if "fail" not in found:
+                        arguments = {"op": op, "dtype": dtype, "seed": seed, "cases": case}
+                        found.add(ulpgate.check(entry.fn, **arguments).verdict)
     return verdicts
 
 

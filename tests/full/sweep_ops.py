@@ -5,10 +5,12 @@
 Each seed gets the plain case, and every STRIDEth of the others, in turn.
 """
 
+import contextlib
 import sys
 import tempfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 import torch
 from pytorch_ops import FEATURES, implementations
@@ -28,6 +30,17 @@ def case_names(op: str, backward: bool, features: Sequence[str]) -> list[str]:
     return [name.removesuffix(".backward") for name in names]
 
 
+@contextlib.contextmanager
+def sharing_budgets() -> Iterator[None]:
+    outer = _session.current
+    with tempfile.TemporaryDirectory() as folder:
+        _session.current = _session.Session(Path(folder), lambda: folder)
+        try:
+            yield
+        finally:
+            _session.current = outer
+
+
 def sweep(op: str, seeds: range, stride: int = 1) -> Iterator[ulpgate.Case]:
     for seed in seeds:
         for dtype in DTYPES:
@@ -36,14 +49,10 @@ def sweep(op: str, seeds: range, stride: int = 1) -> Iterator[ulpgate.Case]:
                 arguments = {"op": op, "dtype": dtype, "seed": seed, "backward": backward}
                 arguments["cases"] = names[:1] + names[1:][seed % stride :: stride]
                 arguments["features"] = FEATURES.get(op, [])
-                # The implementations share their budgets.
-                with tempfile.TemporaryDirectory() as folder:
-                    outer = _session.current
-                    _session.current = _session.Session(folder, lambda folder=folder: folder)
+                with sharing_budgets():
                     for name, fn in implementations(dtype)[op].items():
                         allow = ["scores"] * (name == "eager" and op != "rope")
                         yield from ulpgate.check(fn, name=name, allow=allow, **arguments).cases
-                    _session.current = outer
 
 
 if __name__ == "__main__":

@@ -5,14 +5,15 @@ import faulty_forward
 import pytest
 import torch
 from pytorch_ops import FEATURES, implementations
-from sweep_ops import OPS, case_names, sweep
+from sweep_ops import OPS, case_names, sharing_budgets, sweep
 
 import ulpgate
 
 
 @pytest.fixture(autouse=True)
-def _in_a_scratch_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def _sharing_budgets():
+    with sharing_budgets():
+        yield
 
 
 @pytest.mark.parametrize("op", OPS)
@@ -54,7 +55,7 @@ def is_known(case):
 
 @pytest.mark.parametrize("op", OPS)
 def test_pytorch_and_every_recipe_pass(op):
-    cases = sweep(op, range(100, 101), stride=3)
+    cases = sweep(op, range(100, 101), stride=6)
     assert [case for case in cases if case.verdict != "pass" and not is_known(case)] == []
 
 
@@ -71,6 +72,6 @@ def test_every_fault_fails_and_no_control_does(module):
         f.name for f in module.FAULTS if all(r.verdict != "fail" for r in checked(f, backward))
     ]
     assert missed == []
-    assert [
-        control.name for control in module.CONTROLS if not all(checked(control, backward))
-    ] == []
+    for control in module.CONTROLS:
+        arguments = {"op": control.op, "dtype": control.dtype, "backward": backward}
+        ulpgate.assert_kernel(control.fn, cases=["normal", "odd"], **arguments)

@@ -67,8 +67,8 @@ def check(
     """Judges `fn` against fp64, as a kernel of `op` or as another form of `reference`.
 
     Args:
-        op: a built-in one, such as "rms_norm" or "attention". `fn` gets the inputs of each stress case by
-            position and its attributes by keyword, and returns the output.
+        op: a built-in one, such as "rms_norm". `fn` gets the inputs of each stress case by position
+            and its attributes by keyword, and returns the output.
         reference: a plain PyTorch function, whose own casts are the roundings that `fn` may make.
         inputs: for `reference`: a tuple of arguments, or a dict of keywords.
         dtype: one or several, of PyTorch or NumPy, which also chooses the kind of tensor that `fn`
