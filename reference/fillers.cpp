@@ -46,7 +46,8 @@ double ragged_mask(const Draw& d) {
   if (d.position % 7 == 3) {
     return 0;
   }
-  return (d.position % 7 == 5 ? d.col == d.cols - 1 : d.uniform() < 0.6) ? 1 : 0;
+  const bool is_kept = d.position % 7 == 5 ? d.col == d.cols - 1 : d.uniform() < 0.6;
+  return is_kept ? 1 : 0;
 }
 
 }  // namespace ulpgate

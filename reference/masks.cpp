@@ -7,7 +7,7 @@ using Hides = bool (*)(Index ahead);
 
 /// `is_hidden` is given a key's distance ahead of the query.
 Array mask(const Array& scores, const Slice& in, Hides is_hidden, double hidden = -infinity) {
-  const Array kept = in.has("keep") ? where(in["keep"], scores, hidden) : scores;
+  Array kept = in.has("keep") ? where(in["keep"], scores, hidden) : scores;
   if (!in.flag("causal")) {
     return kept;
   }

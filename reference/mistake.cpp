@@ -139,7 +139,9 @@ std::function<void(Slice&)> with_input(std::string name,
 }
 
 std::function<void(Slice&)> with_attribute(std::string name, AttributeValue value) {
-  return [name = std::move(name), value](Slice& in) { in.attributes[name] = value; };
+  return [name = std::move(name), value = std::move(value)](Slice& in) {
+    in.attributes[name] = value;
+  };
 }
 
 Array first_columns(const Array& z, Index count) {

@@ -18,6 +18,29 @@ bool has_tail(const std::set<Index>& sizes) {
   return std::ranges::any_of(sizes, [](Index size) { return size % 8 != 0; });
 }
 
+Seen sizes_in_suite(const Op& op, const KernelInfo& kernel, bool is_backward) {
+  Seen seen;
+  for (const Case& each : stress_cases_in(op, Format::fp32, is_backward)) {
+    if (std::ranges::all_of(each.features,
+                            [&](const auto& name) { return kernel.declares(name); })) {
+      note_sizes(each.sizes, seen);
+    }
+  }
+  return seen;
+}
+
+void add_untested_features(const Op& op, const KernelInfo& kernel, bool is_backward,
+                           std::vector<Untested>& found) {
+  for (const std::string& feature : op.offers) {
+    if (!kernel.declares(feature)) {
+      found.push_back({kernel.name, "feature", feature});
+    }
+  }
+  if (!is_backward && kernel.declares(backward_feature)) {
+    found.push_back({kernel.name, "gradients", "--backward"});
+  }
+}
+
 }  // namespace
 
 std::vector<Untested> find_untested(const Kernel& kernel, const std::vector<Job>& jobs) {
@@ -37,13 +60,7 @@ std::vector<Untested> find_untested(const Kernel& kernel, const std::vector<Job>
       }
     }
   }
-  Seen wanted;
-  for (const Case& each : stress_cases_in(op, Format::fp32, is_backward)) {
-    if (std::ranges::all_of(each.features,
-                            [&](const auto& name) { return kernel.info.declares(name); })) {
-      note_sizes(each.sizes, wanted);
-    }
-  }
+  Seen wanted = sizes_in_suite(op, kernel.info, is_backward);
 
   std::vector<Untested> found;
   const auto add = [&](const std::string& kind, const std::string& detail) {
@@ -65,13 +82,8 @@ std::vector<Untested> find_untested(const Kernel& kernel, const std::vector<Job>
     add("strides", spacings.contains(Spacing::padded) ? "rows are contiguous: any_strides"
                                                       : "inputs are contiguous: strided");
   }
-  for (const std::string& feature : op.offers) {
-    if (!tried.empty() && !kernel.info.declares(feature)) {
-      add("feature", feature);
-    }
-  }
-  if (!tried.empty() && !is_backward && kernel.info.declares(backward_feature)) {
-    add("gradients", "--backward");
+  if (!tried.empty()) {
+    add_untested_features(op, kernel.info, is_backward, found);
   }
   return found;
 }

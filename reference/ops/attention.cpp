@@ -138,7 +138,7 @@ std::vector<Mistake> mistakes(const Setting& setting) {
   using std::numbers::ln2;
   const double scale = std::get<double>(setting.attributes.at("scale"));
   const std::string dtype(name_of(setting.storage));
-  const auto scaling = [](const std::string& text, AttributeValue value) {
+  const auto scaling = [](const std::string& text, const AttributeValue& value) {
     return Mistake{"other_scale", text, {}, with_attribute("scale", value)};
   };
   std::vector<Mistake> all = {

@@ -49,7 +49,8 @@ std::vector<Mistake> scaled_mistakes(const Setting& setting) {
   for (const std::string name : {"x_scale", "weight_scale"}) {
     const auto add = [&](const std::string& text,
                          const std::function<Array(const Array&)>& change) {
-      all.push_back({"other_scale", "`" + name + "` " + text, {}, with_input(name, change)});
+      all.push_back(
+          {"other_scale", ("`" + name + "` ").append(text), {}, with_input(name, change)});
     };
     add("is ignored", [](const Array& /*scale*/) { return 1; });
     add("divides", [](const Array& scale) { return 1 / scale; });
