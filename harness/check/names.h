@@ -12,6 +12,10 @@ namespace ulpgate {
 /// Texts by name, as in `--set eps=1e-6`.
 using Settings = std::map<std::string, std::string, std::less<>>;
 
+/// Each name once, in the order in which the op's forms first have them.
+std::vector<std::string> in_any_form(
+    const Op& op, const std::function<std::vector<std::string>(const Op&)>& names_of);
+
 const Op& op_named(const std::string& name);
 Format dtype_named(const std::string& name);
 
@@ -25,7 +29,8 @@ Attributes parse_attributes(const Op& op, const Settings& settings);
 std::string to_text(const AttributeValue& value);
 
 /// Each setting must be an attribute of one of the ops.
-void require_attributes(const Settings& settings, const std::vector<const Op*>& ops);
+void require_attributes(const Settings& settings, const std::vector<const Op*>& ops,
+                        bool are_for_files = true);
 /// Each point that the rule allows or forbids must be one of theirs.
 void require_points(const Rule& rule, const std::vector<const Op*>& ops);
 
