@@ -5,6 +5,7 @@ option(ULPGATE_PROGRAM "Build the program, its simulator and its kernels" ON)
 option(ULPGATE_PYTHON "Build the Python package" OFF)
 option(ULPGATE_TESTS "Build the tests" OFF)
 set(ULPGATE_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+set(ULPGATE_KERNELS_FROM "" CACHE PATH "Another build of this checkout, to copy the CUDA kernels from")
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)

@@ -55,6 +55,13 @@ function(ulpgate_kernel target source output)
   endif()
   cmake_path(GET output PARENT_PATH folder)
   file(MAKE_DIRECTORY ${folder})
+  add_custom_target(${target} ALL DEPENDS ${output})
+  if(ULPGATE_KERNELS_FROM)
+    string(REPLACE ${PROJECT_BINARY_DIR} ${ULPGATE_KERNELS_FROM} built ${output})
+    add_custom_command(OUTPUT ${output} COMMAND ${CMAKE_COMMAND} -E copy ${built} ${output}
+                       DEPENDS ${built} VERBATIM)
+    return()
+  endif()
   set(depfile ${CMAKE_CURRENT_BINARY_DIR}/${target}.d)
   add_custom_command(
     OUTPUT ${output}
@@ -66,5 +73,4 @@ function(ulpgate_kernel target source output)
     DEPFILE ${depfile}
     COMMENT "Building CUDA library ${target}"
     VERBATIM)
-  add_custom_target(${target} ALL DEPENDS ${output})
 endfunction()
