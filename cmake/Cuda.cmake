@@ -1,6 +1,8 @@
 # Kernels are built by plain nvcc commands, as a user's are, and nothing links to a CUDA runtime
 # but them.
 
+include(cmake/UlpgateNvcc.cmake)
+
 find_program(ULPGATE_NVCC nvcc HINTS ENV CUDA_HOME ENV CUDA_PATH PATH_SUFFIXES bin
              PATHS /usr/local/cuda REQUIRED)
 execute_process(COMMAND ${ULPGATE_NVCC} --version OUTPUT_VARIABLE version COMMAND_ERROR_IS_FATAL ANY)
@@ -39,19 +41,10 @@ foreach(arch 80 86 89 90 100)
 endforeach()
 
 # ulpgate_kernel(TARGET SOURCE.cu OUTPUT.so [ARCHS numbers] [FLAGS for nvcc])
-# Each arch gets machine code for its GPUs, and its own PTX for the simulator.
 function(ulpgate_kernel target source output)
   cmake_parse_arguments(ARG "" "" "ARCHS;FLAGS" ${ARGN})
   if(NOT DEFINED ARG_ARCHS AND NOT "ARCHS" IN_LIST ARG_KEYWORDS_MISSING_VALUES)
     set(ARG_ARCHS ${ULPGATE_ARCHS})
-  endif()
-  set(codes "")
-  foreach(arch ${ARG_ARCHS})
-    list(APPEND codes -gencode=arch=compute_${arch},code=sm_${arch}
-                      -gencode=arch=compute_${arch},code=compute_${arch})
-  endforeach()
-  if(NOT ARG_FLAGS MATCHES "-cudart=")
-    list(APPEND ARG_FLAGS -cudart=shared)
   endif()
   cmake_path(GET output PARENT_PATH folder)
   file(MAKE_DIRECTORY ${folder})
@@ -60,17 +53,8 @@ function(ulpgate_kernel target source output)
     string(REPLACE ${PROJECT_BINARY_DIR} ${ULPGATE_KERNELS_FROM} built ${output})
     add_custom_command(OUTPUT ${output} COMMAND ${CMAKE_COMMAND} -E copy ${built} ${output}
                        DEPENDS ${built} VERBATIM)
-    return()
+  else()
+    ulpgate_nvcc(${target} ${output} INCLUDE ${PROJECT_SOURCE_DIR}/kernels_under_test/include
+                 SOURCE ${CMAKE_CURRENT_SOURCE_DIR}/${source} ARCHS ${ARG_ARCHS} FLAGS ${ARG_FLAGS})
   endif()
-  set(depfile ${CMAKE_CURRENT_BINARY_DIR}/${target}.d)
-  add_custom_command(
-    OUTPUT ${output}
-    COMMAND ${ULPGATE_NVCC} -std=c++20 -O3 -shared -Xcompiler=-fPIC,-Wall,-Wextra
-            -Xfatbin=-compress-all ${codes} ${ARG_FLAGS}
-            -I ${PROJECT_SOURCE_DIR}/kernels_under_test/include -MD -MF ${depfile}
-            ${CMAKE_CURRENT_SOURCE_DIR}/${source} -o ${output}
-    DEPENDS ${source}
-    DEPFILE ${depfile}
-    COMMENT "Building CUDA library ${target}"
-    VERBATIM)
 endfunction()

@@ -7,7 +7,6 @@ find_package(nlohmann_json CONFIG REQUIRED)
 find_package(TBB CONFIG REQUIRED)
 pkg_check_modules(OpenBLAS REQUIRED IMPORTED_TARGET openblas)
 pkg_check_modules(XXHash REQUIRED IMPORTED_TARGET libxxhash)
-find_path(RANDOM123_INCLUDE_DIR Random123/philox.h REQUIRED)
 
 # A wheel takes its own OpenBLAS where it can: we set its threads, and NumPy may use the shared one.
 if(SKBUILD)
@@ -28,7 +27,6 @@ if(ULPGATE_PROGRAM)
   pkg_check_modules(Zip REQUIRED IMPORTED_TARGET libzip)
   find_package(HDF5 REQUIRED COMPONENTS C)
   find_package(ZLIB REQUIRED)
-  find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_reader.hpp REQUIRED)
 endif()
 
 if(ULPGATE_TESTS)

@@ -1,6 +1,5 @@
 # What the simulator and the worker need too, apart from OpenBLAS.
-ulpgate_library(numbers SOURCES array.cpp format.cpp random.cpp)
-target_include_directories(numbers SYSTEM PRIVATE ${RANDOM123_INCLUDE_DIR})
+ulpgate_library(numbers SOURCES array.cpp exponential.cpp format.cpp random.cpp)
 
 ulpgate_library(reference
   SOURCES activation.cpp arithmetic.cpp backward.cpp fillers.cpp masks.cpp mistake.cpp op.cpp
@@ -11,5 +10,5 @@ ulpgate_library(reference
   PRIVATE Eigen3::Eigen PkgConfig::OpenBLAS)
 target_compile_definitions(reference PRIVATE EIGEN_USE_BLAS)
 
-ulpgate_test(reference_test SOURCES format_test.cpp op_test.cpp random_test.cpp
+ulpgate_test(reference_test SOURCES array_test.cpp format_test.cpp op_test.cpp random_test.cpp
              USES reference PkgConfig::MPFR)

@@ -1,7 +1,5 @@
 #include "reference/arithmetic.h"
 
-#include "reference/product.h"
-
 namespace ulpgate {
 
 Array Arithmetic::stored(std::string_view /*point*/, const Array& z, Scale /*scale*/) {
@@ -16,12 +14,12 @@ Array Arithmetic::fp32(const Array& z, double /*units*/) {
   return z;
 }
 
-Array Arithmetic::dot(const Array& a, const Array& b) {
-  return product(a, b);
+Array Arithmetic::multiplied(const Array& a, const Array& b, Terms terms) {
+  return product(a, b, terms);
 }
 
 Array Arithmetic::row_sum(const Array& a) {
-  return product(a, Array(1, a.cols(), 1));
+  return row_totals(a);
 }
 
 }  // namespace ulpgate

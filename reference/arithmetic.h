@@ -8,6 +8,7 @@
 
 #include "reference/array.h"
 #include "reference/format.h"
+#include "reference/product.h"
 
 namespace ulpgate {
 
@@ -37,8 +38,10 @@ class Arithmetic {
   /// The result of fp32 steps that together are good to `units` half-ULPs.
   virtual Array fp32(const Array& z, double units);
   /// a bᵀ, accumulated in any order. Its factors are the point "tf32".
-  virtual Array dot(const Array& a, const Array& b);
-  /// The same of fp8 factors, which tensor cores may sum with 13 fraction bits.
+  Array dot(const Array& a, const Array& b) { return multiplied(a, b, Terms::along_rows); }
+  /// a b, in the same way.
+  Array matmul(const Array& a, const Array& b) { return multiplied(a, b, Terms::down_columns); }
+  /// a bᵀ of fp8 factors, which tensor cores may sum with 13 fraction bits.
   virtual Array short_dot(const Array& a, const Array& b) { return dot(a, b); }
   virtual Array row_sum(const Array& a);
 
@@ -58,6 +61,7 @@ class Arithmetic {
   Array sigmoid(const Array& z) { return fp32(1 / (1 + ulpgate::exp(0 - fp32(z, 2))), 8); }
 
  protected:
+  virtual Array multiplied(const Array& a, const Array& b, Terms terms);
   virtual Array stored(std::string_view point, const Array& z, Scale scale);
 };
 

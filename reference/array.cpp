@@ -1,15 +1,47 @@
 #include "reference/array.h"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <cmath>
 #include <functional>
 #include <stdexcept>
 
-#include "reference/format.h"
+#include "reference/reduce.h"
 #include "reference/vectorise.h"
 
 namespace ulpgate {
 namespace {
+
+using Values = std::shared_ptr<double[]>;  // NOLINT(modernize-avoid-c-arrays)
+
+/// Longer arrays start on a cache line, and the longest ask for huge pages: faulting small ones in
+/// takes longer than most formulas do.
+Values allocate(Index count) {
+  constexpr std::size_t cache_line = 64;
+  constexpr std::size_t huge_page = 2 << 20;
+  const std::size_t bytes = static_cast<std::size_t>(count) * sizeof(double);
+  if (bytes < 64 * cache_line) {
+    return Values(new double[bytes / sizeof(double)]);
+  }
+  const std::size_t alignment = bytes < 4 * huge_page ? cache_line : huge_page;
+  std::size_t room = bytes + alignment;
+  const Values whole(new double[room / sizeof(double)]);
+  void* start = whole.get();
+  std::align(alignment, bytes, start, room);
+  if (alignment == huge_page) {
+    ::madvise(start, bytes, MADV_HUGEPAGE);
+  }
+  return {whole, static_cast<double*>(start)};
+}
+
+ULPGATE_VECTORISED double largest_of(const double* values, Index count) {
+  return max_over(count, [=](Index i) { return values[i]; });
+}
+
+ULPGATE_VECTORISED double sum_of(const double* values, Index count) {
+  return sum_over(count, [=](Index i) { return values[i]; });
+}
 
 Index broadcast(Index a, Index b) {
   if (a != b && a != 1 && b != 1) {
@@ -46,8 +78,7 @@ Array combine(const Array& a, const Array& b) {
 
 }  // namespace
 
-Array::Array(Index rows, Index cols)
-    : rows_(rows), cols_(cols), values_(new double[static_cast<std::size_t>(rows * cols)]) {}
+Array::Array(Index rows, Index cols) : rows_(rows), cols_(cols), values_(allocate(rows * cols)) {}
 
 Array::Array(Index rows, Index cols, double value) : Array(rows, cols) {
   std::fill_n(data(), size(), value);
@@ -73,11 +104,6 @@ Array abs(const Array& a) {
   return map(a, [](double x) { return std::abs(x); });
 }
 
-Array exp(const Array& a) {
-  // Masked scores are common, and libm takes a slow path to say that they underflow.
-  return map(a, [](double x) { return x < -746 ? 0.0 : std::exp(x); });
-}
-
 Array log(const Array& a) {
   return map(a, [](double x) { return std::log(x); });
 }
@@ -87,10 +113,15 @@ Array sqrt(const Array& a) {
 }
 
 Array transposed(const Array& a) {
+  // In bands, so that each cache line is written whole.
+  constexpr Index band = 8;
   Array result(a.cols(), a.rows());
-  for (Index i = 0; i < a.rows(); ++i) {
+  for (Index first = 0; first < a.rows(); first += band) {
+    const Index end = std::min(first + band, a.rows());
     for (Index j = 0; j < a.cols(); ++j) {
-      result(j, i) = a(i, j);
+      for (Index i = first; i < end; ++i) {
+        result(j, i) = a(i, j);
+      }
     }
   }
   return result;
@@ -99,11 +130,15 @@ Array transposed(const Array& a) {
 Array row_max(const Array& a) {
   Array result(a.rows(), 1);
   for (Index i = 0; i < a.rows(); ++i) {
-    double top = -infinity;
-    for (const double x : a.row(i)) {
-      top = x > top || std::isnan(x) ? x : top;
-    }
-    result[i] = top;
+    result[i] = largest_of(a.row(i).data(), a.cols());
+  }
+  return result;
+}
+
+Array row_totals(const Array& a) {
+  Array result(a.rows(), 1);
+  for (Index i = 0; i < a.rows(); ++i) {
+    result[i] = sum_of(a.row(i).data(), a.cols());
   }
   return result;
 }
@@ -125,8 +160,9 @@ Array columns_at(const Array& a, std::span<const Index> cols) {
 }
 
 Array row_range(const Array& a, Index first, Index count) {
-  Array result(count, a.cols());
-  std::copy_n(a.row(first).data(), result.size(), result.data());
+  Array result = a;
+  result.rows_ = count;
+  result.values_ = Values(a.values_, a.values_.get() + first * a.cols());
   return result;
 }
 

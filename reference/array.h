@@ -32,9 +32,13 @@ class Array {
   double operator()(Index i, Index j) const { return (*this)[i * cols_ + j]; }
 
   /// Whether both are copies of one array, which is cheaper to know than equal values.
-  [[nodiscard]] bool is(const Array& other) const { return values_ == other.values_; }
+  [[nodiscard]] bool is(const Array& other) const {
+    return values_ == other.values_ && rows_ == other.rows_;
+  }
 
  private:
+  friend Array row_range(const Array& a, Index first, Index count);
+
   [[nodiscard]] std::size_t width() const { return static_cast<std::size_t>(cols_); }
 
   Index rows_ = 0;
@@ -55,9 +59,11 @@ Array sqrt(const Array& a);
 Array transposed(const Array& a);
 /// One column. A NaN in a row is that row's maximum.
 Array row_max(const Array& a);
+/// One column.
+Array row_totals(const Array& a);
 Array rows_at(const Array& a, std::span<const Index> rows);
 Array columns_at(const Array& a, std::span<const Index> cols);
-/// `count` rows from `first` on.
+/// `count` rows from `first` on, which share their values with `a`.
 Array row_range(const Array& a, Index first, Index count);
 /// `a`, with `otherwise` wherever `keep` is zero. `keep` broadcasts.
 Array where(const Array& keep, const Array& a, double otherwise);

@@ -127,6 +127,12 @@ inline double decode(const Layout& format, std::uint64_t bits) {
                                ((bits >> sign_position) << 63U));
 }
 
+/// Equal, or both NaN.
+inline bool is_same(double a, double b) {
+  const bool neither_is_a_number = std::isnan(a) && std::isnan(b);
+  return a == b || neither_is_a_number;
+}
+
 /// How many steps of the format lie between two of its values. +0 and -0 are 0 apart. A NaN is at
 /// no distance from a NaN, an infinity from itself, and both are infinitely far from all else.
 inline double ulp_distance(const Layout& format, double a, double b) {
@@ -135,9 +141,8 @@ inline double ulp_distance(const Layout& format, double a, double b) {
   const std::uint64_t steps = std::signbit(a) == std::signbit(b)
                                   ? std::max(rank_a, rank_b) - std::min(rank_a, rank_b)
                                   : rank_a + rank_b;
-  const bool same = a == b || (std::isnan(a) && std::isnan(b));
   const double apart = std::isfinite(a) && std::isfinite(b) ? static_cast<double>(steps) : infinity;
-  return same ? 0 : apart;
+  return is_same(a, b) ? 0 : apart;
 }
 
 }  // namespace ulpgate

@@ -3,35 +3,35 @@
 namespace ulpgate {
 namespace {
 
-using Hides = bool (*)(Index ahead);
+/// The keys that are hidden, by their distance ahead of the query.
+struct Hidden {
+  Index nearest;
+  Index farthest;
+};
+constexpr Index endless = Index{1} << 60U;
+constexpr Hidden ahead = {1, endless};
 
-/// `is_hidden` is given a key's distance ahead of the query.
-Array mask(const Array& scores, const Slice& in, Hides is_hidden, double hidden = -infinity) {
+Array mask(const Array& scores, const Slice& in, Hidden keys, double hidden = -infinity) {
   Array kept = in.has("keep") ? where(in["keep"], scores, hidden) : scores;
   if (!in.flag("causal")) {
     return kept;
   }
-  const bool ends_meet =
-      in.has("align") && in.attributes.at("align") == AttributeValue("bottom_right");
-  const Index shift = ends_meet ? in.sizes.at("keys") - in.sizes.at("seq") : 0;
   Array result(scores.rows(), scores.cols());
   for (Index i = 0; i < scores.rows(); ++i) {
-    const Index position = in.positions[static_cast<std::size_t>(i)] + shift;
-    for (Index key = 0; key < scores.cols(); ++key) {
-      result(i, key) = is_hidden(key - position) ? hidden : kept(i, key);
-    }
+    const Index position = in.positions[static_cast<std::size_t>(i)] + causal_shift(in);
+    const auto place = [&](Index distance) {
+      return result.row(i).begin() + std::clamp<Index>(position + distance, 0, scores.cols());
+    };
+    std::ranges::copy(kept.row(i), result.row(i).begin());
+    std::fill(place(keys.nearest), place(keys.farthest + 1), hidden);
   }
   return result;
 }
 
-bool is_ahead(Index ahead) {
-  return ahead > 0;
-}
-
-Mistake other_mask(const std::string& name, const std::string& text, Hides is_hidden,
+Mistake other_mask(const std::string& name, const std::string& text, Hidden keys,
                    double hidden = -infinity) {
   const Change change = [=](const Array& /*z*/, const Slice& seen) {
-    return mask(seen["scaled"], seen, is_hidden, hidden);
+    return mask(seen["scaled"], seen, keys, hidden);
   };
   return {name, text, {{"masked", change}}};
 }
@@ -46,16 +46,22 @@ std::function<void(Slice&)> with_keep(double (*change)(double)) {
 
 }  // namespace
 
+Index causal_shift(const Slice& in) {
+  const bool ends_meet =
+      in.has("align") && in.attributes.at("align") == AttributeValue("bottom_right");
+  return ends_meet ? in.sizes.at("keys") - in.sizes.at("seq") : 0;
+}
+
 Array masked(const Array& scores, const Slice& in) {
-  return mask(scores, in, is_ahead);
+  return mask(scores, in, ahead);
 }
 
-Array top_of(const Array& scores) {
-  return map(row_max(scores), [](double top) { return top == -infinity ? 0 : top; });
+Array top_of(const Array& largest) {
+  return map(largest, [](double top) { return top == -infinity ? 0 : top; });
 }
 
-Array total_of(const Array& sum, const Array& scores) {
-  return sum + map(row_max(scores), [](double top) { return top == -infinity ? 1.0 : 0.0; });
+Array total_of(const Array& sum, const Array& largest) {
+  return sum + map(largest, [](double top) { return top == -infinity ? 1.0 : 0.0; });
 }
 
 std::vector<Mistake> softmax_mistakes(const Setting& setting) {
@@ -74,8 +80,7 @@ std::vector<Mistake> softmax_mistakes(const Setting& setting) {
        "true in `keep` means masked, as in Megatron",
        {},
        with_keep([](double flag) { return 1 - flag; })},
-      other_mask("finite_mask", "masked scores are -10,000, and not minus infinity", is_ahead,
-                 -1e4),
+      other_mask("finite_mask", "masked scores are -10,000, and not minus infinity", ahead, -1e4),
       {"unstable_softmax",
        "the largest score is not subtracted before exp",
        {{"top", set_to(0)}, {"exponentials", fp32_range}}},
@@ -83,12 +88,11 @@ std::vector<Mistake> softmax_mistakes(const Setting& setting) {
        "the running maximum starts at 0",
        {{"top", at_least_zero}, {"exponentials", fp32_range}}}};
   if (causal) {
-    all.insert(
-        all.end(),
-        {other_mask("mask_edge", "each query sees the next key too", [](Index d) { return d > 1; }),
-         other_mask("mask_edge", "no query sees its own key", [](Index d) { return d >= 0; }),
-         other_mask("inverted_mask", "the mask is inverted", [](Index d) { return d <= 0; }),
-         other_mask("inverted_mask", "the mask is transposed", [](Index d) { return d < 0; })});
+    all.insert(all.end(),
+               {other_mask("mask_edge", "each query sees the next key too", {2, endless}),
+                other_mask("mask_edge", "no query sees its own key", {0, endless}),
+                other_mask("inverted_mask", "the mask is inverted", {-endless, 0}),
+                other_mask("inverted_mask", "the mask is transposed", {-endless, -1})});
   }
   if (const auto align = setting.attributes.find("align"); align != setting.attributes.end()) {
     const std::string other =

@@ -5,14 +5,17 @@
 
 namespace ulpgate {
 
+/// How far beyond its own position the last key lies that a causal query sees.
+Index causal_shift(const Slice& in);
+
 /// `scores`, with minus infinity where `causal` or `keep` hides a key.
 Array masked(const Array& scores, const Slice& in);
 
-/// Each row's largest, or 0 for a row with no key, whose weights are then all zero.
-Array top_of(const Array& scores);
+/// Each row's `largest` score, or 0 for a row with no key, whose weights are then all zero.
+Array top_of(const Array& largest);
 
 /// A divisor for such weights: 1 in place of the sum of a row with no key.
-Array total_of(const Array& sum, const Array& scores);
+Array total_of(const Array& sum, const Array& largest);
 
 /// For a formula that marks its scores "scaled" before the masks, and "masked" after them, and its
 /// "top" and "exponentials".

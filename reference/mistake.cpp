@@ -16,12 +16,6 @@ class Mistaken final : public Arithmetic {
       : inner_(inner), mistake_(mistake), seen_(std::move(seen)) {}
 
   Array fp32(const Array& z, double units) override { return inner_.fp32(z, units); }
-  Array dot(const Array& a, const Array& b) override {
-    const auto change = mistake_.changes.find(tf32_point);
-    return change == mistake_.changes.end()
-               ? inner_.dot(a, b)
-               : inner_.dot(change->second(a, seen_), change->second(b, seen_));
-  }
   Array short_dot(const Array& a, const Array& b) override { return inner_.short_dot(a, b); }
   Array row_sum(const Array& a) override { return inner_.row_sum(a); }
   Array mark(std::string_view name, const Array& z) override {
@@ -31,6 +25,13 @@ class Mistaken final : public Arithmetic {
   }
 
  protected:
+  Array multiplied(const Array& a, const Array& b, Terms terms) override {
+    const auto change = mistake_.changes.find(tf32_point);
+    const bool is_changed = change != mistake_.changes.end();
+    const Array left = is_changed ? change->second(a, seen_) : a;
+    const Array right = is_changed ? change->second(b, seen_) : b;
+    return terms == Terms::along_rows ? inner_.dot(left, right) : inner_.matmul(left, right);
+  }
   Array stored(std::string_view point, const Array& z, Scale scale) override {
     return inner_.store(point, mark(point, z), scale);
   }

@@ -183,6 +183,8 @@ struct Op {
   Sizes bench_sizes{};  ///< at which a GPU is timed by default
   /// The operations of its matrix products, if it has any.
   double (*flops)(const Sizes&, const Attributes&) = nullptr;
+  /// Drops the parts of a slice that its rows' results do not depend on, to save time.
+  void (*trim)(Slice&) = nullptr;
 
   // An op's file leaves the rest as it is.
   Features features{};  ///< that this form of it has

@@ -22,11 +22,12 @@ bool multiplies_rightly(Index rows, Index cols, Index terms) {
       b(j, k) = static_cast<double>(j);
     }
   }
-  const Array result = product(a, b);
+  const Array along = product(a, b);
+  const Array down = product(a, transposed(b), Terms::down_columns);
   for (Index i = 0; i < rows; ++i) {
     for (Index j = 0; j < cols; ++j) {
       const Index expected = j * (i * terms + terms * (terms - 1) / 2);
-      if (result(i, j) != static_cast<double>(expected)) {
+      if (along(i, j) != static_cast<double>(expected) || down(i, j) != along(i, j)) {
         return false;
       }
     }
@@ -36,19 +37,24 @@ bool multiplies_rightly(Index rows, Index cols, Index terms) {
 
 }  // namespace
 
-Array product(const Array& a, const Array& b) {
-  return product(a, b, 0, a.cols());
+Array product(const Array& a, const Array& b, Terms terms) {
+  return product(a, b, terms, 0, a.cols());
 }
 
-Array product(const Array& a, const Array& b, Index first, Index count) {
-  if (a.cols() != b.cols()) {
+Array product(const Array& a, const Array& b, Terms terms, Index first, Index count) {
+  const bool is_along = terms == Terms::along_rows;
+  if (a.cols() != (is_along ? b.cols() : b.rows())) {
     throw std::logic_error("a formula multiplies matrices whose inner sizes differ");
   }
-  Array result(a.rows(), b.rows());
+  Array result(a.rows(), is_along ? b.rows() : b.cols());
   const Eigen::Map<const Matrix> left(a.data(), a.rows(), a.cols());
   const Eigen::Map<const Matrix> right(b.data(), b.rows(), b.cols());
-  Eigen::Map<Matrix>(result.data(), a.rows(), b.rows()).noalias() =
-      left.middleCols(first, count) * right.middleCols(first, count).transpose();
+  Eigen::Map<Matrix> out(result.data(), result.rows(), result.cols());
+  if (is_along) {
+    out.noalias() = left.middleCols(first, count) * right.middleCols(first, count).transpose();
+  } else {
+    out.noalias() = left.middleCols(first, count) * right.middleRows(first, count);
+  }
   return result;
 }
 

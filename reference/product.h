@@ -5,11 +5,16 @@
 
 namespace ulpgate {
 
-/// a bᵀ: element (i, j) is the dot product of row i of `a` and row j of `b`.
-Array product(const Array& a, const Array& b);
+/// Which way the terms of each sum lie in a product's second factor.
+enum class Terms : std::uint8_t {
+  along_rows,    ///< a bᵀ
+  down_columns,  ///< a b
+};
 
-/// The same over the columns [first, first + count) alone.
-Array product(const Array& a, const Array& b, Index first, Index count);
+Array product(const Array& a, const Array& b, Terms terms = Terms::along_rows);
+
+/// The same over the terms [first, first + count) alone.
+Array product(const Array& a, const Array& b, Terms terms, Index first, Index count);
 
 /// Keeps OpenBLAS on the calling thread, since callers spread whole blocks over the cores, and
 /// tries it on integer matrices: some releases choose a broken kernel on processors that are

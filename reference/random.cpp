@@ -1,20 +1,27 @@
 #include "reference/random.h"
 
-#include <Random123/philox.h>
-
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <numbers>
 
 namespace ulpgate {
 namespace {
 
-using Words = r123::Philox4x32::ctr_type;
+using Words = std::array<std::uint32_t, 4>;
 
+/// Philox4x32-10 (Salmon et al., 2011). conda-forge has no library of it.
 Words philox(std::uint64_t key, std::uint64_t counter, std::uint32_t stream) {
   const auto low = [](std::uint64_t x) { return static_cast<std::uint32_t>(x); };
-  return r123::Philox4x32()({{low(counter), low(counter >> 32U), stream, 0}},
-                            {{low(key), low(key >> 32U)}});
+  const auto high = [](std::uint64_t x) { return static_cast<std::uint32_t>(x >> 32U); };
+  Words words = {low(counter), high(counter), stream, 0};
+  for (std::uint32_t round = 0; round < 10; ++round) {
+    const std::uint64_t first = std::uint64_t{0xd2511f53} * words[0];
+    const std::uint64_t second = std::uint64_t{0xcd9e8d57} * words[2];
+    words = {high(second) ^ words[1] ^ (low(key) + round * 0x9e3779b9U), low(second),
+             high(first) ^ words[3] ^ (high(key) + round * 0xbb67ae85U), low(first)};
+  }
+  return words;
 }
 
 Words philox(const Draw& draw, std::uint32_t stream) {
@@ -63,9 +70,9 @@ double Draw::normal() const {
   // Marsaglia's polar method.
   for (std::uint32_t attempt = 1;; ++attempt) {
     const Words words = philox(*this, attempt);
-    for (const int first : {0, 2}) {
-      const double x = 2 * to_unit_interval(words.v[first]) - 1;
-      const double y = 2 * to_unit_interval(words.v[first + 1]) - 1;
+    for (const std::size_t first : {0U, 2U}) {
+      const double x = 2 * to_unit_interval(words[first]) - 1;
+      const double y = 2 * to_unit_interval(words[first + 1]) - 1;
       const double radius_squared = x * x + y * y;
       if (radius_squared < 1) {
         return x * std::sqrt(-2 * portable_log(radius_squared) / radius_squared);

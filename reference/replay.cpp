@@ -10,6 +10,7 @@ namespace ulpgate {
 namespace {
 
 constexpr Layout fp32_layout = layout(Format::fp32);
+constexpr double root_half = std::numbers::sqrt2 / 2;
 
 /// A uniform number in (-1, 1) from 32-bit arithmetic alone, which every vector unit has.
 double hash_to_uniform(std::uint32_t value, std::uint64_t key) {
@@ -74,16 +75,18 @@ ULPGATE_VECTORISED Array add_store_noise(const Array& z, Layout format, std::uin
 /// and half is shared on either side of a random cut.
 ULPGATE_VECTORISED Array add_scaled_store_noise(const Array& z, Layout format, std::uint64_t key) {
   const double worst_relative = power_of_two(-format.fraction_bits - 1);
-  const auto cols = static_cast<std::uint32_t>(z.cols());
-  const auto cut = static_cast<std::uint32_t>(random_bits(key, 0) % cols);
-  Array result(z.rows(), z.cols());
+  const Index cols = z.cols();
+  const auto cut =
+      static_cast<std::uint32_t>(random_bits(key, 0) % static_cast<std::uint64_t>(cols));
+  Array result(z.rows(), cols);
   for (Index i = 0; i < z.rows(); ++i) {
     const double* in = z.row(i).data();
     double* out = result.row(i).data();
-    for (std::uint32_t col = 0; col < cols; ++col) {
-      const double share = noise_for(in[col], format, key, col < cut ? 0 : 1) +
-                           noise_for(in[col], format, key, col + 2);
-      out[col] = jolt(in[col], format, worst_relative, share / std::numbers::sqrt2);
+    for (Index col = 0; col < cols; ++col) {
+      const auto place = static_cast<std::uint32_t>(col);
+      const double share = noise_for(in[col], format, key, place < cut ? 0 : 1) +
+                           noise_for(in[col], format, key, place + 2);
+      out[col] = jolt(in[col], format, worst_relative, share * root_half);
     }
   }
   return result;
@@ -101,7 +104,7 @@ ULPGATE_VECTORISED Array add_sum_noise(const Array& total, const Sums& sums,
   for (Index i = 0, size = total.size(); i < size; ++i) {
     const double share = noise_for(exact[i], fp32_layout, value_key) +
                          hash_to_uniform(static_cast<std::uint32_t>(i), place_key);
-    out[i] = mark_overflow(in[i] + width[i] * share / std::numbers::sqrt2, fp32_layout.largest);
+    out[i] = mark_overflow(in[i] + width[i] * share * root_half, fp32_layout.largest);
   }
   return result;
 }
@@ -112,8 +115,8 @@ ULPGATE_VECTORISED Array rounding_noise(const Array& z, const Layout& format, st
   return map(z, [format, key](double x) { return noise_for(x, format, key); });
 }
 
-Array Survey::dot(const Array& a, const Array& b) {
-  return sites_.emplace_back(Site{a, b, analyse_dot(a, b, care_)}).sums.exact;
+Array Survey::multiplied(const Array& a, const Array& b, Terms terms) {
+  return sites_.emplace_back(Site{a, b, analyse_product(a, b, terms, care_)}).sums.exact;
 }
 
 Array Survey::short_dot(const Array& a, const Array& b) {
@@ -145,15 +148,15 @@ Array Rounded::accumulated(const Array& total, const Sums& /*sums*/) {
   return total;
 }
 
-Array Rounded::dot(const Array& a, const Array& b) {
+Array Rounded::multiplied(const Array& a, const Array& b, Terms terms) {
   const Survey::Site& site = survey_.sites().at(next_site_++);
   if (storage().bits >= 32 && roundings_.points.contains(tf32_point)) {
     const Array left = as_tf32(a);
     const Array right = as_tf32(b);
-    return accumulated(Arithmetic::dot(left, right), site.sums);
+    return accumulated(product(left, right, terms), site.sums);
   }
   const bool undisturbed = a.is(site.a) && b.is(site.b);
-  return accumulated(undisturbed ? site.sums.exact : Arithmetic::dot(a, b), site.sums);
+  return accumulated(undisturbed ? site.sums.exact : product(a, b, terms), site.sums);
 }
 
 Array Rounded::short_dot(const Array& a, const Array& b) {
@@ -162,7 +165,7 @@ Array Rounded::short_dot(const Array& a, const Array& b) {
   }
   const Survey::Site& site = survey_.sites().at(next_site_++);
   const bool undisturbed = a.is(site.a) && b.is(site.b);
-  return accumulated(undisturbed ? site.sums.exact : Arithmetic::dot(a, b), site.short_sums);
+  return accumulated(undisturbed ? site.sums.exact : product(a, b), site.short_sums);
 }
 
 Array Rounded::row_sum(const Array& a) {

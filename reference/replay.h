@@ -31,10 +31,12 @@ class Survey final : public Arithmetic {
   };
 
   explicit Survey(Care care) : care_(care) {}
-  Array dot(const Array& a, const Array& b) override;
   Array short_dot(const Array& a, const Array& b) override;
   Array row_sum(const Array& a) override;
   [[nodiscard]] const std::vector<Site>& sites() const { return sites_; }
+
+ protected:
+  Array multiplied(const Array& a, const Array& b, Terms terms) override;
 
  private:
   Care care_;
@@ -46,7 +48,6 @@ class Survey final : public Arithmetic {
 class Rounded : public Arithmetic {
  public:
   Rounded(const Survey& survey, Roundings roundings);
-  Array dot(const Array& a, const Array& b) final;
   Array short_dot(const Array& a, const Array& b) final;
   Array row_sum(const Array& a) final;
   /// One rounding, wherever it lies.
@@ -58,6 +59,7 @@ class Rounded : public Arithmetic {
   void resume(int step) { steps_ = step; }
 
  protected:
+  Array multiplied(const Array& a, const Array& b, Terms terms) final;
   Array stored(std::string_view point, const Array& z, Scale scale) final;
   /// A factor of a product, where tf32 is allowed.
   virtual Array as_tf32(const Array& z);

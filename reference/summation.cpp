@@ -1,12 +1,14 @@
 #include "reference/summation.h"
 
 #include <algorithm>
-#include <array>
 #include <bit>
 #include <cmath>
+#include <functional>
+#include <numeric>
 #include <vector>
 
-#include "reference/product.h"
+#include "reference/format.h"
+#include "reference/reduce.h"
 #include "reference/vectorise.h"
 
 namespace ulpgate {
@@ -25,31 +27,68 @@ struct Course {
   Array low;
 };
 
-Course follow_course(const Array& a, const Array& b) {
-  Course course{Array(a.rows(), b.rows(), 0), Array(a.rows(), b.rows(), 0),
-                Array(a.rows(), b.rows(), 0)};
-  const Index chunk = (a.cols() + 3) / 4;
-  for (Index first = 0; first < a.cols(); first += chunk) {
-    const Array part = product(a, b, first, std::min(chunk, a.cols() - first));
-    for (Index i = 0; i < part.size(); ++i) {
-      course.total[i] += part[i];
-      course.high[i] = std::max(course.high[i], course.total[i]);
-      course.low[i] = std::min(course.low[i], course.total[i]);
+ULPGATE_VECTORISED void advance(Course& course, const Array& part) {
+  for (Index i = 0, size = part.size(); i < size; ++i) {
+    const double total = course.total[i] + part[i];
+    course.total[i] = total;
+    course.high[i] = std::max(course.high[i], total);
+    course.low[i] = std::min(course.low[i], total);
+  }
+}
+
+/// `sum_part` gives the sums of `count` of the terms, from `first` on.
+Course follow_course(Index terms, const std::function<Array(Index first, Index count)>& sum_part) {
+  Course course;
+  const Index chunk = (terms + 3) / 4;
+  for (Index first = 0; first == 0 || first < terms; first += std::max<Index>(chunk, 1)) {
+    const Array part = sum_part(first, std::min(chunk, terms - first));
+    if (first == 0) {
+      const auto zeros = [&] { return Array(part.rows(), part.cols(), 0); };
+      course = {zeros(), zeros(), zeros()};
     }
+    advance(course, part);
   }
   return course;
 }
 
-/// The dot products of the squares, a band of `b` at a time, since weights can be huge.
-Array sums_of_squares(const Array& a, const Array& b) {
-  constexpr Index band_rows = 256;
+Course follow_course(const Array& a, const Array& b, Terms terms = Terms::along_rows) {
+  return follow_course(
+      a.cols(), [&](Index first, Index count) { return product(a, b, terms, first, count); });
+}
+
+ULPGATE_VECTORISED Array sum_columns(const Array& a, Index first, Index count) {
+  Array result(a.rows(), 1);
+  for (Index i = 0; i < a.rows(); ++i) {
+    result[i] = sum_over(count, [row = a.row(i).data() + first](Index k) { return row[k]; });
+  }
+  return result;
+}
+
+ULPGATE_VECTORISED Array row_squares(const Array& a) {
+  Array result(a.rows(), 1);
+  for (Index i = 0; i < a.rows(); ++i) {
+    result[i] = sum_over(a.cols(), [row = a.row(i).data()](Index k) { return row[k] * row[k]; });
+  }
+  return result;
+}
+
+/// The products of the squares, a band of `b` at a time, since weights can be huge.
+Array sums_of_squares(const Array& a, const Array& b, Terms terms = Terms::along_rows) {
+  const Index band_rows = std::max<Index>((1 << 18) / std::max<Index>(b.cols(), 1), 256);
   const Array a_squared = a * a;
-  Array result(a.rows(), b.rows());
+  if (b.rows() <= band_rows) {
+    return product(a_squared, b * b, terms);
+  }
+  Array result = terms == Terms::along_rows ? Array(a.rows(), b.rows()) : Array(0);
   for (Index first = 0; first < b.rows(); first += band_rows) {
-    Array band(std::min(band_rows, b.rows() - first), b.cols());
-    const double* source = b.row(first).data();
-    std::transform(source, source + band.size(), band.data(), [](double x) { return x * x; });
-    const Array part = product(a_squared, band);
+    const Array band = row_range(b, first, std::min(band_rows, b.rows() - first));
+    if (terms == Terms::down_columns) {
+      std::vector<Index> columns(static_cast<std::size_t>(band.rows()));
+      std::iota(columns.begin(), columns.end(), first);
+      result = result + product(columns_at(a_squared, columns), band * band, terms);
+      continue;
+    }
+    const Array part = product(a_squared, band * band);
     for (Index i = 0; i < a.rows(); ++i) {
       std::ranges::copy(part.row(i), &result(i, first));
     }
@@ -61,10 +100,8 @@ Array sums_of_squares(const Array& a, const Array& b) {
 /// one, not sqrt(m) times. Returns the root of the sum of m(m - 1) over such classes of a row:
 /// about n for a constant row, and 0 when all differ.
 double repeated_terms(std::span<const double> row, std::vector<std::uint32_t>& counts) {
-  double mass = 0;
-  for (const double x : row) {
-    mass += std::abs(x);
-  }
+  const double mass =
+      sum_over(std::ssize(row), [x = row.data()](Index k) { return std::abs(x[k]); });
   if (!(mass > 0x1p-900) || !std::isfinite(mass)) {
     return 0;
   }
@@ -74,7 +111,7 @@ double repeated_terms(std::span<const double> row, std::vector<std::uint32_t>& c
   const double classes_per_unit = 1 / (2 * fp32_unit * mass);
   std::uint64_t pairs = 0;
   for (const double x : row) {
-    const auto level = static_cast<std::uint64_t>(std::abs(x) * classes_per_unit);
+    const auto level = static_cast<std::uint32_t>(std::abs(x) * classes_per_unit);
     if (level != 0) {  // smaller terms are absorbed
       pairs += counts[(level * 0x9e3779b97f4a7c15ULL) >> shift]++;
     }
@@ -100,33 +137,30 @@ ULPGATE_VECTORISED double absorbed_terms(const double* a, const double* b, Index
     const double capped = std::min(std::max(term, -half_ulp), half_ulp);
     return std::abs(term) < 4 * half_ulp ? capped : 0.0;
   };
-  constexpr Index lanes = 32;
-  std::array<double, lanes> lost{};
-  Index k = 0;
-  for (; k + lanes <= terms; k += lanes) {
-#pragma GCC unroll 1
-    for (Index lane = 0; lane < lanes; ++lane) {
-      lost[static_cast<std::size_t>(lane)] += loss(a[k + lane] * b[k + lane]);
-    }
-  }
-  double total = 0;
-  for (; k < terms; ++k) {
-    total += loss(a[k] * b[k]);
-  }
-  for (const double part : lost) {
-    total += part;
-  }
-  return total;
+  return sum_over(terms, [=](Index k) { return loss(a[k] * b[k]); });
 }
 
-Sums analyse(const Array& a, const Array& b, double loss_per_term, Care care) {
-  const bool full = care == Care::full;
+/// Another order has other partial sums, as large as the terms' root sum of squares.
+double accumulator_half_ulp(double squares, double range) {
+  return fp32_unit * std::sqrt(squares + range * range);
+}
+
+ULPGATE_VECTORISED Array rough_noise(const Array& squares, const Array& range, Index terms) {
+  const double root_terms = std::sqrt(static_cast<double>(terms));
+  Array noise(squares.rows(), squares.cols());
+  for (Index i = 0, size = noise.size(); i < size; ++i) {
+    noise[i] = accumulator_half_ulp(squares[i], range[i]) * root_terms;
+  }
+  return noise;
+}
+
+/// Of a bᵀ.
+Sums analyse(const Array& a, const Array& b, const Course& course, const Array& squares,
+             double loss_per_term) {
   const auto terms = static_cast<double>(a.cols());
-  const Course course = follow_course(a, b);
-  const Array squares = sums_of_squares(a, b);
   // A product repeats only where both factors do.
-  const std::vector<double> repeats_a = full ? repeated_terms(a) : std::vector<double>();
-  const std::vector<double> repeats_b = full ? repeated_terms(b) : std::vector<double>();
+  const std::vector<double> repeats_a = repeated_terms(a);
+  const std::vector<double> repeats_b = repeated_terms(b);
 
   Sums sums{course.total, Array(a.rows(), b.rows()), Array(a.rows(), b.rows())};
   for (Index j = 0; j < b.rows(); ++j) {
@@ -134,15 +168,11 @@ Sums analyse(const Array& a, const Array& b, double loss_per_term, Care care) {
       const double high = course.high(i, j);
       const double low = course.low(i, j);
       const double peak = high > -low ? high : low;
-      // Another order has other partial sums, as large as the terms' root sum of squares.
-      const double half_ulp = fp32_unit * std::sqrt(squares(i, j) + (high - low) * (high - low));
-      double repeats = 0;
-      double absorbed = 0;
-      if (full) {
-        repeats = std::min(repeats_a[static_cast<std::size_t>(i)],
-                           repeats_b[static_cast<std::size_t>(j)]);
-        absorbed = std::abs(absorbed_terms(a.row(i).data(), b.row(j).data(), a.cols(), half_ulp));
-      }
+      const double half_ulp = accumulator_half_ulp(squares(i, j), high - low);
+      const double repeats =
+          std::min(repeats_a[static_cast<std::size_t>(i)], repeats_b[static_cast<std::size_t>(j)]);
+      const double absorbed =
+          std::abs(absorbed_terms(a.row(i).data(), b.row(j).data(), a.cols(), half_ulp));
       sums.noise(i, j) = half_ulp * std::sqrt(terms + repeats * repeats / 4) + absorbed / 2;
       const double truncated = fp32_unit * std::abs(peak) * (terms * loss_per_term + repeats / 2);
       sums.drift(i, j) = std::copysign(truncated + absorbed, peak);
@@ -153,8 +183,19 @@ Sums analyse(const Array& a, const Array& b, double loss_per_term, Care care) {
 
 }  // namespace
 
-Sums analyse_dot(const Array& a, const Array& b, Care care) {
-  return analyse(a, b, dot_loss, care);
+Sums analyse_product(const Array& a, const Array& b, Terms terms, Care care) {
+  // So few terms cannot stray far beyond their root sum of squares and their total.
+  constexpr Index few_terms = 256;
+  const Array squares = sums_of_squares(a, b, terms);
+  if (care == Care::rough && a.cols() <= few_terms) {
+    const Array exact = product(a, b, terms);
+    return {exact, rough_noise(squares, exact, a.cols()), {}};
+  }
+  const Course course = follow_course(a, b, terms);
+  if (care == Care::rough) {
+    return {course.total, rough_noise(squares, course.high - course.low, a.cols()), {}};
+  }
+  return analyse(a, terms == Terms::along_rows ? b : transposed(b), course, squares, dot_loss);
 }
 
 Sums analyse_short_dot(const Array& a, const Array& b) {
@@ -177,7 +218,12 @@ Sums analyse_short_dot(const Array& a, const Array& b) {
 }
 
 Sums analyse_row_sum(const Array& a, Care care) {
-  return analyse(a, Array(1, a.cols(), 1), row_sum_loss, care);
+  const Course course = follow_course(
+      a.cols(), [&](Index first, Index count) { return sum_columns(a, first, count); });
+  if (care == Care::rough) {
+    return {course.total, rough_noise(row_squares(a), course.high - course.low, a.cols()), {}};
+  }
+  return analyse(a, Array(1, a.cols(), 1), course, row_squares(a), row_sum_loss);
 }
 
 }  // namespace ulpgate

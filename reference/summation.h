@@ -1,7 +1,7 @@
 // How far an fp32 accumulator can stray, whatever order it adds in.
 #pragma once
 
-#include "reference/array.h"
+#include "reference/product.h"
 
 namespace ulpgate {
 
@@ -15,13 +15,13 @@ struct Sums {
   Array drift;  ///< an error that may fall the same way everywhere; signed
 };
 
-/// `rough` leaves out what only unusual rows need, and is good for ranking rows alone.
+/// `rough` leaves out what only unusual rows need, and the drift. It is good for ranking rows
+/// alone.
 enum class Care : std::uint8_t { rough, full };
 
-/// The dot products a bᵀ.
-Sums analyse_dot(const Array& a, const Array& b, Care care);
+Sums analyse_product(const Array& a, const Array& b, Terms terms, Care care);
 
-/// The same, in the accumulators that sm_89 and sm_90 have for fp8.
+/// a bᵀ, in the accumulators that sm_89 and sm_90 have for fp8.
 Sums analyse_short_dot(const Array& a, const Array& b);
 
 /// The sum of each row.

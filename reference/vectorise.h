@@ -12,7 +12,8 @@
 #if !defined(__x86_64__) || defined(__clang__) || defined(ULPGATE_NO_DISPATCH)
 #define ULPGATE_VECTORISED
 #elif __GNUC__ >= 12
-#define ULPGATE_VECTORISED __attribute__((target_clones("arch=x86-64-v3", "default"), flatten))
+#define ULPGATE_VECTORISED \
+  __attribute__((target_clones("arch=x86-64-v4", "arch=x86-64-v3", "default"), flatten))
 #else
 #define ULPGATE_VECTORISED __attribute__((target_clones("avx2", "default"), flatten))
 #endif

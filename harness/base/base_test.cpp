@@ -4,6 +4,7 @@
 #include <csignal>
 
 #include "harness/base/error.h"
+#include "harness/base/memory.h"
 #include "harness/base/parallel.h"
 #include "harness/base/process.h"
 #include "harness/base/text.h"
@@ -14,6 +15,21 @@ namespace {
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using ::testing::ThrowsMessage;
+
+TEST(Memory, TheTightestControlGroupCounts) {
+  const TemporaryFolder folder;
+  const Path& top = folder.path();
+  write_atomically(top / "job/memory.max", "4000\n");
+  write_atomically(top / "job/step/memory.max", "max\n");
+  write_atomically(top / "memory/memory.limit_in_bytes", "3000\n");
+  const auto limit = [&](std::string_view membership) {
+    write_atomically(top / "membership", membership);
+    return control_group_limit(top / "membership", top);
+  };
+  EXPECT_EQ(limit("0::/job/step\n"), 4000);
+  EXPECT_EQ(limit("5:cpu:/job\n4:memory:/unseen\n"), 3000);
+  EXPECT_GT(limit("0::/\n"), 1e300);
+}
 
 TEST(Text, SplitsAndTrims) {
   EXPECT_THAT(split(" a , b,,c ", ','), ElementsAre("a", "b", "", "c"));

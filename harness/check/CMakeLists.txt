@@ -8,8 +8,8 @@ if(NOT ULPGATE_PROGRAM)
 endif()
 
 ulpgate_library(check
-  SOURCES bench.cpp check.cpp compare_files.cpp compile.cpp judge_files.cpp kernels.cpp model.cpp
-          plan.cpp selftest.cpp starter.cpp targets.cpp
+  SOURCES bench.cpp check.cpp compare_files.cpp compile.cpp doctor.cpp judge_files.cpp kernels.cpp
+          model.cpp plan.cpp selftest.cpp starter.cpp targets.cpp
   USES device tensor_files trials
   PRIVATE fatbin nlohmann_json::nlohmann_json PkgConfig::RE2)
 

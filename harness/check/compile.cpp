@@ -14,21 +14,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-Path find_nvcc() {
-  const Path own = installation_root() / "lib/ulpgate/cuda/nvcc";
-  if (const std::optional<std::string> chosen = environment("CUDACXX")) {
-    return *chosen;
-  }
-  // The one that built the simulator gives libraries that ask for its soname.
-  if (fs::exists(own)) {
-    return fs::read_symlink(own);
-  }
-  if (const std::optional<Path> found = find_program("nvcc")) {
-    return *found;
-  }
-  throw Error("compiling a .cu file needs nvcc. Put it on PATH, or name it in CUDACXX.");
-}
-
 Command nvcc_command(const Command& flags, const std::deque<Device>& devices) {
   Command command = {find_nvcc(),      "-std=c++20",       "-O3", "-shared",
                      "-cudart=shared", "-Xcompiler=-fPIC", "-I",  installation_root() / "include"};
@@ -164,6 +149,28 @@ void keep(const Path& entry, const Path& library, const std::vector<std::string>
 }
 
 }  // namespace
+
+Path find_nvcc() {
+  if (const std::optional<std::string> chosen = environment("CUDACXX")) {
+    return *chosen;
+  }
+  // The one that built the simulator gives libraries that ask for its soname.
+  if (const Path own = installation_root() / "lib/ulpgate/cuda/nvcc"; fs::exists(own)) {
+    return fs::is_symlink(own) ? fs::read_symlink(own) : own;
+  }
+  if (const std::optional<Path> found = find_program("nvcc")) {
+    return *found;
+  }
+  Path usual = Path(environment("CUDA_HOME").value_or("/usr/local/cuda")) / "bin/nvcc";
+  if (!fs::exists(usual)) {
+    throw Error("compiling a .cu file needs nvcc. Put it on PATH, or name it in CUDACXX.");
+  }
+  return usual;
+}
+
+void compile_afresh(const Path& source, const std::deque<Device>& devices, const Path& library) {
+  run_nvcc(nvcc_command({}, devices), source, library);
+}
 
 void compile(const Path& source, const Command& flags, const std::deque<Device>& devices,
              const Path& library) {

@@ -7,9 +7,15 @@
 
 namespace ulpgate {
 
+/// Throws an Error if there is none.
+Path find_nvcc();
+
 /// Writes `library`, whose folder is scratch space. The build comes from the cache if the compiler,
 /// the flags and every file that it read are as they were. An Error holds nvcc's own message.
 void compile(const Path& source, const Command& flags, const std::deque<Device>& devices,
              const Path& library);
+
+/// The same without the cache.
+void compile_afresh(const Path& source, const std::deque<Device>& devices, const Path& library);
 
 }  // namespace ulpgate

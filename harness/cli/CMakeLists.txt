@@ -1,6 +1,6 @@
 add_executable(ulpgate
-  bench.cpp bisect.cpp cases.cpp check.cpp command.cpp compare.cpp crosscheck.cpp golden.cpp
-  history.cpp init.cpp judge.cpp log_options.cpp main.cpp merge.cpp ops.cpp project.cpp
+  bench.cpp bisect.cpp cases.cpp check.cpp command.cpp compare.cpp crosscheck.cpp doctor.cpp
+  golden.cpp history.cpp init.cpp judge.cpp log_options.cpp main.cpp merge.cpp ops.cpp project.cpp
   runs.cpp selftest.cpp shared_options.cpp)
 target_link_libraries(ulpgate PRIVATE report Boost::program_options PkgConfig::Yaml)
 target_compile_definitions(ulpgate PRIVATE ULPGATE_VERSION="${PROJECT_VERSION}")
@@ -30,8 +30,8 @@ if(ULPGATE_TESTS)
   set_target_properties(other_version PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${folder})
 
   ulpgate_test(cli_test SOURCES bisect_journal_test.cpp bisect_test.cpp check_test.cpp
-               compare_test.cpp files_test.cpp gate_test.cpp golden_test.cpp ops_test.cpp
-               own_kernel_test.cpp runs_test.cpp test_command.cpp
+               compare_test.cpp doctor_test.cpp files_test.cpp gate_test.cpp golden_test.cpp
+               ops_test.cpp own_kernel_test.cpp runs_test.cpp test_command.cpp
                USES device nlohmann_json::nlohmann_json NEEDS ulpgate ${test_kernels})
   target_compile_definitions(cli_test PRIVATE ULPGATE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 endif()

@@ -72,6 +72,7 @@ std::optional<double> read_share(const Arguments& arguments, const std::string& 
 
 Subcommand bench_command();
 Subcommand dashboard_command();
+Subcommand doctor_command();
 Subcommand golden_command(const std::string& action);
 Subcommand history_add_command();
 Subcommand merge_command();

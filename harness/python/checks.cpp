@@ -1,8 +1,10 @@
 #include "harness/base/text.h"
 #include "harness/check/in_process.h"
+#include "harness/check/problem_file.h"
 #include "harness/python/bindings.h"
 #include "harness/report/json_report.h"
 #include "harness/report/text_report.h"
+#include "harness/verdict/slicer.h"
 
 namespace ulpgate::python {
 namespace {
@@ -105,6 +107,27 @@ Results judge(const CallableCheck& check, const Target& target,
   return judge_tensors(check, {"the arguments", {tensors.begin(), tensors.end()}, {}}, target);
 }
 
+nb::object reference(const std::string& name, const std::map<std::string, StoredTensor>& tensors,
+                     const Texts& attributes) {
+  const Op& op = op_named(name);
+  const Settings settings(attributes.begin(), attributes.end());
+  require_attributes(settings, {&op});
+  Shape shape;
+  auto result = std::make_unique<Array>();
+  {
+    const nb::gil_scoped_release released;
+    const Problem problem =
+        read_problem({"the arguments", {tensors.begin(), tensors.end()}, {}}, op, settings);
+    shape = shape_of(problem.op->output_dimensions, problem.sizes);
+    *result = run_exactly(Slicer(problem));
+  }
+  double* values = result->data();
+  const nb::capsule owner(result.release(),
+                          [](void* held) noexcept { delete static_cast<Array*>(held); });
+  const std::vector<std::size_t> sizes(shape.begin(), shape.end());
+  return nb::cast(nb::ndarray<nb::numpy, double>(values, sizes.size(), sizes.data(), owner));
+}
+
 Names inputs_of(const std::string& op) {
   Names names;
   std::ranges::transform(op_named(op).inputs, std::back_inserter(names), &Input::name);
@@ -138,6 +161,7 @@ void bind_checks(nb::module_& module) {
       .def("cases", &planned_cases)
       .def("run", &run, "target"_a, "launch"_a, WithoutGil())
       .def("judge", &judge, "target"_a, "tensors"_a, WithoutGil());
+  module.def("reference", &reference);
   module.def("inputs_of", &inputs_of);
   module.def("tensors_of", &tensors_of);
   module.def("dimensions_of", [](const std::string& op) { return dimensions_of(op_named(op)); });

@@ -3,9 +3,9 @@ ulpgate_library(runs
           known_lines.cpp line_formats.cpp loss_verdict.cpp noise_band.cpp plain_lines.cpp
           remarks.cpp run.cpp scan.cpp source.cpp statistics.cpp stencil.cpp table_lines.cpp
           tensorboard.cpp text_log.cpp time_verdict.cpp
+          wire_format.cpp
   USES base
   PRIVATE Boost::headers nlohmann_json::nlohmann_json PkgConfig::RE2 ZLIB::ZLIB)
-target_include_directories(runs SYSTEM PUBLIC ${PROTOZERO_INCLUDE_DIR})
 
 ulpgate_test(runs_test
   SOURCES comparison_test.cpp corpus_test.cpp crash_finder_test.cpp readers_test.cpp

@@ -3,7 +3,6 @@
 
 #include <boost/crc.hpp>
 #include <cmath>
-#include <protozero/pbf_writer.hpp>
 #include <random>
 
 #include "harness/base/error.h"
@@ -285,22 +284,17 @@ std::string with_checksum(const std::string& bytes) {
   return bytes + std::string(reinterpret_cast<const char*>(&masked), sizeof masked);
 }
 
+/// For steps and lengths under 128.
 std::string event(Step step, const std::string& tag, float value, bool as_tensor = false) {
-  std::string bytes;
-  {
-    protozero::pbf_writer record(bytes);
-    record.add_int64(2, step);
-    protozero::pbf_writer summary(record, 5);
-    protozero::pbf_writer entry(summary, 1);
-    entry.add_string(1, tag);
-    if (as_tensor) {
-      protozero::pbf_writer tensor(entry, 8);
-      tensor.add_enum(1, 1);
-      tensor.add_packed_float(5, &value, &value + 1);
-    } else {
-      entry.add_float(2, value);
-    }
-  }
+  const auto delimited = [](int field, const std::string& content) {
+    return std::string{static_cast<char>(8 * field + 2), static_cast<char>(content.size())} +
+           content;
+  };
+  const std::string number(reinterpret_cast<const char*>(&value), sizeof value);
+  const std::string held =
+      as_tensor ? delimited(8, "\x08\x01" + delimited(5, number)) : "\x15" + number;
+  const std::string bytes = std::string{0x10, static_cast<char>(step)} +
+                            delimited(5, delimited(1, delimited(1, tag) + held));
   const std::uint64_t size = bytes.size();
   return with_checksum({reinterpret_cast<const char*>(&size), sizeof size}) + with_checksum(bytes);
 }

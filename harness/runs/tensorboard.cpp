@@ -4,18 +4,14 @@
 
 #include <boost/crc.hpp>
 #include <cstring>
-#include <protozero/pbf_reader.hpp>
 #include <set>
 
 #include "harness/base/error.h"
 #include "harness/runs/scan.h"
+#include "harness/runs/wire_format.h"
 
 namespace ulpgate::runs {
 namespace {
-
-using protozero::pbf_reader;
-using protozero::tag_and_type;
-using Wire = protozero::pbf_wire_type;
 
 constexpr std::size_t header_bytes = 12;  // the length, and its checksum
 constexpr std::uint64_t largest_record = std::uint64_t{1} << 28U;
@@ -36,19 +32,16 @@ bool is_intact(std::string_view bytes, std::size_t size) {
 }
 
 /// A TensorProto that holds one float or double, as TensorFlow 2 writes scalars.
-std::optional<double> scalar_of(pbf_reader tensor) {
-  constexpr int float_type = 1;
-  constexpr int double_type = 2;
-  int type = 0;
-  std::string bytes;
-  while (tensor.next()) {
-    if (tensor.tag_and_type() == tag_and_type(1, Wire::varint)) {
-      type = tensor.get_enum();
-    } else if (tensor.tag() >= 4 && tensor.tag() <= 6 &&
-               tensor.wire_type() == Wire::length_delimited) {
-      bytes = tensor.get_bytes();  // raw content, or packed floats or doubles
-    } else {
-      tensor.skip();
+std::optional<double> scalar_of(std::string_view tensor) {
+  constexpr std::uint64_t float_type = 1;
+  constexpr std::uint64_t double_type = 2;
+  std::uint64_t type = 0;
+  std::string_view bytes;
+  while (const std::optional<Field> field = take_field(tensor)) {
+    if (field->is(1, Wire::varint)) {
+      type = field->integer;
+    } else if (field->number >= 4 && field->number <= 6 && field->wire == Wire::delimited) {
+      bytes = field->bytes;  // raw content, or packed floats or doubles
     }
   }
   if (type == float_type && bytes.size() == sizeof(float)) {
@@ -59,22 +52,16 @@ std::optional<double> scalar_of(pbf_reader tensor) {
              : std::nullopt;
 }
 
-void read_value(pbf_reader value, const std::string& prefix, Columns& columns) {
+void read_value(std::string_view value, const std::string& prefix, Columns& columns) {
   std::string tag;
   std::optional<double> number;
-  while (value.next()) {
-    switch (value.tag_and_type()) {
-      case tag_and_type(1, Wire::length_delimited):
-        tag = value.get_string();
-        break;
-      case tag_and_type(2, Wire::fixed32):
-        number = value.get_float();
-        break;
-      case tag_and_type(8, Wire::length_delimited):
-        number = scalar_of(value.get_message());
-        break;
-      default:
-        value.skip();
+  while (const std::optional<Field> field = take_field(value)) {
+    if (field->is(1, Wire::delimited)) {
+      tag = field->bytes;
+    } else if (field->is(2, Wire::fixed32)) {
+      number = read_at<float>(field->bytes);
+    } else if (field->is(8, Wire::delimited)) {
+      number = scalar_of(field->bytes);
     }
   }
   if (number) {
@@ -82,21 +69,21 @@ void read_value(pbf_reader value, const std::string& prefix, Columns& columns) {
   }
 }
 
-void read_event(pbf_reader event, const std::string& prefix, Columns& columns) {
+void read_event(std::string_view event, const std::string& prefix, Columns& columns) {
   Step step = 0;
-  pbf_reader summary;
-  while (event.next()) {
-    if (event.tag_and_type() == tag_and_type(2, Wire::varint)) {
-      step = event.get_int64();
-    } else if (event.tag_and_type() == tag_and_type(5, Wire::length_delimited)) {
-      summary = event.get_message();
-    } else {
-      event.skip();
+  std::string_view summary;
+  while (const std::optional<Field> field = take_field(event)) {
+    if (field->is(2, Wire::varint)) {
+      step = static_cast<Step>(field->integer);
+    } else if (field->is(5, Wire::delimited)) {
+      summary = field->bytes;
     }
   }
   columns.begin(as_step(static_cast<double>(step)).value_or(0));
-  while (summary.next(1, Wire::length_delimited)) {
-    read_value(summary.get_message(), prefix, columns);
+  while (const std::optional<Field> field = take_field(summary)) {
+    if (field->is(1, Wire::delimited)) {
+      read_value(field->bytes, prefix, columns);
+    }
   }
 }
 
@@ -121,8 +108,8 @@ void read_events(Source& source, const std::string& prefix, Columns& columns) {
     }
     const std::string_view record = source.peek(whole).substr(header_bytes);
     try {
-      read_event({&record.front(), size}, prefix, columns);
-    } catch (const protozero::exception&) {
+      read_event(record.substr(0, size), prefix, columns);
+    } catch (const DamagedMessage&) {
       throw damaged();
     }
     if (!is_intact(record, size)) {

@@ -1,6 +1,6 @@
 ulpgate_library(verdict
   SOURCES assessment.cpp budget.cpp budget_cache.cpp causes.cpp compare.cpp judge.cpp judgement.cpp
-          panel.cpp problem.cpp recipe.cpp recording.cpp replays.cpp row_budget.cpp screening.cpp
+          panel.cpp problem.cpp recipe.cpp recording.cpp replays.cpp row_budget.cpp screening.cpp slicer.cpp
           statistics.cpp whereabouts.cpp
   USES reference tensor
   PRIVATE Boost::headers)

@@ -2,6 +2,8 @@
 
 #include "harness/base/parallel.h"
 #include "harness/verdict/diagnosis.h"
+#include "reference/reduce.h"
+#include "reference/vectorise.h"
 
 namespace ulpgate {
 namespace {
@@ -13,48 +15,66 @@ struct Comparison {
   WorstElements worst;
 };
 
-void compare_element(const Layout& format, double actual, double expected, Index flat,
-                     double allowed_ulp, Comparison& result) {
-  const double distance = ulp_distance(format, actual, round_to(format, expected));
-  Accuracy& accuracy = result.accuracy;
-  accuracy.elements += 1;
-  accuracy.max_ulp = std::max(accuracy.max_ulp, distance);
-  accuracy.correctly_rounded += distance == 0 ? 1 : 0;
-  std::size_t bin = 0;
-  while (distance > ulp_bin_limits[bin]) {
-    ++bin;
+/// Marks an element that the recipe has no value for.
+constexpr double no_distance = -1;
+
+ULPGATE_VECTORISED Accuracy measure(Layout format, const double* actual, const double* expected,
+                                    const double* reference, Index count, double* distances) {
+  for (Index i = 0; i < count; ++i) {
+    const double distance = ulp_distance(format, actual[i], round_to(format, expected[i]));
+    const double if_missing = std::abs(reference[i]) < infinity ? no_distance : distance;
+    distances[i] = std::isnan(expected[i]) ? if_missing : distance;
   }
-  ++accuracy.histogram[bin];
-  accuracy.non_finite += distance == infinity ? 1 : 0;
-  if (std::isfinite(actual) && std::isfinite(expected)) {
-    accuracy.outward_error += expected < 0 ? expected - actual : actual - expected;
-    accuracy.ulps += ulp_at(format, expected);
+  const auto count_up_to = [=](double limit) {
+    Index found = 0;
+    for (Index i = 0; i < count; ++i) {
+      found += distances[i] <= limit ? 1 : 0;
+    }
+    return found;
+  };
+  Accuracy accuracy;
+  Index binned = count_up_to(no_distance);
+  accuracy.elements = count - binned;
+  for (std::size_t bin = 0; bin < ulp_bin_limits.size() && binned < count; ++bin) {
+    accuracy.histogram[bin] = count_up_to(ulp_bin_limits[bin]) - binned;
+    binned += accuracy.histogram[bin];
   }
-  if (distance > allowed_ulp) {
-    result.beyond += 1;
-    result.worst.offer(flat, distance);
+  accuracy.correctly_rounded = accuracy.histogram[0];
+  accuracy.max_ulp = std::max(max_over(count, [=](Index i) { return distances[i]; }), 0.0);
+  if (accuracy.max_ulp == infinity) {
+    accuracy.non_finite = count - count_up_to(std::numeric_limits<double>::max());
   }
+  const auto where_finite = [=](Index i, double value) {
+    return std::abs(actual[i] - expected[i]) < infinity ? value : 0;
+  };
+  accuracy.outward_error = sum_over(count, [=](Index i) {
+    const double error = actual[i] - expected[i];
+    return where_finite(i, expected[i] < 0 ? -error : error);
+  });
+  accuracy.ulps =
+      sum_over(count, [=](Index i) { return where_finite(i, ulp_at(format, expected[i])); });
+  return accuracy;
 }
 
 Comparison compare(const Tensor& out, const Array& expected, const Array& reference,
                    double allowed_ulp) {
-  constexpr Index part_size = 1 << 14;
-  const Layout format = layout(out.format());
+  constexpr Index part_size = 1 << 13;
   std::vector<Comparison> parts(static_cast<std::size_t>((out.size() + part_size - 1) / part_size));
   parallel_for(parts.size(), [&](std::size_t number) {
-    Index flat = static_cast<Index>(number) * part_size;
-    std::vector<double> values(static_cast<std::size_t>(std::min(part_size, out.size() - flat)));
-    out.read(flat, values);
-    Comparison part;
-    for (const double value : values) {
-      if (std::isnan(expected[flat]) && std::isfinite(reference[flat])) {
-        part.overflows += 1;
-      } else {
-        compare_element(format, value, expected[flat], flat, allowed_ulp, part);
+    const Index first = static_cast<Index>(number) * part_size;
+    Array values(1, std::min(part_size, out.size() - first));
+    Array distances(1, values.size());
+    out.read(first, values.row(0));
+    Comparison& part = parts[number];
+    part.accuracy = measure(layout(out.format()), values.data(), expected.data() + first,
+                            reference.data() + first, values.size(), distances.data());
+    part.overflows = values.size() - part.accuracy.elements;
+    for (Index i = 0; i < values.size() && part.accuracy.max_ulp > allowed_ulp; ++i) {
+      if (distances[i] > allowed_ulp) {
+        part.beyond += 1;
+        part.worst.offer(first + i, distances[i]);
       }
-      ++flat;
     }
-    parts[number] = part;
   });
   Comparison all;
   for (const Comparison& part : parts) {

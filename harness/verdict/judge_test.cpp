@@ -105,6 +105,45 @@ TEST(Budget, FindsOneWrongElementOrRowInALargeTensor) {
   }
 }
 
+TEST(Budget, FindsOneWrongElementInLargeProducts) {
+  const std::map<std::string, std::pair<std::string, Sizes>> large = {
+      {"attention", {"causal", {{"heads", 3}, {"seq", 700}, {"dim", 32}}}},
+      {"swiglu_mlp", {"normal", {{"tokens", 1500}, {"h", 64}, {"i", 300}}}}};
+  for (const auto& [op, how] : large) {
+    const Problem problem = stress_problem(op, how.first, Format::fp16, how.second);
+    const Tensor right = emulate(problem);
+    Judge judge(problem, {});
+    const Judgement clean = judge.judge(right);
+    EXPECT_EQ(clean.verdict, pass);
+    EXPECT_LT(2 * clean.budget.rows, clean.rows);
+    for (std::uint64_t trial = 0; trial < 6; ++trial) {
+      const auto place =
+          static_cast<Index>(random_bits(9, trial) % static_cast<std::uint64_t>(right.size()));
+      const Judgement judgement = judge.judge(
+          altered(right, [&](double x, Index flat) { return flat == place ? x + 0.02 : x; }));
+      ASSERT_EQ(judgement.verdict, fail) << op << trial;
+      EXPECT_EQ(judgement.worst.at(0).flat, place);
+    }
+  }
+}
+
+TEST(Slicer, TrimmingMaskedKeysChangesNoResult) {
+  Problem problem =
+      stress_problem("attention", "causal", Format::fp32, {{"heads", 2}, {"seq", 600}, {"dim", 4}});
+  problem.inputs["v"] = altered(
+      problem.inputs["v"], [](double x, Index flat) { return flat == 599 * 4 ? infinity : x; });
+  const Slicer slicer(problem);
+  const Array trimmed = run_exactly(slicer);
+  for (const Rows& block : slicer.blocks(slicer.all_rows())) {
+    Arithmetic exact;
+    const Array whole = problem.op->formula(exact, slicer.slice(block));
+    const Array part = rows_at(trimmed, block);
+    for (Index i = 0; i < whole.size(); ++i) {
+      ASSERT_TRUE(is_same(part[i], whole[i]) || std::abs(part[i] - whole[i]) < 1e-13);
+    }
+  }
+}
+
 TEST(Budget, AForbiddenRoundingFails) {
   const Problem problem = stress_problem("rms_norm", "normal", Format::bf16);
   Judge judge(problem, {{}, "", {}, {"normalised"}});

@@ -1,25 +1,19 @@
 #include "harness/verdict/problem.h"
 
 #include <fmt/core.h>
-#include <unistd.h>
 
 #include <numeric>
 
 #include "harness/base/error.h"
 #include "harness/base/hash.h"
+#include "harness/base/memory.h"
 #include "harness/base/parallel.h"
 #include "harness/base/text.h"
-#include "reference/product.h"
 
 namespace ulpgate {
 namespace {
 
 constexpr Index block_elements = 32768;
-
-double physical_memory() {
-  return static_cast<double>(::sysconf(_SC_PHYS_PAGES)) *
-         static_cast<double>(::sysconf(_SC_PAGESIZE));
-}
 
 Tensor fill(Format dtype, const Shape& shape, const Filler& filler, std::uint64_t key,
             const Sizes& sizes) {
@@ -200,103 +194,21 @@ double working_bytes(const Op& op, const Sizes& sizes) {
 }
 
 void require_memory(const Op& op, const Sizes& sizes) {
-  const double bytes = working_bytes(op, sizes);
-  if (bytes > physical_memory()) {
+  require_memory(op, sizes, working_bytes(op, sizes));
+}
+
+void require_memory(const Op& op, const Sizes& sizes, double bytes) {
+  if (bytes > usable_memory()) {
     throw Error(
         fmt::format("{} at {} needs about {:.3g} GB of memory, and this machine has {:.3g} GB",
-                    op.name, describe_sizes(op, sizes), bytes / 1e9, physical_memory() / 1e9));
+                    op.name, describe_sizes(op, sizes), bytes / 1e9, usable_memory() / 1e9));
   }
 }
 
 std::size_t problems_at_once(double bytes) {
   // A small problem's replays take some hundred megabytes, and each problem uses all cores too.
-  const double fitting = physical_memory() / 4 / (bytes + 2e8);
+  const double fitting = usable_memory() / 4 / (bytes + 2e8);
   return static_cast<std::size_t>(std::clamp(fitting, 1.0, static_cast<double>(core_count())));
-}
-
-void require_blas() {
-  static const bool blas_works = prepare_blas();
-  if (!blas_works) {
-    throw Error(
-        "OpenBLAS multiplies wrongly on this processor. Set OPENBLAS_CORETYPE=Haswell, or upgrade "
-        "it.");
-  }
-}
-
-Slicer::Slicer(Problem problem) : problem_(std::move(problem)) {
-  require_blas();
-  const Shape shape = matrix_shape_of(*problem_.op, problem_.sizes);
-  cols_ = shape.back();
-  rows_ = std::reduce(shape.begin(), shape.end() - 1, Index{1}, std::multiplies());
-  group_rows_ = shape[shape.size() - 2];
-  width_ = cols_;
-  Index shared_elements = 0;
-  for (const Input& input : problem_.op->inputs) {
-    Tensor& tensor = problem_.inputs.at(input.name);
-    if (input.dimensions.size() == 1 && input.role == Role::per_row) {
-      tensor = tensor.reshaped({tensor.size(), 1});
-    }
-    width_ = std::max(width_, tensor.cols());
-    if (input.role == Role::per_group) {
-      width_ = std::max(width_, tensor.shape()[tensor.shape().size() - 2]);
-    } else if (input.role == Role::shared) {
-      shared_[input.name] = tensor.slice(0, tensor.rows());
-      shared_elements += tensor.size();
-    }
-  }
-  // Each block streams all the weights, so blocks are taller when those outgrow the cache.
-  const Index fewest = shared_elements > (1 << 20) ? 128 : 16;
-  block_rows_ = std::clamp<Index>(block_elements / width_, fewest, 512);
-  // Any row of such a gradient needs the whole forward pass of its group.
-  if (problem_.op->output_role != Role::per_row) {
-    block_rows_ = group_rows_;
-  }
-}
-
-Rows Slicer::all_rows() const {
-  Rows rows(static_cast<std::size_t>(rows_));
-  std::iota(rows.begin(), rows.end(), 0);
-  return rows;
-}
-
-std::vector<Rows> Slicer::blocks(const Rows& rows) const {
-  std::vector<Rows> result;
-  for (const Index row : rows) {
-    if (result.empty() || std::ssize(result.back()) == block_rows_ ||
-        result.back().front() / group_rows_ != row / group_rows_) {
-      result.emplace_back();
-    }
-    result.back().push_back(row);
-  }
-  return result;
-}
-
-Slice Slicer::slice(const Rows& block) const {
-  Slice result{shared_, problem_.attributes, {}, problem_.sizes};
-  for (const Index row : block) {
-    result.positions.push_back(row % group_rows_);
-  }
-  for (const Input& input : problem_.op->inputs) {
-    const Tensor& tensor = problem_.inputs.at(input.name);
-    if (input.role == Role::per_row) {
-      result.inputs[input.name] = tensor.gather(block);
-    } else if (input.role == Role::per_group) {
-      // Several groups may share a matrix, and a group may have several.
-      const Index length = tensor.shape()[tensor.shape().size() - 2];
-      const Index matrices = tensor.rows() / length;
-      const Index groups = rows_ / group_rows_;
-      result.inputs[input.name] =
-          tensor.slice(block.front() / group_rows_ * matrices / groups * length,
-                       std::max<Index>(matrices / groups, 1) * length);
-    }
-  }
-  return result;
-}
-
-void scatter(const Array& block, const Rows& rows, Array& whole) {
-  for (Index i = 0; i < block.rows(); ++i) {
-    std::ranges::copy(block.row(i), whole.row(rows[static_cast<std::size_t>(i)]).begin());
-  }
 }
 
 }  // namespace ulpgate

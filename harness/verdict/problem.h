@@ -1,4 +1,4 @@
-// One set of inputs to an op, and the blocks of rows in which it is worked.
+// One set of inputs to an op.
 #pragma once
 
 #include <span>
@@ -72,44 +72,10 @@ double working_bytes(const Op& op, const Sizes& sizes);
 
 /// Throws an Error if this machine's memory cannot hold such a problem.
 void require_memory(const Op& op, const Sizes& sizes);
+/// The same for a step that takes `bytes`.
+void require_memory(const Op& op, const Sizes& sizes, double bytes);
 
 /// How many problems of that many bytes to work on side by side.
 std::size_t problems_at_once(double bytes);
-
-/// Comes before any product. Throws an Error if OpenBLAS gives wrong answers here.
-void require_blas();
-
-/// Rows of the output, in rising order.
-using Rows = std::vector<Index>;
-
-/// Hands a problem to its op's formula a block of rows at a time.
-class Slicer {
- public:
-  explicit Slicer(Problem problem);
-
-  [[nodiscard]] const Problem& problem() const { return problem_; }
-  [[nodiscard]] Index rows() const { return rows_; }
-  [[nodiscard]] Index cols() const { return cols_; }
-  [[nodiscard]] Index group_rows() const { return group_rows_; }
-  /// The longest row that the formula handles on the way to one row of the output.
-  [[nodiscard]] Index width() const { return width_; }
-  [[nodiscard]] Rows all_rows() const;
-
-  /// Cuts `rows` into blocks that fit the cache and keep to one group.
-  [[nodiscard]] std::vector<Rows> blocks(const Rows& rows) const;
-  [[nodiscard]] Slice slice(const Rows& block) const;
-
- private:
-  Problem problem_;
-  Index rows_ = 1;
-  Index cols_ = 1;
-  Index group_rows_ = 1;
-  Index width_ = 1;
-  Index block_rows_ = 1;
-  std::map<std::string, Array, std::less<>> shared_;
-};
-
-/// Copies the rows of `block` to their places in `whole`.
-void scatter(const Array& block, const Rows& rows, Array& whole);
 
 }  // namespace ulpgate

@@ -66,16 +66,12 @@ Departures departures_in_block(const Slicer& slicer, const Recipe& recipe, const
 
 Array run_recipe(const Slicer& slicer, const Recipe& recipe) {
   const Problem& problem = slicer.problem();
-  Array result(slicer.rows(), slicer.cols());
-  const std::vector<Rows> blocks = slicer.blocks(slicer.all_rows());
-  parallel_for(blocks.size(), [&](std::size_t number) {
-    const Slice slice = slicer.slice(blocks[number]);
+  return slicer.sweep([&](const Slice& slice, Index /*first_row*/) {
     Survey survey(Care::rough);
     problem.op->formula(survey, slice);
     Rounded rounded(survey, {storage_format(problem), recipe.points});
-    scatter(problem.op->formula(rounded, slice), blocks[number], result);
+    return problem.op->formula(rounded, slice);
   });
-  return result;
 }
 
 Departures find_departures(const Slicer& slicer, const Recipe& recipe, const Rows& rows,

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "harness/verdict/judgement.h"
-#include "harness/verdict/problem.h"
+#include "harness/verdict/slicer.h"
 
 namespace ulpgate {
 

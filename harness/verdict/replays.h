@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "harness/verdict/problem.h"
+#include "harness/verdict/slicer.h"
 #include "reference/replay.h"
 
 namespace ulpgate {

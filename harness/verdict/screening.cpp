@@ -6,6 +6,8 @@
 
 #include "harness/base/parallel.h"
 #include "harness/verdict/replays.h"
+#include "reference/reduce.h"
+#include "reference/vectorise.h"
 
 namespace ulpgate {
 namespace {
@@ -16,66 +18,63 @@ constexpr std::size_t suspects_per_measure = 8;
 /// The RMS alone misses single wrong elements; all but the last miss wrong small ones.
 using Scores = std::array<double, 4>;
 
-Scores score_row(std::span<const double> values, std::span<const double> reference, double noise,
-                 const Layout& format) {
-  double squares = 0;
-  double largest = 0;
-  double bias = 0;
-  double largest_ulps = 0;
-  for (std::size_t j = 0; j < values.size(); ++j) {
-    if (!std::isfinite(values[j]) || !std::isfinite(reference[j])) {
-      if (ulp_distance(format, values[j], reference[j]) != 0) {
-        return {infinity, infinity, infinity, infinity};
-      }
-      continue;
-    }
+/// Overwrites `values`.
+ULPGATE_VECTORISED Scores score_row(double* values, const double* reference, Index count,
+                                    double noise, Layout format) {
+  double* errors = values;  // positive away from zero
+  for (Index j = 0; j < count; ++j) {
     const double error = values[j] - reference[j];
-    squares += error * error;
-    largest = std::max(largest, std::abs(error));
-    bias += reference[j] < 0 ? -error : error;
-    largest_ulps = std::max(largest_ulps, std::abs(error) / ulp_at(format, reference[j]));
+    const double unmatched = is_same(values[j], reference[j]) ? 0 : infinity;
+    const double outward = reference[j] < 0 ? -error : error;
+    errors[j] = std::abs(error) < infinity ? outward : unmatched;
   }
+  const double largest = max_over(count, [=](Index j) { return std::abs(errors[j]); });
+  if (largest == infinity) {
+    return {infinity, infinity, infinity, infinity};
+  }
+  const double largest_ulps =
+      max_over(count, [=](Index j) { return std::abs(errors[j]) / ulp_at(format, reference[j]); });
   if (std::isnan(noise)) {  // something overflows, which only the full budget can place
     return {infinity, 0, 0, largest_ulps};
   }
+  const double squares = sum_over(count, [=](Index j) { return errors[j] * errors[j]; });
+  const double bias = sum_over(count, [=](Index j) { return errors[j]; });
   noise = std::max(noise, std::numeric_limits<double>::min());
   return {std::sqrt(squares) / noise, largest / noise, std::abs(bias) / noise, largest_ulps};
+}
+
+ULPGATE_VECTORISED double summed_variance(const double* noisy, const double* reference, Index count,
+                                          Layout format) {
+  return sum_over(count, [=](Index j) {
+    const double error = noisy[j] - reference[j];
+    const double ulp = ulp_at(format, reference[j]);
+    const double variance = error * error + ulp * ulp * (1.0 / 12);
+    return std::abs(reference[j]) < infinity ? variance : 0;
+  });
 }
 
 }  // namespace
 
 double rms_noise(std::span<const double> noisy, std::span<const double> reference,
                  const Layout& format) {
-  double squares = 0;
-  for (std::size_t j = 0; j < noisy.size(); ++j) {
-    if (std::isfinite(reference[j])) {
-      const double error = noisy[j] - reference[j];
-      const double ulp = ulp_at(format, reference[j]);
-      squares += error * error + ulp * ulp / 12;
-    }
-  }
-  return std::sqrt(squares / static_cast<double>(noisy.size()));
+  return std::sqrt(summed_variance(noisy.data(), reference.data(), std::ssize(noisy), format) /
+                   static_cast<double>(noisy.size()));
 }
 
 Screening screen(const Slicer& slicer, const Points& allowed) {
   const Problem& problem = slicer.problem();
   const Roundings roundings = noisiest_roundings(problem, allowed);
-  Screening screening{Array(slicer.rows(), slicer.cols()),
-                      std::vector<double>(static_cast<std::size_t>(slicer.rows()))};
-  const std::vector<Rows> blocks = slicer.blocks(slicer.all_rows());
-  parallel_for(blocks.size(), [&](std::size_t number) {
-    const Rows& block = blocks[number];
-    const Slice slice = slicer.slice(block);
+  Screening screening{{}, std::vector<double>(static_cast<std::size_t>(slicer.rows()))};
+  screening.reference = slicer.sweep([&](const Slice& slice, Index first_row) {
     Survey survey(Care::rough);
-    const Array reference = problem.op->formula(survey, slice);
-    Noise noise(survey, roundings, 0, number);
+    Array reference = problem.op->formula(survey, slice);
+    Noise noise(survey, roundings, 0, static_cast<std::uint64_t>(first_row));
     const Array noisy = problem.op->formula(noise, slice);
-    scatter(reference, block, screening.reference);
-    for (std::size_t i = 0; i < block.size(); ++i) {
-      const auto row = static_cast<Index>(i);
-      screening.row_noise[static_cast<std::size_t>(block[i])] =
+    for (Index row = 0; row < reference.rows(); ++row) {
+      screening.row_noise[static_cast<std::size_t>(first_row + row)] =
           rms_noise(noisy.row(row), reference.row(row), layout(problem.dtype));
     }
+    return reference;
   });
   return screening;
 }
@@ -84,8 +83,8 @@ Rows suspect_rows(const Screening& screening, const Tensor& out) {
   std::vector<Scores> scores(screening.row_noise.size());
   parallel_for(scores.size(), [&](std::size_t number) {
     const auto row = static_cast<Index>(number);
-    scores[number] = score_row(out.slice(row, 1).row(0), screening.reference.row(row),
-                               screening.row_noise[number], layout(out.format()));
+    scores[number] = score_row(out.slice(row, 1).data(), screening.reference.row(row).data(),
+                               out.cols(), screening.row_noise[number], layout(out.format()));
   });
   std::vector<std::size_t> order(scores.size());
   std::iota(order.begin(), order.end(), 0);

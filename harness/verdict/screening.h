@@ -4,7 +4,7 @@
 
 #include <vector>
 
-#include "harness/verdict/problem.h"
+#include "harness/verdict/slicer.h"
 
 namespace ulpgate {
 

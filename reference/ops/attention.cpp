@@ -22,17 +22,34 @@ struct Forward {
 
 Forward forward(Arithmetic& a, const Slice& in) {
   const Array scores = scores_of(a, in);
-  const Array top = a.mark("top", top_of(scores));
+  const Array largest = row_max(scores);
+  const Array top = a.mark("top", top_of(largest));
   const Array weights = a.mark("exponentials", a.exp(scores - top));
   const Array stored = a.store("weights", weights, Scale::unknown);
-  const Array sum = total_of(a.row_sum(a.store("summands", weights, Scale::unknown)), scores);
+  const Array sum = total_of(a.row_sum(a.store("summands", weights, Scale::unknown)), largest);
   const Array total = sum * exp(a.fp32(top, 1) - top);  // it may be held as an fp32 log-sum-exp
   const Array probabilities = a.store("probabilities", stored / total, Scale::unknown);
-  return {a.fp32(a.dot(probabilities, transposed(in["v"])), 4), top + log(total)};
+  return {a.fp32(a.matmul(probabilities, in["v"]), 4), top + log(total)};
 }
 
 Array attention(Arithmetic& a, const Slice& in) {
   return forward(a, in).out;
+}
+
+/// A masked value that is not finite stays, since it spoils the result.
+void drop_keys_ahead(Slice& in) {
+  const Index keys = in["k"].rows();
+  const Index seen = std::clamp<Index>(in.positions.back() + causal_shift(in) + 1, 1, keys);
+  const auto is_finite_beyond = [&](const char* name) {
+    const Array totals = row_totals(row_range(in[name], seen, keys - seen));
+    return std::all_of(totals.data(), totals.data() + totals.size(),
+                       [](double x) { return std::isfinite(x); });
+  };
+  if (in.flag("causal") && !in.has("keep") && is_finite_beyond("v") &&
+      (!in.has("grad_out") || is_finite_beyond("k"))) {
+    in.inputs["k"] = row_range(in["k"], 0, seen);
+    in.inputs["v"] = row_range(in["v"], 0, seen);
+  }
 }
 
 /// The backward pass computes the scores again, and has only their log-sum-exp from before.
@@ -56,7 +73,7 @@ Array grad_scores_of(Arithmetic& a, const Slice& in) {
 }
 
 Array grad_q(Arithmetic& a, const Slice& in) {
-  return a.dot(grad_scores_of(a, in), transposed(in["k"]));
+  return a.matmul(grad_scores_of(a, in), in["k"]);
 }
 
 /// The sum, over the query heads that share these keys, of `weights`ᵀ times their `factor`.
@@ -74,7 +91,7 @@ Array over_heads(Arithmetic& a, const Slice& in, const std::string& factor,
       }
     }
     const Array part =
-        a.dot(transposed(columns_at(weights(a, head), in.positions)), transposed(head[factor]));
+        a.matmul(transposed(columns_at(weights(a, head), in.positions)), head[factor]);
     total = in["q"].rows() == seq ? part : a.add(total, a.store("grad_heads", part));
   }
   return total;
@@ -437,6 +454,7 @@ Op attention_op(const Features& features) {
                        {"dim_128", {{"heads", 1}}}},
       .bench_sizes = {{"batch", 1}, {"heads", 16}, {"seq", 2048}, {"dim", 128}},
       .flops = flops,
+      .trim = drop_keys_ahead,
   };
   if (features.contains("mask")) {
     op.inputs.push_back(

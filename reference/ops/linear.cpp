@@ -16,11 +16,11 @@ Array scaled_linear(Arithmetic& a, const Slice& in) {
 }
 
 Array grad_x(Arithmetic& a, const Slice& in) {
-  return a.dot(in["grad_out"], transposed(in["weight"]));
+  return a.matmul(in["grad_out"], in["weight"]);
 }
 
 Array grad_weight(Arithmetic& a, const Slice& in) {
-  return a.dot(transposed(columns_at(in["grad_out"], in.positions)), transposed(in["x"]));
+  return a.matmul(transposed(columns_at(in["grad_out"], in.positions)), in["x"]);
 }
 
 std::vector<Mistake> mistakes(const Setting& setting) {

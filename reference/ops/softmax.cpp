@@ -10,10 +10,11 @@ namespace {
 Array softmax(Arithmetic& a, const Slice& in) {
   const Array scaled = a.mark("scaled", a.store("scores", in["x"] * in.number("scale")));
   const Array scores = a.mark("masked", masked(scaled, in));
-  const Array top = a.mark("top", top_of(scores));
+  const Array largest = row_max(scores);
+  const Array top = a.mark("top", top_of(largest));
   // Each element has errors of its own, which those of the sum do not cancel.
   const auto weights = [&] { return a.mark("exponentials", a.exp(a.fp32(scores, 3) - top)); };
-  const Array total = a.mark("total", total_of(a.row_sum(weights()), scores));
+  const Array total = a.mark("total", total_of(a.row_sum(weights()), largest));
   return a.div(weights(), total);
 }
 

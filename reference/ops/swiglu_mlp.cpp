@@ -27,15 +27,15 @@ Array swiglu_mlp(Arithmetic& a, const Slice& in) {
 Projections grad_projections(Arithmetic& a, const Slice& in, const Array& w_gate, const Array& w_up,
                              const Array& w_down) {
   const auto [gate, up] = project(a, in["x"], w_gate, w_up);
-  const Array grad = a.store("grad_hidden", a.dot(in["grad_out"], transposed(w_down)));
+  const Array grad = a.store("grad_hidden", a.matmul(in["grad_out"], w_down));
   return {a.store("grad_gate", through_gate(a, grad, gate, up)),
           a.store("grad_up", a.mul(grad, silu(a, gate)))};
 }
 
 Array grad_x(Arithmetic& a, const Slice& in) {
   const auto [gate, up] = grad_projections(a, in, in["w_gate"], in["w_up"], in["w_down"]);
-  const Array from_gate = a.store("branches", a.dot(gate, transposed(in["w_gate"])));
-  return a.add(from_gate, a.store("branches", a.dot(up, transposed(in["w_up"]))));
+  const Array from_gate = a.store("branches", a.matmul(gate, in["w_gate"]));
+  return a.add(from_gate, a.store("branches", a.matmul(up, in["w_up"])));
 }
 
 template <Array Projections::* Which>
@@ -43,11 +43,11 @@ Array grad_projection_weight(Arithmetic& a, const Slice& in) {
   const Projections grads =
       grad_projections(a, in, rows_at(in["w_gate"], in.positions),
                        rows_at(in["w_up"], in.positions), columns_at(in["w_down"], in.positions));
-  return a.dot(transposed(grads.*Which), transposed(in["x"]));
+  return a.matmul(transposed(grads.*Which), in["x"]);
 }
 
 Array grad_w_down(Arithmetic& a, const Slice& in) {
-  return a.dot(transposed(columns_at(in["grad_out"], in.positions)), transposed(hidden_of(a, in)));
+  return a.matmul(transposed(columns_at(in["grad_out"], in.positions)), hidden_of(a, in));
 }
 
 std::vector<Mistake> mistakes(const Setting& setting) {

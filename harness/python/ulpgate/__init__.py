@@ -4,6 +4,7 @@ from ulpgate import _core
 from ulpgate._assertions import assert_close, assert_kernel, assert_output
 from ulpgate._check import check
 from ulpgate._core import SetupError
+from ulpgate._reference import reference
 from ulpgate._report import Case, Report
 
 __all__ = [
@@ -14,5 +15,6 @@ __all__ = [
     "assert_kernel",
     "assert_output",
     "check",
+    "reference",
 ]
 __version__ = _core.version

@@ -49,11 +49,7 @@ def assert_output(
     each `grad_<input>` too.
     """
     __tracebackhide__ = True
-    inputs = _core.inputs_of(op)
-    if missing := [each for each in inputs if each not in arguments]:
-        raise SetupError(f"{op} takes {', '.join(inputs)}, and {missing[0]}= is missing")
-    tensors = {each: arguments.pop(each, None) for each in _core.tensors_of(op)} | {"out": out}
-    views = {each: view_of(tensor) for each, tensor in tensors.items() if tensor is not None}
+    views = _arguments.take_tensors(op, arguments) | {"out": view_of(out)}
     session = _session.current
     plan = _core.Plan(
         op,

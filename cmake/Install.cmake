@@ -1,0 +1,35 @@
+# `cmake --install` and `cpack`. The program finds the rest from its own path, so the folders' names
+# are fixed, and the whole can be moved.
+
+set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME ulpgate)
+# For libraries outside the system's folders, such as conda's.
+set_target_properties(ulpgate ulpgate-worker ulpgate-probe sim PROPERTIES
+                      INSTALL_RPATH_USE_LINK_PATH ON)
+
+install(TARGETS ulpgate DESTINATION bin)
+install(TARGETS ulpgate-worker ulpgate-probe DESTINATION lib/ulpgate)
+install(TARGETS sim DESTINATION lib/ulpgate/sim)
+install(DIRECTORY ${ULPGATE_PRIVATE_DIR}/kernels DESTINATION lib/ulpgate)
+install(DIRECTORY kernels_under_test/include DESTINATION .)
+install(DIRECTORY docs examples ci DESTINATION share/ulpgate USE_SOURCE_PERMISSIONS
+        PATTERN __pycache__ EXCLUDE)
+install(FILES README.md DESTINATION share/ulpgate)
+
+# With NVIDIA's runtime, a GPU machine needs only a driver.
+file(REAL_PATH ${CUDART_LIBRARY} runtime)
+install(FILES ${runtime} DESTINATION lib/ulpgate/cuda RENAME ${CUDART_NAME})
+# The link to this machine's nvcc stays out of archives.
+install(FILES ${ULPGATE_PRIVATE_DIR}/cuda/nvcc DESTINATION lib/ulpgate/cuda COMPONENT local)
+
+include(CMakePackageConfigHelpers)
+write_basic_package_version_file(ulpgate-config-version.cmake COMPATIBILITY AnyNewerVersion)
+install(FILES cmake/ulpgate-config.cmake cmake/UlpgateNvcc.cmake
+              ${PROJECT_BINARY_DIR}/ulpgate-config-version.cmake
+        DESTINATION lib/cmake/ulpgate)
+
+set(CPACK_GENERATOR TGZ)
+set(CPACK_PACKAGE_FILE_NAME
+    ulpgate-${PROJECT_VERSION}-cuda${CUDA_MAJOR}-${CMAKE_SYSTEM_PROCESSOR})
+set(CPACK_INSTALL_CMAKE_PROJECTS "${PROJECT_BINARY_DIR};ulpgate;ulpgate;/")
+set(CPACK_STRIP_FILES ON)
+include(CPack)
