@@ -8,13 +8,13 @@ find_package(TBB CONFIG REQUIRED)
 pkg_check_modules(OpenBLAS REQUIRED IMPORTED_TARGET openblas)
 pkg_check_modules(XXHash REQUIRED IMPORTED_TARGET libxxhash)
 
-# A wheel takes its own OpenBLAS where it can: we set its threads, and NumPy may use the shared one.
-if(SKBUILD)
-  find_library(OPENBLAS_ARCHIVE libopenblas.a HINTS ${OpenBLAS_LIBRARY_DIRS})
-  if(OPENBLAS_ARCHIVE)
-    set_target_properties(PkgConfig::OpenBLAS PROPERTIES
-                          INTERFACE_LINK_LIBRARIES "${OPENBLAS_ARCHIVE};Threads::Threads")
-  endif()
+# The Python module takes its own OpenBLAS where it can. We set its threads, NumPy may use the shared
+# one, and the loader would give our calls to PyTorch's MKL.
+find_library(OPENBLAS_ARCHIVE libopenblas.a HINTS ${OpenBLAS_LIBRARY_DIRS})
+if(OPENBLAS_ARCHIVE)
+  set(is_module $<STREQUAL:$<TARGET_PROPERTY:TYPE>,MODULE_LIBRARY>)
+  set_target_properties(PkgConfig::OpenBLAS PROPERTIES INTERFACE_LINK_LIBRARIES
+    "$<${is_module}:${OPENBLAS_ARCHIVE}>;$<$<NOT:${is_module}>:${OpenBLAS_LINK_LIBRARIES}>;Threads::Threads")
 endif()
 
 if(ULPGATE_PROGRAM)

@@ -138,10 +138,14 @@ inline bool is_same(double a, double b) {
 inline double ulp_distance(const Layout& format, double a, double b) {
   const std::uint64_t rank_a = rank_of(format, a);
   const std::uint64_t rank_b = rank_of(format, b);
-  const std::uint64_t steps = std::signbit(a) == std::signbit(b)
-                                  ? std::max(rank_a, rank_b) - std::min(rank_a, rank_b)
-                                  : rank_a + rank_b;
-  const double apart = std::isfinite(a) && std::isfinite(b) ? static_cast<double>(steps) : infinity;
+  const bool are_opposite = (std::bit_cast<std::int64_t>(a) ^ std::bit_cast<std::int64_t>(b)) < 0;
+  const std::uint64_t nearer = rank_a < rank_b ? rank_a : rank_b;
+  const std::uint64_t steps = rank_a + rank_b - (are_opposite ? 0 : 2 * nearer);
+  // Few vector units convert 64-bit integers.
+  const double counted = format.bits == 64
+                             ? static_cast<double>(steps)
+                             : std::bit_cast<double>(steps | 0x433ULL << 52U) - 0x1p52;
+  const double apart = std::abs(a) / 2 + std::abs(b) / 2 < infinity ? counted : infinity;
   return is_same(a, b) ? 0 : apart;
 }
 

@@ -3,7 +3,7 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARI
                 OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_core NB_SUPPRESS_WARNINGS checks.cpp module.cpp replaying.cpp tensors.cpp)
+nanobind_add_module(_core NOSTRIP NB_SUPPRESS_WARNINGS checks.cpp module.cpp replaying.cpp tensors.cpp)
 target_compile_options(nanobind-static PRIVATE -Wno-shadow)
 target_compile_definitions(_core PRIVATE ULPGATE_VERSION="${PROJECT_VERSION}")
 # A RUNPATH would hide conda's own libstdc++ behind the system's, with which its PyTorch cannot load.

@@ -1,9 +1,16 @@
+#include <cstdlib>
+
 #include "harness/base/error.h"
 #include "harness/base/hash.h"
 #include "harness/python/bindings.h"
 
 NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   namespace nb = nanobind;
+  // Replays make and drop arrays of some megabytes all the time. Once glibc has freed a block this
+  // large, it keeps such memory, and does not fault it in again each time.
+  void* volatile block = std::malloc(31 << 20);
+  std::free(block);
+
   const nb::exception<ulpgate::Error> error(module, "SetupError", PyExc_ValueError);
   module.attr("version") = ULPGATE_VERSION;
   module.def("hash_of",

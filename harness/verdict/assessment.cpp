@@ -18,13 +18,24 @@ struct Comparison {
 /// Marks an element that the recipe has no value for.
 constexpr double no_distance = -1;
 
-ULPGATE_VECTORISED Accuracy measure(Layout format, const double* actual, const double* expected,
-                                    const double* reference, Index count, double* distances) {
+/// The loop vectorises only with the format as a constant.
+template <Format Of>
+ULPGATE_VECTORISED void find_distances(const double* actual, const double* expected,
+                                       const double* reference, Index count, double* distances) {
+  constexpr Layout format = layout(Of);
   for (Index i = 0; i < count; ++i) {
     const double distance = ulp_distance(format, actual[i], round_to(format, expected[i]));
     const double if_missing = std::abs(reference[i]) < infinity ? no_distance : distance;
     distances[i] = std::isnan(expected[i]) ? if_missing : distance;
   }
+}
+
+constexpr auto distance_finders = []<std::size_t... Number>(std::index_sequence<Number...>) {
+  return std::array{find_distances<all_formats[Number]>...};
+}(std::make_index_sequence<all_formats.size()>());
+
+ULPGATE_VECTORISED Accuracy measure(Layout format, const double* actual, const double* expected,
+                                    const double* distances, Index count) {
   const auto count_up_to = [=](double limit) {
     Index found = 0;
     for (Index i = 0; i < count; ++i) {
@@ -66,8 +77,11 @@ Comparison compare(const Tensor& out, const Array& expected, const Array& refere
     Array distances(1, values.size());
     out.read(first, values.row(0));
     Comparison& part = parts[number];
-    part.accuracy = measure(layout(out.format()), values.data(), expected.data() + first,
-                            reference.data() + first, values.size(), distances.data());
+    const double* wanted = expected.data() + first;
+    distance_finders.at(static_cast<std::size_t>(out.format()))(
+        values.data(), wanted, reference.data() + first, values.size(), distances.data());
+    part.accuracy =
+        measure(layout(out.format()), values.data(), wanted, distances.data(), values.size());
     part.overflows = values.size() - part.accuracy.elements;
     for (Index i = 0; i < values.size() && part.accuracy.max_ulp > allowed_ulp; ++i) {
       if (distances[i] > allowed_ulp) {

@@ -5,6 +5,8 @@
 
 #include "reference/product.h"
 #include "reference/random.h"
+#include "reference/reduce.h"
+#include "reference/vectorise.h"
 
 namespace ulpgate {
 namespace {
@@ -17,21 +19,20 @@ void add_each(std::vector<Sample>& sums, const std::vector<Sample>& more) {
 }
 
 /// Each element's largest distance from the reference, over `results`. It is NaN if any is.
-std::vector<double> farthest(const std::vector<Array>& results, Index row,
-                             std::span<const double> reference) {
+ULPGATE_VECTORISED std::vector<double> farthest(const std::vector<Array>& results, Index row,
+                                                std::span<const double> reference) {
   std::vector<double> distances(reference.size());
   for (const Array& result : results) {
     const std::span<const double> values = result.row(row);
     for (std::size_t j = 0; j < reference.size(); ++j) {
-      const double distance = std::abs(values[j] - reference[j]);
-      distances[j] = distance > distances[j] || std::isnan(distance) ? distance : distances[j];
+      distances[j] = larger(distances[j], std::abs(values[j] - reference[j]));
     }
   }
   return distances;
 }
 
-std::vector<double> variances(const std::vector<Array>& results, Index row,
-                              std::span<const double> reference) {
+ULPGATE_VECTORISED std::vector<double> variances(const std::vector<Array>& results, Index row,
+                                                 std::span<const double> reference) {
   std::vector<double> means(reference.size());
   for (const Array& result : results) {
     const std::span<const double> values = result.row(row);
@@ -40,6 +41,62 @@ std::vector<double> variances(const std::vector<Array>& results, Index row,
     }
   }
   return means;
+}
+
+/// A row's elements, laid out so that loops over them vectorise. Those that are not judged have no
+/// precision.
+class Columns {
+ public:
+  explicit Columns(const std::vector<RowBudget::Element>& elements)
+      : all_(3, std::ssize(elements)) {
+    for (Index j = 0; const RowBudget::Element& element : elements) {
+      all_(0, j) = element.kind == RowBudget::Kind::judged ? element.reference : 0;
+      all_(1, j) = element.drift;
+      all_(2, j++) = element.precision;
+    }
+  }
+  [[nodiscard]] Index size() const { return all_.cols(); }
+  [[nodiscard]] const double* reference() const { return all_.row(0).data(); }
+  [[nodiscard]] const double* drift() const { return all_.row(1).data(); }
+  [[nodiscard]] const double* precision() const { return all_.row(2).data(); }
+
+ private:
+  Array all_;
+};
+
+ULPGATE_VECTORISED Sample sample_of(const Columns& columns, const double* values) {
+  const double* reference = columns.reference();
+  const double* drift = columns.drift();
+  const double* precision = columns.precision();
+  const auto error_at = [=](Index j) {
+    const double error = values[j] - reference[j];
+    return std::abs(error) < infinity ? error : 0;
+  };
+  const auto square_at = [=](Index j) {
+    const double beyond_drift = larger(0, std::abs(error_at(j)) - drift[j]) * precision[j];
+    return beyond_drift * beyond_drift;
+  };
+  const auto bias_at = [=](Index j) {
+    return reference[j] * precision[j] * error_at(j) * precision[j];
+  };
+  return {sum_over(columns.size(), square_at), sum_over(columns.size(), bias_at)};
+}
+
+/// Writes the errors of a noisy replay, after its last rounding, and returns their bias.
+ULPGATE_VECTORISED double normalise(const Columns& columns, const double* values,
+                                    const double* last_rounding, const double* last_noise,
+                                    double* errors) {
+  const double* reference = columns.reference();
+  const double* precision = columns.precision();
+  for (Index j = 0, size = columns.size(); j < size; ++j) {
+    const double error = values[j] - reference[j] + last_rounding[j] * last_noise[j];
+    errors[j] = precision[j] != 0 ? error * precision[j] : 0;
+  }
+  return sum_over(columns.size(), [=](Index j) { return errors[j] * reference[j] * precision[j]; });
+}
+
+ULPGATE_VECTORISED Array rounded_to(Layout format, const Array& values) {
+  return map(values, [format](double x) { return round_to(format, x); });
 }
 
 /// The quantile is slow beside a short row, and every row of a tensor asks for the same two.
@@ -168,53 +225,25 @@ Spread RowBudget::measure_spread(const Replays& replays, Index row,
   }
 
   Array normalised(noise_replays, cols);
-  Array values(1, cols);
+  const Columns columns(elements_);
   for (std::size_t i = 0; i < noise_replays; ++i) {
-    std::ranges::copy(replays.noisy[i].row(row), values.data());
+    const Array values = row_range(replays.noisy[i], row, 1);
     const Array last_noise = rounding_noise(values, layout(dtype_), random_bits(i, UINT64_MAX));
-    const std::span<double> errors = normalised.row(static_cast<Index>(i));
-    double bias = 0;
-    for (std::size_t j = 0; j < errors.size(); ++j) {
-      const Element& element = elements_[j];
-      const bool judged = element.kind == Kind::judged;
-      const double error =
-          values.data()[j] - element.reference + last_rounding[j] * last_noise.data()[j];
-      errors[j] = judged ? error * element.precision : 0;
-      bias += judged ? errors[j] * element.reference * element.precision : 0;
-    }
-    spread.noisy_bias.at(i) = bias;
+    spread.noisy_bias.at(i) = normalise(columns, values.data(), last_rounding.data(),
+                                        last_noise.data(), &normalised(static_cast<Index>(i), 0));
   }
   spread.gram = product(normalised, normalised);
 
-  for (const Array& result : replays.permitted) {
-    spread.permitted.push_back(sample_rounded(result.row(row)));
-  }
-  for (const Array& result : replays.drifted) {
-    spread.drifted.push_back(sample_rounded(result.row(row)));
-  }
+  const auto sample_rounded = [&](const Array& result) {
+    return sample_of(columns, rounded_to(layout(dtype_), row_range(result, row, 1)).data());
+  };
+  std::ranges::transform(replays.permitted, std::back_inserter(spread.permitted), sample_rounded);
+  std::ranges::transform(replays.drifted, std::back_inserter(spread.drifted), sample_rounded);
   return spread;
 }
 
-Sample RowBudget::sample_rounded(std::span<const double> values) const {
-  std::vector<double> rounded(values.size());
-  std::ranges::transform(values, rounded.begin(),
-                         [format = layout(dtype_)](double x) { return round_to(format, x); });
-  return sample(rounded);
-}
-
 Sample RowBudget::sample(std::span<const double> values) const {
-  Sample result;
-  for (std::size_t j = 0; j < values.size(); ++j) {
-    const Element& element = elements_[j];
-    if (element.kind == Kind::judged && std::isfinite(values[j])) {
-      const double error = values[j] - element.reference;
-      const double beyond_drift =
-          std::max(std::abs(error) - element.drift, 0.0) * element.precision;
-      result.squares += beyond_drift * beyond_drift;
-      result.bias += element.reference * element.precision * error * element.precision;
-    }
-  }
-  return result;
+  return sample_of(Columns(elements_), values.data());
 }
 
 double RowBudget::share(std::size_t col, double value) const {

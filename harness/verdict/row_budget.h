@@ -79,7 +79,6 @@ class RowBudget {
                       std::vector<double>& last_rounding);
   [[nodiscard]] Spread measure_spread(const Replays& replays, Index row,
                                       const std::vector<double>& last_rounding) const;
-  [[nodiscard]] Sample sample_rounded(std::span<const double> values) const;
 
   Format dtype_ = Format::fp32;
   std::vector<Element> elements_;

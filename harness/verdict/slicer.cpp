@@ -31,7 +31,7 @@ Index rows_in_block(const Op& op, Index width, Index shared_elements) {
   if (shared_elements > (1 << 20)) {
     return 256;
   }
-  const Index fewest = width < 2048 || width > 16384 ? 32 : 64;
+  const Index fewest = width < 2048 ? 32 : std::clamp<Index>((1 << 20) / width, 32, 128);
   return std::clamp<Index>((1 << 15) / width, fewest, most);
 }
 

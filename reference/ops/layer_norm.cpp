@@ -15,9 +15,12 @@ struct Normalised {
 Normalised normalise(Arithmetic& a, const Slice& in, const char* saved) {
   const Array x = a.fp32(in["x"], 4);
   const Array mean = a.mark("mean", a.row_mean(in["x"]));
-  const Array variance = a.mark("variance", a.row_mean((x - mean) * (x - mean)));
+  const Array centred = x - mean;
+  const Array variance = a.mark("variance", a.row_mean(centred * centred));
   const Array inverse = a.store(saved, a.mark("inverse", a.rsqrt(variance + in.number("eps"))));
-  return {a.store("normalised", a.fp32((x - a.store(saved, mean)) * inverse, 3)), inverse};
+  const Array saved_mean = a.store(saved, mean);
+  const Array shifted = saved_mean.is(mean) ? centred : x - saved_mean;
+  return {a.store("normalised", a.fp32(shifted * inverse, 3)), inverse};
 }
 
 Array layer_norm(Arithmetic& a, const Slice& in) {
