@@ -12,7 +12,7 @@ install(TARGETS sim DESTINATION lib/ulpgate/sim)
 install(DIRECTORY ${ULPGATE_PRIVATE_DIR}/kernels DESTINATION lib/ulpgate)
 install(DIRECTORY kernels_under_test/include DESTINATION .)
 install(DIRECTORY docs examples ci DESTINATION share/ulpgate USE_SOURCE_PERMISSIONS
-        PATTERN __pycache__ EXCLUDE)
+        PATTERN __pycache__ EXCLUDE PATTERN incidents EXCLUDE)
 install(FILES README.md DESTINATION share/ulpgate)
 
 # With NVIDIA's runtime, a GPU machine needs only a driver.

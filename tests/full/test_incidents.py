@@ -1,0 +1,32 @@
+"""Each incident's script checks the exit statuses. This checks what the reports say."""
+
+import re
+import subprocess
+
+import pytest
+
+SAYS = {
+    "1_missing_upcast": [
+        r"FAIL .*first_try",
+        r"never converted to fp32",
+        r"[Bb]oth are right",
+        r"llama",
+    ],
+    "2_upgrade": [
+        r"Simplify the mask",
+        r"List the back ends by generality",
+        r"attention backend: fused",
+        r"attention backend: math",
+    ],
+    "3_old_version": [],
+    "4_settings": [],
+    "5_dtype_mismatch": [r"set-up error: the reference raised on x fp32.*w_gate bf16", r"PASS"],
+}
+
+
+@pytest.mark.parametrize("incident", SAYS)
+def test_incident(root, tmp_path, incident):
+    script = root / "examples/incidents" / incident / "run"
+    report = subprocess.run([script], cwd=tmp_path, stdout=subprocess.PIPE, text=True, check=True)
+    for pattern in SAYS[incident]:
+        assert re.search(pattern, report.stdout), report.stdout
