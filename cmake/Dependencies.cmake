@@ -26,6 +26,7 @@ if(ULPGATE_PROGRAM)
   pkg_check_modules(SQLite REQUIRED IMPORTED_TARGET sqlite3)
   pkg_check_modules(Zip REQUIRED IMPORTED_TARGET libzip)
   find_package(HDF5 REQUIRED COMPONENTS C)
+  find_package(Iconv REQUIRED)
   find_package(ZLIB REQUIRED)
 endif()
 

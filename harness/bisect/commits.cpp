@@ -1,6 +1,6 @@
 // Bisects commits, and goes on inside a submodule that the culprit moves.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

@@ -2,7 +2,7 @@
 // bad file one after another; the one at which the failure starts is needed. It is kept, and the
 // search is repeated among those before it, until the kept ones fail by themselves.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <numeric>

@@ -1,6 +1,6 @@
 #include "harness/bisect/range.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <unordered_map>

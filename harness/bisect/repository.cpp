@@ -1,6 +1,6 @@
 #include "harness/bisect/repository.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <git2.h>
 
 #include <algorithm>

@@ -1,6 +1,6 @@
 #include "harness/bisect/settings.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <re2/re2.h>
 #include <yaml-cpp/yaml.h>
 

@@ -2,7 +2,7 @@
 // own result counts. A job is known by a name that is written down before it is submitted: the
 // search may be killed before it learns the job's number.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <chrono>

@@ -1,6 +1,6 @@
 #include "harness/bisect/worktrees.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

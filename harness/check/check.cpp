@@ -1,6 +1,6 @@
 #include "harness/check/check.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "harness/base/hash.h"
 #include "harness/base/parallel.h"

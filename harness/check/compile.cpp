@@ -1,6 +1,6 @@
 #include "harness/check/compile.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <iostream>
 #include <set>

@@ -1,6 +1,6 @@
 #include "harness/check/doctor.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "harness/base/error.h"
 #include "harness/base/memory.h"

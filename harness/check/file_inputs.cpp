@@ -1,6 +1,6 @@
 #include "harness/check/file_inputs.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "harness/base/text.h"
 #include "harness/verdict/compare.h"

@@ -1,6 +1,6 @@
 #include "harness/check/trial.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "harness/base/text.h"
 #include "harness/check/spacing.h"

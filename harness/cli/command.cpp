@@ -1,6 +1,6 @@
 #include "harness/cli/command.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <boost/program_options/options_description.hpp>
 #include <boost/program_options/parsers.hpp>

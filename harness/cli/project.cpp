@@ -1,6 +1,6 @@
 #include "harness/cli/project.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <yaml-cpp/yaml.h>
 
 #include <set>

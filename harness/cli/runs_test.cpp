@@ -1,5 +1,5 @@
 // `runs read` and `runs compare`, end to end.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "harness/cli/test_command.h"
 

@@ -1,6 +1,6 @@
 #include "harness/golden/golden.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

@@ -1,6 +1,6 @@
 #include "harness/ptx/block_runner.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <utility>

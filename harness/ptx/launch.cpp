@@ -1,7 +1,7 @@
 #include "harness/ptx/launch.h"
 
 #include <cxxabi.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <atomic>
 #include <cstdlib>

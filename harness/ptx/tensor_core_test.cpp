@@ -1,6 +1,6 @@
 #include "harness/ptx/tensor_core.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <gtest/gtest.h>
 #include <zip.h>
 

@@ -1,6 +1,6 @@
 #include "harness/report/costs.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "harness/base/text.h"
 #include "harness/report/table.h"

@@ -1,6 +1,6 @@
 #include "harness/report/dashboard_parts.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <numeric>

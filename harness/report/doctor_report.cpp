@@ -1,6 +1,6 @@
 #include "harness/report/doctor_report.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "harness/base/text.h"
 #include "harness/report/json_values.h"

@@ -1,6 +1,6 @@
 #include "harness/report/markup.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <re2/re2.h>
 
 #include "harness/base/text.h"

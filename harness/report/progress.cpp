@@ -1,6 +1,6 @@
 #include "harness/report/progress.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <utility>
 

@@ -1,6 +1,6 @@
 #include "harness/report/run_html.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

@@ -1,6 +1,6 @@
 #include "harness/report/styled.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "harness/base/text.h"
 

@@ -1,6 +1,6 @@
 #include "harness/report/text_report.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <set>
 

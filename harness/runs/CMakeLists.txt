@@ -5,7 +5,7 @@ ulpgate_library(runs
           tensorboard.cpp text_log.cpp time_verdict.cpp
           wire_format.cpp
   USES base
-  PRIVATE Boost::headers nlohmann_json::nlohmann_json PkgConfig::RE2 ZLIB::ZLIB)
+  PRIVATE Boost::headers Iconv::Iconv nlohmann_json::nlohmann_json PkgConfig::RE2 ZLIB::ZLIB)
 
 ulpgate_test(runs_test
   SOURCES comparison_test.cpp corpus_test.cpp crash_finder_test.cpp readers_test.cpp

@@ -1,6 +1,6 @@
 #include "harness/runs/columns.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

@@ -1,6 +1,6 @@
 #include "harness/runs/comparison.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "harness/base/error.h"
 

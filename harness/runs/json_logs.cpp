@@ -1,6 +1,6 @@
 #include "harness/runs/json_logs.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 #include <nlohmann/json.hpp>

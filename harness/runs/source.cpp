@@ -1,6 +1,6 @@
 #include "harness/runs/source.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <iconv.h>
 #include <zlib.h>
 

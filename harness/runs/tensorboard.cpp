@@ -1,6 +1,6 @@
 #include "harness/runs/tensorboard.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <boost/crc.hpp>
 #include <cstring>

@@ -1,6 +1,6 @@
 // The runtime's functions that register and launch kernels. nvcc generates the calls to those whose
 // names start with two underscores.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <utility>
 #include <vector>

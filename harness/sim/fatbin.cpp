@@ -1,6 +1,6 @@
 #include "harness/sim/fatbin.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <lz4.h>
 #include <zstd.h>
 

@@ -1,6 +1,6 @@
 #include "harness/tensor/bytes.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <algorithm>

@@ -1,6 +1,6 @@
 #include "harness/tensor/hdf5.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

@@ -1,6 +1,6 @@
 #include "harness/tensor/hdf5_types.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <functional>
 

@@ -1,6 +1,6 @@
 #include "harness/tensor/npy_header.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <charconv>
 #include <set>

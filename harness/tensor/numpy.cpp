@@ -1,6 +1,6 @@
 #include "harness/tensor/numpy.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <charconv>
 

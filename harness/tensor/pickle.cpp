@@ -1,6 +1,6 @@
 #include "harness/tensor/pickle.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <bit>
 #include <map>

@@ -1,6 +1,6 @@
 #include "harness/tensor/pickle_contents.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <unordered_set>
 

@@ -1,6 +1,6 @@
 #include "harness/tensor/pickled_tensor.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <map>
 

@@ -1,6 +1,6 @@
 #include "harness/tensor/safetensors.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cstring>
 #include <nlohmann/json.hpp>

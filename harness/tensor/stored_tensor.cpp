@@ -1,6 +1,6 @@
 #include "harness/tensor/stored_tensor.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cstring>
 

@@ -1,6 +1,6 @@
 #include "harness/tensor/torch.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "harness/base/text.h"
 #include "harness/tensor/pickle_contents.h"

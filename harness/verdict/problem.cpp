@@ -1,6 +1,6 @@
 #include "harness/verdict/problem.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <numeric>
 

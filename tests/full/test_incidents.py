@@ -9,8 +9,8 @@ SAYS = {
     "1_missing_upcast": [
         r"FAIL .*first_try",
         r"never converted to fp32",
-        r"[Bb]oth are right",
-        r"llama",
+        r"both are right, and round differently",
+        r"follows llama, which also rounds at normalised",
     ],
     "2_upgrade": [
         r"Simplify the mask",
@@ -18,9 +18,9 @@ SAYS = {
         r"attention backend: fused",
         r"attention backend: math",
     ],
-    "3_old_version": [],
-    "4_settings": [],
-    "5_dtype_mismatch": [r"set-up error: the reference raised on x fp32.*w_gate bf16", r"PASS"],
+    "3_old_version": [r"crash  1\.12\n", r"CompilationError: .*'logsumexp'.*\(ranks 0-2\)"],
+    "4_settings": [r"among 36 differing settings", r"crash  activation, fused_norm_mlp\n"],
+    "5_dtype_mismatch": [r"set-up error: the reference raised on x=fp32.* w_gate=bf16.*check_mlp.py:", r"PASS"],
 }
 
 

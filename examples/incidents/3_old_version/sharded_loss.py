@@ -33,6 +33,7 @@ def main() -> None:
         optimiser.step()
         if rank == 0:
             print(f"step {step} loss {loss.item():.4f}")
+    dist.barrier()
     dist.destroy_process_group()
 
 

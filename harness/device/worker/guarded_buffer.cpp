@@ -1,6 +1,6 @@
 #include "harness/device/worker/guarded_buffer.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

@@ -1,6 +1,6 @@
 #include "harness/device/worker/kernel_call.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cstring>
 #include <deque>

@@ -1,6 +1,6 @@
 #include "harness/device/worker/placed_input.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cstring>
 #include <numeric>

@@ -1,6 +1,6 @@
 #include "harness/device/worker/runtime.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cstdlib>
 

@@ -1,6 +1,6 @@
 #include "harness/ptx/instructions/access.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace ulpgate::ptx {
 namespace {

@@ -6,6 +6,7 @@ import mmap
 import os
 import traceback
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -90,9 +91,15 @@ def fresh_memory_as_nan(framework: Framework, output_bytes: int) -> Iterator[Non
         mallopt(M_PERTURB, int(usual) if usual.isdigit() else 0)
 
 
+#: Packages whose top-level modules only pass a call on.
+PLUMBING = ("torch", "ulpgate")
+
+
 def describe_raised(error: BaseException) -> str:
     frames = traceback.extract_tb(error.__traceback__)
-    place = f" (at {frames[-1].filename}:{frames[-1].lineno})" if len(frames) > 1 else ""
+    own = [frame for frame in frames[1:] if Path(frame.filename).parent.name not in PLUMBING]
+    last = (own or frames[1:])[-1:]
+    place = "".join(f" (at {frame.filename}:{frame.lineno})" for frame in last)
     text = " ".join(str(error).split())
     text = text if len(text) < 400 else f"{text[:200]} ... {text[-200:]}"
     return f"{type(error).__name__}: {text}{place}".encode(errors="replace").decode()
