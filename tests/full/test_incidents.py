@@ -20,7 +20,10 @@ SAYS = {
     ],
     "3_old_version": [r"crash  1\.12\n", r"CompilationError: .*'logsumexp'.*\(ranks 0-2\)"],
     "4_settings": [r"among 36 differing settings", r"crash  activation, fused_norm_mlp\n"],
-    "5_dtype_mismatch": [r"set-up error: the reference raised on x=fp32.* w_gate=bf16.*check_mlp.py:", r"PASS"],
+    "5_dtype_mismatch": [
+        r"set-up error: the reference raised on x=fp32.* w_gate=bf16.*check_mlp.py:",
+        r"PASS",
+    ],
 }
 
 
