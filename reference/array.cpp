@@ -26,13 +26,13 @@ Values allocate(Index count) {
   }
   const std::size_t alignment = bytes < 4 * huge_page ? cache_line : huge_page;
   std::size_t room = bytes + alignment;
-  const Values whole(new double[room / sizeof(double)]);
+  Values whole(new double[room / sizeof(double)]);
   void* start = whole.get();
   std::align(alignment, bytes, start, room);
   if (alignment == huge_page) {
     ::madvise(start, bytes, MADV_HUGEPAGE);
   }
-  return {whole, static_cast<double*>(start)};
+  return {std::move(whole), static_cast<double*>(start)};
 }
 
 ULPGATE_VECTORISED double largest_of(const double* values, Index count) {

@@ -18,7 +18,7 @@ double two_to_the(double whole) {
 /// Within 1 ULP of the correctly rounded value.
 double exponential(double x) {
   // ln 2 in two parts, of which the first has so few bits that its multiples are exact.
-  constexpr double ln2_high = 0x1.62e42fee00000p-1;
+  constexpr double ln2_high = 0x1.62e42fee00000p-1;  // NOLINT(modernize-use-std-numbers)
   constexpr double ln2_low = 0x1.a39ef35793c76p-33;
   // Masked scores are common, and an underflow is slow on some processors.
   const bool vanishes = x < -746;
