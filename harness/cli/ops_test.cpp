@@ -171,5 +171,10 @@ TEST_F(Ops, AModelGivesTheOpsAndTheirShapes) {
   expect_refusal("check --model m", {"config.json", "hidden_size"});
 }
 
+TEST_F(CommandLine, RefusesAShapeWhoseGradientsCannotFit) {
+  expect_refusal("check --op attention --backward --shape batch=1,heads=1,seq=1000000,dim=8",
+                 {"GB of memory"});
+}
+
 }  // namespace
 }  // namespace ulpgate::cli

@@ -187,6 +187,15 @@ double working_bytes(const Op& op, const Sizes& sizes) {
     bytes += 20 * elements(gradient.output_dimensions) +
              8 * arrays * elements(op.output_dimensions) / static_cast<double>(op.gradients.size());
   }
+  // So is that of what a group shares, whose arrays pair each row of the group with each of its
+  // own.
+  double pairs = 0;
+  for (const Op* each : op.outputs()) {
+    if (each->output_role == Role::per_group) {
+      pairs = elements({op.inputs.front().dimensions.end()[-2], each->output_dimensions.end()[-2]});
+    }
+  }
+  bytes += 8 * 14 * static_cast<double>(core_count()) * pairs;
   for (const Input& input : op.inputs) {
     bytes += (input.role == Role::shared ? 20 : 12) * elements(input.dimensions);
   }

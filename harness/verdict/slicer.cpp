@@ -69,6 +69,9 @@ Slicer::Slicer(Problem problem) : problem_(std::move(problem)) {
   const double doubles = static_cast<double>(rows_) * static_cast<double>(cols_) +
                          static_cast<double>(shared_elements);
   require_memory(*problem_.op, problem_.sizes, sizeof(double) * doubles);
+  if (problem_.op->output_role == Role::per_group) {
+    require_memory(*problem_.op, problem_.sizes);
+  }
   for (const Input& input : problem_.op->inputs) {
     if (input.role == Role::shared) {
       shared_[input.name] = decoded(problem_.inputs.at(input.name));

@@ -243,6 +243,15 @@ def test_whatever_offers_dlpack_is_a_tensor():
             ulpgate.assert_close(Foreign(values, device), values + 1)
 
 
+def test_the_reference_by_itself():
+    x = np.array([[[3, 4]], [[0, 2]]], np.float16)
+    out = ulpgate.reference("rms_norm", x=x, weight=np.array([1, 2], np.float32), eps=0.0)
+    assert out.dtype == np.float64
+    np.testing.assert_allclose(out, [[3 / 12.5**0.5, 8 / 12.5**0.5], [0, 4 / 2**0.5]], rtol=1e-15)
+    with pytest.raises(ulpgate.SetupError, match="weight= is missing"):
+        ulpgate.reference("rms_norm", x=x)
+
+
 def test_other_threads_run_while_it_judges():
     x, weight = np.random.default_rng(0).random((512, 2048), np.float32), np.ones(2048, np.float32)
     out = rms_norm(x, weight, 1e-6)
