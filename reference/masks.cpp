@@ -18,7 +18,7 @@ Array mask(const Array& scores, const Slice& in, Hidden keys, double hidden = -i
   }
   Array result(scores.rows(), scores.cols());
   for (Index i = 0; i < scores.rows(); ++i) {
-    const Index position = in.positions[static_cast<std::size_t>(i)] + causal_shift(in);
+    const Index position = in.positions.at(static_cast<std::size_t>(i)) + causal_shift(in);
     const auto place = [&](Index distance) {
       return result.row(i).begin() + std::clamp<Index>(position + distance, 0, scores.cols());
     };
@@ -31,7 +31,13 @@ Array mask(const Array& scores, const Slice& in, Hidden keys, double hidden = -i
 Mistake other_mask(const std::string& name, const std::string& text, Hidden keys,
                    double hidden = -infinity) {
   const Change change = [=](const Array& /*z*/, const Slice& seen) {
-    return mask(seen["scaled"], seen, keys, hidden);
+    Slice in = seen;
+    // The rows of a key's gradient are not those of the scores, so its formula marks theirs.
+    if (seen.has("queries")) {
+      const std::span<const double> queries = seen["queries"].row(0);
+      in.positions.assign(queries.begin(), queries.end());
+    }
+    return mask(seen["scaled"], in, keys, hidden);
   };
   return {name, text, {{"masked", change}}};
 }

@@ -2,6 +2,7 @@
 
 #include "harness/verdict/emulated_kernels.h"
 #include "harness/verdict/judge.h"
+#include "reference/mistake.h"
 
 namespace ulpgate::testing {
 namespace {
@@ -100,6 +101,66 @@ TEST(Diagnosis, OffersNothingForAnOutputOfNans) {
       judged(problem, altered(emulate(problem), [](double, Index) { return not_a_number; }));
   EXPECT_EQ(judgement.whereabouts.manner, Manner::non_finite);
   EXPECT_THAT(judgement.causes, IsEmpty());
+}
+
+void expect_mistakes_alike_in_any_block(Problem problem, const Op& output) {
+  problem.op = &output;
+  const Slicer slicer(problem);
+  const Rows block = slicer.blocks(slicer.all_rows()).back();
+  const Setting setting{problem.sizes, problem.attributes, Format::bf16};
+  for (const Mistake& mistake : mistakes_of(output, setting, default_points(output))) {
+    const Op op = with_mistake(output, mistake);
+    Arithmetic exact;
+    const Array whole = op.formula(exact, slicer.slice(block));
+    const Array last = op.formula(exact, slicer.slice({block.back()}));
+    for (Index col = 0; col < last.cols(); ++col) {
+      const double expected = whole(whole.rows() - 1, col);
+      ASSERT_TRUE(is_same(last[col], expected) ||
+                  std::abs(last[col] - expected) < 1e-9 * (1 + std::abs(expected)))
+          << op.name << " " << op.output << ": " << mistake.text;
+    }
+  }
+}
+
+TEST(Mistakes, GiveARowTheSameResultInAnyBlock) {
+  for (const Op& plain : all_ops()) {
+    for (const Op* op : {&plain, find_form(plain, {backward_feature})}) {
+      for (Case each : stress_cases(*op, Format::bf16)) {
+        if (each.name != "normal" && each.name != "causal" && each.name != "all_features") {
+          continue;
+        }
+        const Op& form = *find_form(plain, each.features);
+        Sizes small = each.sizes;
+        for (auto& [name, size] : small) {
+          size = std::min<Index>(size, 20);
+        }
+        each.sizes = resized(form, each.sizes, small);
+        const Problem problem = generate_problem(plain, each, Format::bf16, 0);
+        for (const Op* output : form.outputs()) {
+          expect_mistakes_alike_in_any_block(problem, *output);
+        }
+      }
+    }
+  }
+}
+
+TEST(Mistakes, AnotherMaskInAValuesGradientGoesByTheQueriesPositions) {
+  // A causal mask that is transposed leaves the first key to the first query alone.
+  const Op& form = *find_form(*find_op("attention"), {backward_feature});
+  const Op& grad_v = form.gradients.back();
+  const Slice slice{{{"q", Array(3, 1, 0)},
+                     {"k", Array(3, 1, 0)},
+                     {"v", Array(3, 1, 0)},
+                     {"grad_out", Array(3, 1, 6)}},
+                    {{"causal", true}, {"scale", 1.0}},
+                    {0},
+                    {{"seq", 3}, {"dim", 1}}};
+  const std::vector<Mistake> mistakes =
+      mistakes_of(grad_v, {slice.sizes, slice.attributes, Format::bf16}, {});
+  const auto found = std::ranges::find(mistakes, "the mask is transposed", &Mistake::text);
+  ASSERT_NE(found, mistakes.end());
+  Arithmetic exact;
+  EXPECT_NEAR(with_mistake(grad_v, *found).formula(exact, slice)[0], 2, 1e-12);
 }
 
 }  // namespace

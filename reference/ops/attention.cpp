@@ -83,11 +83,14 @@ Array over_heads(Arithmetic& a, const Slice& in, const std::string& factor,
   Slice head = in;
   head.positions.resize(static_cast<std::size_t>(seq));
   std::iota(head.positions.begin(), head.positions.end(), 0);
+  Array queries(1, seq);
+  std::iota(queries.data(), queries.data() + seq, 0.0);
+  a.mark("queries", queries);
   Array total = 0;
   for (Index first = 0; first < in["q"].rows(); first += seq) {
     for (const char* name : {"q", "grad_out", "keep"}) {
       if (in.has(name)) {
-        head.inputs[name] = row_range(in[name], first, seq);
+        head.inputs[name] = a.mark(name, row_range(in[name], first, seq));
       }
     }
     const Array part =
