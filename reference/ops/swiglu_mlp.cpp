@@ -96,6 +96,9 @@ std::map<std::string, Filler> all_like(const Filler& x) {
 
 std::vector<Case> cases(Format dtype) {
   using enum Purpose;
+  // The hidden units are then all alike, so with rows of w_down that sum to zero, all would cancel.
+  std::map<std::string, Filler> sorted = all_like(&Draw::ascending);
+  sorted["w_down"] = [](const Draw& d) { return (d.ascending() + 0.25) * d.fan_in_scale(); };
   const Filler summing = weights(1, 4);
   const Filler even = [](const Draw& d) { return 1.1 / static_cast<double>(d.cols); };
   return {
@@ -124,7 +127,7 @@ std::vector<Case> cases(Format dtype) {
          return d.uniform() < 0.5 ? 0.7 : -0.3;
        })},
       {"sparse", values, {}, all_like([](const Draw& d) { return 4 * d.sparse(0.05); })},
-      {"sorted", values, {}, all_like(&Draw::ascending)},
+      {"sorted", values, {}, sorted},
       {"heavy_tailed", values, {}, {{"x", [](const Draw& d) { return d.heavy_tailed(100); }}}},
       {"repeated", values, {}, {{"x", [](const Draw& d) { return d.at(0, d.col).normal(); }}}},
       {"one_token", sizes, {{"tokens", 1}, {"h", 1040}, {"i", 80}}},
