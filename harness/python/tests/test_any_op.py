@@ -229,6 +229,14 @@ def test_a_reference_that_raises_is_a_setup_error():
         ulpgate.check(F.linear, reference=F.linear, inputs=(X.float(), Y[0], Y[0, :, 0]))
 
 
+def test_an_error_is_placed_in_the_users_file_however_deep_in_pytorch_it_began():
+    layer = torch.nn.Linear(48, 8).bfloat16()
+    for reference in (lambda x: layer(x), lambda x: F.linear(x, Y[0])):
+        with pytest.raises(ulpgate.SetupError) as raised:
+            ulpgate.check(layer, reference=reference, inputs=X.float())
+        assert f"(at {__file__}:{reference.__code__.co_firstlineno})" in str(raised.value)
+
+
 def test_a_module_keeps_its_weights_and_keywords_go_to_both():
     module = torch.nn.Sequential(torch.nn.Linear(48, 32), torch.nn.GELU()).bfloat16()
     ulpgate.assert_kernel(module, reference=module, inputs=(X,), backward=True)

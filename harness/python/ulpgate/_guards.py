@@ -6,7 +6,6 @@ import mmap
 import os
 import traceback
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -91,15 +90,19 @@ def fresh_memory_as_nan(framework: Framework, output_bytes: int) -> Iterator[Non
         mallopt(M_PERTURB, int(usual) if usual.isdigit() else 0)
 
 
-#: Packages whose top-level modules only pass a call on.
+#: An error is placed at the last line that is outside these packages, if there is one.
 PLUMBING = ("torch", "ulpgate")
 
 
 def describe_raised(error: BaseException) -> str:
-    frames = traceback.extract_tb(error.__traceback__)
-    own = [frame for frame in frames[1:] if Path(frame.filename).parent.name not in PLUMBING]
-    last = (own or frames[1:])[-1:]
-    place = "".join(f" (at {frame.filename}:{frame.lineno})" for frame in last)
+    frames = list(traceback.walk_tb(error.__traceback__))[1:]
+    own = [
+        (frame, line)
+        for frame, line in frames
+        if str(frame.f_globals.get("__name__")).partition(".")[0] not in PLUMBING
+    ]
+    last = (own or frames)[-1:]
+    place = "".join(f" (at {frame.f_code.co_filename}:{line})" for frame, line in last)
     text = " ".join(str(error).split())
     text = text if len(text) < 400 else f"{text[:200]} ... {text[-200:]}"
     return f"{type(error).__name__}: {text}{place}".encode(errors="replace").decode()
