@@ -5,6 +5,8 @@ ulpgate_library(ptx
           instructions/atomic.cpp instructions/bits.cpp instructions/collective.cpp
           instructions/comparison.cpp instructions/conversion.cpp instructions/floating.cpp
           instructions/integer.cpp instructions/matrix.cpp instructions/transfer.cpp
+          block.cpp loop_watch.cpp races.cpp routines.cpp schedule.cpp twin.cpp write_buffer.cpp
+          instructions/library.cpp instructions/mbarrier.cpp
   USES base numbers)
 # A register is read as whatever type an instruction names.
 target_compile_options(ptx PRIVATE -fno-strict-aliasing)

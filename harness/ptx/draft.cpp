@@ -105,7 +105,7 @@ Program assign_places(Draft draft) {
       pool.pop_back();
     } else if (places[number] == nowhere) {
       places[number] = static_cast<std::uint32_t>(file.size());
-      file.resize(file.size() + std::size_t{warp_size} * (wide ? 8 : 4), std::byte{0xff});
+      file.resize(file.size() + std::size_t{warp_size} * (wide ? 8 : 4), unset);
     }
     return places[number];
   };
@@ -119,15 +119,28 @@ Program assign_places(Draft draft) {
   }
   for (std::uint32_t at = 0; at < draft.program.steps.size(); ++at) {
     std::vector<std::uint32_t> ending;
-    for_each_register(draft.program.steps[at], [&](std::uint32_t& operand, bool /*written*/) {
-      const Lifetime& life = lives[operand];
-      if (life.local && life.last == at && std::ranges::count(ending, operand) == 0) {
-        ending.push_back(operand);
+    for_each_register(draft.program.steps[at], [&](std::uint32_t number, bool /*written*/) {
+      if (lives[number].local) {
+        place(number);
+        if (lives[number].last == at && std::ranges::count(ending, number) == 0) {
+          ending.push_back(number);
+        }
       }
-      operand = place(operand);
     });
     for (const std::uint32_t number : ending) {
       vacant.at(draft.slots[number].wide ? 1 : 0).push_back(places[number]);
+    }
+  }
+  draft.program.lasting_start = file.size();
+  for (Step& step : draft.program.steps) {
+    for_each_register(step, [&](std::uint32_t& operand, bool) { operand = place(operand); });
+  }
+  for (Routine& routine : draft.program.routines) {
+    std::erase_if(routine.saved, [&](const Routine::Saved& each) {
+      return places[each.place] == nowhere || places[each.place] < draft.program.lasting_start;
+    });
+    for (Routine::Saved& each : routine.saved) {
+      each.place = places[each.place];
     }
   }
   return std::move(draft.program);

@@ -13,11 +13,15 @@ class Fault : public std::runtime_error {
     unsupported,  ///< the simulator's shortcoming, and no finding about the kernel
     configuration,
     shared_size,
+    not_resident,  ///< a cooperative launch has more blocks than can run at once
     illegal_address,
     misaligned_address,
     illegal_instruction,
     assertion,
     deadlock,
+    race,
+    uninitialised,
+    endless_loop,
   };
 
   Fault(Kind kind, const std::string& message) : std::runtime_error(message), kind_(kind) {}

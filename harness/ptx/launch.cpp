@@ -3,19 +3,14 @@
 #include <cxxabi.h>
 #include <fmt/format.h>
 
-#include <atomic>
 #include <cstdlib>
-#include <cstring>
-#include <mutex>
-#include <optional>
+#include <memory>
 
-#include "harness/base/parallel.h"
-#include "harness/ptx/block_runner.h"
+#include "harness/ptx/fault.h"
+#include "harness/ptx/schedule.h"
 
 namespace ulpgate::ptx {
 namespace {
-
-constexpr std::uint64_t most_local_bytes = 512UL * 1024;
 
 void check_extent(std::string_view what, const Extent& extent, const Extent& largest) {
   for (std::size_t axis = 0; axis < extent.size(); ++axis) {
@@ -58,52 +53,39 @@ void check_limits(const Program& program, const Launch& launch, const Arch& arch
   }
 }
 
-Counts run_blocks(const Program& program, const Launch& launch, const GlobalMemory& memory,
-                  const Options& options) {
-  std::vector<std::byte> parameters(program.parameter_bytes);
-  for (std::size_t i = 0; i < program.parameters.size(); ++i) {
-    std::memcpy(parameters.data() + program.parameters[i].offset, launch.arguments[i],
-                program.parameters[i].bytes);
+void check_residence(const Program& program, const Launch& launch, const Arch& arch) {
+  const std::uint64_t most = most_resident(program, launch, arch);
+  if (launch.is_cooperative && launch.blocks() > most) {
+    throw Fault(
+        Fault::Kind::not_resident,
+        fmt::format("a cooperative launch of {} blocks is beyond the {} that {} holds at once",
+                    launch.blocks(), most, arch.name()));
   }
-  // Blocks start in rising order, so one may wait for an earlier one, as on a GPU. Only
-  // where their order can change a sum does it turn with that of the warps.
-  const bool is_turned = options.warp_order == WarpOrder::reverse && program.has_float_atomics;
-  const std::uint64_t blocks = std::uint64_t{launch.grid[0]} * launch.grid[1] * launch.grid[2];
-  std::atomic<std::uint64_t> next = 0;
-  std::mutex mutex;
-  std::map<std::uint64_t, Fault> faults;
-  Counts counts;
-  const std::size_t threads = std::min<std::uint64_t>(core_count(), blocks);
-  threaded_for(threads, threads, [&](std::size_t /*thread*/) {
-    BlockRunner runner(program, launch, parameters, memory, options.warp_order);
-    for (std::uint64_t block = next++; block < blocks; block = next++) {
-      try {
-        runner.run(is_turned ? blocks - 1 - block : block);
-      } catch (const Fault& fault) {
-        next = blocks;
-        const std::scoped_lock lock(mutex);
-        faults.emplace(block, fault);
-      }
-    }
-    const std::scoped_lock lock(mutex);
-    counts += runner.counts();
-  });
-  if (!faults.empty()) {
-    throw Fault(faults.begin()->second);
-  }
-  return counts;
 }
 
 }  // namespace
 
-Counts run(const Program& program, const Launch& launch, const GlobalMemory& memory,
+Counts run(const Program& program, const Launch& launch, GlobalMemory& memory,
            const Options& options) {
+  Counts counts;
   try {
     check_limits(program, launch, options.arch);
-    return run_blocks(program, launch, memory, options);
+    check_residence(program, launch, options.arch);
+    counts = run_blocks(program, launch, memory, options);
   } catch (const Fault& fault) {
     throw Fault(fault.kind(), readable_name(program.name) + ": " + fault.what());
   }
+  memory.hand_back_adopted();
+  return counts;
+}
+
+unsigned resident_blocks(const Program& program, unsigned threads,
+                         std::uint64_t dynamic_shared_bytes, const Arch& arch) {
+  const std::uint64_t warps = std::max(1U, (threads + warp_size - 1) / warp_size);
+  const std::uint64_t shared_bytes = program.static_shared_bytes + dynamic_shared_bytes;
+  return static_cast<unsigned>(std::min<std::uint64_t>(
+      {static_cast<std::uint64_t>(arch.resident_blocks), arch.resident_threads / warp_size / warps,
+       (arch.most_shared_bytes + reserved_shared_bytes) / (shared_bytes + reserved_shared_bytes)}));
 }
 
 std::string readable_name(const std::string& mangled) {

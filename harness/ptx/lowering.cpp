@@ -3,10 +3,12 @@
 #include <algorithm>
 
 #include "harness/base/text.h"
+#include "harness/ptx/block.h"
 
 namespace ulpgate::ptx {
 
-Lowering::Lowering(Draft& draft, Scopes& scopes, const Options& options, const Statement& statement)
+Lowering::Lowering(Draft& draft, Scopes& scopes, const Options& options, const Statement& statement,
+                   const std::string& source_line)
     : draft_(draft),
       scopes_(scopes),
       options_(options),
@@ -15,7 +17,7 @@ Lowering::Lowering(Draft& draft, Scopes& scopes, const Options& options, const S
   opcode_ = modifiers_.front();
   modifiers_.erase(modifiers_.begin());
   blank_.origin = static_cast<std::uint32_t>(draft.program.origins.size());
-  draft.program.origins.push_back({statement.line, statement.name});
+  draft.program.origins.push_back({statement.line, statement.name, source_line});
   if (!statement.guard.name.empty()) {
     blank_.guard = target_of(statement.guard).number;
     blank_.guard_negated = statement.guard.negated;
@@ -92,6 +94,23 @@ const Operand& Lowering::operand(std::size_t index) const {
   return statement_.operands[index];
 }
 
+/// Time is made of counted work, so that it is the same on every run. Each look at the clock adds
+/// much, so that a wait for it soon ends.
+Register Lowering::read_clock(bool wide) {
+  const auto read = [](Warp& warp, const Step& step) {
+    Block& block = *warp.block;
+    const std::uint64_t now = block.counts.instructions + 1000 * ++block.clock_reads;
+    ++block.writes->changes;
+    for_each_lane(warp.active, [&](unsigned lane) {
+      warp.lanes<std::uint64_t>(step.operands[0])[lane] = now;
+      warp.twin_lanes<std::uint64_t>(step.operands[0])[lane] = now;
+    });
+  };
+  const Register time = temporary(true);
+  emit(read, {time}, {}).is_once = true;
+  return resized(time, wide);
+}
+
 Register Lowering::value_of(const Operand& operand, const Type& type) {
   require(operand.kind != Operand::Kind::address);
   if (operand.kind == Operand::Kind::list) {
@@ -104,16 +123,20 @@ Register Lowering::value_of(const Operand& operand, const Type& type) {
   if (operand.name == "_") {
     return constant(0, type.is_wide());
   }
+  if (operand.name == "%clock" || operand.name == "%clock64" || operand.name == "%globaltimer") {
+    return read_clock(type.is_wide());
+  }
   const Symbol symbol = scopes_.find(operand.name);
   require(symbol.kind != Symbol::Kind::label);
   if (symbol.kind == Symbol::Kind::variable) {
     return constant(symbol.offset + operand.bits, type.is_wide());
   }
-  const Register value =
-      symbol.kind == Symbol::Kind::value ? symbol.value : scopes_.dynamic_shared(type.is_wide());
-  if (operand.bits != 0) {
+  const Register value = symbol.kind == Symbol::Kind::dynamic_shared
+                             ? scopes_.dynamic_shared(type.is_wide())
+                             : symbol.value;
+  if (operand.bits + symbol.offset != 0) {
     return apply([](std::uint64_t a, std::uint64_t b) { return a + b; }, value,
-                 constant(operand.bits, true));
+                 constant(operand.bits + symbol.offset, true));
   }
   return operand.negated ? apply([](std::uint32_t p) { return ~p; }, value) : value;
 }
@@ -165,18 +188,23 @@ Registers Lowering::targets(std::size_t index) {
 Location Lowering::location(std::size_t index, Space space) {
   const Operand& address = operand(index);
   require(address.kind == Operand::Kind::address);
-  const auto offset = static_cast<std::int64_t>(address.bits);
-  if (address.name.empty()) {
-    return {constant(0, true), offset, space};
-  }
-  const Symbol symbol = scopes_.find(address.name);
+  Location where = address.name.empty() ? Location{constant(0, true), 0, space}
+                                        : location_of(address.name, space);
+  where.offset += static_cast<std::int64_t>(address.bits);
+  return where;
+}
+
+Location Lowering::location_of(const std::string& name, Space space) {
+  const Symbol symbol = scopes_.find(name);
   switch (symbol.kind) {
     case Symbol::Kind::value:
-      return {symbol.value, offset, space};
+      return {symbol.value, 0, space};
     case Symbol::Kind::variable:
-      return {constant(symbol.offset, true), offset, symbol.space};
+      return {constant(symbol.offset, true), 0, symbol.space};
+    case Symbol::Kind::in_frame:
+      return {symbol.value, static_cast<std::int64_t>(symbol.offset), Space::local};
     case Symbol::Kind::dynamic_shared:
-      return {scopes_.dynamic_shared(true), offset, Space::shared};
+      return {scopes_.dynamic_shared(true), 0, Space::shared};
     default:
       refuse();
   }
@@ -215,6 +243,7 @@ Step& Lowering::emit(Handler handler, const Registers& outputs, const Registers&
   require(outputs.size() + inputs.size() <= step.operands.size());
   step.handler = handler;
   step.outputs = static_cast<std::uint8_t>(outputs.size());
+  step.writes_wide = !outputs.empty() && outputs.front().wide;
   for (const Registers* group : {&outputs, &inputs}) {
     for (const Register operand : *group) {
       step.operands.at(step.count++) = operand.number;

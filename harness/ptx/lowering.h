@@ -26,7 +26,8 @@ struct Location {
 /// taken, so that no instruction ever runs with a part of its meaning ignored.
 class Lowering {
  public:
-  Lowering(Draft& draft, Scopes& scopes, const Options& options, const Statement& statement);
+  Lowering(Draft& draft, Scopes& scopes, const Options& options, const Statement& statement,
+           const std::string& source_line);
 
   [[nodiscard]] const Options& options() const { return options_; }
   [[nodiscard]] const std::string& opcode() const { return opcode_; }
@@ -52,6 +53,9 @@ class Lowering {
   Register target(std::size_t index = 0);
   Registers targets(std::size_t index = 0);
   Location location(std::size_t index, Space space);
+  Location location_of(const std::string& name, Space space);
+  /// A special register, or "%carry": the thread's carry flag.
+  Register special(const std::string& name) { return scopes_.find(name).value; }
   bool is_predicate(std::size_t index);
 
   Register constant(std::uint64_t bits, bool wide = false) { return draft_.constant(bits, wide); }
@@ -85,9 +89,12 @@ class Lowering {
   [[nodiscard]] Step& last_step() { return draft_.program.steps.back(); }
   /// Takes ".ftz", and has the steps that follow flush fp32 subnormals if it was there.
   bool take_flush();
+  /// Has the accesses that follow count as atomic or volatile.
+  void make_strong() { blank_.is_strong = true; }
 
  private:
   Register value_of(const Operand& operand, const Type& type);
+  Register read_clock(bool wide);
   Register target_of(const Operand& operand);
   void emit_lanewise(Handler handler, Register target, bool wide, bool is_signed, Registers inputs,
                      std::span<const bool> wide_inputs);

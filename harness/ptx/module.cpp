@@ -9,15 +9,17 @@
 namespace ulpgate::ptx {
 namespace {
 
-void initialise(const Declaration& variable, const Globals& globals) {
+void initialise(const Declaration& variable, const Source& source, const Globals& globals) {
   const Type type = type_named(variable.type);
   std::byte* place = globals.at(variable.name).host;
   for (const Operand& value : variable.initial) {
     std::uint64_t bits = literal_bits(value, type);
     if (value.kind == Operand::Kind::name) {
-      // A function has no address here. A call through one is refused when it runs.
       const auto pointee = globals.find(value.name);
-      bits = pointee == globals.end() ? 0 : pointee->second.start + value.bits;
+      bits = pointee == globals.end() ? function_address(source, value.name)
+                                      : pointee->second.start + value.bits;
+      // Such as 0xff00(name), for one byte of a pointer in a packed struct.
+      bits >>= value.items.empty() ? 0 : std::countr_zero(value.items.front().bits) % 64;
     }
     std::memcpy(place, &bits, type.bits / 8);
     place += type.bits / 8;
@@ -31,16 +33,18 @@ Module::Module(std::string_view text, GlobalMemory& memory, const Options& optio
   std::vector<const Declaration*> defined;
   for (const Declaration& variable : source_.variables) {
     if ((variable.space == "global" || variable.space == "const") && !variable.is_extern) {
-      const Region region = memory.region_near(memory.allocate(bytes_of(variable)));
+      const Address start = variable.is_managed ? memory.allocate_managed(bytes_of(variable))
+                                                : memory.allocate(bytes_of(variable));
+      memory.fill(start, std::byte{0}, bytes_of(variable));
+      const Region region = memory.region_near(start);
       if (region.host == nullptr || !globals_.emplace(variable.name, region).second) {
         throw unsupported("the simulator cannot allocate the variable " + variable.name);
       }
-      std::memset(region.host, 0, region.size);
       defined.push_back(&variable);
     }
   }
   for (const Declaration* variable : defined) {
-    initialise(*variable, globals_);
+    initialise(*variable, source_, globals_);
   }
 }
 

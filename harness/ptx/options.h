@@ -17,6 +17,14 @@ struct Options {
   std::uint64_t approx_seed = 0;
   /// False for code that was built with `-Xptxas --fmad=false`.
   bool contracts = true;
+  /// Unless 0, warps and blocks run in an order that it chooses.
+  std::uint64_t schedule_seed = 0;
+  /// A block that runs more instructions, counted once for each warp, is taken to be endless.
+  std::uint64_t instruction_limit = 1'000'000'000;
+  /// Of the host, or 0 for all its cores. No result depends on it.
+  unsigned threads = 0;
+  bool finds_races = true;
+  bool finds_uninitialised = true;
 };
 
 }  // namespace ulpgate::ptx

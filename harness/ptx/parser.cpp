@@ -68,6 +68,12 @@ Operand parse_sum(Lexer& lexer) {
   Operand operand;
   if (is_number(lexer.peek()) || lexer.peek() == "-") {
     operand = parse_number(lexer);
+    if (lexer.accept("(")) {
+      const Operand mask = operand;
+      operand = parse_sum(lexer);
+      operand.items = {mask};
+      lexer.expect(")");
+    }
   } else {
     operand.kind = Operand::Kind::name;
     operand.negated = lexer.accept("!");
@@ -143,7 +149,8 @@ Declaration parse_qualifiers(Lexer& lexer) {
     } else if (is_one_of(word, {".v2", ".v4"})) {
       declaration.count = word == ".v2" ? 2 : 4;
     } else if (word == ".attribute") {
-      parse_operand(lexer);
+      const std::vector<Operand> attributes = parse_operand(lexer).items;
+      declaration.is_managed = std::ranges::count(attributes, ".managed", &Operand::name) > 0;
     } else if (word == ".ptr") {
       is_pointee = true;
     } else if (!is_pointee) {
@@ -194,15 +201,71 @@ std::vector<Declaration> parse_parameters(Lexer& lexer) {
   return parameters;
 }
 
+/// Follows the .file and .loc directives.
+class LineTable {
+ public:
+  explicit LineTable(Source& source) : source_(source) {}
+
+  bool accept(Lexer& lexer) {
+    const int line = lexer.line();
+    if (lexer.accept(".file")) {
+      std::string& path = source_.files[parse_number(lexer).bits];
+      // A folder may come before the name.
+      while (lexer.line() == line && lexer.peek().size() >= 2 && lexer.peek().starts_with('"')) {
+        const std::string_view quoted = lexer.next();
+        path += std::string(path.empty() ? "" : "/").append(quoted.substr(1, quoted.size() - 2));
+      }
+    } else if (lexer.accept(".loc")) {
+      read_location(lexer, line);
+    } else {
+      return false;
+    }
+    if (lexer.line() == line) {
+      lexer.skip_line();
+    }
+    return true;
+  }
+
+  std::size_t current = 0;
+
+ private:
+  using Position = std::array<std::uint64_t, 3>;  ///< file, line and column
+
+  static Position read_position(Lexer& lexer) {
+    return {parse_number(lexer).bits, parse_number(lexer).bits, parse_number(lexer).bits};
+  }
+
+  std::size_t add(const Position& position, std::size_t inlined_at) {
+    source_.lines.push_back({position[0], position[1], inlined_at});
+    return latest_[position] = source_.lines.size() - 1;
+  }
+
+  void read_location(Lexer& lexer, int line) {
+    const Position position = read_position(lexer);
+    std::size_t inlined_at = 0;
+    while (lexer.line() == line && !lexer.peek().empty()) {
+      if (lexer.next() == "inlined_at") {
+        const Position caller = read_position(lexer);
+        inlined_at = latest_.contains(caller) ? latest_[caller] : add(caller, 0);
+      }
+    }
+    // Line 0 is code that the compiler made up.
+    current = position[1] == 0 ? current : add(position, inlined_at);
+  }
+
+  Source& source_;
+  std::map<Position, std::size_t> latest_;
+};
+
 /// Skips a directive that changes nothing that is computed, if one comes next.
 bool skip_annotation(Lexer& lexer) {
-  if (is_one_of(lexer.peek(), {".version", ".target", ".address_size", ".file", ".loc"})) {
+  if (is_one_of(lexer.peek(), {".version", ".target", ".address_size", ".loc"})) {
     lexer.skip_line();
     return true;
   }
   const bool is_section = lexer.peek() == ".section";
-  if (!is_section && !is_one_of(lexer.peek(), {".pragma", ".callprototype", ".calltargets",
-                                               ".branchtargets", ".alias"})) {
+  if (!is_section &&
+      !is_one_of(lexer.peek(), {".pragma", ".callprototype", ".calltargets", ".alias"})) {
     return false;
   }
   while (lexer.next() != (is_section ? "}" : ";")) {
@@ -236,11 +299,13 @@ Statement parse_statement(Lexer& lexer) {
   return statement;
 }
 
-std::vector<Statement> parse_body(Lexer& lexer) {
+std::vector<Statement> parse_body(Lexer& lexer, LineTable& lines) {
+  lines.current = 0;
   std::vector<Statement> body;
   for (int depth = 0; depth > 0 || body.empty();) {
-    if (!skip_annotation(lexer) && !lexer.accept(";")) {
+    if (!lines.accept(lexer) && !skip_annotation(lexer) && !lexer.accept(";")) {
       body.push_back(parse_statement(lexer));
+      body.back().source_line = lines.current;
       depth += body.back().kind == Statement::Kind::open ? 1 : 0;
       depth -= body.back().kind == Statement::Kind::close ? 1 : 0;
     }
@@ -248,7 +313,7 @@ std::vector<Statement> parse_body(Lexer& lexer) {
   return body;
 }
 
-void parse_function(Lexer& lexer, Source& source) {
+void parse_function(Lexer& lexer, Source& source, LineTable& lines) {
   Function function;
   function.is_entry = lexer.next() == ".entry";
   function.results = parse_parameters(lexer);
@@ -268,7 +333,7 @@ void parse_function(Lexer& lexer, Source& source) {
     lexer.expect(";");
     return;
   }
-  function.body = parse_body(lexer);
+  function.body = parse_body(lexer, lines);
   const std::string name = function.name;
   source.functions[name] = std::move(function);
 }
@@ -278,8 +343,9 @@ void parse_function(Lexer& lexer, Source& source) {
 Source parse(std::string_view text) {
   Source source;
   Lexer lexer(text);
+  LineTable lines(source);
   while (!lexer.peek().empty()) {
-    if (skip_annotation(lexer)) {
+    if (lines.accept(lexer) || skip_annotation(lexer)) {
       continue;
     }
     const bool is_extern = lexer.accept(".extern");
@@ -287,7 +353,7 @@ Source parse(std::string_view text) {
       lexer.next();
     }
     if (is_one_of(lexer.peek(), {".entry", ".func"})) {
-      parse_function(lexer, source);
+      parse_function(lexer, source, lines);
     } else if (is_space(lexer.peek())) {
       std::ranges::move(parse_declarations(lexer, is_extern), std::back_inserter(source.variables));
     } else {
@@ -295,6 +361,21 @@ Source parse(std::string_view text) {
     }
   }
   return source;
+}
+
+std::string users_line(const Source& source, std::size_t line) {
+  // nvcc names its headers by way of its own folder.
+  constexpr std::array<std::string_view, 4> libraries = {"/bin/..", "/usr/include/",
+                                                         "/usr/local/cuda", "/triton/language/"};
+  for (; line != 0; line = source.lines[line].inlined_at) {
+    const auto file = source.files.find(source.lines[line].file);
+    if (file != source.files.end() && std::ranges::none_of(libraries, [&](std::string_view part) {
+          return file->second.find(part) != std::string::npos;
+        })) {
+      return file->second + ":" + std::to_string(source.lines[line].line);
+    }
+  }
+  return "";
 }
 
 }  // namespace ulpgate::ptx

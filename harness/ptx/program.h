@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <bit>
 #include <cstdint>
 #include <map>
 #include <string>
@@ -17,6 +18,14 @@ inline constexpr Mask all_lanes = 0xffffffff;
 
 template <class T>
 using Lanes = std::array<T, warp_size>;
+
+/// Calls `body` with the number of each lane in `mask`, in rising order.
+template <class Body>
+void for_each_lane(Mask mask, Body body) {
+  for (; mask != 0; mask &= mask - 1) {
+    body(static_cast<unsigned>(std::countr_zero(mask)));
+  }
+}
 
 struct Warp;
 struct Step;
@@ -52,24 +61,73 @@ struct Step {
   Fusion fusion = Fusion::none;
   Space space = Space::generic;
   bool guard_negated = false;
-  bool flush = false;  ///< fp32 subnormals are zero
+  bool flush = false;      ///< fp32 subnormals are zero
+  bool is_strong = false;  ///< an atomic or volatile access, through which threads may communicate
+
+  // For the twin of a warp (see twin.h).
+  bool is_once = false;  ///< it has effects beyond its outputs, and sees to the twin itself
+  bool writes_wide = false;
+  /// For a step that can hide a changed input by luck, as a comparison can: the width of its first
+  /// two inputs. Its result is in doubt whenever one of them is.
+  std::uint8_t decisive_bits = 0;
 };
 
-/// The registers that are set anew for each warp. Each but the first two has an x, a y and a z.
+/// The registers that are set anew for each warp. The first four each have an x, a y and a z.
 enum class Special : std::uint8_t {
-  warp = 0,
-  dynamic_shared = 1,
-  thread = 2,
-  block_size = 5,
-  block = 8,
-  grid_size = 11,
+  thread = 0,
+  block_size = 3,
+  block = 6,
+  grid_size = 9,
+  warp = 12,
+  dynamic_shared,
+  total_shared,
+  reserved_shared,
+  multiprocessor,
+  multiprocessors,
+  workspace_high,
+  workspace_low,
+  scratch,  ///< from here on, for a collective that lanes enter from different instructions
 };
-inline constexpr std::size_t special_count = 14;
+inline constexpr unsigned scratch_count = 6;
+inline constexpr std::size_t special_count =
+    static_cast<unsigned>(Special::scratch) + scratch_count;
+
+constexpr std::uint32_t place_of(Special special, unsigned axis = 0) {
+  return (static_cast<unsigned>(special) + axis) * warp_size * 4;
+}
+
+/// A function that is called for real, because it is recursive or reached through a pointer.
+struct Routine {
+  struct Saved {
+    std::uint32_t place;  ///< a register number while decoding
+    bool wide;
+  };
+  std::uint64_t frame_bytes = 0;
+  std::vector<Saved> saved{};
+};
+
+struct Call {
+  /// Lies in the caller's local memory, and is copied to or from the routine's frame.
+  struct Argument {
+    std::uint64_t actual;
+    bool is_in_frame;  ///< of the caller, which is a routine too
+    std::uint64_t formal;
+    std::uint64_t bytes;
+    bool is_result;
+  };
+  std::size_t routine = 0;
+  std::vector<Argument> arguments{};
+};
 
 struct Program {
   struct Origin {
     int line;
-    std::string text;  ///< the opcode, or why the instruction cannot run
+    std::string text;      ///< the opcode, or why the instruction cannot run
+    std::string source{};  ///< "file:line", if the PTX says
+
+    [[nodiscard]] std::string place() const {
+      return source.empty() ? "PTX line " + std::to_string(line) : source;
+    }
   };
   struct Parameter {
     std::uint64_t offset;
@@ -82,6 +140,10 @@ struct Program {
   /// A warp's register file as it starts: constants, and all ones in the rest. It begins with the
   /// special registers, in their order.
   std::vector<std::byte> registers;
+  /// The part of it that a warp might read before writing, and that starts afresh each time.
+  std::size_t lasting_start = 0;
+  std::vector<Routine> routines;
+  std::vector<Call> calls;
   std::vector<Parameter> parameters;
   std::uint64_t parameter_bytes = 0;
   std::uint64_t static_shared_bytes = 0;  ///< dynamic shared memory starts here
@@ -89,6 +151,9 @@ struct Program {
   std::uint64_t most_threads = 0;         ///< from __launch_bounds__
   std::vector<std::uint64_t> required_block;
   bool has_float_atomics = false;
+  bool uses_reserved_shared = false;
+  /// Whether its blocks may have a way to wait for each other, through global memory.
+  bool communicates = false;
 };
 
 }  // namespace ulpgate::ptx

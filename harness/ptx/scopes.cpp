@@ -9,21 +9,18 @@
 namespace ulpgate::ptx {
 namespace {
 
-std::uint64_t rounded_up(std::uint64_t size, std::uint64_t alignment) {
-  return (size + alignment - 1) / alignment * alignment;
-}
-
-/// Puts a variable at the end of a space of `used` bytes.
 Symbol append(const Declaration& variable, Space space, std::uint64_t& used) {
-  const std::uint64_t offset = rounded_up(used, alignment_of(variable));
-  used = offset + bytes_of(variable);
-  return {.kind = Symbol::Kind::variable, .space = space, .offset = offset};
+  return {.kind = Symbol::Kind::variable,
+          .space = space,
+          .offset = ptx::append(variable, used),
+          .bytes = bytes_of(variable)};
 }
 
 /// The special registers that depend on the lane alone.
 std::optional<std::uint64_t> lane_constant(std::string_view name, unsigned lane) {
   const std::uint64_t bit = std::uint64_t{1} << lane;
-  const std::array<std::pair<std::string_view, std::uint64_t>, 7> values = {{
+  const std::array<std::pair<std::string_view, std::uint64_t>, 8> values = {{
+      {"%nwarpid", 64},
       {"%laneid", lane},
       {"%lanemask_eq", bit},
       {"%lanemask_lt", bit - 1},
@@ -38,6 +35,19 @@ std::optional<std::uint64_t> lane_constant(std::string_view name, unsigned lane)
 
 }  // namespace
 
+std::uint64_t append(const Declaration& variable, std::uint64_t& used) {
+  const std::uint64_t offset = rounded_up(used, alignment_of(variable));
+  used = offset + bytes_of(variable);
+  return offset;
+}
+
+Address function_address(const Source& source, const std::string& name) {
+  constexpr Address first = Address{6} << 48U;
+  const auto function = source.functions.find(name);
+  const auto number = static_cast<Address>(std::distance(source.functions.begin(), function));
+  return function == source.functions.end() ? 0 : first + 16 * number;
+}
+
 Scopes::Scopes(Draft& draft, const Source& source, const Globals& globals)
     : draft_(draft),
       source_(source),
@@ -46,8 +56,7 @@ Scopes::Scopes(Draft& draft, const Source& source, const Globals& globals)
       dynamic_shared_{draft.add(false, Draft::Life::fixed), draft.add(true, Draft::Life::fixed)} {}
 
 Symbol Scopes::symbol_for(const Declaration& declaration) {
-  if (declaration.space == "reg" && (declaration.is_family || declaration.count == 1) &&
-      find_type(declaration.type)) {
+  if (declaration.space == "reg" && (declaration.is_family || declaration.count == 1)) {
     return {.value = draft_.add(type_named(declaration.type).is_wide(), Draft::Life::declared),
             .is_predicate = declaration.type == "pred"};
   }
@@ -58,8 +67,15 @@ Symbol Scopes::symbol_for(const Declaration& declaration) {
   if (declaration.space == "shared") {
     return append(declaration, Space::shared, draft_.program.static_shared_bytes);
   }
-  // Calls are inlined, and their arguments pass through the thread's own memory.
+  // The arguments of calls pass through the thread's own memory.
   if (declaration.space == "local" || declaration.space == "param") {
+    if (frame_pointer_) {
+      return {.kind = Symbol::Kind::in_frame,
+              .value = *frame_pointer_,
+              .space = Space::local,
+              .offset = append(declaration, frame_bytes_),
+              .bytes = bytes_of(declaration)};
+    }
     return append(declaration, Space::local, draft_.program.local_bytes);
   }
   throw unsupported("the simulator lacks variables such as ." + declaration.space + " ." +
@@ -67,6 +83,9 @@ Symbol Scopes::symbol_for(const Declaration& declaration) {
 }
 
 void Scopes::declare(const Declaration& declaration) {
+  if (!find_type(declaration.type)) {
+    return;  // an instruction that names it is refused
+  }
   if (declaration.is_family) {
     scopes_.back().families[declaration.name] = declaration;
   } else {
@@ -95,16 +114,33 @@ Symbol Scopes::find(const std::string& name) {
 }
 
 std::optional<Symbol> Scopes::find_special(const std::string& name) {
-  constexpr std::array<std::string_view, special_count> per_warp = {
-      "%warpid",   "%dynamic_smem_size",
-      "%tid.x",    "%tid.y",
-      "%tid.z",    "%ntid.x",
-      "%ntid.y",   "%ntid.z",
-      "%ctaid.x",  "%ctaid.y",
-      "%ctaid.z",  "%nctaid.x",
-      "%nctaid.y", "%nctaid.z"};
+  constexpr auto per_warp = std::to_array<std::string_view>({"%tid.x",
+                                                             "%tid.y",
+                                                             "%tid.z",
+                                                             "%ntid.x",
+                                                             "%ntid.y",
+                                                             "%ntid.z",
+                                                             "%ctaid.x",
+                                                             "%ctaid.y",
+                                                             "%ctaid.z",
+                                                             "%nctaid.x",
+                                                             "%nctaid.y",
+                                                             "%nctaid.z",
+                                                             "%warpid",
+                                                             "%dynamic_smem_size",
+                                                             "%total_smem_size",
+                                                             "%reserved_smem_offset_1",
+                                                             "%smid",
+                                                             "%nsmid",
+                                                             "%envreg1",
+                                                             "%envreg2"});
+  static_assert(per_warp.size() == static_cast<std::size_t>(Special::scratch));
   if (const auto* found = std::ranges::find(per_warp, name); found != per_warp.end()) {
+    draft_.program.uses_reserved_shared |= name.starts_with("%reserved");
     return Symbol{.value = {static_cast<std::uint32_t>(found - per_warp.begin()), false}};
+  }
+  if (name == "%carry") {
+    return Symbol{.value = draft_.add(false, Draft::Life::declared)};
   }
   if (!lane_constant(name, 0)) {
     return std::nullopt;
@@ -122,6 +158,9 @@ Symbol Scopes::find_outside(const std::string& name) {
   }
   if (const auto global = globals_.find(name); global != globals_.end()) {
     return {.kind = Symbol::Kind::variable, .space = Space::global, .offset = global->second.start};
+  }
+  if (const Address function = function_address(source_, name); function != 0) {
+    return {.kind = Symbol::Kind::variable, .space = Space::global, .offset = function};
   }
   // Shared variables of the module take room only in the kernels that use them.
   const auto variable = std::ranges::find(source_.variables, name, &Declaration::name);

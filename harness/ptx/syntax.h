@@ -34,6 +34,7 @@ struct Declaration {
   std::uint64_t alignment = 0;
   bool is_family = false;
   bool is_extern = false;
+  bool is_managed = false;
   std::vector<Operand> initial;
 };
 
@@ -45,6 +46,7 @@ struct Statement {
   Operand guard{};     ///< its name is empty if there is none
   std::vector<Operand> operands{};
   std::vector<Declaration> declarations{};
+  std::size_t source_line = 0;  ///< in Source::lines
 };
 
 struct Function {
@@ -57,12 +59,24 @@ struct Function {
   std::vector<Statement> body;  ///< from its opening brace to its closing one
 };
 
+/// A line of the program that the PTX was made from, as -lineinfo gives it.
+struct SourceLine {
+  std::uint64_t file = 0;
+  std::uint64_t line = 0;
+  std::size_t inlined_at = 0;
+};
+
 struct Source {
   std::vector<Declaration> variables;
   std::map<std::string, Function, std::less<>> functions;  ///< those with a body
+  std::map<std::uint64_t, std::string> files;
+  std::vector<SourceLine> lines{1};  ///< the first stands for none
 };
 
 /// Throws an unsupported Fault, with the line, for what it cannot read.
 Source parse(std::string_view text);
+
+/// "file:line" of the innermost call that is not in the compiler's own library, or else empty.
+std::string users_line(const Source& source, std::size_t line);
 
 }  // namespace ulpgate::ptx

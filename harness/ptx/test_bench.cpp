@@ -1,7 +1,5 @@
 #include "harness/ptx/test_bench.h"
 
-#include <cstring>
-
 #include "harness/ptx/module.h"
 
 namespace ulpgate::ptx {
@@ -18,11 +16,11 @@ Words run_snippet(const std::string& body, Words data, Launch launch, const Opti
   Module module(text, memory, options);
   const std::size_t bytes = data.size() * sizeof(std::uint32_t);
   const Address address = memory.allocate(bytes);
-  std::memcpy(memory.host_pointer(address, bytes), data.data(), bytes);
+  memory.write(address, data.data(), bytes);
   const void* argument = &address;
   launch.arguments = &argument;
   run(module.kernel("snippet"), launch, memory, options);
-  std::memcpy(data.data(), memory.host_pointer(address, bytes), bytes);
+  memory.read(data.data(), address, bytes);
   return data;
 }
 

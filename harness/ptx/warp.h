@@ -1,41 +1,36 @@
 // What a running step can see and change.
 #pragma once
 
-#include <bit>
 #include <cstring>
 #include <span>
 #include <string>
 #include <type_traits>
 #include <vector>
 
-#include "harness/ptx/counts.h"
 #include "harness/ptx/fault.h"
 #include "harness/ptx/program.h"
 
 namespace ulpgate::ptx {
 
-struct Block {
-  const Program* program = nullptr;
-  const GlobalMemory* global = nullptr;
-  Region parameters;
-  Region shared;
-  /// For bar.red: how many threads have voted, and how many of them for true.
-  struct Votes {
-    std::uint32_t cast = 0;
-    std::uint32_t in_favour = 0;
-  };
-  Votes open_votes;
-  Votes closed_votes;
-  Counts counts;
-};
+struct Block;
 
 /// A cp.async that has read its source and not yet landed.
 struct PendingCopy {
-  std::byte* target;
   std::array<std::byte, 16> bytes;
+  std::array<std::byte, 16> doubt;
+  Address target;
+  const Step* step;
   std::uint32_t size;
   std::uint32_t lane;
   std::uint64_t group;
+};
+
+/// One thread's call of a routine.
+struct Frame {
+  std::uint32_t call;
+  std::uint64_t start;  ///< in local memory
+  std::uint64_t end;
+  std::vector<std::uint64_t> saved;  ///< each register, and then its twin
 };
 
 /// A register holds 32 words, or 32 double words if it is wide. Narrower values lie in the low
@@ -51,21 +46,26 @@ inline constexpr Lanes<Mask> lane_bits = [] {
   return bits;
 }();
 
-/// Calls `body` with the number of each lane in `mask`, in rising order.
-template <class Body>
-void for_each_lane(Mask mask, Body body) {
-  for (; mask != 0; mask &= mask - 1) {
-    body(static_cast<unsigned>(std::countr_zero(mask)));
-  }
-}
-
 struct Warp {
-  Block* block = nullptr;
   std::byte* registers = nullptr;
-  std::byte* local = nullptr;
   Mask active = 0;  ///< the lanes that run the current step
+  Block* block = nullptr;
+  unsigned number = 0;
+
+  // See twin.h.
+  std::byte* twin = nullptr;
+  bool is_twin = false;  ///< the two register files have changed places
+  Mask unsure = 0;       ///< the lanes that run the current step because of a doubtful value
+  std::vector<std::byte> twin_store;
+
+  std::uint64_t local_bytes = 0;  ///< for each lane
+  std::vector<std::byte> local;
+  std::vector<std::byte> local_doubt;
+  Lanes<std::vector<Frame>> frames;
+
   std::vector<PendingCopy> copies;
   Lanes<std::uint64_t> copy_groups{};  ///< how many each lane has committed
+  unsigned polls = 0;                  ///< strong accesses in this turn that changed nothing
   unsigned faulting_lane = 0;
   std::uint32_t last_origin = 0;  ///< one instruction may be several steps
 
@@ -80,6 +80,11 @@ struct Warp {
     Lanes<T> values;
     std::memcpy(values.data(), registers + operand, sizeof values);
     return values;
+  }
+
+  template <class T>
+  [[nodiscard]] T* twin_lanes(std::uint32_t operand) const {
+    return reinterpret_cast<T*>((twin == nullptr ? registers : twin) + operand);
   }
 
   /// Sets the active lanes.
@@ -109,6 +114,8 @@ struct Warp {
   [[nodiscard]] unsigned first_lane() const {
     return static_cast<unsigned>(std::countr_zero(active));
   }
+
+  [[nodiscard]] unsigned thread(unsigned lane) const { return number * warp_size + lane; }
 
   [[noreturn]] void fault(unsigned lane, Fault::Kind kind, const std::string& message) {
     faulting_lane = lane;

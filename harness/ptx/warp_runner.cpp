@@ -8,24 +8,37 @@
 namespace ulpgate::ptx {
 namespace {
 
-// Long enough that real loops run whole between barriers, and short enough that a lane which
-// spins on another's flag soon lets it run.
-constexpr int loops_per_turn = 1 << 14;
+/// A lane that spins on another's flag lets it run after so many looks.
+constexpr unsigned polls_per_turn = 32;
+
+void count(Warp& warp, const Step& step) {
+  if (warp.active != 0) {
+    warp.block->counts.instructions += step.origin == warp.last_origin ? 0 : 1;
+    warp.last_origin = step.origin;
+  }
+}
 
 /// Runs plain steps from `step` until `stop`, or a step that is not plain, for which it leaves the
 /// active lanes set. `step` keeps up, so that a fault can be placed.
-ULPGATE_VECTORISED void run_plain_steps(Warp& warp, Mask lanes, const Step*& step,
+ULPGATE_VECTORISED void run_plain_steps(Warp& warp, Detours& detours, Mask lanes, const Step*& step,
                                         const Step* stop) {
   for (const Step* at = step; at != stop; step = ++at) {
     warp.active = lanes;
     if (at->guard != Step::unguarded) {
       warp.active &= at->guard_negated ? ~warp.where(at->guard) : warp.where(at->guard);
     }
+    if (warp.twin != nullptr) [[unlikely]] {
+      const Mask twin_active = detours.enter(warp, *at, lanes);
+      if (at->flow == Flow::plain) {
+        count(warp, *at);
+        run_with_twin(warp, *at, twin_active);
+        continue;
+      }
+    }
     if (warp.active == 0) {
       continue;
     }
-    warp.block->counts.instructions += at->origin == warp.last_origin ? 0 : 1;
-    warp.last_origin = at->origin;
+    count(warp, *at);
     if (at->flow != Flow::plain) {
       return;
     }
@@ -36,23 +49,39 @@ ULPGATE_VECTORISED void run_plain_steps(Warp& warp, Mask lanes, const Step*& ste
 // Through a pointer that the compiler cannot see through, because handlers throw.
 auto* volatile const plain_steps = run_plain_steps;
 
+Mask members_of(const Warp& warp, const Step& step, unsigned lane) {
+  return warp.lanes<Mask>(step.operands[step.count - 1U])[lane];
+}
+
+template <class T>
+void append_bytes(std::string& state, std::span<T> items) {
+  state.append(reinterpret_cast<const char*>(items.data()), items.size_bytes());
+}
+
 }  // namespace
 
-WarpRunner::WarpRunner(Block& block, Barriers& barriers)
-    : barriers_(&barriers),
-      registers_(block.program->registers.size() / sizeof(CacheLine)),
-      local_(block.program->local_bytes * warp_size) {
+WarpRunner::WarpRunner(Block& block, unsigned number)
+    : registers_(block.program->registers.size() / sizeof(CacheLine)) {
   warp_.block = &block;
+  warp_.number = number;
+  warp_.registers = reinterpret_cast<std::byte*>(registers_.data());
+  std::ranges::copy(block.program->registers, warp_.registers);
 }
 
 void WarpRunner::start(Mask lanes) {
   const Program& program = *warp_.block->program;
-  warp_.registers = reinterpret_cast<std::byte*>(registers_.data());
-  warp_.local = local_.data();
+  std::fill(warp_.registers + program.lasting_start, warp_.registers + program.registers.size(),
+            unset);
+  warp_.twin = nullptr;
+  warp_.unsure = 0;
+  warp_.local_bytes = program.local_bytes;
+  warp_.local.assign(program.local_bytes * warp_size, unset);
+  warp_.local_doubt = warp_.local;
+  for_each_lane(program.routines.empty() ? 0 : all_lanes,
+                [&](unsigned lane) { warp_.frames[lane].clear(); });
   warp_.copies.clear();
   warp_.last_origin = UINT32_MAX;
-  std::ranges::copy(program.registers, warp_.registers);
-  std::ranges::fill(local_, std::byte{0xff});
+  detours_.start();
   current_ = program.steps.data();
   paths_ = {{current_, lanes}};
   living_ = lanes;
@@ -66,7 +95,8 @@ void WarpRunner::add(const Path& path) {
   // Lanes that have yet to reach a barrier do not join those that have.
   const auto same = std::ranges::find_if(paths_, [&](const Path& other) {
     return other.step == path.step &&
-           (other.state == State::at_barrier) == (path.state == State::at_barrier);
+           (other.state == State::at_barrier) == (path.state == State::at_barrier) &&
+           other.barrier == path.barrier;
   });
   if (same == paths_.end()) {
     paths_.insert(std::ranges::upper_bound(paths_, path.step, std::less(), &Path::step), path);
@@ -76,14 +106,19 @@ void WarpRunner::add(const Path& path) {
   same->state = path.state == State::gathering ? State::ready : path.state;
 }
 
-bool WarpRunner::run() {
+bool WarpRunner::run(int loops_per_turn) {
   bool moved = false;
   loops_left_ = loops_per_turn;
+  warp_.polls = 0;
   for (Path& path : paths_) {
     path.state = path.state == State::resting ? State::ready : path.state;
   }
   while (true) {
     const auto next = std::ranges::find(paths_, State::ready, &Path::state);
+    if (next == paths_.end() && join_gathered()) {
+      moved = true;
+      continue;
+    }
     if (next == paths_.end()) {
       arrive_if_whole();
       return moved;
@@ -101,7 +136,7 @@ void WarpRunner::follow(Path path) {
   const Step* meeting = ahead == paths_.end() ? nullptr : ahead->step;
   current_ = path.step;
   while (true) {
-    plain_steps(warp_, path.lanes, current_, meeting);
+    plain_steps(warp_, detours_, path.lanes, current_, meeting);
     path.step = current_;
     if (current_ == meeting || !steer(path)) {
       add(path);
@@ -131,8 +166,10 @@ bool WarpRunner::steer(Path& path) {
 bool WarpRunner::branch(Path& path) {
   const Step* target = &warp_.block->program->steps[static_cast<std::size_t>(path.step->immediate)];
   add({path.step + 1, path.lanes & ~warp_.active});
-  const bool tired = target <= path.step && --loops_left_ == 0;
-  loops_left_ = tired ? loops_per_turn : loops_left_;
+  const bool loops = target <= path.step;
+  const bool tired = loops && (--loops_left_ <= 0 || warp_.polls >= polls_per_turn);
+  // A loop may be a single instruction.
+  warp_.last_origin = loops ? UINT32_MAX : warp_.last_origin;
   path = {target, warp_.active, tired ? State::resting : State::ready};
   return paths_.empty() && !tired;
 }
@@ -143,8 +180,7 @@ bool WarpRunner::gather(Path& path) {
   if (step.flow == Flow::arrive) {
     awaited = all_lanes;
   } else if (path.lanes != living_) {
-    const std::uint32_t* members = warp_.lanes<std::uint32_t>(step.operands.at(step.count - 1U));
-    for_each_lane(warp_.active, [&](unsigned lane) { awaited |= members[lane]; });
+    for_each_lane(warp_.active, [&](unsigned lane) { awaited |= members_of(warp_, step, lane); });
   }
   if ((awaited & living_ & ~path.lanes) != 0) {
     path.state = State::gathering;
@@ -153,25 +189,48 @@ bool WarpRunner::gather(Path& path) {
   }
   if (step.flow == Flow::arrive) {
     const unsigned lane = warp_.first_lane();
-    Barrier& barrier = barriers_->at(warp_.lanes<std::uint32_t>(step.operands[0])[lane] % 16);
-    barrier = {barrier.warps + 1, warp_.lanes<std::uint32_t>(step.operands[1])[lane]};
-  } else if (step.handler != nullptr) {
-    step.handler(warp_, step);
+    arrive(warp_.lanes<std::uint32_t>(step.operands[0])[lane] % Block::barrier_count,
+           warp_.lanes<std::uint32_t>(step.operands[1])[lane]);
+  } else {
+    // Around it, since ldmatrix and stmatrix touch memory for other lanes.
+    note_meeting(step, warp_.active);
+    if (step.handler != nullptr) {
+      run_with_twin(warp_, step, warp_.active);
+    }
+    note_meeting(step, step.is_once ? warp_.active : 0);
   }
   ++path.step;
   return true;
 }
 
+void WarpRunner::note_meeting(const Step& step, Mask lanes) {
+  std::optional<RaceFinder>& races = warp_.block->races;
+  while (races && lanes != 0) {
+    const auto lane = static_cast<unsigned>(std::countr_zero(lanes));
+    const Mask group = members_of(warp_, step, lane) | lane_bits[lane];
+    races->meet_lanes(warp_.number, group & (lanes | ~living_));
+    lanes &= ~group;
+  }
+}
+
+void WarpRunner::arrive(unsigned barrier, unsigned threads) {
+  Block& block = *warp_.block;
+  ++block.barriers.at(barrier).warps;
+  block.barriers.at(barrier).threads = threads;
+  if (block.races && threads != 0) {
+    block.races->release(warp_.number, block.barriers.at(barrier).clock);
+  }
+}
+
 void WarpRunner::meet_barrier(Path& path) {
   const Step& step = *path.step;
   const unsigned lane = warp_.first_lane();
-  barrier_ = warp_.lanes<std::uint32_t>(step.operands[0])[lane];
-  if (barrier_ >= barriers_->size()) {
+  const std::uint32_t* numbers = warp_.lanes<std::uint32_t>(step.operands[0]);
+  if (numbers[lane] >= Block::barrier_count) {
     warp_.fault(lane, Fault::Kind::illegal_instruction, "a block has only 16 barriers");
   }
-  barriers_->at(barrier_).threads = warp_.lanes<std::uint32_t>(step.operands[1])[lane];
   add({&step + 1, path.lanes & ~warp_.active});
-  path = {&step, warp_.active, State::at_barrier};
+  path = {&step, warp_.active, State::at_barrier, 0, numbers[lane]};
 }
 
 void WarpRunner::wake_gathered() {
@@ -191,25 +250,111 @@ void WarpRunner::wake_gathered() {
   }
   for (Path path : std::exchange(paths_, {})) {
     if (is_syncing(path) && (path.awaited & living_ & ~syncing) == 0) {
+      if (std::optional<RaceFinder>& races = warp_.block->races) {
+        races->meet_lanes(warp_.number, path.awaited);
+      }
       path = {path.step + 1, path.lanes};
     }
     add(path);
   }
 }
 
-void WarpRunner::arrive_if_whole() {
-  const auto is_waiting = [](const Path& path) { return path.state == State::at_barrier; };
-  if (!arrived_ && !paths_.empty() && std::ranges::all_of(paths_, is_waiting)) {
-    arrived_ = true;
-    ++barriers_->at(barrier_).warps;
+/// Since Volta, the lanes of a shuffle or vote may come to it at different instructions.
+bool WarpRunner::join_gathered() {
+  for (const Path& path : paths_) {
+    const Step& step = *path.step;
+    if (path.state != State::gathering || step.flow != Flow::collective || step.is_once ||
+        step.count > scratch_count) {
+      continue;
+    }
+    Mask lanes = 0;
+    for (const Path& other : paths_) {
+      const bool is_alike = other.state == State::gathering && other.awaited == path.awaited &&
+                            other.step->handler == step.handler &&
+                            other.step->immediate == step.immediate;
+      lanes |= is_alike ? other.lanes : 0;
+    }
+    if ((path.awaited & living_ & ~lanes) == 0) {
+      run_jointly(step, lanes);
+      return true;
+    }
+  }
+  return false;
+}
+
+void WarpRunner::run_jointly(const Step& first, Mask lanes) {
+  Step joint = first;
+  for (unsigned i = 0; i < joint.count; ++i) {
+    joint.operands.at(i) = place_of(Special::scratch, i);
+  }
+  const auto move = [&](const Path& path, std::uint32_t to, std::uint32_t from) {
+    for_each_lane(path.lanes & lanes, [&](unsigned lane) {
+      warp_.lanes<std::uint32_t>(to)[lane] = warp_.lanes<std::uint32_t>(from)[lane];
+      warp_.twin_lanes<std::uint32_t>(to)[lane] = warp_.twin_lanes<std::uint32_t>(from)[lane];
+    });
+  };
+  for (const Path& path : paths_) {
+    for (unsigned i = joint.outputs; i < joint.count; ++i) {
+      move(path, joint.operands.at(i), path.step->operands.at(i));
+    }
+  }
+  warp_.active = lanes;
+  note_meeting(joint, lanes);
+  run_with_twin(warp_, joint, lanes);
+  for (const Path& path : std::exchange(paths_, {})) {
+    for (unsigned i = 0; i < joint.outputs; ++i) {
+      move(path, path.step->operands.at(i), joint.operands.at(i));
+    }
+    add((path.lanes & lanes) == 0 ? path : Path{path.step + 1, path.lanes});
   }
 }
 
-void WarpRunner::release(unsigned barrier) {
-  if (arrived_ && barrier_ == barrier) {
-    arrived_ = false;
-    for (Path& path : paths_) {
-      path = {path.step + 1, path.lanes};
+void WarpRunner::arrive_if_whole() {
+  const auto is_waiting = [&](const Path& path) {
+    return path.state == State::at_barrier && path.barrier == paths_.front().barrier;
+  };
+  if (!arrived_ && !paths_.empty() && std::ranges::all_of(paths_, is_waiting)) {
+    const Path& path = paths_.front();
+    arrived_ = true;
+    arrive(path.barrier,
+           warp_.lanes<std::uint32_t>(path.step->operands[1])[std::countr_zero(path.lanes)]);
+  }
+}
+
+bool WarpRunner::release(unsigned barrier) {
+  if (!arrived_ || paths_.front().barrier != barrier) {
+    return false;
+  }
+  arrived_ = false;
+  for (Path& path : paths_) {
+    path = {path.step + 1, path.lanes};
+  }
+  return true;
+}
+
+std::vector<WarpRunner::Stand> WarpRunner::stands() const {
+  std::vector<Stand> all;
+  all.reserve(paths_.size());
+  for (const Path& path : paths_) {
+    all.push_back({path.step, warp_.thread(static_cast<unsigned>(std::countr_zero(path.lanes))),
+                   path.state == State::gathering || path.state == State::at_barrier});
+  }
+  return all;
+}
+
+void WarpRunner::append_state(std::string& state) const {
+  for (const Path& path : paths_) {
+    const std::array<std::uintptr_t, 4> words = {reinterpret_cast<std::uintptr_t>(path.step),
+                                                 path.lanes, static_cast<unsigned>(path.state),
+                                                 warp_.frames[std::countr_zero(path.lanes)].size()};
+    append_bytes(state, std::span<const std::uintptr_t>(words));
+  }
+  append_bytes(state, std::span(registers_));
+  append_bytes(state, std::span(warp_.local));
+  for (const std::vector<Frame>& frames : warp_.frames) {
+    for (const Frame& frame : frames) {
+      state += std::to_string(frame.call);
+      append_bytes(state, std::span(frame.saved));
     }
   }
 }

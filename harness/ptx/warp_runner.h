@@ -4,31 +4,36 @@
 
 #include <vector>
 
-#include "harness/ptx/warp.h"
+#include "harness/ptx/block.h"
+#include "harness/ptx/twin.h"
 
 namespace ulpgate::ptx {
 
-struct Barrier {
-  unsigned warps = 0;    ///< that have arrived
-  unsigned threads = 0;  ///< that it waits for, or 0 for all that have not ended
-};
-using Barriers = std::array<Barrier, 16>;
-
 class WarpRunner {
  public:
-  WarpRunner(Block& block, Barriers& barriers);
+  WarpRunner(Block& block, unsigned number);
 
   void start(Mask lanes);
   /// Runs until all lanes wait or end, or have looped long enough that others deserve a turn.
   /// Returns whether any step ran.
-  bool run();
+  bool run(int loops_per_turn);
   /// Lets the warp past a barrier, if it waits at that one.
-  void release(unsigned barrier);
+  bool release(unsigned barrier);
 
   [[nodiscard]] bool done() const { return paths_.empty(); }
   [[nodiscard]] const Warp& warp() const { return warp_; }
-  /// The step that ran last, or at which it waits.
+  /// The step that ran last.
   [[nodiscard]] const Step& current_step() const { return *current_; }
+
+  /// Where some of its lanes stand between turns.
+  struct Stand {
+    const Step* step;
+    unsigned thread;  ///< the first of them
+    bool waits;       ///< for other threads, and not for its next turn
+  };
+  [[nodiscard]] std::vector<Stand> stands() const;
+  /// Adds all that decides what the warp does next.
+  void append_state(std::string& state) const;
 
  private:
   enum class State : std::uint8_t { ready, resting, gathering, at_barrier };
@@ -37,6 +42,7 @@ class WarpRunner {
     Mask lanes;
     State state = State::ready;
     Mask awaited = 0;  ///< while gathering
+    unsigned barrier = 0;
   };
   struct alignas(64) CacheLine {
     std::array<std::byte, 64> bytes;
@@ -50,17 +56,19 @@ class WarpRunner {
   bool gather(Path& path);
   void meet_barrier(Path& path);
   void wake_gathered();
+  bool join_gathered();
+  void run_jointly(const Step& first, Mask lanes);
+  void note_meeting(const Step& step, Mask lanes);
+  void arrive(unsigned barrier, unsigned threads);
   void arrive_if_whole();
 
   Warp warp_;
-  Barriers* barriers_;
+  Detours detours_;
   std::vector<CacheLine> registers_;
-  std::vector<std::byte> local_;
   std::vector<Path> paths_;  ///< in the order of their steps
   const Step* current_ = nullptr;
   Mask living_ = 0;
   int loops_left_ = 0;
-  unsigned barrier_ = 0;
   bool arrived_ = false;
 };
 

@@ -2,24 +2,103 @@
 #pragma once
 
 #include "harness/ptx/lowering.h"
+#include "harness/ptx/races.h"
 
 namespace ulpgate::ptx {
-
-enum class Access : std::uint8_t { read, write };
 
 /// Adds a step that has `where` as its first input. `Step::space` and `immediate` hold the rest.
 Step& emit_access(Lowering& l, Handler handler, const Registers& outputs, const Location& where,
                   Registers inputs = {});
 
-/// The host memory behind each active lane's address in such a step. Faults on an address that is
-/// out of bounds, in the wrong space, or not a multiple of `bytes`.
-void locate(Warp& warp, const Step& step, unsigned bytes, Access access, Lanes<std::byte*>& hosts);
+/// An ordinary load or store by each lane, of 1, 2, 4 or 8 elements that lie side by side.
+void emit_load(Lowering& l, const Type& element, const Registers& targets, const Location& where);
+void emit_store(Lowering& l, const Type& element, const Registers& values, const Location& where);
 
-/// The same for one lane, and an address within `space`.
-std::byte* locate(Warp& warp, unsigned lane, Space space, Address address, unsigned bytes,
-                  unsigned alignment, Access access);
+/// Takes the modifiers that order accesses or advise the caches. If they make the access strong,
+/// so are the steps that follow.
+void take_ordering(Lowering& l);
 
-/// Takes the modifiers that order accesses or advise the caches. Here they change nothing.
-void ignore_hints(Lowering& l);
+/// What the lanes of a warp move to or from memory.
+template <std::size_t Bytes>
+struct Cargo {
+  using Item = std::array<std::byte, Bytes>;
+  alignas(64) Lanes<Item> values;
+  alignas(64) Lanes<Item> doubts;
+  bool has_doubts = false;  ///< if not, `doubts` is not set
+
+  /// Turns `values` into those that the warp's twin has read.
+  void take_twin_values() {
+    if (has_doubts) {
+      toggle(values, doubts);
+    }
+  }
+
+  /// For when `doubts` has been filled with the twin's values.
+  void compare_with_twin() {
+    has_doubts = doubts != values;
+    toggle(doubts, values);
+  }
+
+ private:
+  static void toggle(Lanes<Item>& target, const Lanes<Item>& bits) {
+    for (std::size_t i = 0; i < sizeof target; ++i) {
+      reinterpret_cast<std::byte*>(&target)[i] ^= reinterpret_cast<const std::byte*>(&bits)[i];
+    }
+  }
+};
+
+// For a step of emit_access. They fault on an address that is out of bounds, in the wrong space or
+// not a multiple of the size, and on a race. A load of a doubtful value gives the warp its twin.
+template <std::size_t Bytes>
+void load_cargo(Warp& warp, const Step& step, Cargo<Bytes>& cargo);
+template <std::size_t Bytes>
+void store_cargo(Warp& warp, const Step& step, Cargo<Bytes>& cargo);
+
+/// One lane's access, with the same checks.
+class LaneAccess {
+ public:
+  /// At the address of a step of emit_access.
+  LaneAccess(Warp& warp, const Step& step, unsigned lane, unsigned bytes);
+  LaneAccess(Warp& warp, const Step& step, unsigned lane, Space space, Address address,
+             unsigned bytes, unsigned alignment);
+
+  /// Returns whether any byte is in doubt.
+  bool read(void* value, void* doubt) const;
+  /// `doubt` may be null. Returns whether the value is new there.
+  bool write(const void* value, const void* doubt) const;
+
+  [[nodiscard]] Space space() const { return space_; }
+  /// "shared memory", and so on.
+  [[nodiscard]] std::string_view space_name() const;
+
+  Touch::Manner manner;
+  bool is_counted = true;
+
+ private:
+  void check(bool writes) const;
+
+  Warp& warp_;
+  const Step& step_;
+  unsigned lane_;
+  unsigned bytes_;
+  unsigned alignment_;
+  Address generic_;
+  Space space_;
+  Region region_;
+};
+
+/// The address of a lane in a step of emit_access, within the step's space.
+inline Address address_of(const Warp& warp, const Step& step, unsigned lane) {
+  return warp.lanes<Address>(step.operands[step.outputs])[lane] +
+         static_cast<Address>(step.immediate);
+}
+
+/// The active lanes of such a step that run it, or have their address, because of a doubtful value.
+Mask unsure_lanes(const Warp& warp, const Step& step);
+
+/// Notes a strong access that changed nothing, as a wait for other threads does again and again.
+void note_poll(Warp& warp, Space space);
+
+Space space_of(Address generic);
 
 }  // namespace ulpgate::ptx

@@ -1,5 +1,5 @@
-// cp.async. A copy lands only at the wait that covers it, and its target holds NaN until then, so
-// a read that comes too early and a copy that starts too early both show.
+// cp.async. A copy lands only at the wait that covers it, and its target is uninitialised until
+// then, so a read that comes too early and a copy that starts too early both show.
 #include <algorithm>
 
 #include "harness/ptx/instructions/access.h"
@@ -8,23 +8,30 @@
 namespace ulpgate::ptx {
 namespace {
 
+void write_target(Warp& warp, const PendingCopy& copy, const void* bytes, const void* doubt) {
+  LaneAccess target(warp, *copy.step, copy.lane, Space::shared, copy.target, copy.size, copy.size);
+  target.manner = Touch::Manner::copy;
+  target.write(bytes, doubt);
+}
+
 /// Its operands are the target, the source, the size, and how many of those bytes are not zeros.
 void start_copies(Warp& warp, const Step& step) {
   const std::uint32_t size = *warp.lanes<std::uint32_t>(step.operands[2]);
-  Lanes<std::byte*> targets;
-  locate(warp, step, size, Access::write, targets);
+  decltype(PendingCopy::bytes) all_unset;
+  all_unset.fill(unset);
   for_each_lane(warp.active, [&](unsigned lane) {
     const std::uint32_t present = warp.lanes<std::uint32_t>(step.operands[3])[lane];
     if (present > size) {
       warp.fault(lane, Fault::Kind::illegal_instruction, "a copy's source size exceeds its size");
     }
-    PendingCopy copy{targets[lane], {}, size, lane, warp.copy_groups[lane]};
+    PendingCopy copy{{},   {},   address_of(warp, step, lane), &step,
+                     size, lane, warp.copy_groups[lane]};
+    write_target(warp, copy, &all_unset, &all_unset);
     if (present > 0) {
       const Address source = warp.lanes<Address>(step.operands[1])[lane];
-      std::memcpy(copy.bytes.data(),
-                  locate(warp, lane, Space::global, source, present, size, Access::read), present);
+      LaneAccess(warp, step, lane, Space::global, source, present, size)
+          .read(&copy.bytes, &copy.doubt);
     }
-    std::memset(copy.target, 0xff, size);
     warp.copies.push_back(copy);
   });
 }
@@ -33,14 +40,14 @@ void commit_group(Warp& warp, const Step& /*step*/) {
   for_each_lane(warp.active, [&](unsigned lane) { ++warp.copy_groups[lane]; });
 }
 
-/// Lands all but the latest `immediate` committed groups of each active lane.
+/// Lands all but the latest `immediate` committed groups of each active lane. With -1, the copies
+/// that are not yet committed land too.
 void wait_for_groups(Warp& warp, const Step& step) {
-  const auto left_in_flight = static_cast<std::uint64_t>(step.immediate);
   std::size_t kept = 0;
   for (const PendingCopy& copy : warp.copies) {
     if ((warp.active & lane_bits[copy.lane]) != 0 &&
-        copy.group + left_in_flight < warp.copy_groups[copy.lane]) {
-      std::memcpy(copy.target, copy.bytes.data(), copy.size);
+        static_cast<std::int64_t>(warp.copy_groups[copy.lane] - copy.group) > step.immediate) {
+      write_target(warp, copy, &copy.bytes, &copy.doubt);
     } else {
       warp.copies[kept++] = copy;
     }
@@ -50,6 +57,14 @@ void wait_for_groups(Warp& warp, const Step& step) {
 
 void copy_async(Lowering& l) {
   Lowering::require(l.take("async"));
+  if (l.take("bulk")) {
+    throw unsupported("it has no TMA");
+  }
+  if (l.take("mbarrier")) {
+    l.emit(wait_for_groups, {}, {}).immediate = -1;
+    arrive_for_copies(l);
+    return;
+  }
   const std::string_view action = l.take_any({"commit_group", "wait_group", "wait_all"});
   if (action == "commit_group" || action == "wait_all") {
     l.emit(commit_group, {}, {});
@@ -63,7 +78,7 @@ void copy_async(Lowering& l) {
   }
   const std::size_t policies = l.take("L2::cache_hint") ? 1 : 0;
   Lowering::require(l.take_space() == Space::shared && l.take_space() == Space::global);
-  ignore_hints(l);
+  take_ordering(l);
   const std::uint64_t size = l.operand(2).bits;
   Lowering::require(size == 4 || size == 8 || size == 16);
   Register present = l.constant(size);

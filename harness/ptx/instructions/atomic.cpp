@@ -1,9 +1,10 @@
-// atom and red. Blocks run at once, so their order is as open as on a GPU.
+// atom and red. Threads take turns, in the order of the schedule.
 #include <algorithm>
-#include <atomic>
 
+#include "harness/ptx/block.h"
 #include "harness/ptx/instructions/access.h"
 #include "harness/ptx/instructions/all.h"
+#include "harness/ptx/twin.h"
 
 namespace ulpgate::ptx {
 namespace {
@@ -13,12 +14,11 @@ using U64 = std::uint64_t;
 /// The new value from the old one and the operands, which are zero-extended bits.
 using Update = U64 (*)(U64 old, U64 b, U64 c);
 
-template <Format Of, unsigned Elements>
+template <Format Of, unsigned Elements, bool Flushes = false>
 U64 add_floating(U64 old, U64 b, U64 /*c*/) {
   constexpr Layout format = layout(Of);
-  // The fp32 form flushes subnormals.
   const auto settled = [](double x) {
-    return Of == Format::fp32 && std::abs(x) < 0x1p-126 ? std::copysign(0.0, x) : x;
+    return Flushes && std::abs(x) < 0x1p-126 ? std::copysign(0.0, x) : x;
   };
   U64 result = 0;
   for (unsigned shift = 0; shift < Elements * format.bits; shift += format.bits) {
@@ -39,11 +39,12 @@ struct Form {
   std::string_view operation;
   std::string_view type;  ///< empty for any that is not floating-point
   Update update;
+  Update in_global_memory = update;
 };
 
 constexpr auto forms = std::to_array<Form>({
     {"add", "f64", add_floating<Format::fp64, 1>},
-    {"add", "f32", add_floating<Format::fp32, 1>},
+    {"add", "f32", add_floating<Format::fp32, 1>, add_floating<Format::fp32, 1, true>},
     {"add", "f16", add_floating<Format::fp16, 1>},
     {"add", "f16x2", add_floating<Format::fp16, 2>},
     {"add", "bf16", add_floating<Format::bf16, 1>},
@@ -64,47 +65,93 @@ constexpr auto forms = std::to_array<Form>({
     {"dec", "", [](U64 old, U64 b, U64) { return old == 0 || old > b ? b : old - 1; }},
 });
 
+/// Which word guards what is not followed: each swap in global memory is ordered after the last.
+void pass_lock(Warp& warp) {
+  if (std::optional<RaceFinder>& races = warp.block->races) {
+    races->release(warp.number, warp.block->lock_clock);
+    races->acquire(warp.number, warp.block->lock_clock);
+  }
+}
+
 /// Its operands are the result, the address, b, c and the form's number.
 template <class T>
 void update_lanes(Warp& warp, const Step& step) {
-  Lanes<std::byte*> hosts;
-  locate(warp, step, sizeof(T), Access::write, hosts);
-  const Update update = forms.at(*warp.lanes<std::uint32_t>(step.operands[4])).update;
+  const Form& form = forms.at(*warp.lanes<std::uint32_t>(step.operands[4]));
+  const Mask unsure = unsure_lanes(warp, step);
+  Space space = Space::generic;
+  bool is_new = false;
   for_each_lane(warp.active, [&](unsigned lane) {
-    const auto b = static_cast<T>(warp.lanes<U64>(step.operands[2])[lane]);
-    const auto c = static_cast<T>(warp.lanes<U64>(step.operands[3])[lane]);
-    const std::atomic_ref<T> cell(*reinterpret_cast<T*>(hosts[lane]));
-    T old = cell.load();
-    while (!cell.compare_exchange_weak(old, static_cast<T>(update(old, b, c)))) {
+    LaneAccess access(warp, step, lane, sizeof(T));
+    space = access.space();
+    const auto updated = [&](T old, const std::byte* registers) {
+      const auto operand = [&](unsigned number) {
+        return static_cast<T>(
+            reinterpret_cast<const U64*>(registers + step.operands[number])[lane]);
+      };
+      const Update update = space == Space::global ? form.in_global_memory : form.update;
+      return static_cast<T>(update(old, operand(2), operand(3)));
+    };
+    T old = 0;
+    T doubt = 0;
+    access.is_counted = false;
+    if (access.read(&old, &doubt)) {
+      meet_doubt(warp, step, lane, access.space_name());
     }
+    const auto twin_old = static_cast<T>((unsure & lane_bits[lane]) != 0 ? ~old : old ^ doubt);
+    const T value = updated(old, warp.registers);
+    doubt = warp.twin == nullptr ? 0 : value ^ updated(twin_old, warp.twin);
+    // The larger of a value and one that could be anything could be anything.
+    doubt |= form.operation.starts_with('m') && warp.twin != nullptr ? old ^ twin_old : 0;
+    access.is_counted = true;
+    is_new = access.write(&value, &doubt) || is_new;
+    warp.twin_lanes<U64>(step.operands[0])[lane] = twin_old;
     warp.lanes<U64>(step.operands[0])[lane] = old;
   });
+  if (!is_new) {
+    note_poll(warp, space);
+  } else if (space == Space::global && (form.operation == "cas" || form.operation == "exch")) {
+    pass_lock(warp);
+  }
 }
 
+Handler updater_for(const Type& type) {
+  Lowering::require(type.bits >= 16 && type.bits <= 64);
+  if (type.is_wide()) {
+    return update_lanes<U64>;
+  }
+  return type.bits == 16 ? update_lanes<std::uint16_t> : update_lanes<std::uint32_t>;
+}
+
+/// The elements of a vector are updated one by one.
 void atomic(Lowering& l) {
   const Type type = l.take_type();
   const std::size_t address = l.opcode() == "atom" ? 1 : 0;
-  const Location where = l.location(address, l.take_space());
+  Location where = l.location(address, l.take_space());
   const std::string_view operation =
       l.take_any({"add", "min", "max", "and", "or", "xor", "exch", "cas", "inc", "dec"});
   l.take("noftz");
-  ignore_hints(l);
+  take_ordering(l);
+  l.make_strong();
   const auto* form = std::ranges::find_if(forms, [&](const Form& each) {
     return each.operation == operation &&
            (each.type == type.name || (each.type.empty() && !type.is_floating()));
   });
-  Lowering::require(form != forms.end() && type.bits >= 16);
-  l.program().has_float_atomics = l.program().has_float_atomics || type.is_floating();
+  const Registers values = l.sources(address + 1, type);
+  const Registers targets = address == 1 ? l.targets() : Registers();
+  Lowering::require(form != forms.end() && (address == 0 || targets.size() == values.size()) &&
+                    (values.size() == 1 || l.take("v" + std::to_string(values.size()))));
+  l.program().has_float_atomics |= type.is_floating();
 
-  const Register b = l.resized(l.source(address + 1, type), true);
-  const Register c = operation == "cas" ? l.resized(l.source(address + 2, type), true) : b;
-  const Register old = l.temporary(true);
-  const Handler narrow_handler =
-      type.bits == 16 ? update_lanes<std::uint16_t> : update_lanes<std::uint32_t>;
-  emit_access(l, type.is_wide() ? update_lanes<U64> : narrow_handler, {old}, where,
-              {b, c, l.constant(static_cast<U64>(form - forms.begin()))});
-  if (l.opcode() == "atom") {
-    l.copy(l.target(), old);
+  Registers olds;
+  for (const Register value : values) {
+    const Register b = l.resized(value, true);
+    const Register c = operation == "cas" ? l.resized(l.source(address + 2, type), true) : b;
+    emit_access(l, updater_for(type), {olds.emplace_back(l.temporary(true))}, where,
+                {b, c, l.constant(static_cast<U64>(form - forms.begin()))});
+    where.offset += type.bits / 8;
+  }
+  for (std::size_t i = 0; i < targets.size(); ++i) {
+    l.copy(targets[i], olds[i]);
   }
 }
 

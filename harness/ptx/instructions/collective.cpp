@@ -1,7 +1,9 @@
 // Barriers, and the instructions through which a warp's lanes exchange values.
 #include <algorithm>
 
+#include "harness/ptx/block.h"
 #include "harness/ptx/instructions/all.h"
+#include "harness/ptx/twin.h"
 
 namespace ulpgate::ptx {
 namespace {
@@ -11,7 +13,8 @@ using U32 = std::uint32_t;
 /// `inputs` end with the mask of the lanes that take part.
 void emit_collective(Lowering& l, Handler handler, const Registers& outputs, Registers inputs,
                      std::int64_t variant = 0) {
-  Lowering::require(l.take("sync") && std::ranges::none_of(outputs, &Register::wide));
+  l.take("sync");
+  Lowering::require(std::ranges::none_of(outputs, &Register::wide));
   for (Register& input : inputs) {
     input = l.resized(input, false);
   }
@@ -30,7 +33,9 @@ std::int64_t take_variant(Lowering& l, std::initializer_list<std::string_view> c
 enum class Shuffle : std::uint8_t { up, down, butterfly, index };
 
 /// Its operands are the value, whether it came from the lane asked for, then a, b, c and the mask.
-ULPGATE_VECTORISED void shuffle_lanes(Warp& warp, const Step& step) {
+/// Returns the lanes that ask one that takes no part, and so get a value that the ISA leaves open.
+ULPGATE_VECTORISED Mask find_shuffled(const Warp& warp, const Step& step, Lanes<U32>& results,
+                                      Lanes<U32>& valid) {
   const auto mode = static_cast<Shuffle>(step.immediate);
   const U32* values = warp.lanes<U32>(step.operands[2]);
   const U32* offsets = warp.lanes<U32>(step.operands[3]);
@@ -38,7 +43,6 @@ ULPGATE_VECTORISED void shuffle_lanes(Warp& warp, const Step& step) {
   const U32* members = warp.lanes<U32>(step.operands[5]);
   constexpr int lane_count = warp_size;
   Lanes<U32> sources;
-  Lanes<U32> valid;
   for (int lane = 0; lane < lane_count; ++lane) {
     const auto offset = static_cast<int>(offsets[lane] & 31U);
     const auto segment = static_cast<int>(controls[lane] >> 8U & 31U);
@@ -51,11 +55,22 @@ ULPGATE_VECTORISED void shuffle_lanes(Warp& warp, const Step& step) {
     sources[lane] = within ? source : lane;
     valid[lane] = within ? 1 : 0;
   }
-  Lanes<U32> results;
+  const U32 open_value = warp.is_twin ? 0 : ~U32{0};
+  Mask strays = 0;
   for (unsigned lane = 0; lane < warp_size; ++lane) {
-    // The value of a lane that takes no part is undefined. Here it is NaN.
-    results[lane] =
-        values[sources[lane]] | (((warp.active & members[lane]) >> sources[lane] & 1U) - 1);
+    const U32 is_absent = ((warp.active & members[lane]) >> sources[lane] & 1U) - 1;
+    results[lane] = (values[sources[lane]] & ~is_absent) | (open_value & is_absent);
+    strays |= is_absent & lane_bits[lane];
+  }
+  return strays & warp.active;
+}
+
+void shuffle_lanes(Warp& warp, const Step& step) {
+  Lanes<U32> results;
+  Lanes<U32> valid;
+  if (const Mask strays = find_shuffled(warp, step, results, valid); strays != 0) {
+    meet_doubt(warp, step, static_cast<unsigned>(std::countr_zero(strays)),
+               "the register of a lane that takes no part in a shuffle");
   }
   warp.write(step.operands[0], results);
   warp.write(step.operands[1], valid);
@@ -130,9 +145,44 @@ void match_lanes(Warp& warp, const Step& step) {
   });
 }
 
+void group_lanes(Warp& warp, const Step& step) {
+  for_each_group(warp, step, [](unsigned /*lane*/, Mask group) { return group; });
+}
+
 void match(Lowering& l) {
-  Lowering::require(l.take("any") && l.take("b32"));
-  emit_collective(l, match_lanes, {l.target()}, {l.source(1), l.source(2)});
+  const Type type = l.take_type();
+  const Register value = l.source(1, type);
+  const auto among = [&](Handler handler, Register word) {
+    const Register lanes = l.temporary();
+    emit_collective(l, handler, {lanes}, {word, l.source(2)});
+    return lanes;
+  };
+  Register same = among(match_lanes, value);
+  if (type.is_wide()) {
+    const Register high =
+        l.apply([](std::uint64_t x) { return static_cast<U32>(x >> 32U); }, value);
+    same = l.apply([](U32 x, U32 y) { return x & y; }, same, among(match_lanes, high));
+  }
+  const Registers results = l.targets();
+  if (take_variant(l, {"any", "all"}) == 1) {
+    same = l.apply([](U32 x, U32 all) { return x == all ? x : 0; }, same, among(group_lanes, same));
+    if (results.size() == 2) {
+      l.assign(results[1], [](U32 x) { return x != 0 ? 1U : 0U; }, same);
+    }
+  }
+  l.copy(results[0], same);
+}
+
+void elect(Lowering& l) {
+  const Registers results = l.targets();
+  Lowering::require(results.size() == 2);
+  const auto lowest = [](Warp& warp, const Step& step) {
+    for_each_group(warp, step, [](unsigned, Mask group) -> U32 { return std::countr_zero(group); });
+  };
+  const Register leader = l.temporary();
+  emit_collective(l, lowest, {leader}, {l.source(1)});
+  l.assign(results[1], [](U32 x, U32 y) { return x == y ? 1U : 0U; }, leader, l.special("%laneid"));
+  l.copy(results[0], leader);
 }
 
 void active_mask(Lowering& l) {
@@ -144,14 +194,19 @@ void active_mask(Lowering& l) {
   l.emit(handler, {l.target()}, {});
 }
 
+/// Operand 1 of both steps is the barrier's number.
+std::size_t voting_barrier(const Warp& warp, const Step& step) {
+  return warp.lanes<U32>(step.operands[1])[warp.first_lane()] % Block::barrier_count;
+}
+
 void cast_votes(Warp& warp, const Step& step) {
-  Block::Votes& votes = warp.block->open_votes;
+  Votes& votes = warp.block->open_votes[voting_barrier(warp, step)];
   votes.cast += static_cast<U32>(std::popcount(warp.active));
   votes.in_favour += static_cast<U32>(std::popcount(warp.active & warp.where(step.operands[0])));
 }
 
 void count_votes(Warp& warp, const Step& step) {
-  const Block::Votes& votes = warp.block->closed_votes;
+  const Votes& votes = warp.block->closed_votes[voting_barrier(warp, step)];
   const std::array<U32, 3> results = {votes.in_favour, U32{votes.in_favour == votes.cast},
                                       U32{votes.in_favour != 0}};
   Lanes<U32> same;
@@ -173,14 +228,14 @@ void barrier(Lowering& l) {
   const std::size_t first = votes ? 1 : 0;
   const bool has_count = l.operand_count() > (votes ? 3 : 1);
   if (votes) {
-    l.emit(cast_votes, {}, {l.source(l.operand_count() - 1)});
+    l.emit(cast_votes, {}, {l.source(l.operand_count() - 1), l.source(first)});
   }
   const Registers inputs = {l.source(first), has_count ? l.source(first + 1) : l.constant(0)};
   l.emit(nullptr, {}, inputs).flow = kind == "arrive" ? Flow::arrive : Flow::barrier;
   if (votes) {
     l.take_type();
     const std::int64_t variant = take_variant(l, {"popc", "and", "or"});
-    l.emit(count_votes, {l.target()}, {}).immediate = variant;
+    l.emit(count_votes, {l.target()}, {inputs[0]}).immediate = variant;
   }
 }
 
@@ -194,8 +249,15 @@ void trap(Lowering& l) {
 }  // namespace
 
 Opcodes collective_opcodes() {
-  return {{"shfl", shuffle},           {"vote", vote},   {"redux", reduce},    {"match", match},
-          {"activemask", active_mask}, {"bar", barrier}, {"barrier", barrier}, {"trap", trap}};
+  return {{"shfl", shuffle},
+          {"vote", vote},
+          {"redux", reduce},
+          {"match", match},
+          {"activemask", active_mask},
+          {"bar", barrier},
+          {"barrier", barrier},
+          {"trap", trap},
+          {"elect", elect}};
 }
 
 }  // namespace ulpgate::ptx

@@ -126,47 +126,75 @@ void multiply_add(Lowering& l) {
 }
 
 /// Lanes 8m to 8m + 7 give the rows of matrix m, which is one register of every lane.
-template <Access Direction, bool Transposed>
-void move_matrices(Warp& warp, const Step& step) {
-  require_whole_warp(warp);
-  constexpr bool loads = Direction == Access::read;
-  const unsigned matrices = step.count - 2U;
-  Lanes<std::byte*> rows;
-  warp.active = all_lanes >> (warp_size - 8 * matrices);
-  locate(warp, step, 16, Direction, rows);
-  warp.active = all_lanes;
-  for (std::size_t matrix = 0; matrix < matrices; ++matrix) {
-    auto* elements = warp.lanes<std::uint16_t>(step.operands[loads ? matrix : matrix + 1]);
-    for (std::size_t row = 0; row < 8; ++row) {
-      auto* stored = reinterpret_cast<std::uint16_t*>(rows[8 * matrix + row]);
-      for (std::size_t col = 0; col < 8; ++col) {
-        std::uint16_t& held = elements[Transposed ? 8 * col + row : 8 * row + col];
-        (loads ? held : stored[col]) = loads ? stored[col] : held;
-      }
+using Rows = Cargo<16>;
+
+void move_matrix(const void* from, void* to, bool is_transposed) {
+  if (!is_transposed) {
+    std::memcpy(to, from, 8 * sizeof(Rows::Item));
+    return;
+  }
+  std::array<std::uint16_t, 64> turned;
+  for (std::size_t row = 0; row < 8; ++row) {
+    for (std::size_t col = 0; col < 8; ++col) {
+      turned[8 * row + col] = static_cast<const std::uint16_t*>(from)[8 * col + row];
     }
+  }
+  std::memcpy(to, &turned, sizeof turned);
+}
+
+template <bool Transposed>
+void load_matrices(Warp& warp, const Step& step) {
+  require_whole_warp(warp);
+  const auto unload = [&](const Rows& rows, std::byte* registers) {
+    for (std::size_t matrix = 0; matrix < step.outputs; ++matrix) {
+      move_matrix(&rows.values[8 * matrix], registers + step.operands[matrix], Transposed);
+    }
+  };
+  Rows rows;
+  warp.active = all_lanes >> (warp_size - 8 * step.outputs);
+  load_cargo(warp, step, rows);
+  warp.active = all_lanes;
+  unload(rows, warp.registers);
+  if (warp.twin != nullptr) {
+    rows.take_twin_values();
+    unload(rows, warp.twin);
   }
 }
 
-template <Access Direction>
-void move_matrix(Lowering& l) {
-  constexpr bool loads = Direction == Access::read;
+template <bool Transposed>
+void store_matrices(Warp& warp, const Step& step) {
+  require_whole_warp(warp);
+  const unsigned matrices = step.count - 2U;
+  Rows rows{};
+  for (std::size_t matrix = 0; matrix < matrices; ++matrix) {
+    const std::uint32_t held = step.operands[matrix + 1];
+    move_matrix(warp.lanes<U32>(held), &rows.values[8 * matrix], Transposed);
+    move_matrix(warp.twin_lanes<U32>(held), &rows.doubts[8 * matrix], Transposed);
+  }
+  rows.compare_with_twin();
+  warp.active = all_lanes >> (warp_size - 8 * matrices);
+  store_cargo(warp, step, rows);
+  warp.active = all_lanes;
+}
+
+void move_matrices(Lowering& l) {
+  const bool loads = l.opcode() == "ldmatrix";
   const Registers held = loads ? l.targets() : l.sources(1, type_named("b32"));
   Lowering::require(l.take("sync") && l.take("aligned") && l.take("m8n8") && l.take("b16") &&
                     held.size() <= 4 && l.take("x" + std::to_string(held.size())));
-  const Handler handler =
-      l.take("trans") ? move_matrices<Direction, true> : move_matrices<Direction, false>;
+  const bool is_transposed = l.take("trans");
+  const Handler loader = is_transposed ? load_matrices<true> : load_matrices<false>;
+  const Handler storer = is_transposed ? store_matrices<true> : store_matrices<false>;
   Registers inputs = loads ? Registers() : held;
   inputs.push_back(l.constant(all_lanes));
-  make_collective(emit_access(l, handler, loads ? held : Registers(),
+  make_collective(emit_access(l, loads ? loader : storer, loads ? held : Registers(),
                               l.location(loads ? 1 : 0, l.take_space()), inputs));
 }
 
 }  // namespace
 
 Opcodes matrix_opcodes() {
-  return {{"mma", multiply_add},
-          {"ldmatrix", move_matrix<Access::read>},
-          {"stmatrix", move_matrix<Access::write>}};
+  return {{"mma", multiply_add}, {"ldmatrix", move_matrices}, {"stmatrix", move_matrices}};
 }
 
 }  // namespace ulpgate::ptx

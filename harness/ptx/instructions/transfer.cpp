@@ -1,57 +1,99 @@
 // Loads, stores and the conversion of addresses between spaces.
-#include <atomic>
-
 #include "harness/ptx/instructions/access.h"
 #include "harness/ptx/instructions/all.h"
 
 namespace ulpgate::ptx {
 namespace {
 
-template <class T>
+constexpr std::size_t widest_access = 32;
+
+/// Sets the active lanes of the step's outputs, in one register file.
+template <class T, unsigned Count>
+ULPGATE_VECTORISED void unload(const Warp& warp, const Step& step, const void* items,
+                               std::byte* registers) {
+  const Mask active = warp.active;
+  for (unsigned i = 0; i < Count; ++i) {
+    auto* target = reinterpret_cast<Stored<T>*>(registers + step.operands[i]);
+    for (std::size_t lane = 0; lane < warp_size; ++lane) {
+      const auto value = static_cast<Stored<T>>(static_cast<const T*>(items)[lane * Count + i]);
+      target[lane] = (active & lane_bits[lane]) != 0 ? value : target[lane];
+    }
+  }
+}
+
+template <class T, unsigned Count>
+ULPGATE_VECTORISED void load_up(const Step& step, const std::byte* registers, void* items) {
+  std::array<const Stored<T>*, Count> sources{};
+  for (unsigned i = 0; i < Count; ++i) {
+    sources[i] = reinterpret_cast<const Stored<T>*>(registers + step.operands[i + 1]);
+  }
+  std::array<T, std::size_t{warp_size} * Count> all;
+  for (std::size_t lane = 0; lane < warp_size; ++lane) {
+    for (unsigned i = 0; i < Count; ++i) {
+      all[lane * Count + i] = static_cast<T>(sources[i][lane]);
+    }
+  }
+  std::memcpy(items, &all, sizeof all);
+}
+
+template <class T, unsigned Count>
 void load_lanes(Warp& warp, const Step& step) {
-  Lanes<std::byte*> hosts;
-  locate(warp, step, step.outputs * sizeof(T), Access::read, hosts);
-  for (unsigned i = 0; i < step.outputs; ++i) {
-    auto* target = warp.lanes<Stored<T>>(step.operands[i]);
-    for_each_lane(warp.active, [&](unsigned lane) {
-      T value;
-      std::memcpy(&value, hosts[lane] + i * sizeof(T), sizeof(T));
-      target[lane] = static_cast<Stored<T>>(value);
-    });
+  Cargo<Count * sizeof(T)> cargo;
+  load_cargo(warp, step, cargo);
+  unload<T, Count>(warp, step, &cargo.values, warp.registers);
+  if (warp.twin != nullptr) {
+    cargo.take_twin_values();
+    unload<T, Count>(warp, step, &cargo.values, warp.twin);
   }
 }
 
-template <class T>
+template <class T, unsigned Count>
 void store_lanes(Warp& warp, const Step& step) {
-  const unsigned elements = step.count - 1U;
-  Lanes<std::byte*> hosts;
-  locate(warp, step, elements * sizeof(T), Access::write, hosts);
-  for (unsigned i = 0; i < elements; ++i) {
-    const auto* source = warp.lanes<Stored<T>>(step.operands[i + 1]);
-    for_each_lane(warp.active, [&](unsigned lane) {
-      std::memcpy(hosts[lane] + i * sizeof(T), &source[lane], sizeof(T));
-    });
+  Cargo<Count * sizeof(T)> cargo;
+  load_up<T, Count>(step, warp.registers, &cargo.values);
+  if (warp.twin != nullptr) {
+    load_up<T, Count>(step, warp.twin, &cargo.doubts);
+    cargo.compare_with_twin();
+  }
+  store_cargo(warp, step, cargo);
+}
+
+/// `pick` takes a value of the element's type, and the count as a constant.
+template <class T, class Pick>
+Handler by_count(std::size_t count, Pick pick) {
+  Lowering::require(count * sizeof(T) <= widest_access);
+  switch (count) {
+    case 1:
+      return pick(T{}, std::integral_constant<unsigned, 1>());
+    case 2:
+      return pick(T{}, std::integral_constant<unsigned, 2>());
+    case 4:
+      return pick(T{}, std::integral_constant<unsigned, 4>());
+    default:
+      Lowering::require(count == 8);
+      return pick(T{}, std::integral_constant<unsigned, sizeof(T) == 8 ? 4 : 8>());
   }
 }
 
-template <class Body>
-Handler by_element(const Type& type, Body body) {
+template <class Pick>
+Handler by_element(const Type& type, std::size_t count, Pick pick) {
   switch (type.bits) {
     case 8:
-      return type.is_signed() ? body(std::int8_t{}) : body(std::uint8_t{});
+      return type.is_signed() ? by_count<std::int8_t>(count, pick)
+                              : by_count<std::uint8_t>(count, pick);
     case 16:
-      return type.is_signed() ? body(std::int16_t{}) : body(std::uint16_t{});
+      return type.is_signed() ? by_count<std::int16_t>(count, pick)
+                              : by_count<std::uint16_t>(count, pick);
     case 32:
-      return body(std::uint32_t{});
+      return by_count<std::uint32_t>(count, pick);
     default:
       Lowering::require(type.is_wide());
-      return body(std::uint64_t{});
+      return by_count<std::uint64_t>(count, pick);
   }
 }
 
 void take_vector(Lowering& l, std::size_t elements) {
   Lowering::require(elements == 1 || l.take("v" + std::to_string(elements)));
-  Lowering::require(std::has_single_bit(elements));
 }
 
 void load(Lowering& l) {
@@ -59,29 +101,17 @@ void load(Lowering& l) {
   const Location where = l.location(1, l.take_space());
   const Registers targets = l.targets();
   take_vector(l, targets.size());
-  ignore_hints(l);
-  Registers loaded = targets;
-  for (Register& each : loaded) {
-    each = each.wide == type.is_wide() ? each : l.temporary(type.is_wide());
-  }
-  emit_access(l, by_element(type, []<class T>(T) { return &load_lanes<T>; }), loaded, where);
-  for (std::size_t i = 0; i < targets.size(); ++i) {
-    if (loaded[i].number != targets[i].number) {
-      l.copy(targets[i], loaded[i], type.is_signed());
-    }
-  }
+  take_ordering(l);
+  emit_load(l, type, targets, where);
 }
 
 void store(Lowering& l) {
   const Type type = l.take_type();
   const Location where = l.location(0, l.take_space());
-  Registers values = l.sources(1, type);
+  const Registers values = l.sources(1, type);
   take_vector(l, values.size());
-  ignore_hints(l);
-  for (Register& value : values) {
-    value = l.resized(value, type.is_wide());
-  }
-  emit_access(l, by_element(type, []<class T>(T) { return &store_lanes<T>; }), {}, where, values);
+  take_ordering(l);
+  emit_store(l, type, values, where);
 }
 
 void convert_address(Lowering& l) {
@@ -95,24 +125,51 @@ void convert_address(Lowering& l) {
 }
 
 void test_space(Lowering& l) {
-  const Address window = window_of(l.take_space());
-  const auto is_within = [](Address address, Address start) {
-    return start == 0 ? GlobalMemory::is_device_address(address) : address >> 48U == start >> 48U;
+  // Constants lie in global memory here, so the two cannot be told apart.
+  Lowering::require(!l.take("const"));
+  const auto is_within = [](Address address, std::uint32_t space) {
+    return space_of(address) == static_cast<Space>(space);
   };
-  l.assign(l.target(), is_within, l.source(1, "b64"), l.constant(window, true));
+  l.assign(l.target(), is_within, l.source(1, "b64"),
+           l.constant(static_cast<std::uint8_t>(l.take_space())));
 }
 
-/// Blocks run on threads of the host, whose fence does for them what the GPU's does.
-void fence(Lowering& l) {
-  ignore_hints(l);
-  l.emit([](Warp&, const Step&) { std::atomic_thread_fence(std::memory_order_seq_cst); }, {}, {});
-}
-
+/// For advice, and for fences: every thread here sees writes in the order in which they were made.
 void do_nothing(Lowering& l) {
   l.ignore({""});
 }
 
+void create_policy(Lowering& l) {
+  l.ignore({""});
+  l.copy(l.target(), l.constant(0, true));
+}
+
 }  // namespace
+
+void emit_load(Lowering& l, const Type& element, const Registers& targets, const Location& where) {
+  Registers loaded = targets;
+  for (Register& each : loaded) {
+    each = each.wide == element.is_wide() ? each : l.temporary(element.is_wide());
+  }
+  const auto pick = []<class T, class Count>(T, Count) { return &load_lanes<T, Count::value>; };
+  emit_access(l, by_element(element, loaded.size(), pick), loaded, where);
+  for (std::size_t i = 0; i < targets.size(); ++i) {
+    if (loaded[i].number != targets[i].number) {
+      l.copy(targets[i], loaded[i], element.is_signed());
+    }
+  }
+}
+
+void emit_store(Lowering& l, const Type& element, const Registers& values, const Location& where) {
+  Registers stored = values;
+  for (Register& each : stored) {
+    each = l.resized(each, element.is_wide());
+  }
+  const auto pick = []<class T, class Count>(T, Count) {
+    return &store_lanes<std::make_unsigned_t<T>, Count::value>;
+  };
+  emit_access(l, by_element(element, stored.size(), pick), {}, where, stored);
+}
 
 Opcodes transfer_opcodes() {
   return {{"ld", load},
@@ -120,9 +177,14 @@ Opcodes transfer_opcodes() {
           {"st", store},
           {"cvta", convert_address},
           {"isspacep", test_space},
-          {"membar", fence},
-          {"fence", fence},
+          {"createpolicy", create_policy},
+          {"membar", do_nothing},
+          {"fence", do_nothing},
           {"prefetch", do_nothing},
+          {"prefetchu", do_nothing},
+          {"applypriority", do_nothing},
+          {"griddepcontrol", do_nothing},
+          {"pmevent", do_nothing},
           {"nanosleep", do_nothing}};
 }
 
