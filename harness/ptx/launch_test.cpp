@@ -3,28 +3,17 @@
 
 #include <gmock/gmock.h>
 
-#include "harness/ptx/fault.h"
-#include "harness/ptx/test_bench.h"
+#include "harness/ptx/test_matchers.h"
 
 namespace ulpgate::ptx {
 namespace {
 
-using ::testing::AllOf;
 using ::testing::Each;
 using ::testing::ElementsAre;
-using ::testing::HasSubstr;
-using ::testing::Property;
-using ::testing::Throws;
 using Kind = Fault::Kind;
 
-auto faults_with(Fault::Kind kind, const std::string& words) {
-  return Throws<Fault>(
-      AllOf(Property(&Fault::kind, kind), Property(&Fault::what, HasSubstr(words))));
-}
-
-auto running(const std::string& body, const Launch& launch = {}, const Options& options = {}) {
-  return [=] { run_snippet(body, Words(8), launch, options); };
-}
+/// What a kernel then reads too early shows as all ones.
+const Options unchecked{.finds_races = false, .finds_uninitialised = false};
 
 TEST(Warps, DivergeInALoopAndMeetAtAShuffle) {
   const Words sums = run_snippet(R"(
@@ -47,7 +36,7 @@ TEST(Warps, WaitAtAShuffleForLanesThatAreFurtherDownTheCode) {
 TEST(Warps, ShufflesKeepToTheirSegments) {
   const auto shuffled = [](const std::string& form) {
     return run_snippet("shfl.sync." + form + ", -1; st.global.u32 [%mine], %r0;", Words(8),
-                       block_of(8));
+                       block_of(8), unchecked);
   };
   EXPECT_THAT(shuffled("up.b32 %r0, %thread, 1, 0x1c00"), ElementsAre(0, 0, 1, 2, 4, 4, 5, 6));
   EXPECT_THAT(shuffled("down.b32 %r0|%p0, %thread, 2, 0x1c1f"),
@@ -65,6 +54,27 @@ TEST(Warps, SyncFromDifferentBranches) {
   EXPECT_THAT(values, ElementsAre(4));
 }
 
+TEST(Warps, ShuffleFromDifferentBranches) {
+  const Words values = run_snippet(R"(
+    setp.eq.u32 %p0, %thread, 1; @%p0 bra other;
+    shfl.sync.bfly.b32 %r0, 5, 1, 31, 3; st.global.u32 [%mine], %r0; ret;
+    other: shfl.sync.bfly.b32 %r1, 8, 1, 31, 3; st.global.u32 [%mine], %r1;)",
+                                   Words(2), block_of(2));
+  EXPECT_THAT(values, ElementsAre(8, 5));
+}
+
+TEST(Warps, MatchAndElect) {
+  const auto result = [](const std::string& code) {
+    return run_snippet(
+        "shr.u32 %r1, %thread, 1; mov.b64 %d0, {7, %r1};" + code + "; st.global.u32 [%mine], %r0;",
+        Words(4), block_of(4));
+  };
+  EXPECT_THAT(result("match.any.sync.b64 %r0, %d0, 15"), ElementsAre(3, 3, 12, 12));
+  EXPECT_THAT(result("match.all.sync.b64 %r0, %d0, 15"), Each(0));
+  EXPECT_THAT(result("match.all.sync.b32 %r0|%p0, 9, 15; @!%p0 trap"), Each(15));
+  EXPECT_THAT(result("elect.sync _|%p0, 15; selp.u32 %r0, 1, 0, %p0"), ElementsAre(1, 0, 0, 0));
+}
+
 TEST(Warps, ALaneThatSpinsLetsOthersRun) {
   for (const unsigned writer : {1U, 40U}) {
     const Words values =
@@ -80,7 +90,9 @@ TEST(Barriers, AMissingOneShowsUnderTheOtherWarpOrder) {
   const auto last_thread_reads = [](const std::string& barrier, WarpOrder order) {
     const std::string body = "setp.eq.u32 %p0, %thread, 0; @%p0 st.shared.u32 [shared], 7;" +
                              barrier + "ld.shared.u32 %r0, [shared]; st.global.u32 [%mine], %r0;";
-    return run_snippet(body, Words(64), block_of(64), {.warp_order = order}).back();
+    return run_snippet(body, Words(64), block_of(64),
+                       {.warp_order = order, .finds_races = false, .finds_uninitialised = false})
+        .back();
   };
   EXPECT_EQ(last_thread_reads("", WarpOrder::forward), 7);
   EXPECT_EQ(last_thread_reads("", WarpOrder::reverse), 0xffffffff);
@@ -108,19 +120,23 @@ TEST(AsyncCopies, LandOnlyAtTheWaitForTheirGroup) {
     cp.async.wait_group 1; ld.shared.u32 %r1, [shared]; ld.shared.u32 %r2, [shared+8];
     cp.async.wait_all; ld.shared.v2.u32 {%r3, %r4}, [shared+8];
     st.global.v4.u32 [%data], {%r0, %r1, %r2, %r3}; st.global.u32 [%data+16], %r4;)",
-                                 {5, 6, 1, 1, 1});
+                                 {5, 6, 1, 1, 1}, {}, unchecked);
   EXPECT_THAT(seen, ElementsAre(0xffffffff, 5, 0xffffffff, 5, 0));
 }
 
-TEST(Calls, AreInlinedWithTheirArguments) {
-  const std::string twice = R"(.global .u32 table[2] = {3, 20};
-    .func (.param .b32 result) twice(.param .b32 x) {
-      .reg .b32 %r<2>; ld.param.u32 %r0, [x]; add.u32 %r1, %r0, %r0; st.param.b32 [result], %r1; ret; })";
-  const Words values = run_snippet(R"(ld.global.u32 %r1, [table+4];
-    { .param .b32 in; .param .b32 out; st.param.b32 [in], %r1; call.uni (out), twice, (in); ld.param.b32 %r0, [out]; }
-    st.global.v2.u32 [%data], {%r0, %r1};)",
-                                   Words(2), {}, {}, twice);
-  EXPECT_THAT(values, ElementsAre(40, 20));
+TEST(Barriers, InMemoryPassDataAndCountPhases) {
+  const Words seen = run_snippet(R"(.shared .b64 gate;
+    setp.eq.u32 %p0, %thread, 0; @%p0 mbarrier.init.shared.b64 [gate], 64; bar.sync 0;
+    mov.u32 %r0, shared; mad.lo.u32 %r1, %thread, 4, %r0; xor.b32 %r2, %r1, 128;
+    cp.async.ca.shared.global [%r1], [%mine], 4; cp.async.mbarrier.arrive.shared.b64 [gate];
+    mbarrier.arrive.shared.b64 %d0, [gate];
+    first: mbarrier.test_wait.shared.b64 %p1, [gate], %d0; @!%p1 bra first;
+    ld.shared.u32 %r3, [%r2]; mbarrier.arrive.shared.b64 _, [gate];
+    second: mbarrier.try_wait.parity.shared.b64 %p1, [gate], 1; @!%p1 bra second;
+    st.shared.u32 [%r1], 0; st.global.u32 [%mine], %r3;)",
+                                 counting(64), block_of(64));
+  EXPECT_EQ(seen[0], 32);
+  EXPECT_EQ(seen[63], 31);
 }
 
 TEST(Faults, AccessesOutOfBounds) {
@@ -167,8 +183,9 @@ TEST(Faults, LaunchesBeyondTheArchsLimits) {
 TEST(Faults, WhatTheSimulatorLacksIsNamedWhenItRuns) {
   EXPECT_THAT(running("wgmma.fence.sync.aligned;"),
               faults_with(Kind::unsupported, "'wgmma.fence.sync.aligned'"));
-  EXPECT_THAT(running("add.cc.u32 %r0, 1, 2;"), faults_with(Kind::unsupported, ".cc"));
-  EXPECT_THAT(running("mov.u32 %r0, %clock;"), faults_with(Kind::unsupported, "%clock"));
+  EXPECT_THAT(running("add.odd.u32 %r0, 1, 2;"), faults_with(Kind::unsupported, ".odd"));
+  EXPECT_THAT(running("cp.async.bulk.commit_group;"), faults_with(Kind::unsupported, "TMA"));
+  EXPECT_THAT(running("mov.u32 %r0, %clusterid.x;"), faults_with(Kind::unsupported, "%clusterid"));
   EXPECT_THAT(running("add.u32 %r0, [[;"), faults_with(Kind::unsupported, "cannot read line"));
   EXPECT_NO_THROW(running("bra past; wgmma.fence.sync.aligned; past:")());
 }

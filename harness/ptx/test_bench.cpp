@@ -1,5 +1,7 @@
 #include "harness/ptx/test_bench.h"
 
+#include <numeric>
+
 #include "harness/ptx/module.h"
 
 namespace ulpgate::ptx {
@@ -22,6 +24,12 @@ Words run_snippet(const std::string& body, Words data, Launch launch, const Opti
   run(module.kernel("snippet"), launch, memory, options);
   memory.read(data.data(), address, bytes);
   return data;
+}
+
+Words counting(unsigned count) {
+  Words words(count);
+  std::iota(words.begin(), words.end(), 0);
+  return words;
 }
 
 }  // namespace ulpgate::ptx

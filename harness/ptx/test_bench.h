@@ -20,4 +20,7 @@ inline Launch block_of(unsigned threads) {
   return {.block = {threads, 1, 1}};
 }
 
+/// 0, 1, 2 and so on.
+Words counting(unsigned count);
+
 }  // namespace ulpgate::ptx
