@@ -5,7 +5,7 @@ ulpgate_library(ptx
           instructions/atomic.cpp instructions/bits.cpp instructions/collective.cpp
           instructions/comparison.cpp instructions/conversion.cpp instructions/floating.cpp
           instructions/integer.cpp instructions/matrix.cpp instructions/transfer.cpp
-          block.cpp loop_watch.cpp races.cpp routines.cpp schedule.cpp twin.cpp write_buffer.cpp
+          block.cpp loop_watch.cpp quick_product.cpp races.cpp routines.cpp schedule.cpp twin.cpp write_buffer.cpp
           instructions/library.cpp instructions/mbarrier.cpp
   USES base numbers)
 # A register is read as whatever type an instruction names.
@@ -13,5 +13,5 @@ target_compile_options(ptx PRIVATE -fno-strict-aliasing)
 
 ulpgate_test(ptx_test
   SOURCES instructions_test.cpp launch_test.cpp tensor_core_test.cpp test_bench.cpp
-          calls_test.cpp races_test.cpp schedule_test.cpp twin_test.cpp
+          calls_test.cpp quick_product_test.cpp races_test.cpp schedule_test.cpp twin_test.cpp
   USES ptx PkgConfig::MPFR PkgConfig::Zip)

@@ -6,7 +6,7 @@
 
 #include "harness/ptx/instructions/access.h"
 #include "harness/ptx/instructions/all.h"
-#include "harness/ptx/tensor_core.h"
+#include "harness/ptx/quick_product.h"
 
 namespace ulpgate::ptx {
 namespace {
@@ -38,6 +38,17 @@ void unpack(const U32* words, U32* first) {
   }
 }
 
+Fragments fragments_of(const Warp& warp, const Step& step, unsigned b_registers) {
+  Fragments fragments{b_registers};
+  const U32* operand = step.operands.data();
+  const auto next = [&] { return warp.lanes<U32>(*operand++); };
+  std::ranges::generate(fragments.d, next);
+  std::generate_n(fragments.a.begin(), 2 * b_registers, next);
+  std::generate_n(fragments.b.begin(), b_registers, next);
+  std::ranges::generate(fragments.c, next);
+  return fragments;
+}
+
 /// The operands are d, a, b, c and the lanes' mask. `immediate` is the arch.
 template <Format Input, Format Right = Input>
 void multiply_lanes(Warp& warp, const Step& step) {
@@ -49,6 +60,12 @@ void multiply_lanes(Warp& warp, const Step& step) {
   const bool half_sums = step.outputs == 2;
   const unsigned b_registers = (step.count - 1U - 2U * step.outputs) / 3;
   const U32* operand = &step.operands[step.outputs];
+  TensorCore core =
+      tensor_core(static_cast<int>(step.immediate), Input, half_sums ? Format::fp16 : Format::fp32);
+  core.right = Right;
+  if (!half_sums && multiply_quickly(core, fragments_of(warp, step, b_registers))) {
+    return;
+  }
 
   TileProduct tile;
   tile.terms = b_registers * register_terms;
@@ -69,9 +86,6 @@ void multiply_lanes(Warp& warp, const Step& step) {
       sums[2 * lane + 1] = half_sums ? right[lane] >> 16U : right[lane];
     }
   }
-  TensorCore core =
-      tensor_core(static_cast<int>(step.immediate), Input, half_sums ? Format::fp16 : Format::fp32);
-  core.right = Right;
   multiply(core, tile);
   for (std::size_t i = 0; i < step.outputs; ++i) {
     U32* target = warp.lanes<U32>(step.operands[i]);
