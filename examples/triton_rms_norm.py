@@ -2,24 +2,18 @@
 
     pytest examples/triton_rms_norm.py
 
-With no GPU it runs under Triton's interpreter, which has NumPy's arithmetic and not a GPU's.
+With no GPU it runs on the simulator, with an A100's arithmetic.
 """
 
-import os
+import contextlib
 from typing import Any
 
 import pytest
 import torch
+import triton
+import triton.language as tl
 
-HAS_GPU = torch.cuda.is_available()
-if not HAS_GPU:
-    os.environ["TRITON_INTERPRET"] = "1"
-
-import triton  # noqa: E402
-import triton.language as tl  # noqa: E402
-
-#: The interpreter truncates where a GPU rounds to bf16, and ulpgate fails it for that.
-DTYPES = [torch.float32, torch.float16] + [torch.bfloat16] * HAS_GPU
+import ulpgate
 
 
 @triton.jit
@@ -53,6 +47,7 @@ def rms_norm(x: torch.Tensor, weight: torch.Tensor, eps: float) -> torch.Tensor:
     return out
 
 
-@pytest.mark.ulpgate(op="rms_norm", dtype=DTYPES, features=["strided"])
+@pytest.mark.ulpgate(op="rms_norm", features=["strided"])
 def test_rms_norm(ulpgate_case: Any) -> None:
-    ulpgate_case.assert_kernel(rms_norm)
+    with contextlib.nullcontext() if torch.cuda.is_available() else ulpgate.simulate("sm_80"):
+        ulpgate_case.assert_kernel(rms_norm)

@@ -3,13 +3,14 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARI
                 OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_core NOSTRIP NB_SUPPRESS_WARNINGS checks.cpp module.cpp replaying.cpp tensors.cpp)
+nanobind_add_module(_core NOSTRIP NB_SUPPRESS_WARNINGS
+                    checks.cpp module.cpp replaying.cpp simulator.cpp tensors.cpp)
 target_compile_options(nanobind-static PRIVATE -Wno-shadow)
 target_compile_definitions(_core PRIVATE ULPGATE_VERSION="${PROJECT_VERSION}")
 # A RUNPATH would hide conda's own libstdc++ behind the system's, with which its PyTorch cannot load.
 target_link_options(_core PRIVATE -Wl,--exclude-libs,ALL -Wl,--disable-new-dtags)
 set_target_properties(_core PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
-target_link_libraries(_core PRIVATE case_report)
+target_link_libraries(_core PRIVATE case_report ptx)
 
 if(SKBUILD)
   install(TARGETS _core LIBRARY DESTINATION ulpgate)

@@ -3,6 +3,7 @@
 
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
+#include <nanobind/stl/array.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
@@ -28,5 +29,6 @@ nb::object bits_of(const Tensor& tensor);
 void bind_tensors(nb::module_& module);
 void bind_checks(nb::module_& module);
 void bind_replaying(nb::module_& module);
+void bind_simulator(nb::module_& module);
 
 }  // namespace ulpgate::python

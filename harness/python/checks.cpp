@@ -28,7 +28,8 @@ class CallableLauncher final : public Launcher {
     }
     const std::map<std::string, AttributeValue> attributes(request.attributes.begin(),
                                                            request.attributes.end());
-    const nb::object result = launch_(inputs, request.strides, attributes, outputs);
+    const nb::object result =
+        launch_(inputs, request.strides, attributes, outputs, request.turns_warps);
     if (result.is_none()) {
       return {.error = "the device lacks the memory for these strides", .lacks_memory = true};
     }
@@ -52,7 +53,7 @@ Rule make_rule(std::optional<double> ulp, const std::string& recipe, const Names
 }
 
 Target make_target(const std::string& device, const std::string& arch, const std::string& gpu) {
-  return {.simulated = false, .arch = arch, .gpu_name = gpu, .other_device = device};
+  return {.simulated = device == "sim", .arch = arch, .gpu_name = gpu, .other_device = device};
 }
 
 using Texts = std::map<std::string, std::string>;

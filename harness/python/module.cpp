@@ -20,4 +20,5 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   ulpgate::python::bind_tensors(module);
   ulpgate::python::bind_checks(module);
   ulpgate::python::bind_replaying(module);
+  ulpgate::python::bind_simulator(module);
 }

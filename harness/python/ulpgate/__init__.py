@@ -3,12 +3,17 @@
 from ulpgate import _core
 from ulpgate._assertions import assert_close, assert_kernel, assert_output
 from ulpgate._check import check
-from ulpgate._core import SetupError
+from ulpgate._core import Fault, SetupError
+from ulpgate._ptx import Counts, Ptx
 from ulpgate._reference import reference
 from ulpgate._report import Case, Report
+from ulpgate._simulate import simulate
 
 __all__ = [
     "Case",
+    "Counts",
+    "Fault",
+    "Ptx",
     "Report",
     "SetupError",
     "assert_close",
@@ -16,5 +21,6 @@ __all__ = [
     "assert_output",
     "check",
     "reference",
+    "simulate",
 ]
 __version__ = _core.version

@@ -16,7 +16,8 @@ from ulpgate._core import SetupError
 from ulpgate._frameworks import PyTorch, format_of
 from ulpgate._guards import describe_raised
 from ulpgate._replay import UnmodelledError
-from ulpgate._tensors import LONG_NAMES, bits_of, short_name, target_of
+from ulpgate._tensors import LONG_NAMES, bits_of, short_name
+from ulpgate._witness import Witness
 
 #: The factor of the first real input, and that of the others. Powers of two change no digit. Small
 #: values make an epsilon matter, and large ones overflow a square or an exponential.
@@ -170,18 +171,18 @@ def _examine(
 
 
 def _try_case(
-    request: Request, arguments: Arguments, given: Tensors, traced: Traced
+    request: Request, arguments: Arguments, given: Tensors, traced: Traced, witness: Witness
 ) -> tuple[list[Finding], Any]:
     """The findings, and the outputs that they are of."""
 
     def run() -> dict[str, Any] | str:
         return run_kernel(request.fn, arguments, given, traced, "in_place" in request.features)
 
-    first = run()
+    first = witness.watch(run, turns_warps=False)
     findings = _examine(request, traced, given, first)
     if isinstance(first, str) or any(each.has_failed() or each.is_undecided() for each in findings):
         return findings, first
-    second = run()
+    second = witness.watch(run, turns_warps=True)
     again = _examine(request, traced, given, second) if not _are_same(first, second) else None
     for finding in again or findings:
         finding.is_deterministic = again is None
@@ -221,7 +222,11 @@ def _save(path: Path, given: Tensors, traced: Traced, found: Any, findings: _cor
 
 
 def _check_in(
-    request: Request, arguments: Arguments, given: Tensors, findings: _core.Findings
+    request: Request,
+    arguments: Arguments,
+    given: Tensors,
+    findings: _core.Findings,
+    witness: Witness,
 ) -> None:
     dtype = short_name(given[arguments.reals[0]].dtype)
     left_out = []
@@ -238,7 +243,7 @@ def _check_in(
             raise SetupError(f"the reference raised on {describe(tensors)}: {raised}") from error
         if not any(each.is_floating_point() and each.numel() for each in traced.outputs.values()):
             raise SetupError("the reference neither returns nor changes a floating-point tensor")
-        results, found = _try_case(request, arguments, tensors, traced)
+        results, found = _try_case(request, arguments, tensors, traced, witness)
         has_failed = any(each.has_failed() for each in results)
         if is_optional and not has_failed and any(each.is_undecided() for each in results):
             left_out.append(case)
@@ -265,13 +270,19 @@ def _check_in(
 
 
 def check(
-    request: Request, inputs: Any, dtypes: list[Any], device: Any, rule: _core.Rule
+    request: Request,
+    inputs: Any,
+    dtypes: list[Any],
+    device: Any,
+    rule: _core.Rule,
+    witness: Witness,
 ) -> _core.Results:
     arguments = Arguments(request.reference, inputs, request.keywords)
+    device = witness.device_for(device)
     first = arguments.tensors[arguments.reals[0]]
     place = first.device if device is None else PyTorch(device).device
     findings = _core.Findings(
-        request.name, name_of(request.reference, "reference"), target_of(place), rule
+        request.name, name_of(request.reference, "reference"), witness.target(place), rule
     )
     for dtype in [getattr(torch, LONG_NAMES[format_of(each)]) for each in dtypes] or [None]:
         given = {}
@@ -279,5 +290,5 @@ def check(
             wanted = dtype if dtype is not None and name in arguments.reals else tensor.dtype
             moved = tensor.detach().to(tensor.device if device is None else place, wanted)
             given[name] = _alike(tensor, moved)
-        _check_in(request, arguments, given, findings)
+        _check_in(request, arguments, given, findings, witness)
     return findings.results

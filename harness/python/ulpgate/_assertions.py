@@ -5,12 +5,13 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ParamSpec
 
-from ulpgate import _arguments, _core, _session
+from ulpgate import _arguments, _core, _session, _simulation
 from ulpgate._arguments import Names
 from ulpgate._check import check
 from ulpgate._core import SetupError
 from ulpgate._report import Report
-from ulpgate._tensors import target_of, view_of
+from ulpgate._tensors import view_of
+from ulpgate._witness import Witness
 
 Parameters = ParamSpec("Parameters")
 
@@ -59,7 +60,8 @@ def assert_output(
         os.fspath(session.failures if failures is None else failures),
         "",
     )
-    report = _session.publish(plan.judge(target_of(getattr(out, "device", None)), views))
+    target = Witness(_simulation.arch_in_use()).target(getattr(out, "device", None))
+    report = _session.publish(plan.judge(target, views))
     if not report:
         raise AssertionError(report.text)
     return report

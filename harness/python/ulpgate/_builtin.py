@@ -10,6 +10,7 @@ from ulpgate._core import SetupError
 from ulpgate._frameworks import Framework
 from ulpgate._guards import Placed, describe_raised, fresh_memory_as_nan, row_major
 from ulpgate._tensors import is_tensor, view_of
+from ulpgate._witness import Witness
 
 
 def misfit(out: Any, dtype: str, shape: list[int], name: str = "") -> str:
@@ -31,6 +32,7 @@ class Launcher:
     fn: Callable[..., Any]
     framework: Framework
     may_change_inputs: bool
+    witness: Witness
 
     def __call__(
         self,
@@ -38,8 +40,20 @@ class Launcher:
         strides: dict[str, list[int]],
         attributes: dict[str, Any],
         outputs: dict[str, tuple[str, list[int]]],
+        turns_warps: bool,
     ) -> dict[str, _core.View] | str | None:
         """The outputs, or why the kernel fails, or None if spread-out inputs do not fit."""
+        return self.witness.watch(
+            lambda: self._launch(inputs, strides, attributes, outputs), turns_warps
+        )
+
+    def _launch(
+        self,
+        inputs: dict[str, tuple[Any, str]],
+        strides: dict[str, list[int]],
+        attributes: dict[str, Any],
+        outputs: dict[str, tuple[str, list[int]]],
+    ) -> dict[str, _core.View] | str | None:
         try:
             placed = {
                 name: Placed(bits, dtype, strides.get(name, row_major(bits.shape)), self.framework)

@@ -1,5 +1,6 @@
 """`check`, for built-in ops and for any other."""
 
+import functools
 import os
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -10,7 +11,7 @@ from ulpgate._builtin import Launcher
 from ulpgate._core import SetupError
 from ulpgate._frameworks import NumPy, dtypes_in, format_of, framework_for
 from ulpgate._report import Report
-from ulpgate._tensors import target_of
+from ulpgate._witness import Witness, witnessed
 
 
 def _refuse(why: str, **arguments: Any) -> None:
@@ -73,7 +74,8 @@ def check(
         inputs: for `reference`: a tuple of arguments, or a dict of keywords.
         dtype: one or several, of PyTorch or NumPy, which also chooses the kind of tensor that `fn`
             gets. The default is fp32, fp16 and bf16.
-        device: the default is CUDA if there is one; with `reference`, where the inputs are.
+        device: the default is CUDA if there is one, unless `fn` runs on the simulator; with
+            `reference`, where the inputs are.
         backward: judge the gradients too, through autograd.
         shapes: sizes such as `{"rows": 2048, "n": 4096}`, in place of the cases' own.
         limits: the sizes that `fn` takes, as `{"dim": (least, most, multiple_of)}`.
@@ -117,7 +119,8 @@ def check(
             names_in(require),
             None if cases is None else names_in(cases),
         )
-        return _session.publish(_any_op.check(request, inputs, dtypes_in(dtype), device, rule))
+        judge = functools.partial(_any_op.check, request, inputs, dtypes_in(dtype), device, rule)
+        return _session.publish(witnessed(judge))
     if op is None:
         raise SetupError("name a built-in op=, or give a reference= and its inputs=")
     _refuse("is for reference=; assert_output judges your own tensors", inputs=inputs)
@@ -137,8 +140,14 @@ def check(
         seed=seed,
         backward=backward,
     )
-    framework = framework_for(dtypes_in(dtype), device)
-    if backward and isinstance(framework, NumPy):
-        raise SetupError("backward=True goes through autograd, so it needs PyTorch and its dtypes")
-    launcher = Launcher(fn, framework, "in_place" in names_in(features))
-    return _session.publish(plan.run(target_of(framework.device), launcher))
+
+    def run(witness: Witness) -> _core.Results:
+        framework = framework_for(dtypes_in(dtype), witness.device_for(device))
+        if backward and isinstance(framework, NumPy):
+            raise SetupError(
+                "backward=True goes through autograd, so it needs PyTorch and its dtypes"
+            )
+        launcher = Launcher(fn, framework, "in_place" in names_in(features), witness)
+        return plan.run(witness.target(framework.device), launcher)
+
+    return _session.publish(witnessed(run))

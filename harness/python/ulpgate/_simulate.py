@@ -1,0 +1,60 @@
+"""`simulate`, in which kernels run on the simulator."""
+
+import contextlib
+import importlib.util
+from collections.abc import Iterator
+
+from ulpgate import _core, _simulation
+from ulpgate._arguments import whole
+from ulpgate._witness import reporting_errors
+
+MOST_THREADS = 1024
+
+
+@contextlib.contextmanager
+def simulate(
+    arch: str = "sm_80",
+    *,
+    schedule_seed: int = 0,
+    approx_seed: int = 0,
+    autotune: int = 0,
+    races: bool = True,
+    uninitialised: bool = True,
+    instruction_limit: int | None = None,
+    threads: int | None = None,
+) -> Iterator[None]:
+    """Within it, Triton's kernels and those of a `Ptx` run on the simulator, with CPU tensors.
+
+    It is a decorator too. It holds for the whole process, so only one thread may enter it.
+
+    Args:
+        arch: whose arithmetic and limits apply.
+        schedule_seed: unless 0, reorders warps and blocks.
+        approx_seed: unless 0, moves approximate functions within their documented bounds.
+        autotune: which of its configs a tuned kernel takes. Those that do not fit are passed over.
+        races: whether to look for races on shared memory.
+        uninitialised: whether to look for uninitialised values that reach a tensor.
+        instruction_limit: for one block, beyond which a loop counts as endless.
+        threads: of the host. The default is all cores, and results do not depend on it.
+    """
+    with contextlib.ExitStack() as exits:
+        with reporting_errors():
+            _core.Arch(str(arch))
+            if instruction_limit is not None:
+                instruction_limit = whole("instruction_limit", instruction_limit, 1)
+            simulation = _simulation.Simulation(
+                arch=str(arch),
+                schedule_seed=whole("schedule_seed", schedule_seed),
+                approx_seed=whole("approx_seed", approx_seed),
+                instruction_limit=instruction_limit,
+                threads=0 if threads is None else min(whole("threads", threads, 1), MOST_THREADS),
+                races=bool(races),
+                uninitialised=bool(uninitialised),
+                autotune=whole("autotune", autotune),
+            )
+            exits.enter_context(_simulation.entered(simulation))
+            if importlib.util.find_spec("triton") is not None:
+                from ulpgate import _triton
+
+                exits.enter_context(_triton.on_our_driver())
+        yield
