@@ -65,7 +65,8 @@ struct Step {
   bool is_strong = false;  ///< an atomic or volatile access, through which threads may communicate
 
   // For the twin of a warp (see twin.h).
-  bool is_once = false;  ///< it has effects beyond its outputs, and sees to the twin itself
+  bool is_once = false;      ///< it has effects beyond its outputs, and sees to the twin itself
+  bool is_transfer = false;  ///< a load, store or atomic, which the twin can also run alone
   bool writes_wide = false;
   /// For a step that can hide a changed input by luck, as a comparison can: the width of its first
   /// two inputs. Its result is in doubt whenever one of them is.

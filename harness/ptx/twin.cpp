@@ -51,6 +51,26 @@ void make_differ(Warp& warp, const Step& step, Mask lanes) {
   });
 }
 
+bool is_pure(const Step& step) {
+  return !step.is_once && step.outputs > 0;
+}
+
+/// Runs steps that the warp's own lanes skip. A store leaves doubt where it would leave its value.
+void run_twin_alone(Warp& warp, std::span<const Step> steps, Mask lanes) {
+  const Mask active = warp.active;
+  change_places(warp);
+  std::byte* own = std::exchange(warp.twin, nullptr);
+  for (const Step& step : steps) {
+    warp.active = warp.guarded(step, lanes);
+    if (warp.active != 0) {
+      step.handler(warp, step);
+    }
+  }
+  warp.twin = own;
+  change_places(warp);
+  warp.active = active;
+}
+
 /// The steps that may come next. The end of the kernel counts as one past its last step.
 std::array<std::size_t, 2> successors(const std::vector<Step>& steps, std::size_t at) {
   const Step& step = steps[at];
@@ -140,7 +160,10 @@ void run_with_twin(Warp& warp, const Step& step, Mask twin_active) {
   if (active != 0) {
     step.handler(warp, step);
   }
-  if (warp.twin == nullptr || step.is_once || step.outputs == 0 || twin_active == 0) {
+  if (step.is_transfer && (twin_active & ~active) != 0) {
+    run_twin_alone(warp, {&step, 1}, twin_active & ~active);
+  }
+  if (warp.twin == nullptr || !is_pure(step) || twin_active == 0) {
     return;
   }
   change_places(warp);
@@ -148,7 +171,7 @@ void run_with_twin(Warp& warp, const Step& step, Mask twin_active) {
   step.handler(warp, step);
   warp.active = active;
   change_places(warp);
-  make_differ(warp, step, undecided);
+  make_differ(warp, step, undecided & twin_active);
 }
 
 Mask Detours::enter(Warp& warp, const Step& step, Mask lanes) {
@@ -159,15 +182,31 @@ Mask Detours::enter(Warp& warp, const Step& step, Mask lanes) {
   });
   const Mask disputed =
       step.guard == Step::unguarded ? 0 : differing_lanes(warp, step.guard, 1U) & lanes;
+  skipped_by_twin_ &= astray_;
   if ((disputed & ~astray_) != 0 && (step.flow == Flow::branch || step.flow == Flow::exit)) {
-    const auto [meeting, is_new] = meetings_.try_emplace(at);
-    meeting->second = is_new ? meeting_of(steps, at) : meeting->second;
-    const std::size_t end = meeting->second;
-    for_each_lane(disputed & ~astray_, [&](unsigned lane) { ends_[lane] = end; });
-    astray_ |= disputed;
+    part_ways(warp, at, disputed & ~astray_);
   }
   warp.unsure = astray_ | disputed;
-  return warp.active ^ disputed;
+  return (warp.active ^ disputed) & ~skipped_by_twin_;
+}
+
+void Detours::part_ways(Warp& warp, std::size_t branch, Mask lanes) {
+  const std::vector<Step>& steps = warp.block->program->steps;
+  const auto [meeting, is_new] = meetings_.try_emplace(branch);
+  meeting->second = is_new ? meeting_of(steps, branch) : meeting->second;
+  const std::size_t end = meeting->second;
+  for_each_lane(lanes, [&](unsigned lane) { ends_[lane] = end; });
+  astray_ |= lanes;
+  if (end <= branch || end != successors(steps, branch)[0]) {
+    return;
+  }
+  const std::span<const Step> stretch = std::span(steps).subspan(branch + 1, end - branch - 1);
+  if (std::ranges::all_of(stretch, [](const Step& step) {
+        return step.flow == Flow::plain && (is_pure(step) || step.is_transfer);
+      })) {
+    run_twin_alone(warp, stretch, lanes & warp.active);
+    skipped_by_twin_ |= lanes & ~warp.active;
+  }
 }
 
 }  // namespace ulpgate::ptx

@@ -3,7 +3,8 @@
 // Uninitialised memory holds all ones. When a warp first reads some, it gets a twin: a second
 // register file, in which that memory held zeros. From then on each step runs on both, and a value
 // is in doubt where the two differ. So instructions need no rules of their own, and a value that is
-// masked or selected away leaves no trace. The twin follows the warp's branches and addresses.
+// masked or selected away leaves no trace. The twin follows the warp's branches and addresses,
+// but for a branch round a straight stretch of code, where it goes its own way.
 #pragma once
 
 #include <map>
@@ -26,13 +27,16 @@ void run_with_twin(Warp& warp, const Step& step, Mask twin_active);
 /// ways meet. What they store is in doubt.
 class Detours {
  public:
-  void start() { astray_ = 0; }
+  void start() { astray_ = skipped_by_twin_ = 0; }
   /// Sets `warp.unsure` for the step that `lanes` have come to, and returns the twin's active
   /// lanes.
   Mask enter(Warp& warp, const Step& step, Mask lanes);
 
  private:
+  void part_ways(Warp& warp, std::size_t branch, Mask lanes);
+
   Mask astray_ = 0;
+  Mask skipped_by_twin_ = 0;  ///< among those
   Lanes<std::size_t> ends_{};
   std::map<std::size_t, std::size_t> meetings_;  ///< by branch
 };

@@ -111,6 +111,14 @@ struct Warp {
     return mask;
   }
 
+  /// Those of `among` that the step's guard lets through.
+  [[nodiscard]] Mask guarded(const Step& step, Mask among) const {
+    if (step.guard == Step::unguarded) {
+      return among;
+    }
+    return among & (step.guard_negated ? ~where(step.guard) : where(step.guard));
+  }
+
   [[nodiscard]] unsigned first_lane() const {
     return static_cast<unsigned>(std::countr_zero(active));
   }

@@ -23,10 +23,7 @@ void count(Warp& warp, const Step& step) {
 ULPGATE_VECTORISED void run_plain_steps(Warp& warp, Detours& detours, Mask lanes, const Step*& step,
                                         const Step* stop) {
   for (const Step* at = step; at != stop; step = ++at) {
-    warp.active = lanes;
-    if (at->guard != Step::unguarded) {
-      warp.active &= at->guard_negated ? ~warp.where(at->guard) : warp.where(at->guard);
-    }
+    warp.active = warp.guarded(*at, lanes);
     if (warp.twin != nullptr) [[unlikely]] {
       const Mask twin_active = detours.enter(warp, *at, lanes);
       if (at->flow == Flow::plain) {

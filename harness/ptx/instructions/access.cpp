@@ -133,7 +133,7 @@ bool are_together(Warp& warp, const Step& step, unsigned bytes, Together& at) {
   const Address first = to_generic(step.space, address_of(warp, step, warp.first_lane()));
   at.space = step.space == Space::generic ? space_of(first) : step.space;
   at.region = region_of(warp, 0, at.space, first);
-  return at.region.size >= bytes &&
+  return at.region.size >= bytes && !warp.is_twin &&
          find_offsets(warp.lanes<Address>(step.operands[step.outputs]),
                       static_cast<Address>(step.immediate),
                       step.space > Space::global ? 0xffffffffU : ~Address{0}, warp.active, bytes,
@@ -251,26 +251,34 @@ std::string_view LaneAccess::space_name() const {
   return name_of(space_);
 }
 
-void LaneAccess::check(bool writes) const {
-  if (!region_.holds(generic_, bytes_) || (space_ == Space::parameter && writes)) {
+bool LaneAccess::check(bool writes) const {
+  const bool is_inside = region_.holds(generic_, bytes_) && (space_ != Space::parameter || !writes);
+  const bool is_aligned = (generic_ & (alignment_ - 1)) == 0;
+  if (warp_.is_twin) {
+    return is_inside && is_aligned;
+  }
+  if (!is_inside) {
     warp_.fault(lane_, Fault::Kind::illegal_address,
                 "out-of-bounds " + describe_access(space_, region_, generic_, bytes_, writes));
   }
-  if ((generic_ & (alignment_ - 1)) != 0) {
+  if (!is_aligned) {
     warp_.fault(lane_, Fault::Kind::misaligned_address,
                 "misaligned " + describe_access(space_, region_, generic_, bytes_, writes));
   }
   if (space_ == Space::global && is_counted) {
     count(warp_, writes, 1, bytes_);
   }
+  return true;
 }
 
 bool LaneAccess::read(void* value, void* doubt) const {
-  check(false);
+  if (!check(false)) {
+    return false;
+  }
   const std::uint64_t offset = generic_ - region_.start;
   const std::byte* host = region_.host + offset;
   const std::byte* host_doubt = region_.doubt == nullptr ? nullptr : region_.doubt + offset;
-  if (space_ == Space::shared) {
+  if (space_ == Space::shared && !warp_.is_twin) {
     watch_read(warp_, lane_, touch_of(warp_, step_, lane_, manner), offset, bytes_);
   } else if (const WriteBuffer::Line* line = warp_.block->writes->find(region_, generic_)) {
     host = &line->bytes[generic_ % line_bytes];
@@ -281,12 +289,18 @@ bool LaneAccess::read(void* value, void* doubt) const {
     std::memset(doubt, 0, bytes_);
     return false;
   }
+  if (warp_.is_twin) {
+    toggle(value, host_doubt, bytes_);
+    return false;
+  }
   std::memcpy(doubt, host_doubt, bytes_);
   return has_doubt(doubt, bytes_);
 }
 
 bool LaneAccess::write(const void* value, const void* doubt) const {
-  check(true);
+  if (!check(true)) {
+    return false;
+  }
   WriteBuffer& writes = *warp_.block->writes;
   const std::uint64_t offset = generic_ - region_.start;
   WriteBuffer::Line* line =
@@ -295,6 +309,14 @@ bool LaneAccess::write(const void* value, const void* doubt) const {
   std::byte* host_doubt =
       line != nullptr ? &line->doubt[generic_ % line_bytes] : region_.doubt + offset;
   const bool is_new = std::memcmp(host, value, bytes_) != 0;
+  if (warp_.is_twin) {
+    std::memcpy(host_doubt, value, bytes_);
+    toggle(host_doubt, host, bytes_);
+    if (line != nullptr && is_new) {
+      writes.blame(generic_, bytes_, [&] { return doubt_finding(warp_, step_, lane_); });
+    }
+    return false;
+  }
   const bool is_doubtful = doubt != nullptr && has_doubt(doubt, bytes_);
   if (space_ == Space::shared) {
     watch_write(warp_, lane_, touch_of(warp_, step_, lane_, manner), offset, bytes_, is_new);
@@ -321,7 +343,7 @@ void load_cargo(Warp& warp, const Step& step, Cargo<Bytes>& cargo) {
       cargo.has_doubts = access.read(&cargo.values[lane], &cargo.doubts[lane]) || cargo.has_doubts;
     });
   }
-  if (step.is_strong) {
+  if (step.is_strong && !warp.is_twin) {
     note_poll(warp, at.space);
   }
   for_each_lane(cargo.has_doubts && warp.twin == nullptr ? warp.active : 0, [&](unsigned lane) {

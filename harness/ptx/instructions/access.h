@@ -18,6 +18,12 @@ void emit_store(Lowering& l, const Type& element, const Registers& values, const
 /// so are the steps that follow.
 void take_ordering(Lowering& l);
 
+inline void toggle(void* target, const void* bits, std::size_t bytes) {
+  for (std::size_t i = 0; i < bytes; ++i) {
+    static_cast<std::byte*>(target)[i] ^= static_cast<const std::byte*>(bits)[i];
+  }
+}
+
 /// What the lanes of a warp move to or from memory.
 template <std::size_t Bytes>
 struct Cargo {
@@ -29,21 +35,14 @@ struct Cargo {
   /// Turns `values` into those that the warp's twin has read.
   void take_twin_values() {
     if (has_doubts) {
-      toggle(values, doubts);
+      toggle(&values, &doubts, sizeof values);
     }
   }
 
   /// For when `doubts` has been filled with the twin's values.
   void compare_with_twin() {
     has_doubts = doubts != values;
-    toggle(doubts, values);
-  }
-
- private:
-  static void toggle(Lanes<Item>& target, const Lanes<Item>& bits) {
-    for (std::size_t i = 0; i < sizeof target; ++i) {
-      reinterpret_cast<std::byte*>(&target)[i] ^= reinterpret_cast<const std::byte*>(&bits)[i];
-    }
+    toggle(&doubts, &values, sizeof values);
   }
 };
 
@@ -75,7 +74,9 @@ class LaneAccess {
   bool is_counted = true;
 
  private:
-  void check(bool writes) const;
+  /// The twin's accesses are not faults, since they never happen. Returns false for one that is
+  /// bad.
+  [[nodiscard]] bool check(bool writes) const;
 
   Warp& warp_;
   const Step& step_;

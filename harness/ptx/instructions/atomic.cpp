@@ -107,6 +107,9 @@ void update_lanes(Warp& warp, const Step& step) {
     warp.twin_lanes<U64>(step.operands[0])[lane] = twin_old;
     warp.lanes<U64>(step.operands[0])[lane] = old;
   });
+  if (warp.is_twin) {
+    return;
+  }
   if (!is_new) {
     note_poll(warp, space);
   } else if (space == Space::global && (form.operation == "cas" || form.operation == "exch")) {
@@ -147,7 +150,8 @@ void atomic(Lowering& l) {
     const Register b = l.resized(value, true);
     const Register c = operation == "cas" ? l.resized(l.source(address + 2, type), true) : b;
     emit_access(l, updater_for(type), {olds.emplace_back(l.temporary(true))}, where,
-                {b, c, l.constant(static_cast<U64>(form - forms.begin()))});
+                {b, c, l.constant(static_cast<U64>(form - forms.begin()))})
+        .is_transfer = true;
     where.offset += type.bits / 8;
   }
   for (std::size_t i = 0; i < targets.size(); ++i) {

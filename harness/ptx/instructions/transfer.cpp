@@ -152,7 +152,7 @@ void emit_load(Lowering& l, const Type& element, const Registers& targets, const
     each = each.wide == element.is_wide() ? each : l.temporary(element.is_wide());
   }
   const auto pick = []<class T, class Count>(T, Count) { return &load_lanes<T, Count::value>; };
-  emit_access(l, by_element(element, loaded.size(), pick), loaded, where);
+  emit_access(l, by_element(element, loaded.size(), pick), loaded, where).is_transfer = true;
   for (std::size_t i = 0; i < targets.size(); ++i) {
     if (loaded[i].number != targets[i].number) {
       l.copy(targets[i], loaded[i], element.is_signed());
@@ -168,7 +168,7 @@ void emit_store(Lowering& l, const Type& element, const Registers& values, const
   const auto pick = []<class T, class Count>(T, Count) {
     return &store_lanes<std::make_unsigned_t<T>, Count::value>;
   };
-  emit_access(l, by_element(element, stored.size(), pick), {}, where, stored);
+  emit_access(l, by_element(element, stored.size(), pick), {}, where, stored).is_transfer = true;
 }
 
 Opcodes transfer_opcodes() {
