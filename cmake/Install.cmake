@@ -7,7 +7,7 @@ set_target_properties(ulpgate ulpgate-worker ulpgate-probe sim PROPERTIES
                       INSTALL_RPATH_USE_LINK_PATH ON)
 
 install(TARGETS ulpgate DESTINATION bin)
-install(TARGETS ulpgate-worker ulpgate-probe DESTINATION lib/ulpgate)
+install(TARGETS ulpgate-loader-hook ulpgate-worker ulpgate-probe DESTINATION lib/ulpgate)
 install(TARGETS sim DESTINATION lib/ulpgate/sim)
 install(DIRECTORY ${ULPGATE_PRIVATE_DIR}/kernels DESTINATION lib/ulpgate)
 install(DIRECTORY kernels_under_test/include DESTINATION .)

@@ -19,7 +19,9 @@ namespace po = boost::program_options;
 
 Options all_options(const Subcommand& command) {
   Options options = command.options;
-  options.push_back({"json", "", "print one JSON object in place of the text"});
+  if (command.has_json) {
+    options.push_back({"json", "", "print one JSON object in place of the text"});
+  }
   options.push_back({"help", "", "show this"});
   return options;
 }

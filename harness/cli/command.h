@@ -55,9 +55,10 @@ struct Subcommand {
   std::string name;
   std::string summary;
   std::string operands;  ///< as the help shows them; empty if it takes none
-  Options options;       ///< but --json and --help, which all have
+  Options options;       ///< but --json and --help
   std::string example;
   std::function<int(const Arguments&)> run;
+  bool has_json = true;
 };
 
 /// Throws an Error that lists the valid flags.
@@ -83,6 +84,7 @@ Subcommand compare_command();
 Subcommand init_command();
 Subcommand ops_command();
 Subcommand selftest_command();
+Subcommand simulate_command();
 Subcommand judge_command();
 Subcommand cases_command();
 Subcommand runs_read_command();

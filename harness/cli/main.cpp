@@ -35,7 +35,7 @@ int dispatch(std::vector<std::string> words) {
       golden_command("verify"), golden_command("diff"), bench_command(),
       merge_command(),          runs_read_command(),    runs_compare_command(),
       bisect_command(),         history_add_command(),  dashboard_command(),
-      doctor_command()};
+      simulate_command(),       doctor_command()};
   if (words.size() > 1 && words.front() == "--json") {
     std::ranges::rotate(words, words.begin() + 1);
   }
@@ -64,7 +64,8 @@ int dispatch(std::vector<std::string> words) {
 
 int report_error(const std::vector<std::string>& words, const std::string& message) {
   std::cerr << "error: " << printable(message) << "\n";
-  if (std::ranges::count(words, "--json") > 0) {
+  // What follows "--" is another program's.
+  if (std::count(words.begin(), std::ranges::find(words, "--"), "--json") > 0) {
     std::cout << json_error(message);
   }
   return exit_error;

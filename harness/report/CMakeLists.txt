@@ -11,5 +11,6 @@ ulpgate_library(report
   SOURCES bisect_json.cpp bisect_text.cpp chart.cpp dashboard.cpp dashboard_parts.cpp
           doctor_report.cpp gate_files.cpp markup.cpp merge.cpp ops_report.cpp progress.cpp
           run_html.cpp run_json.cpp run_text.cpp run_wording.cpp selftest_report.cpp
-  USES bisect case_report check golden history runs
+          simulation_report.cpp
+  USES bisect case_report check golden history runs simulation
   PRIVATE nlohmann_json::nlohmann_json PkgConfig::RE2)

@@ -1,26 +1,46 @@
 ulpgate_library(fatbin SOURCES fatbin.cpp USES base PRIVATE PkgConfig::Compression)
 
-add_library(runtime_functions OBJECT api_device.cpp api_launch.cpp api_memory.cpp device.cpp)
+include(Names.cmake)
+add_library(runtime_functions OBJECT
+  allocations.cpp api_copies.cpp api_device.cpp api_errors.cpp api_function.cpp api_graphs.cpp
+  api_launch.cpp api_memory.cpp api_missing.cpp api_pools.cpp api_registration.cpp api_streams.cpp
+  device.cpp graph.cpp hooks.cpp modules.cpp properties.cpp streams.cpp work.cpp)
 target_link_libraries(runtime_functions PUBLIC cuda_headers fatbin ptx)
+target_include_directories(runtime_functions SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+# None of it is hot, and it compiles in half the time.
+target_compile_options(runtime_functions PRIVATE -O1)
 
 # It takes the soname and the symbol version of NVIDIA's runtime. `hooks` is what else it exports.
-function(stand_in_runtime target folder hooks)
+function(stand_in_runtime target folder hooks timing)
   set(HOOKS "${hooks}")
   set(exports ${CMAKE_CURRENT_BINARY_DIR}/${target}.map)
+  set(twins ${CMAKE_CURRENT_BINARY_DIR}/twins.ld)
   configure_file(exports.map.in ${exports} @ONLY)
-  add_library(${target} SHARED)
+  add_library(${target} SHARED ${timing})
   target_link_libraries(${target} PRIVATE runtime_functions)
-  target_link_options(${target} PRIVATE -Wl,--version-script=${exports})
+  target_link_options(${target} PRIVATE -Wl,--version-script=${exports} -Wl,-Bsymbolic ${twins})
   set_target_properties(${target} PROPERTIES OUTPUT_NAME cudart SUFFIX .so.${CUDA_MAJOR}
-                        LIBRARY_OUTPUT_DIRECTORY ${folder} LINK_DEPENDS ${exports})
+                        LIBRARY_OUTPUT_DIRECTORY ${folder} LINK_DEPENDS "${exports};${twins}")
 endfunction()
 
-stand_in_runtime(sim ${ULPGATE_PRIVATE_DIR}/sim "ulpgate_sim_*;")
+stand_in_runtime(sim ${ULPGATE_PRIVATE_DIR}/sim "ulpgate_sim_*;" timing.cpp)
+
+# It runs inside the loader, before a sanitizer could start, and needs only the C library.
+add_library(ulpgate-loader-hook MODULE loader_hook.cpp)
+target_compile_options(ulpgate-loader-hook PRIVATE -fno-exceptions -fno-sanitize=all)
+target_link_options(ulpgate-loader-hook PRIVATE -fno-sanitize=all -Wl,--as-needed)
+set_target_properties(ulpgate-loader-hook PROPERTIES PREFIX ""
+                      LIBRARY_OUTPUT_DIRECTORY ${ULPGATE_PRIVATE_DIR})
+
+ulpgate_library(simulation SOURCES simulation.cpp USES base)
+add_dependencies(simulation sim ulpgate-loader-hook)
+foreach(target simulation ulpgate-loader-hook)
+  target_compile_definitions(${target} PRIVATE ULPGATE_CUDART_NAME="${CUDART_NAME}")
+endforeach()
 
 if(ULPGATE_TESTS)
   # Without its hooks the harness takes it for NVIDIA's, so tests can walk the `cuda` path.
-  stand_in_runtime(mock_gpu ${PROJECT_BINARY_DIR}/tests/mock_gpu "")
-  target_sources(mock_gpu PRIVATE mock_events.cpp)
+  stand_in_runtime(mock_gpu ${PROJECT_BINARY_DIR}/tests/mock_gpu "" mock_timing.cpp)
 
   set(programs ${PROJECT_BINARY_DIR}/tests/test_programs.so)
   list(GET ULPGATE_ARCHS -1 newest)

@@ -1,156 +1,158 @@
-// The runtime's functions for errors, streams and the device's properties.
-#include <algorithm>
+// The runtime's functions that choose, describe and set up the device.
 #include <cstdio>
-#include <utility>
 
-#include "harness/ptx/program.h"
 #include "harness/sim/device.h"
+#include "harness/sim/properties.h"
 
-namespace {
-
-namespace ptx = ulpgate::ptx;
-using ulpgate::sim::answer;
-using ulpgate::sim::call;
-using ulpgate::sim::current_status;
-using ulpgate::sim::Device;
-
-struct ErrorText {
-  cudaError_t status;
-  const char* name;
-  const char* meaning;
-};
-
-const ErrorText& text_of(cudaError_t status) {
-  static constexpr auto texts = std::to_array<ErrorText>({
-      {cudaSuccess, "cudaSuccess", "no error"},
-      {cudaErrorInvalidValue, "cudaErrorInvalidValue", "an argument is out of range"},
-      {cudaErrorMemoryAllocation, "cudaErrorMemoryAllocation", "out of memory"},
-      {cudaErrorInvalidConfiguration, "cudaErrorInvalidConfiguration", "the launch is too large"},
-      {cudaErrorInvalidSymbol, "cudaErrorInvalidSymbol", "no such device variable"},
-      {cudaErrorInvalidDeviceFunction, "cudaErrorInvalidDeviceFunction", "no such kernel"},
-      {cudaErrorInvalidDevice, "cudaErrorInvalidDevice", "no such device"},
-      {cudaErrorIllegalAddress, "cudaErrorIllegalAddress", "an access was out of bounds"},
-      {cudaErrorMisalignedAddress, "cudaErrorMisalignedAddress", "an access was misaligned"},
-      {cudaErrorIllegalInstruction, "cudaErrorIllegalInstruction", "an instruction was misused"},
-      {cudaErrorAssert, "cudaErrorAssert", "a device-side assert failed"},
-      {cudaErrorLaunchTimeout, "cudaErrorLaunchTimeout", "the kernel deadlocked"},
-      {cudaErrorNotSupported, "cudaErrorNotSupported", "the simulator cannot do this"},
-      {cudaErrorUnknown, "cudaErrorUnknown", "an unknown error"},
-  });
-  return *std::ranges::find(texts.begin(), texts.end() - 1, status, &ErrorText::status);
-}
-
-constexpr int reserved_shared_bytes = 1024;  // for each block
-constexpr int registers = 65536;
-
-cudaDeviceProp properties_of(const ptx::Arch& arch) {
-  cudaDeviceProp properties{};
-  std::snprintf(properties.name, sizeof properties.name, "ulpgate simulator");
-  properties.major = arch.number / 10;
-  properties.minor = arch.number % 10;
-  properties.warpSize = ptx::warp_size;
-  properties.multiProcessorCount = arch.multiprocessors;
-  properties.maxThreadsPerBlock = ptx::most_block_threads;
-  properties.maxThreadsPerMultiProcessor = arch.resident_threads;
-  properties.sharedMemPerBlock = ptx::default_shared_bytes;
-  properties.sharedMemPerBlockOptin = static_cast<std::size_t>(arch.most_shared_bytes);
-  properties.sharedMemPerMultiprocessor = properties.sharedMemPerBlockOptin + reserved_shared_bytes;
-  properties.regsPerBlock = registers;
-  properties.regsPerMultiprocessor = registers;
-  std::ranges::copy(ptx::largest_block, properties.maxThreadsDim);
-  std::ranges::copy(ptx::largest_grid, properties.maxGridSize);
-  return properties;
-}
-
-int attribute_of(const cudaDeviceProp& p, cudaDeviceAttr attribute) {
-  const std::map<cudaDeviceAttr, std::size_t> values = {
-      {cudaDevAttrComputeCapabilityMajor, p.major},
-      {cudaDevAttrComputeCapabilityMinor, p.minor},
-      {cudaDevAttrWarpSize, p.warpSize},
-      {cudaDevAttrMultiProcessorCount, p.multiProcessorCount},
-      {cudaDevAttrMaxThreadsPerBlock, p.maxThreadsPerBlock},
-      {cudaDevAttrMaxThreadsPerMultiProcessor, p.maxThreadsPerMultiProcessor},
-      {cudaDevAttrMaxSharedMemoryPerBlock, p.sharedMemPerBlock},
-      {cudaDevAttrMaxSharedMemoryPerBlockOptin, p.sharedMemPerBlockOptin},
-      {cudaDevAttrMaxSharedMemoryPerMultiprocessor, p.sharedMemPerMultiprocessor},
-      {cudaDevAttrMaxGridDimX, p.maxGridSize[0]},
-      {cudaDevAttrMaxGridDimY, p.maxGridSize[1]},
-      {cudaDevAttrMaxGridDimZ, p.maxGridSize[2]},
-  };
-  const auto found = values.find(attribute);
-  if (found == values.end()) {
-    throw ptx::unsupported("the simulator lacks the cudaDeviceAttr numbered " +
-                           std::to_string(attribute));
-  }
-  return static_cast<int>(found->second);
-}
-
-}  // namespace
-
+namespace ulpgate::sim {
 extern "C" {
 
-const char* cudaGetErrorName(cudaError_t status) {
-  return text_of(status).name;
+cudaError_t cudaRuntimeGetVersion(int* version) {
+  return call_without_context([&](Device& /*gpu*/) { given(version) = CUDART_VERSION; });
 }
 
-const char* cudaGetErrorString(cudaError_t status) {
-  return text_of(status).meaning;
-}
-
-cudaError_t cudaPeekAtLastError() {
-  current_status();
-  return ulpgate::sim::last_error();
-}
-
-cudaError_t cudaGetLastError() {
-  current_status();
-  return std::exchange(ulpgate::sim::last_error(), cudaSuccess);
+cudaError_t cudaDriverGetVersion(int* version) {
+  return cudaRuntimeGetVersion(version);
 }
 
 cudaError_t cudaGetDeviceCount(int* count) {
-  return answer(count, 1);
+  return call_without_context([&](Device& /*gpu*/) { given(count) = 1; });
 }
 
 cudaError_t cudaGetDevice(int* ordinal) {
-  return answer(ordinal, 0);
+  return call_without_context([&](Device& /*gpu*/) { given(ordinal) = 0; });
 }
 
 cudaError_t cudaSetDevice(int ordinal) {
-  return call([&](Device& /*gpu*/) { return ordinal == 0 ? cudaSuccess : cudaErrorInvalidDevice; });
+  return call([&](Device& /*gpu*/) { require_device(ordinal); });
 }
 
-cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int ordinal) {
-  return ordinal != 0 ? cudaSetDevice(ordinal)
-                      : answer(properties, properties_of(ulpgate::sim::device().options.arch));
+cudaError_t cudaInitDevice(int ordinal, unsigned /*device_flags*/, unsigned /*flags*/) {
+  return cudaSetDevice(ordinal);
 }
 
-cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int ordinal) {
-  return call([&](Device& gpu) {
-    *value = attribute_of(properties_of(gpu.options.arch), attribute);
-    return ordinal == 0 ? cudaSuccess : cudaErrorInvalidDevice;
+cudaError_t cudaChooseDevice(int* ordinal, const cudaDeviceProp* wanted) {
+  return call_without_context([&](Device& /*gpu*/) {
+    require(wanted != nullptr);
+    given(ordinal) = 0;
   });
 }
 
+cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int ordinal) {
+  return call_without_context([&](const Device& gpu) {
+    require_device(ordinal);
+    given(properties) = properties_of(gpu.options.arch).fields;
+  });
+}
+
+cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int ordinal) {
+  return call_without_context([&](const Device& gpu) {
+    require_device(ordinal);
+    require(attribute > 0 && attribute < cudaDevAttrMax);
+    const auto& attributes = properties_of(gpu.options.arch).attributes;
+    given(value) = attributes.contains(attribute) ? attributes.at(attribute) : 0;
+  });
+}
+
+cudaError_t cudaDeviceGetPCIBusId(char* text, int length, int ordinal) {
+  return call_without_context([&](const Device& gpu) {
+    require_device(ordinal);
+    require(text != nullptr && length > 0);
+    const cudaDeviceProp& p = properties_of(gpu.options.arch).fields;
+    std::snprintf(text, static_cast<std::size_t>(length), "%04X:%02X:%02X.0", p.pciDomainID,
+                  p.pciBusID, p.pciDeviceID);
+  });
+}
+
+cudaError_t cudaDeviceCanAccessPeer(int* can_access, int ordinal, int peer) {
+  return call_without_context([&](Device& /*gpu*/) {
+    require_device(ordinal);
+    require_device(peer);
+    given(can_access) = 0;
+  });
+}
+
+cudaError_t cudaDeviceEnablePeerAccess(int /*peer*/, unsigned /*flags*/) {
+  return call([](Device& /*gpu*/) { throw Failure(cudaErrorInvalidDevice); });
+}
+
+cudaError_t cudaDeviceDisablePeerAccess(int peer) {
+  return call([&](Device& /*gpu*/) {
+    require_device(peer);
+    throw Failure(cudaErrorPeerAccessNotEnabled);
+  });
+}
+
+cudaError_t cudaSetDeviceFlags(unsigned flags) {
+  return call([&](Device& gpu) {
+    require_only_flags(flags, cudaDeviceMask);
+    gpu.context.flags = flags | cudaDeviceMapHost;
+  });
+}
+
+cudaError_t cudaGetDeviceFlags(unsigned* flags) {
+  return call([&](const Device& gpu) { given(flags) = gpu.context.flags; });
+}
+
+cudaError_t cudaDeviceSetLimit(cudaLimit limit, std::size_t value) {
+  return call([&](Device& gpu) {
+    require(gpu.context.limits.contains(limit), cudaErrorUnsupportedLimit);
+    gpu.context.limits[limit] = value;
+  });
+}
+
+cudaError_t cudaDeviceGetLimit(std::size_t* value, cudaLimit limit) {
+  return call([&](const Device& gpu) {
+    require(gpu.context.limits.contains(limit), cudaErrorUnsupportedLimit);
+    given(value) = gpu.context.limits.at(limit);
+  });
+}
+
+cudaError_t cudaDeviceSetCacheConfig(cudaFuncCache preference) {
+  return call([&](Device& gpu) { gpu.context.cache_preference = preference; });
+}
+
+cudaError_t cudaDeviceGetCacheConfig(cudaFuncCache* preference) {
+  return call([&](const Device& gpu) { given(preference) = gpu.context.cache_preference; });
+}
+
+cudaError_t cudaDeviceGetSharedMemConfig(cudaSharedMemConfig* banks) {
+  return call([&](Device& /*gpu*/) { given(banks) = cudaSharedMemBankSizeFourByte; });
+}
+
 cudaError_t cudaDeviceSynchronize() {
-  return current_status();
+  return call([](Device& gpu) { gpu.context.streams.require_no_capture(); });
 }
 
-cudaError_t cudaStreamCreate(cudaStream_t* stream) {
-  return answer(stream, reinterpret_cast<cudaStream_t>(&ulpgate::sim::device()));
+cudaError_t cudaDeviceReset() {
+  return call_without_context([](Device& gpu) {
+    // What the simulator lacks, it still lacks afterwards.
+    require(gpu.context.sticky_error != cudaErrorNotSupported, cudaErrorNotSupported);
+    gpu.flush_printed();
+    gpu.allocations.release_all();
+    gpu.modules.reset();
+    gpu.context = {};
+    this_thread().last_error = cudaSuccess;
+  });
 }
 
-cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned /*flags*/) {
-  return cudaStreamCreate(stream);
+// These have nothing to act on.
+
+cudaError_t cudaDeviceSetSharedMemConfig(cudaSharedMemConfig /*banks*/) {
+  return cudaSetDevice(0);
 }
 
-cudaError_t cudaStreamSynchronize(cudaStream_t /*stream*/) {
-  return current_status();
+cudaError_t cudaCtxResetPersistingL2Cache() {
+  return cudaSetDevice(0);
 }
 
-cudaError_t cudaStreamDestroy(cudaStream_t /*stream*/) {
-  return current_status();
+cudaError_t cudaProfilerStart() {
+  return cudaSetDevice(0);
+}
+
+cudaError_t cudaProfilerStop() {
+  return cudaSetDevice(0);
 }
 
 }  // extern "C"
-
-ULPGATE_ALSO_AS(cudaStreamSynchronize, _ptsz);
+}  // namespace ulpgate::sim

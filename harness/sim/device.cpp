@@ -1,56 +1,139 @@
 #include "harness/sim/device.h"
 
+#include <charconv>
+#include <cstdio>
+
 #include "harness/base/process.h"
-#include "harness/sim/fatbin.h"
 #include "harness/sim/hooks.h"
 
 namespace ulpgate::sim {
+namespace {
 
-Device::Device() {
-  const std::string arch = environment(arch_variable).value_or("sm_90");
-  if (const ptx::Arch* known = ptx::find_arch(arch)) {
-    options.arch = *known;
-  } else {
-    record(ptx::unsupported(std::string(arch_variable) + ": the simulator has no arch " + arch));
+template <class Number>
+void read_number(const char* variable, Number& number) {
+  if (const std::optional<std::string> text = environment(variable)) {
+    const char* end = text->data() + text->size();
+    const std::from_chars_result result = std::from_chars(text->data(), end, number);
+    if (result.ec != std::errc() || result.ptr != end) {
+      throw ptx::unsupported(std::string(variable) + " must be a whole number, not " + *text);
+    }
   }
+}
+
+ptx::Options options_from_environment() {
+  const std::string name = environment(arch_variable).value_or(default_arch);
+  const ptx::Arch* arch = ptx::find_arch(name);
+  if (arch == nullptr) {
+    throw ptx::unsupported(std::string(arch_variable) + ": the simulator has no arch " + name);
+  }
+  ptx::Options options{*arch};
   if (environment(warp_order_variable) == "reverse") {
     options.warp_order = ptx::WarpOrder::reverse;
   }
-  const std::string seed = environment(approx_seed_variable).value_or("0");
-  options.approx_seed = std::strtoull(seed.c_str(), nullptr, 10);
+  read_number(approx_seed_variable, options.approx_seed);
+  read_number(schedule_seed_variable, options.schedule_seed);
+  read_number(instruction_limit_variable, options.instruction_limit);
+  read_number(threads_variable, options.threads);
+  options.finds_races = environment(races_variable) != "0";
+  options.finds_uninitialised = environment(uninitialised_variable) != "0";
+  return options;
 }
 
-ptx::Module& Device::module_of(const Registered& item) {
-  std::optional<ptx::Module>& module = item.fatbin->module;
-  if (module) {
-    return *module;
+struct Meaning {
+  cudaError_t status;
+  std::string_view check;
+};
+
+Meaning meaning_of(ptx::Fault::Kind kind) {
+  using enum ptx::Fault::Kind;
+  switch (kind) {
+    case configuration:
+      return {cudaErrorInvalidConfiguration, ""};
+    case shared_size:
+      return {cudaErrorInvalidValue, ""};
+    case not_resident:
+      return {cudaErrorCooperativeLaunchTooLarge, ""};
+    case illegal_address:
+      return {cudaErrorIllegalAddress, "out of bounds"};
+    case misaligned_address:
+      return {cudaErrorMisalignedAddress, "misaligned"};
+    case illegal_instruction:
+      return {cudaErrorIllegalInstruction, "illegal instruction"};
+    case assertion:
+      return {cudaErrorAssert, "assert"};
+    // A GPU has no status for the rest: it would hang, or go on with wrong values.
+    case deadlock:
+      return {cudaErrorLaunchTimeout, "deadlock"};
+    case endless_loop:
+      return {cudaErrorLaunchTimeout, "endless loop"};
+    case race:
+      return {cudaErrorLaunchFailure, "race"};
+    case uninitialised:
+      return {cudaErrorLaunchFailure, "uninitialised"};
+    case unsupported:
+      break;
   }
-  const EmbeddedPtx embedded = extract_ptx(item.fatbin->wrapper, options.arch.number);
-  ptx::Options own = options;
-  own.contracts = embedded.contracts;
-  return module.emplace(embedded.text, memory, own);
+  return {cudaErrorNotSupported, ""};
+}
+
+}  // namespace
+
+bool is_refusal(const ptx::Fault& fault) {
+  using enum ptx::Fault::Kind;
+  return fault.kind() == configuration || fault.kind() == shared_size ||
+         fault.kind() == not_resident;
+}
+
+Device::Device() : journal(environment(journal_variable).value_or("")) {
+  try {
+    options = options_from_environment();
+  } catch (const ptx::Fault& fault) {
+    record(fault);
+  }
+}
+
+void Device::enqueue(cudaStream_t stream, const Work& work) {
+  if (!context.streams.capture(stream, work)) {
+    perform(work);
+  }
+}
+
+void Device::perform(const Work& work) {
+  if (context.sticky_error == cudaSuccess) {
+    ++progress.operations;
+    work.perform(*this);
+  }
 }
 
 cudaError_t Device::record(const ptx::Fault& fault) {
-  using enum ptx::Fault::Kind;
+  const auto [status, check] = meaning_of(fault.kind());
   finding = fault.what();
-  switch (fault.kind()) {
-    case configuration:
-      return cudaErrorInvalidConfiguration;
-    case shared_size:
-      return cudaErrorInvalidValue;
-    case illegal_address:
-      return sticky_error = cudaErrorIllegalAddress;
-    case misaligned_address:
-      return sticky_error = cudaErrorMisalignedAddress;
-    case illegal_instruction:
-      return sticky_error = cudaErrorIllegalInstruction;
-    case assertion:
-      return sticky_error = cudaErrorAssert;
-    case deadlock:
-      return sticky_error = cudaErrorLaunchTimeout;
-    default:
-      return sticky_error = cudaErrorNotSupported;
+  if (!is_refusal(fault)) {
+    context.sticky_error = status;
+    tell(check.empty() ? JournalEntry::Kind::lack : JournalEntry::Kind::finding, finding, check);
+  }
+  return status;
+}
+
+void Device::tell(JournalEntry::Kind kind, std::string_view text, std::string_view label) const {
+  append_to_journal(journal.c_str(), kind, text, label);
+}
+
+bool Device::wants_note(const std::string& topic) const {
+  return !journal.empty() && !noted.contains(topic);
+}
+
+void Device::note(const std::string& topic, const std::string& text) {
+  if (noted.insert(topic).second) {
+    tell(JournalEntry::Kind::note, text);
+  }
+}
+
+void Device::flush_printed() {
+  if (!printed.empty()) {
+    std::fwrite(printed.data(), 1, printed.size(), stdout);
+    std::fflush(stdout);
+    printed.clear();
   }
 }
 
@@ -60,19 +143,43 @@ Device& device() {
   return *only;
 }
 
-cudaError_t& last_error() {
-  static thread_local cudaError_t error = cudaSuccess;
-  return error;
+ThreadState& this_thread() {
+  thread_local ThreadState state;
+  return state;
+}
+
+cudaError_t call_without_context(const std::function<void(Device&)>& body) {
+  Device& gpu = device();
+  const std::scoped_lock lock(gpu.mutex);
+  cudaError_t status = cudaSuccess;
+  try {
+    body(gpu);
+    return cudaSuccess;
+  } catch (const Failure& failure) {
+    status = failure.status;
+    if (const std::string reason = failure.what(); !reason.empty()) {
+      const std::string name = cudaGetErrorName(status);
+      gpu.note(name, "a call returned " + name + ": " + reason);
+    }
+  } catch (const ptx::Fault& fault) {
+    status = gpu.record(fault);
+  } catch (const std::exception& error) {
+    status = gpu.record(ptx::unsupported(std::string("the simulator failed: ") + error.what()));
+  }
+  this_thread().last_error = status;
+  return status;
+}
+
+cudaError_t call(const std::function<void(Device&)>& body) {
+  return call_without_context([&](Device& gpu) {
+    if (this_thread().is_in_callback) {
+      throw Failure(cudaErrorNotPermitted, "a host function in a stream called CUDA");
+    }
+    gpu.flush_printed();
+    gpu.context.is_error_pending = false;
+    require(gpu.context.sticky_error == cudaSuccess, gpu.context.sticky_error);
+    body(gpu);
+  });
 }
 
 }  // namespace ulpgate::sim
-
-const char* ulpgate_sim_finding() {
-  return ulpgate::sim::device().finding.c_str();
-}
-
-bool ulpgate_sim_confine(const void* start, std::size_t bytes) {
-  ulpgate::sim::Device& gpu = ulpgate::sim::device();
-  const std::scoped_lock lock(gpu.mutex);
-  return gpu.memory.confine(reinterpret_cast<ulpgate::ptx::Address>(start), bytes);
-}

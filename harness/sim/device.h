@@ -1,91 +1,91 @@
-// The one simulated GPU behind the runtime's functions. All work is done by the time that the
-// call which queues it returns, so streams need no state.
+// The one simulated GPU behind the runtime's functions.
 #pragma once
 
 #include <cuda_runtime_api.h>
 
-#include <list>
+#include <functional>
 #include <map>
 #include <mutex>
-#include <optional>
+#include <set>
 #include <string>
 
 #include "harness/ptx/counts.h"
 #include "harness/ptx/fault.h"
-#include "harness/ptx/module.h"
+#include "harness/sim/allocations.h"
+#include "harness/sim/journal.h"
+#include "harness/sim/modules.h"
+#include "harness/sim/streams.h"
 
 namespace ulpgate::sim {
 
-struct Fatbin {
-  const void* wrapper;
-  std::optional<ptx::Module> module{};  ///< parsed when first used
-};
+/// The attributes of a memory pool that have been set.
+using Pool = std::map<cudaMemPoolAttr, std::uint64_t>;
 
-/// A kernel or a variable, as the host knows it.
-struct Registered {
-  Fatbin* fatbin;
-  std::string name;
-  std::int64_t opted_shared_bytes = -1;
+/// What cudaDeviceReset starts afresh, besides memory and variables.
+struct Context {
+  /// A fault in a kernel fails every later call.
+  cudaError_t sticky_error = cudaSuccess;
+  /// On a GPU it comes to light after the launch has returned, with the next use of the device.
+  bool is_error_pending = false;
+  Streams streams;
+  Handles<cudaMemPool_t, Pool, cudaErrorInvalidValue> pools;
+  cudaMemPool_t default_pool = pools.add({});
+  cudaMemPool_t current_pool = default_pool;
+  unsigned flags = cudaDeviceMapHost;
+  cudaFuncCache cache_preference = cudaFuncCachePreferNone;
+  std::map<cudaLimit, std::size_t> limits = {
+      {cudaLimitStackSize, 1024},           {cudaLimitPrintfFifoSize, 1U << 20U},
+      {cudaLimitMallocHeapSize, 8U << 20U}, {cudaLimitDevRuntimePendingLaunchCount, 2048},
+      {cudaLimitMaxL2FetchGranularity, 64}, {cudaLimitPersistingL2CacheSize, 0}};
 };
 
 struct Device {
   Device();
-  ptx::Module& module_of(const Registered& item);
+
+  /// Does the work now, or adds it to the graph that the stream is being captured into.
+  void enqueue(cudaStream_t stream, const Work& work);
+  /// Does nothing after a fault.
+  void perform(const Work& work);
+
   /// Keeps the fault's words, and returns the status that a GPU gives for it.
   cudaError_t record(const ptx::Fault& fault);
+  /// To `ulpgate simulate`, if the program runs under it.
+  void tell(JournalEntry::Kind kind, std::string_view text = {}, std::string_view label = {}) const;
+  /// Only the first note on each `topic` is kept.
+  void note(const std::string& topic, const std::string& text);
+  [[nodiscard]] bool wants_note(const std::string& topic) const;
+  void flush_printed();
 
   std::mutex mutex;
   ptx::Options options;
   ptx::GlobalMemory memory;
-  std::list<Fatbin> fatbins;
-  std::map<const void*, Registered> registered;  ///< by the address of the host's stand-in
-  /// A fault in a kernel fails every later call, as it does in a CUDA context.
-  cudaError_t sticky_error = cudaSuccess;
+  Modules modules{memory, options};
+  Allocations allocations{memory};
+  Context context;
+  Progress progress;
+  ptx::Counts counts;  ///< since a hook last took them
   std::string finding;
-  ptx::Counts counts;
-  std::uint64_t fills = 0;  ///< calls of cudaMemset
+  std::string printed;  ///< by kernels, and held back until the next use of the device
+  std::string journal;  ///< its path, or empty
+  std::set<std::string> noted;
 };
 
 Device& device();
-/// What cudaGetLastError will return on this thread.
-cudaError_t& last_error();
 
-/// Runs the body of a runtime function, which takes the device and returns a status.
-template <class Body>
-cudaError_t call(Body body) {
-  Device& gpu = device();
-  const std::scoped_lock lock(gpu.mutex);
-  cudaError_t status = gpu.sticky_error;
-  try {
-    status = status == cudaSuccess ? body(gpu) : status;
-  } catch (const ptx::Fault& fault) {
-    status = gpu.record(fault);
-  } catch (const std::exception& error) {
-    status = gpu.record(ptx::unsupported(std::string("the simulator failed: ") + error.what()));
-  }
-  last_error() = status == cudaSuccess ? last_error() : status;
-  return status;
-}
+struct ThreadState {
+  cudaError_t last_error = cudaSuccess;
+  /// It has made a launch that was refused, and has not asked for its last error since.
+  bool has_unread_refusal = false;
+  bool is_in_callback = false;
+};
+ThreadState& this_thread();
 
-/// For a function that has nothing to do but report an earlier fault.
-inline cudaError_t current_status() {
-  return call([](Device& /*gpu*/) { return cudaSuccess; });
-}
+/// Runs the body of a runtime function, and turns what that throws into a status.
+cudaError_t call(const std::function<void(Device&)>& body);
+/// The same, for a function that needs no context, and so works after a fault too.
+cudaError_t call_without_context(const std::function<void(Device&)>& body);
 
-/// For a function that only reports a value.
-template <class T>
-cudaError_t answer(T* place, T value) {
-  return call([&](Device& /*gpu*/) {
-    if (place == nullptr) {
-      return cudaErrorInvalidValue;
-    }
-    *place = value;
-    return cudaSuccess;
-  });
-}
+/// Whether a GPU refuses the launch before it starts, and can go on afterwards.
+bool is_refusal(const ptx::Fault& fault);
 
 }  // namespace ulpgate::sim
-
-/// Exports a function under the name that code built with per-thread default streams calls too.
-#define ULPGATE_ALSO_AS(name, suffix) \
-  extern "C" decltype(name) name##suffix __attribute__((alias(#name)))

@@ -22,6 +22,8 @@ constexpr std::uint16_t ptx_kind = 1;
 constexpr std::uint16_t cubin_kind = 2;
 constexpr std::uint64_t zstd_flag = 0x8000;
 constexpr std::uint64_t lz4_flag = 0x2000;
+constexpr std::uint64_t one_arch_flag = 0x100000;    // as in sm_90a
+constexpr std::uint64_t one_family_flag = 0x200000;  // as in sm_100f
 
 template <class T>
 T field(const char* start, std::size_t offset) {
@@ -48,6 +50,20 @@ struct Entry {
 
   [[nodiscard]] std::uint16_t kind() const { return field<std::uint16_t>(header, 0); }
   [[nodiscard]] int arch() const { return field<int>(header, 28); }
+  [[nodiscard]] std::uint64_t flags() const { return field<std::uint64_t>(header, 40); }
+
+  [[nodiscard]] bool runs_on(int gpu) const {
+    if ((flags() & one_arch_flag) != 0) {
+      return arch() == gpu;
+    }
+    const bool keeps_to_family = kind() == cubin_kind || (flags() & one_family_flag) != 0;
+    return arch() <= gpu && (!keeps_to_family || arch() / 10 == gpu / 10);
+  }
+
+  /// A GPU takes the newest code that it can run, and of that the most specific.
+  [[nodiscard]] std::pair<int, bool> rank() const {
+    return {arch(), (flags() & (one_arch_flag | one_family_flag)) != 0};
+  }
 };
 
 std::vector<Entry> read_entries(const char* container) {
@@ -70,7 +86,7 @@ std::vector<Entry> read_entries(const char* container) {
 }
 
 std::string unpack(const Entry& entry) {
-  const auto flags = field<std::uint64_t>(entry.header, 40);
+  const std::uint64_t flags = entry.flags();
   if ((flags & (zstd_flag | lz4_flag)) == 0) {
     return std::string(entry.payload);
   }
@@ -92,25 +108,24 @@ EmbeddedPtx ptx_in(const char* container, int arch) {
   std::optional<Entry> best;
   int best_cubin = 0;
   for (const Entry& entry : read_entries(container)) {
-    if (entry.kind() == ptx_kind && entry.arch() <= arch &&
-        (!best || entry.arch() > best->arch())) {
+    if (entry.kind() == ptx_kind && entry.runs_on(arch) && (!best || entry.rank() > best->rank())) {
       best = entry;
     }
-    if (entry.kind() == cubin_kind && entry.arch() <= arch && entry.arch() / 10 == arch / 10) {
+    if (entry.kind() == cubin_kind && entry.runs_on(arch)) {
       best_cubin = std::max(best_cubin, entry.arch());
     }
   }
   // A GPU would prefer its own cubin, and older PTX may be other code.
   if (!best || best->arch() < best_cubin) {
     throw ptx::unsupported(fmt::format(
-        "the library holds no PTX for sm_{0}, which the simulator needs. Build with -gencode "
+        "the device code holds no PTX for sm_{0}, which the simulator needs. Build with -gencode "
         "arch=compute_{0},code=compute_{0}.",
         arch));
   }
   const auto has_option = [&](std::string_view option) {
     return best->header.find(option, least_entry_header) != std::string_view::npos;
   };
-  return {unpack(*best), !has_option("fmad=false") && !has_option("fmad false")};
+  return {unpack(*best), best->arch(), !has_option("fmad=false") && !has_option("fmad false")};
 }
 
 }  // namespace

@@ -8,6 +8,7 @@ namespace ulpgate::sim {
 
 struct EmbeddedPtx {
   std::string text;
+  int arch = 0;           ///< that it was made for
   bool contracts = true;  ///< false if ptxas was told --fmad=false
 };
 

@@ -1,0 +1,85 @@
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <iostream>
+
+#include "harness/base/error.h"
+#include "harness/base/text.h"
+#include "harness/check/names.h"
+#include "harness/cli/command.h"
+#include "harness/report/simulation_report.h"
+#include "harness/sim/hooks.h"
+
+namespace ulpgate::cli {
+namespace {
+
+ptx::Arch read_arch(const Arguments& arguments) {
+  const std::string name = arguments.single("arch").value_or(sim::default_arch);
+  const ptx::Arch* arch = ptx::find_arch(name);
+  if (arch == nullptr) {
+    throw Error(fmt::format("unknown arch '{}'. `simulate` takes one of {}.", name,
+                            join(ptx::all_archs, &ptx::Arch::name)));
+  }
+  return *arch;
+}
+
+ptx::Options read_options(const Arguments& arguments) {
+  const auto number = [&](const std::string& name, std::uint64_t least, std::uint64_t otherwise) {
+    const std::optional<std::string> text = arguments.single(name);
+    return text ? parse_whole("--" + name, *text, least) : otherwise;
+  };
+  constexpr std::uint64_t most_threads = 1024;
+  ptx::Options options{read_arch(arguments)};
+  options.schedule_seed = number("schedule-seed", 0, options.schedule_seed);
+  options.approx_seed = number("approx-seed", 0, options.approx_seed);
+  options.instruction_limit = number("instruction-limit", 1, options.instruction_limit);
+  options.threads = static_cast<unsigned>(std::min(number("threads", 1, 0), most_threads));
+  for (const std::string& check : arguments.list("allow")) {
+    if (check == "race") {
+      options.finds_races = false;
+    } else if (check == "uninitialised" || check == "uninitialized") {
+      options.finds_uninitialised = false;
+    } else {
+      throw Error(fmt::format("--allow takes race and uninitialised, not '{}'", check));
+    }
+  }
+  return options;
+}
+
+int run(const Arguments& arguments) {
+  const ptx::Options options = read_options(arguments);
+  const Command& command = arguments.operands();
+  if (command.empty()) {
+    throw Error("name a program after --. See `ulpgate simulate --help`.");
+  }
+  const sim::Simulation simulation = sim::simulate(command, options);
+  const TextStyle style{.colour = ::isatty(STDERR_FILENO) == 1 && !environment("NO_COLOR")};
+  std::cerr << text_report(simulation, command.front(), options.arch, style);
+  if (!simulation.findings.empty()) {
+    return exit_fail;
+  }
+  return simulation.lacks.empty() ? simulation.ending.code : exit_error;
+}
+
+}  // namespace
+
+Subcommand simulate_command() {
+  return {.name = "simulate",
+          .summary = "Run a CUDA program with no GPU, and catch what a GPU hides",
+          .operands = "-- PROGRAM [ARGUMENTS...]",
+          .options = {{"arch", "ARCH", "sm_80, sm_86, sm_89, sm_90 (the default) or sm_100"},
+                      {"schedule-seed", "N", "reorder warps and blocks, unless 0"},
+                      {"approx-seed", "N", "move approximate functions within their bounds"},
+                      {"instruction-limit", "N",
+                       "a block that runs more is an endless loop (default: " +
+                           std::to_string(ptx::Options().instruction_limit) + ")"},
+                      {"threads", "N", "of the host (default: all cores); no result depends on it"},
+                      {"allow", "CHECK,...", "turn off the check for race or uninitialised"}},
+          .example =
+              "nvcc -cudart=shared -lineinfo -arch=sm_80 test.cu -o test\n"
+              "  ulpgate simulate --arch sm_90 -- ./test",
+          .run = run,
+          .has_json = false};
+}
+
+}  // namespace ulpgate::cli
