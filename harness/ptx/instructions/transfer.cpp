@@ -134,7 +134,12 @@ void test_space(Lowering& l) {
            l.constant(static_cast<std::uint8_t>(l.take_space())));
 }
 
-/// For advice, and for fences: every thread here sees writes in the order in which they were made.
+/// Threads here see writes in the order in which they were made, so it only tells that blocks care.
+void fence(Lowering& l) {
+  l.program().communicates |= !l.take_any({"gl", "gpu", "sys"}).empty();
+  l.ignore({""});
+}
+
 void do_nothing(Lowering& l) {
   l.ignore({""});
 }
@@ -178,8 +183,8 @@ Opcodes transfer_opcodes() {
           {"cvta", convert_address},
           {"isspacep", test_space},
           {"createpolicy", create_policy},
-          {"membar", do_nothing},
-          {"fence", do_nothing},
+          {"membar", fence},
+          {"fence", fence},
           {"prefetch", do_nothing},
           {"prefetchu", do_nothing},
           {"applypriority", do_nothing},
