@@ -58,7 +58,10 @@ TEST(Races, AreJudgedByteByByte) {
 TEST(Races, SpareThreadsThatWriteTheSameValue) {
   expect_none("st.shared.u32 [shared], 5; ld.shared.u32 %r4, [shared];");
   expect_race("@%p1 st.shared.u32 [shared], 5; ld.shared.u32 %r4, [shared];");
-  expect_race("st.shared.u32 [shared], %r3;");
+  expect_race("@%p1 st.shared.u32 [shared], %r3;");
+  const std::string butterfly = "shfl.sync.bfly.b32 %r4, %r3, 1, 31, -1;";
+  expect_none(butterfly + "@%p1 st.shared.u32 [shared], %r4;");
+  expect_race(butterfly + "st.shared.u32 [shared], %r4;");
 }
 
 TEST(Races, SpareAtomicsAndVolatilesAmongThemselves) {

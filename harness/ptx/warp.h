@@ -66,6 +66,7 @@ struct Warp {
   std::vector<PendingCopy> copies;
   Lanes<std::uint64_t> copy_groups{};  ///< how many each lane has committed
   unsigned polls = 0;                  ///< strong accesses in this turn that changed nothing
+  bool has_run_butterfly = false;
   unsigned faulting_lane = 0;
   std::uint32_t last_origin = 0;  ///< one instruction may be several steps
 

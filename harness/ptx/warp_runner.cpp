@@ -71,6 +71,7 @@ void WarpRunner::start(Mask lanes) {
             unset);
   warp_.twin = nullptr;
   warp_.unsure = 0;
+  warp_.has_run_butterfly = false;
   warp_.local_bytes = program.local_bytes;
   warp_.local.assign(program.local_bytes * warp_size, unset);
   warp_.local_doubt = warp_.local;

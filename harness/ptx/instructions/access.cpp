@@ -192,6 +192,21 @@ void store_together(Warp& warp, const Step& step, const Together& at, const Carg
   });
 }
 
+/// After a butterfly, lanes hold copies of a sum that may differ in their last bits, and it is
+/// usual for all to store theirs. One of them wins, so the others take its value and are no race.
+template <std::size_t Bytes>
+void agree_on_copies(const Warp& warp, const Step& step, Cargo<Bytes>& cargo) {
+  const Address* bases = warp.lanes<Address>(step.operands[0]);
+  for_each_lane(warp.active, [&](unsigned lane) {
+    Mask same = 0;
+    for (unsigned other = 0; other < warp_size; ++other) {
+      same |=
+          static_cast<Mask>(bases[other]) == static_cast<Mask>(bases[lane]) ? lane_bits[other] : 0;
+    }
+    cargo.values[lane] = cargo.values[std::bit_width(same & warp.active) - 1];
+  });
+}
+
 /// Whatever the lanes move for an unsure reason is wholly in doubt.
 template <std::size_t Bytes>
 void add_unsure(const Warp& warp, const Step& step, Cargo<Bytes>& cargo) {
@@ -360,6 +375,11 @@ void load_cargo(Warp& warp, const Step& step, Cargo<Bytes>& cargo) {
 template <std::size_t Bytes>
 void store_cargo(Warp& warp, const Step& step, Cargo<Bytes>& cargo) {
   add_unsure(warp, step, cargo);
+  if (warp.has_run_butterfly && (step.space == Space::shared || step.space == Space::generic) &&
+      space_of(to_generic(step.space, address_of(warp, step, warp.first_lane()))) ==
+          Space::shared) {
+    agree_on_copies(warp, step, cargo);
+  }
   Together at;
   if (!cargo.has_doubts && are_together(warp, step, Bytes, at) && at.space != Space::parameter) {
     store_together(warp, step, at, cargo);

@@ -68,6 +68,7 @@ ULPGATE_VECTORISED Mask find_shuffled(const Warp& warp, const Step& step, Lanes<
 void shuffle_lanes(Warp& warp, const Step& step) {
   Lanes<U32> results;
   Lanes<U32> valid;
+  warp.has_run_butterfly |= static_cast<Shuffle>(step.immediate) == Shuffle::butterfly;
   if (const Mask strays = find_shuffled(warp, step, results, valid); strays != 0) {
     meet_doubt(warp, step, static_cast<unsigned>(std::countr_zero(strays)),
                "the register of a lane that takes no part in a shuffle");
