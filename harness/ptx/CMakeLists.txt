@@ -3,6 +3,8 @@ ulpgate_library(ptx
           memory.cpp module.cpp parser.cpp scopes.cpp tensor_core.cpp type.cpp warp_runner.cpp
           instructions/access.cpp instructions/approximate.cpp instructions/async_copy.cpp
           instructions/atomic.cpp instructions/bits.cpp instructions/collective.cpp
+          instructions/carry.cpp instructions/exact_matrix.cpp instructions/half.cpp
+          instructions/microscaling.cpp instructions/video.cpp instructions/wmma.cpp
           instructions/comparison.cpp instructions/conversion.cpp instructions/floating.cpp
           instructions/integer.cpp instructions/matrix.cpp instructions/transfer.cpp
           block.cpp loop_watch.cpp quick_product.cpp races.cpp routines.cpp schedule.cpp twin.cpp write_buffer.cpp
@@ -15,3 +17,20 @@ ulpgate_test(ptx_test
   SOURCES instructions_test.cpp launch_test.cpp tensor_core_test.cpp test_bench.cpp
           calls_test.cpp quick_product_test.cpp races_test.cpp schedule_test.cpp twin_test.cpp
   USES ptx PkgConfig::MPFR PkgConfig::Zip)
+
+if(ULPGATE_TESTS)
+  set(kernels ${CMAKE_CURRENT_BINARY_DIR}/test_kernels.ptx)
+  add_custom_command(
+    OUTPUT ${kernels}
+    COMMAND ${ULPGATE_NVCC} -std=c++20 -O3 -ptx -arch=compute_80 -I ${PROJECT_SOURCE_DIR}
+            ${CMAKE_CURRENT_SOURCE_DIR}/test_kernels.cu -o ${kernels}
+    DEPENDS test_kernels.cu test_kernels.h
+    VERBATIM)
+  add_custom_target(test_kernels_ptx DEPENDS ${kernels})
+  ulpgate_test(oracle_test
+    SOURCES compiled_test.cpp fragments_test.cpp test_bench.cpp oracles/bench.cpp oracles/real.cpp
+            oracles/conversion_test.cpp oracles/floating_test.cpp oracles/integer_test.cpp
+    USES ptx cuda_headers PkgConfig::MPFR
+    NEEDS test_kernels_ptx)
+  target_compile_definitions(oracle_test PRIVATE ULPGATE_TEST_KERNELS="${kernels}")
+endif()

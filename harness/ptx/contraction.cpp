@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "harness/ptx/draft.h"
-#include "harness/ptx/lanewise.h"
+#include "harness/ptx/instructions/all.h"
 
 namespace ulpgate::ptx {
 namespace {
@@ -50,6 +50,15 @@ Handler fused_handler(Fusion sum, bool product_first) {
                        : LanewiseOf<std::remove_const_t<decltype(from)>>::run;
 }
 
+/// A step on 16-bit values names its type in `immediate`, which is otherwise 0.
+Handler fused_handler(const Draft& draft, const Step& sum, bool product_first) {
+  if (sum.immediate != 0) {
+    return fused_half_handler(sum, product_first);
+  }
+  return draft.slots[sum.operands[0]].wide ? fused_handler<double>(sum.fusion, product_first)
+                                           : fused_handler<float>(sum.fusion, product_first);
+}
+
 }  // namespace
 
 void contract(Draft& draft) {
@@ -62,12 +71,12 @@ void contract(Draft& draft) {
       const Usage& use = usage[sum.operands.at(side)];
       const Step& product = steps[use.writer];
       if (use.writes != 1 || use.reads != 1 || product.fusion != Fusion::multiply ||
-          product.guard != Step::unguarded || product.flush != sum.flush || use.writer > at ||
+          product.guard != Step::unguarded || product.flush != sum.flush ||
+          product.immediate != sum.immediate || use.writer > at ||
           blocks[use.writer] != blocks[at] || changes_factors(steps, use.writer, at)) {
         continue;
       }
-      sum.handler = draft.slots[sum.operands[0]].wide ? fused_handler<double>(sum.fusion, side == 1)
-                                                      : fused_handler<float>(sum.fusion, side == 1);
+      sum.handler = fused_handler(draft, sum, side == 1);
       sum.operands = {sum.operands[0], product.operands[1], product.operands[2],
                       sum.operands.at(3 - side)};
       sum.count = 4;

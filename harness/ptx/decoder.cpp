@@ -21,7 +21,8 @@ const Opcodes& all_opcodes() {
     Opcodes all;
     for (const auto family :
          {arithmetic_opcodes, bit_opcodes, comparison_opcodes, conversion_opcodes, transfer_opcodes,
-          atomic_opcodes, async_copy_opcodes, collective_opcodes, matrix_opcodes}) {
+          atomic_opcodes, async_copy_opcodes, collective_opcodes, matrix_opcodes, carry_opcodes,
+          video_opcodes, wmma_opcodes}) {
       all.merge(family());
     }
     all.merge(mbarrier_opcodes());

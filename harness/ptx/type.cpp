@@ -21,8 +21,11 @@ constexpr auto types = std::to_array<Type>({
     {"s16", integer, 16},
     {"s32", integer, 32},
     {"s64", integer, 64},
+    {"u16x2", natural, 32},
+    {"s16x2", integer, 32},
     {"f64", floating, 64, Format::fp64},
     {"f32", floating, 32, Format::fp32},
+    {"f32x2", floating, 64, Format::fp32},
     {"tf32", floating, 32, Format::fp32},
     {"f16", floating, 16, Format::fp16},
     {"f16x2", floating, 32, Format::fp16},
@@ -46,6 +49,10 @@ Type type_named(std::string_view name) {
     return *type;
   }
   throw unsupported("the simulator lacks the type ." + std::string(name));
+}
+
+Type element_of(const Type& type) {
+  return type.is_pair() ? type_named(type.name.substr(0, type.name.size() - 2)) : type;
 }
 
 std::uint64_t literal_bits(const Operand& number, const Type& type) {

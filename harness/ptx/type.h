@@ -27,6 +27,8 @@ struct Type {
 std::optional<Type> find_type(std::string_view name);
 /// Throws an unsupported Fault for a name that is no type.
 Type type_named(std::string_view name);
+/// f16 for f16x2, and any type that is no pair itself.
+Type element_of(const Type& type);
 
 /// The bits of a number that is written in the source, as a value of `type`.
 std::uint64_t literal_bits(const Operand& number, const Type& type);

@@ -18,7 +18,7 @@ float exp2_of(float x, Seed seed) {
   const bool tiny = x < -126;
   const double exact = portable_exp2(tiny ? x / 2 : x);
   const float result = within(exact, ulps(2, exact), x, seed);
-  return tiny ? result * result : result;
+  return result * (tiny ? result : 1.0F);
 }
 
 float reciprocal_of(float x, Seed seed) {
@@ -47,9 +47,10 @@ float tanh_of(float x, Seed seed) {
   return std::clamp(within(exact, 0x1p-11 * std::abs(exact), x, seed), -1.0F, 1.0F);
 }
 
-float sin_of(float x, int quarter_turns, Seed seed) {
+template <int QuarterTurns>
+float sin_of(float x, Seed seed) {
   constexpr double bound = 0x1.6ap-21;  // just under 2^-20.5
-  return within(portable_sin(x, quarter_turns), bound, x, seed);
+  return within(portable_sin(x, QuarterTurns), bound, x, seed);
 }
 
 /// a times the reciprocal of b, which is 0 for a huge b unless `full_range` scales it first.
@@ -59,44 +60,74 @@ float quotient_of(float a, float b, std::uint32_t full_range, Seed seed) {
   return a * scale * flushed(reciprocal_of(b * scale, seed));
 }
 
+/// rcp.approx.ftz.f64 and rsqrt.approx.ftz.f64 see the upper word of their argument, and give only
+/// that of their result.
+std::uint64_t coarse_reciprocal_of(std::uint64_t bits, std::uint32_t of_root) {
+  const auto upper_word = [](std::uint64_t x) {
+    constexpr std::uint64_t sign = 1ULL << 63U;
+    return (x & ~sign) >> 52U == 0 ? x & sign : x >> 32U << 32U;
+  };
+  const auto x = std::bit_cast<double>(upper_word(bits));
+  const double result = 1 / (of_root != 0 ? std::sqrt(x) : x);
+  return std::isnan(result) ? 0x7fffffff00000000
+                            : upper_word(std::bit_cast<std::uint64_t>(result) + (1U << 31U));
+}
+
 Register seed_of(Lowering& l) {
-  const std::uint64_t seed = l.options().approx_seed;
-  return l.constant(seed == 0 ? 0 : random_bits(seed, 0) | 1U);
+  return l.constant(random_bits(l.options().approx_seed, 0) | 1U);
+}
+
+/// With a seed that is known to be 0, the compiler drops the work of moving the result.
+template <float (*Function)(float, Seed)>
+void emit_function(Lowering& l, Register target, Register x) {
+  if (l.options().approx_seed == 0) {
+    l.assign(target, [](float a) { return Function(a, 0); }, x);
+  } else {
+    l.assign(target, [](float a, Seed seed) { return Function(a, seed); }, x, seed_of(l));
+  }
+}
+
+void approximate_double(Lowering& l, Register target, Register x, bool flushes) {
+  const bool of_root = l.opcode() == "rsqrt";
+  Lowering::require(of_root || (l.opcode() == "rcp" && flushes));
+  if (flushes) {
+    l.assign(
+        target, [](std::uint64_t a, std::uint32_t root) { return coarse_reciprocal_of(a, root); },
+        x, l.constant(of_root ? 1 : 0));
+  } else {
+    l.assign(target, [](double a) { return 1 / std::sqrt(a); }, x);
+  }
 }
 
 }  // namespace
 
-Register approximate(Lowering& l, Register x) {
-  const std::string& opcode = l.opcode();
-  const Register seed = seed_of(l);
-  if (opcode == "ex2") {
-    return l.apply([](float a, Seed s) { return exp2_of(a, s); }, x, seed);
+void approximate(Lowering& l, Register target, Register x, bool flushes) {
+  if (target.wide) {
+    approximate_double(l, target, x, flushes);
+    return;
   }
-  if (opcode == "rcp") {
-    return l.apply([](float a, Seed s) { return reciprocal_of(a, s); }, x, seed);
-  }
-  if (opcode == "rsqrt") {
-    return l.apply([](float a, Seed s) { return rsqrt_of(a, s); }, x, seed);
-  }
-  if (opcode == "sqrt") {
-    return l.apply([](float a, Seed s) { return sqrt_of(a, s); }, x, seed);
-  }
-  if (opcode == "lg2") {
-    return l.apply([](float a, Seed s) { return log2_of(a, s); }, x, seed);
-  }
-  if (opcode == "tanh") {
-    return l.apply([](float a, Seed s) { return tanh_of(a, s); }, x, seed);
-  }
-  Lowering::require(opcode == "sin" || opcode == "cos");
-  return l.apply([](float a, int turns, Seed s) { return sin_of(a, turns, s); }, x,
-                 l.constant(opcode == "cos" ? 1 : 0), seed);
+  static const std::map<std::string_view, void (*)(Lowering&, Register, Register)> functions = {
+      {"ex2", emit_function<exp2_of>},    {"rcp", emit_function<reciprocal_of>},
+      {"rsqrt", emit_function<rsqrt_of>}, {"sqrt", emit_function<sqrt_of>},
+      {"lg2", emit_function<log2_of>},    {"tanh", emit_function<tanh_of>},
+      {"sin", emit_function<sin_of<0>>},  {"cos", emit_function<sin_of<1>>}};
+  const auto found = functions.find(l.opcode());
+  Lowering::require(found != functions.end());
+  found->second(l, target, x);
 }
 
-Register approximate_quotient(Lowering& l, Register a, Register b, bool full_range) {
-  const auto divide = [](float x, float y, std::uint32_t full, Seed seed) {
-    return quotient_of(x, y, full, seed);
-  };
-  return l.apply(divide, a, b, l.constant(full_range ? 1 : 0), seed_of(l));
+void approximate_quotient(Lowering& l, Register target, Register a, Register b, bool full_range) {
+  using U32 = std::uint32_t;
+  Lowering::require(!target.wide);
+  const Register range = l.constant(full_range ? 1 : 0);
+  if (l.options().approx_seed == 0) {
+    l.assign(
+        target, [](float x, float y, U32 full) { return quotient_of(x, y, full, 0); }, a, b, range);
+  } else {
+    l.assign(
+        target, [](float x, float y, U32 full, Seed seed) { return quotient_of(x, y, full, seed); },
+        a, b, range, seed_of(l));
+  }
 }
 
 }  // namespace ulpgate::ptx

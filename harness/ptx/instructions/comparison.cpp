@@ -6,60 +6,50 @@ namespace {
 
 using U32 = std::uint32_t;
 
-// A comparison is the set of outcomes for which it is true.
 constexpr U32 less = 1;
 constexpr U32 equal = 2;
 constexpr U32 greater = 4;
 constexpr U32 unordered = 8;
 
-U32 take_comparison(Lowering& l) {
-  constexpr auto comparisons = std::to_array<std::pair<std::string_view, U32>>({
-      {"lt", less},
-      {"lo", less},
-      {"le", less | equal},
-      {"ls", less | equal},
-      {"eq", equal},
-      {"ne", less | greater},
-      {"gt", greater},
-      {"hi", greater},
-      {"ge", greater | equal},
-      {"hs", greater | equal},
-      {"num", less | equal | greater},
-      {"nan", unordered},
-  });
-  for (const auto& [name, outcomes] : comparisons) {
-    if (l.take(name)) {
-      return outcomes;
-    }
-    if (l.take(std::string(name) + "u")) {
-      return outcomes | unordered;
-    }
-  }
-  Lowering::refuse();
-}
-
 template <class T>
 void compare_as(Lowering& l, Register result, Register a, Register b, U32 outcomes) {
-  const auto compare = [](T x, T y, U32 wanted) {
+  const auto holds = [](T x, T y, U32 wanted) {
     const U32 outcome = (x < y ? less : 0) | (x == y ? equal : 0) | (x > y ? greater : 0);
     return ((outcome == 0 ? unordered : outcome) & wanted) != 0 ? 1U : 0U;
   };
-  l.assign(result, compare, a, b, l.constant(outcomes));
+  l.assign(result, holds, a, b, l.constant(outcomes));
+  l.last_step().decisive_bits = 8 * sizeof(T);
 }
 
-/// Compares operands 1 and 2, or the elements `index` of each.
-void compare(Lowering& l, Register result, const Type& type, U32 outcomes, unsigned index) {
-  const Register a = l.source(1, type);
-  const Register b = l.source(2, type);
-  if (!type.is_floating()) {
-    with_integer(type, [&]<class T>(T) { compare_as<T>(l, result, a, b, outcomes); });
-  } else if (type.format == Format::fp32) {
-    compare_as<float>(l, result, a, b, outcomes);
-  } else if (type.format == Format::fp64) {
-    compare_as<double>(l, result, a, b, outcomes);
+/// Operand 1 or 2 in a type that `compare` takes: 16-bit floating-point elements become fp32.
+Registers comparands(Lowering& l, std::size_t operand, const Type& type, bool flushes) {
+  const Register value = l.source(operand, type);
+  if (!type.is_floating() || layout(type.format).bits > 16) {
+    Lowering::require(!type.is_pair());
+    return {value};
+  }
+  const Register settled = flushes ? flush_fp16(l, value) : value;
+  Registers elements;
+  for (unsigned index = 0; index < type.bits / 16; ++index) {
+    elements.push_back(l.temporary());
+    widen_half(l, elements.back(), settled, type.format, index);
+  }
+  Lowering::require(!elements.empty());
+  return elements;
+}
+
+ULPGATE_VECTORISED void copy_two(Warp& warp, const Step& step) {
+  warp.write(step.operands[0], warp.read<U32>(step.operands[2]));
+  warp.write(step.operands[1], warp.read<U32>(step.operands[3]));
+}
+
+void combine(Lowering& l, Register result, std::string_view logic, Register a, Register b) {
+  if (logic == "and") {
+    l.assign(result, [](U32 x, U32 y) { return x & y; }, a, b);
+  } else if (logic == "or") {
+    l.assign(result, [](U32 x, U32 y) { return x | y; }, a, b);
   } else {
-    const Register wide_a = widen(l, a, type.format, index);
-    compare_as<double>(l, result, wide_a, widen(l, b, type.format, index), outcomes);
+    l.assign(result, [](U32 x, U32 y) { return x ^ y; }, a, b);
   }
 }
 
@@ -67,29 +57,24 @@ void compare(Lowering& l, Register result, const Type& type, U32 outcomes, unsig
 void compare_into(Lowering& l, const Registers& results, const Type& type) {
   const U32 outcomes = take_comparison(l);
   const std::string_view logic = l.take_any({"and", "or", "xor"});
-  if (type.name == "f32") {
-    l.take_flush();
-  }
-  if (logic.empty() && results.size() == 1) {
-    compare(l, results[0], type, outcomes, 0);
-    return;
-  }
-  // The third operand may be one of the results, so all are computed before any is written.
-  Registers computed;
-  for (unsigned i = 0; i < results.size(); ++i) {
-    Register value = l.temporary();
-    compare(l, value, type, i == 0 || type.is_pair() ? outcomes : ~outcomes, i);
-    if (logic == "and") {
-      value = l.apply([](U32 x, U32 y) { return x & y; }, value, l.source(3));
-    } else if (logic == "or") {
-      value = l.apply([](U32 x, U32 y) { return x | y; }, value, l.source(3));
-    } else if (logic == "xor") {
-      value = l.apply([](U32 x, U32 y) { return x ^ y; }, value, l.source(3));
-    }
-    computed.push_back(value);
-  }
+  const bool flushes = (type.name == "f32" || type.format == Format::fp16) && l.take_flush();
+  const Registers a = comparands(l, 1, type, flushes);
+  const Registers b = comparands(l, 2, type, flushes);
+  const Type compared = type.is_floating() && !type.is_wide() ? type_named("f32") : type;
+  Lowering::require(results.size() <= 2);
+  // Either of two results may be the third operand or the guard, so both are written at once.
+  const Registers computed =
+      results.size() == 1 ? results : Registers{l.temporary(), l.temporary()};
   for (std::size_t i = 0; i < results.size(); ++i) {
-    l.copy(results[i], computed[i]);
+    const std::size_t element = type.is_pair() ? i : 0;
+    const Register plain = logic.empty() ? computed[i] : l.temporary();
+    compare(l, plain, compared, a[element], b[element], i == element ? outcomes : ~outcomes);
+    if (!logic.empty()) {
+      combine(l, computed[i], logic, plain, l.source(3));
+    }
+  }
+  if (results.size() == 2) {
+    l.emit(copy_two, results, computed);
   }
 }
 
@@ -124,23 +109,103 @@ void select(Lowering& l) {
   choose(l, l.target(), l.source(1, type), l.source(2, type), l.source(3));
 }
 
-void test_class(Lowering& l) {
+void select_by_sign(Lowering& l) {
   const Type type = l.take_type();
-  const std::string_view test = l.take_any({"finite", "infinite", "number", "notanumber"});
-  Lowering::require(!test.empty());
-  Register x = l.source(1, type);
-  x = type.is_wide() ? l.apply([](double a) { return std::abs(a); }, x)
-                     : l.apply([](float a) { return std::abs(double{a}); }, x);
-  const U32 of_numbers = test == "finite" ? less : equal;
-  const U32 of_all = test == "number" ? less | equal : unordered;
-  compare_as<double>(l, l.target(), x, l.constant(std::bit_cast<std::uint64_t>(infinity), true),
-                     test.ends_with("finite") ? of_numbers : of_all);
+  const Type tested = l.take_type();
+  if (tested.is_floating()) {
+    l.take_flush();
+  }
+  const Register takes_first = l.temporary();
+  compare(l, takes_first, tested, l.source(3, tested), l.constant(0), greater | equal);
+  choose(l, l.target(), l.source(1, type), l.source(2, type), takes_first);
+}
+
+void test_zero(Lowering& l) {
+  const Type type = l.take_type();
+  const Register is_zero = l.temporary();
+  compare(l, is_zero, type, l.source(1, type), l.constant(0, type.is_wide()), equal);
+  l.copy(l.target(), is_zero);
+}
+
+// The classes that testp tells apart. Zero counts as normal.
+constexpr U32 normal = 1;
+constexpr U32 subnormal = 2;
+constexpr U32 infinite = 4;
+constexpr U32 no_number = 8;
+
+template <class T, class Bits>
+void test_class_as(Lowering& l, Register x, U32 classes) {
+  const auto is_among = [](T value, Bits wanted) {
+    const T size = std::abs(value);
+    const U32 if_finite = size < std::numeric_limits<T>::min() && size > 0 ? subnormal : normal;
+    const U32 otherwise = std::isnan(value) ? no_number : infinite;
+    return ((size <= std::numeric_limits<T>::max() ? if_finite : otherwise) & wanted) != 0;
+  };
+  l.assign(l.target(), is_among, x, l.constant(classes, sizeof(T) == 8));
+  l.last_step().decisive_bits = 8 * sizeof(T);
+}
+
+void test_class(Lowering& l) {
+  constexpr auto tests = std::to_array<std::pair<std::string_view, U32>>({
+      {"finite", normal | subnormal},
+      {"infinite", infinite},
+      {"number", normal | subnormal | infinite},
+      {"notanumber", no_number},
+      {"normal", normal},
+      {"subnormal", subnormal},
+  });
+  const Type type = l.take_type();
+  const auto* test = std::ranges::find_if(tests, [&](auto each) { return l.take(each.first); });
+  Lowering::require(test != tests.end() && (type.name == "f32" || type.name == "f64"));
+  if (type.is_wide()) {
+    test_class_as<double, std::uint64_t>(l, l.source(1, type), test->second);
+  } else {
+    test_class_as<float, U32>(l, l.source(1, type), test->second);
+  }
 }
 
 }  // namespace
 
+std::uint32_t take_comparison(Lowering& l) {
+  constexpr auto comparisons = std::to_array<std::pair<std::string_view, U32>>({
+      {"lt", less},
+      {"lo", less},
+      {"le", less | equal},
+      {"ls", less | equal},
+      {"eq", equal},
+      {"ne", less | greater},
+      {"gt", greater},
+      {"hi", greater},
+      {"ge", greater | equal},
+      {"hs", greater | equal},
+      {"num", less | equal | greater},
+      {"nan", unordered},
+  });
+  for (const auto& [name, outcomes] : comparisons) {
+    if (l.take(name)) {
+      return outcomes;
+    }
+    if (l.take(std::string(name) + "u")) {
+      return outcomes | unordered;
+    }
+  }
+  Lowering::refuse();
+}
+
+void compare(Lowering& l, Register result, const Type& type, Register a, Register b,
+             std::uint32_t outcomes) {
+  if (!type.is_floating()) {
+    with_integer(type, [&]<class T>(T) { compare_as<T>(l, result, a, b, outcomes); });
+  } else if (type.is_wide()) {
+    compare_as<double>(l, result, a, b, outcomes);
+  } else {
+    compare_as<float>(l, result, a, b, outcomes);
+  }
+}
+
 Opcodes comparison_opcodes() {
-  return {{"setp", set_predicate}, {"set", set_value}, {"selp", select}, {"testp", test_class}};
+  return {{"setp", set_predicate},  {"set", set_value},  {"selp", select},
+          {"slct", select_by_sign}, {"cnot", test_zero}, {"testp", test_class}};
 }
 
 }  // namespace ulpgate::ptx

@@ -2,6 +2,8 @@
 //
 // Lanes form eight groups of four. A group holds a row of a and of d (and the row 8 below it), and
 // a column of b. Its four lanes take turns along the other dimension, one register at a time.
+#include "harness/ptx/instructions/matrix.h"
+
 #include <algorithm>
 
 #include "harness/ptx/instructions/access.h"
@@ -12,13 +14,6 @@ namespace ulpgate::ptx {
 namespace {
 
 using U32 = std::uint32_t;
-
-void require_whole_warp(Warp& warp) {
-  if (warp.active != all_lanes) {
-    warp.fault(warp.first_lane(), Fault::Kind::illegal_instruction,
-               "a matrix instruction needs all 32 lanes of the warp");
-  }
-}
 
 void make_collective(Step& step) {
   step.flow = Flow::collective;
@@ -117,26 +112,24 @@ Handler multiplier_for(const Type& input, const Type& right) {
 void multiply_add(Lowering& l) {
   Lowering::require(l.take("sync") && l.take("aligned") && l.take_any({"row", "col"}) == "row" &&
                     l.take("col"));
+  if (lower_exact_mma(l)) {
+    return;
+  }
   const Type output = l.take_type();
   const Type input = l.take_type();
-  const Handler handler = multiplier_for(input, l.take_type());
+  const Type right = l.take_type();
   Lowering::require(l.take_type().name == output.name);
   const Type word = type_named("b32");
   const Registers d = l.targets();
-  Registers inputs = l.sources(1, word);
+  const Registers a = l.sources(1, word);
   const Registers b = l.sources(2, word);
   const Registers c = l.sources(3, output);
   const std::size_t terms = b.size() * 128 / input.bits;
   Lowering::require(l.take("m16n8k" + std::to_string(terms)) && b.size() <= 2 &&
-                    inputs.size() == 2 * b.size() && d.size() == output.bits / 8 &&
+                    a.size() == 2 * b.size() && d.size() == output.bits / 8 &&
                     c.size() == d.size() && (output.name == "f32" || output.name == "f16") &&
                     (input.bits > 8 || terms == 32));
-  inputs.insert(inputs.end(), b.begin(), b.end());
-  inputs.insert(inputs.end(), c.begin(), c.end());
-  inputs.push_back(l.constant(all_lanes));
-  Step& step = l.emit(handler, d, inputs);
-  step.immediate = l.options().arch.number;
-  make_collective(step);
+  emit_tile_product(l, input, right, d, a, b, c);
 }
 
 /// Lanes 8m to 8m + 7 give the rows of matrix m, which is one register of every lane.
@@ -206,6 +199,27 @@ void move_matrices(Lowering& l) {
 }
 
 }  // namespace
+
+void require_whole_warp(Warp& warp) {
+  if (warp.active != all_lanes) {
+    warp.fault(warp.first_lane(), Fault::Kind::illegal_instruction,
+               "a matrix instruction needs all 32 lanes of the warp");
+  }
+}
+
+Step& emit_for_warp(Lowering& l, Handler handler, const Registers& outputs, Registers inputs) {
+  inputs.push_back(l.constant(all_lanes));
+  Step& step = l.emit(handler, outputs, inputs);
+  make_collective(step);
+  return step;
+}
+
+void emit_tile_product(Lowering& l, const Type& left, const Type& right, const Registers& d,
+                       Registers a, const Registers& b, const Registers& c) {
+  a.insert(a.end(), b.begin(), b.end());
+  a.insert(a.end(), c.begin(), c.end());
+  emit_for_warp(l, multiplier_for(left, right), d, a).immediate = l.options().arch.number;
+}
 
 Opcodes matrix_opcodes() {
   return {{"mma", multiply_add}, {"ldmatrix", move_matrices}, {"stmatrix", move_matrices}};

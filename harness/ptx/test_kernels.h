@@ -1,0 +1,22 @@
+// What test_kernels.cu shares with its tests.
+#pragma once
+
+#include <cstdint>
+
+namespace ulpgate::ptx {
+
+struct WmmaProblem {
+  /// In elements: 16 bytes even of single bits.
+  static constexpr unsigned stride = 128;
+  static constexpr unsigned matrix_bytes = 16 * 1024;
+
+  std::uint64_t a;
+  std::uint64_t b;
+  std::uint64_t c;
+  std::uint64_t d;
+  bool a_by_row;
+  bool b_by_row;
+  bool sums_by_row;
+};
+
+}  // namespace ulpgate::ptx
