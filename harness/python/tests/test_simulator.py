@@ -1,6 +1,7 @@
 """Raw PTX on the simulator, with neither Triton nor PyTorch."""
 
 import contextlib
+import functools
 import struct
 import threading
 from pathlib import Path
@@ -282,6 +283,11 @@ def test_a_report_names_where_the_kernel_really_ran():
         assert checked(plain).cases[0].device == "cpu"
         x = np.ones((2, 8), np.float32)
         assert places(ulpgate.assert_output(swiglu(x, x), "swiglu", gate=x, up=x)) == places(report)
+
+
+def test_a_decorated_partial_keeps_its_name():
+    decorated = ulpgate.simulate()(functools.partial(swiglu_of(swiglu_ptx())))
+    assert checked(decorated).cases[0].kernel == "swiglu"
 
 
 def hushed(fn):
