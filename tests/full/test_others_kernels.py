@@ -9,7 +9,9 @@ import inspect
 import pytest
 import torch
 import triton_matmul
+from liger_kernel.ops.layer_norm import LigerLayerNormFunction
 from liger_kernel.ops.rms_norm import LigerRMSNormFunction
+from liger_kernel.ops.softmax import LigerSoftmaxFunction
 from liger_kernel.ops.swiglu import LigerSiLUMulFunction
 from triton_attention import attention
 
@@ -110,3 +112,21 @@ def test_ligers_swiglu_fails_with_its_gate_a_hundredth_off():
         return LigerSiLUMulFunction.apply(gate, up, 1.01)
 
     failure_of(swiglu, "swiglu", dtype=torch.bfloat16, cases="normal")
+
+
+def test_ligers_layer_norm_and_its_gradients():
+    def layer_norm(x, weight, bias, eps):
+        return LigerLayerNormFunction.apply(x, weight, bias, eps)
+
+    assert_passes(layer_norm, "layer_norm", dtype=torch.float16, cases="odd", backward=True)
+
+
+def test_ligers_softmax_fails_only_going_backward_where_it_sums_in_fp16():
+    def softmax(x, scale, causal):
+        return LigerSoftmaxFunction.apply(x)
+
+    plain = {"cases": "normal", "scale": 1.0, "causal": False}
+    assert_passes(softmax, "softmax", dtype=torch.float16, **plain)
+    assert_passes(softmax, "softmax", dtype=torch.float32, backward=True, **plain)
+    report = failure_of(softmax, "softmax", dtype=torch.float16, backward=True, **plain)
+    assert "grad_x" in report.cases[0].message

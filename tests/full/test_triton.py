@@ -134,10 +134,19 @@ def test_a_kernel_that_needs_a_later_arch_is_an_error_only_there():
         check("sm_90")
 
 
-def test_any_op_can_be_judged():
-    report = ulpgate.assert_kernel(
-        ulpgate.simulate("sm_100")(scaled), reference=lambda x: 3 * x, inputs=torch.randn(1024)
-    )
+class Tripled(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x):
+        return scaled(x)
+
+    @staticmethod
+    def backward(context, grad_out):
+        return scaled(grad_out)
+
+
+def test_a_decorated_function_is_judged_on_the_simulator_going_backward_too():
+    tripled, x = ulpgate.simulate("sm_100")(Tripled.apply), torch.randn(1024)
+    report = ulpgate.assert_kernel(tripled, reference=lambda x: 3 * x, inputs=x, backward=True)
     assert {(case.device, case.arch) for case in report.cases} == {("sim", "sm_100")}
 
 

@@ -166,6 +166,15 @@ def test_a_struct_may_hold_pointers():
     assert out.tolist() == [0, -5]
 
 
+def test_an_array_that_is_passed_by_its_address_must_be_declared():
+    ptx, x, out = ulpgate.Ptx(SCALE), np.ones(4, np.float32), np.zeros(4, np.float32)
+    with ulpgate.simulate(reachable=[x]):
+        ptx.launch("k", 1, 4, x.ctypes.data, out, 2.0)
+    assert out.tolist() == [2] * 4
+    with pytest.raises(ulpgate.Fault, match=r"mine\.py:7"):
+        ptx.launch("k", 1, 4, x.ctypes.data, out, 2.0)
+
+
 def test_variables_last_from_one_launch_to_the_next():
     body = "ld.param.u64 %a0, [p0]; atom.global.add.u32 %r0, [count], 1; st.global.u32 [%a0], %r0;"
     ptx = ulpgate.Ptx(kernel([POINTER], body, variables=".global .u32 count = 40;"))

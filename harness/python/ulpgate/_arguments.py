@@ -1,7 +1,6 @@
 """From what a caller passes to what the core takes."""
 
 import functools
-import inspect
 import json
 import numbers
 from collections.abc import Iterable, Mapping
@@ -21,7 +20,8 @@ def names_in(names: Names | None) -> list[str]:
 
 def name_of(function: Any, otherwise: str) -> str:
     # A decorator has no name to copy from a partial or a module, and keeps its wrapper's.
-    function = inspect.unwrap(function, stop=lambda each: hasattr(each.__wrapped__, "__name__"))
+    if callable(inner := getattr(function, "__wrapped__", None)) and not hasattr(inner, "__name__"):
+        function = inner
     while isinstance(function, functools.partial):
         function = function.func
     name = str(getattr(function, "__name__", type(function).__name__))

@@ -9,6 +9,7 @@ from ulpgate import _core
 from ulpgate._core import SetupError
 from ulpgate._frameworks import Framework
 from ulpgate._guards import Placed, describe_raised, fresh_memory_as_nan, row_major
+from ulpgate._simulate import as_the_forward_pass
 from ulpgate._tensors import is_tensor, view_of
 from ulpgate._witness import Witness
 
@@ -107,7 +108,8 @@ class Launcher:
         if misfit(out, *outputs["out"]):
             return {"out": out}
         found = {"out": out.detach().clone()}
-        gradients = torch.autograd.grad(
-            out, list(leaves.values()), grad_out, materialize_grads=True
-        )
+        with as_the_forward_pass():
+            gradients = torch.autograd.grad(
+                out, list(leaves.values()), grad_out, materialize_grads=True
+            )
         return found | dict(zip((f"grad_{name}" for name in leaves), gradients, strict=True))

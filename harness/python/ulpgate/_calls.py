@@ -11,6 +11,7 @@ from torch.utils import _pytree as pytree
 from ulpgate._core import SetupError
 from ulpgate._frameworks import PyTorch
 from ulpgate._guards import Placed, describe_raised, fresh_memory_as_nan
+from ulpgate._simulate import as_the_forward_pass
 from ulpgate._tape import Tape
 from ulpgate._tensors import bits_of, is_tensor, short_name
 from ulpgate._tracing import Tracer
@@ -152,7 +153,8 @@ def run_kernel(
             found = _copied(outputs | {name: tensors[name] for name in traced.changed})
             if is_backward:
                 grads = {name: g.to(outputs[name]) for name, g in traced.grad_outputs.items()}
-                found |= _copied(_gradients(outputs, grads, leaves))
+                with as_the_forward_pass():
+                    found |= _copied(_gradients(outputs, grads, leaves))
         harms = [
             each.harm(name, may_change_inputs or name in traced.changed)
             for name, each in placed.items()

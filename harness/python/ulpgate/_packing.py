@@ -102,6 +102,15 @@ def pack(value: Any, parameter: Parameter, spans: list[Span]) -> bytes:
     return data
 
 
+def spans_of(tensors: Iterable[Any]) -> list[Span]:
+    spans: list[Span] = []
+    for tensor in tensors:
+        if not isinstance(tensor, np.ndarray) and not is_torch(tensor):
+            raise SetupError(f"a {type(tensor).__name__} is no tensor of PyTorch or NumPy")
+        _pointer_to(tensor, spans)
+    return spans
+
+
 def merged(spans: Iterable[Span]) -> list[Span]:
     """Those that overlap or touch become one, so that aliases see each other's writes."""
     found: list[Span] = []

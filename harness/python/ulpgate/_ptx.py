@@ -12,7 +12,7 @@ from typing import Any
 from ulpgate import _core, _simulation
 from ulpgate._arguments import whole
 from ulpgate._core import SetupError
-from ulpgate._packing import Parameter, Span, merged, pack
+from ulpgate._packing import Parameter, Span, merged, pack, spans_of
 from ulpgate._simulation import Simulation
 from ulpgate._witness import on_the_simulator, reporting_errors
 
@@ -114,7 +114,7 @@ class Ptx:
                 _unsigned("shared_bytes", shared_bytes),
                 bool(cooperative),
             )
-            spans: list[Span] = []
+            spans = spans_of(simulation.reachable)
             values = self._pack(name, arguments, spans)
             options = self._options(simulation, call.turns_warps)
             module = self._module(simulation, options)

@@ -2,13 +2,25 @@
 
 import contextlib
 import importlib.util
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 from ulpgate import _core, _simulation
 from ulpgate._arguments import whole
-from ulpgate._witness import reporting_errors
+from ulpgate._tensors import is_tensor
+from ulpgate._witness import current_call, reporting_errors
 
 MOST_THREADS = 1024
+
+
+@contextlib.contextmanager
+def _entered(simulation: _simulation.Simulation) -> Iterator[None]:
+    with _simulation.entered(simulation), contextlib.ExitStack() as exits:
+        if importlib.util.find_spec("triton") is not None:
+            from ulpgate import _triton
+
+            exits.enter_context(_triton.on_our_driver())
+        yield
 
 
 @contextlib.contextmanager
@@ -18,6 +30,7 @@ def simulate(
     schedule_seed: int = 0,
     approx_seed: int = 0,
     autotune: int = 0,
+    reachable: Sequence[Any] = (),
     races: bool = True,
     uninitialised: bool = True,
     instruction_limit: int | None = None,
@@ -32,13 +45,15 @@ def simulate(
         schedule_seed: unless 0, reorders warps and blocks.
         approx_seed: unless 0, moves approximate functions within their documented bounds.
         autotune: which of its configs a tuned kernel takes. Those that do not fit are passed over.
+        reachable: tensors that kernels may touch beside their arguments, as through a table of
+            addresses.
         races: whether to look for races on shared memory.
         uninitialised: whether to look for uninitialised values that reach a tensor.
         instruction_limit: for one block, beyond which a loop counts as endless.
         threads: of the host. The default is all cores, and results do not depend on it.
     """
     with contextlib.ExitStack() as exits:
-        with reporting_errors():
+        with reporting_errors() as call:
             _core.Arch(str(arch))
             if instruction_limit is not None:
                 instruction_limit = whole("instruction_limit", instruction_limit, 1)
@@ -51,10 +66,16 @@ def simulate(
                 races=bool(races),
                 uninitialised=bool(uninitialised),
                 autotune=whole("autotune", autotune),
+                reachable=(reachable,) if is_tensor(reachable) else tuple(reachable),
             )
-            exits.enter_context(_simulation.entered(simulation))
-            if importlib.util.find_spec("triton") is not None:
-                from ulpgate import _triton
+            exits.enter_context(_entered(simulation))
+            call.simulation = call.simulation or simulation
+        yield
 
-                exits.enter_context(_triton.on_our_driver())
+
+@contextlib.contextmanager
+def as_the_forward_pass() -> Iterator[None]:
+    """In a check, a backward pass runs after the callable has left any `simulate` of its own."""
+    simulation = current_call().simulation
+    with contextlib.nullcontext() if simulation is None else _entered(simulation):
         yield

@@ -4,6 +4,7 @@ import contextlib
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from ulpgate._core import SetupError
 
@@ -18,6 +19,7 @@ class Simulation:
     races: bool = True
     uninitialised: bool = True
     autotune: int = 0
+    reachable: tuple[Any, ...] = ()
     has_launched: bool = False
 
 

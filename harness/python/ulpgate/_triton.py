@@ -58,8 +58,8 @@ def _values(kind: Any, argument: Any) -> Iterator[Any]:
     elif kind.startswith("tensordesc"):
         yield from _decomposed(argument)
     elif kind.startswith("*"):
-        if isinstance(argument, int) and argument:
-            raise SetupError("the simulator needs the tensor itself, and not its address")
+        if isinstance(argument, int) and argument and not _simulation.current().reachable:
+            raise SetupError("an address needs its tensor in simulate(reachable=...)")
         yield argument.base if isinstance(argument, triton.TensorWrapper) else argument
     elif kind in FLOATS or kind == "bf16":
         with np.errstate(over="ignore"):

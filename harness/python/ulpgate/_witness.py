@@ -22,6 +22,8 @@ class Call:
     """One of the callable. Errors are kept here, since the callable may catch them."""
 
     turns_warps: bool = False
+    #: The first that it entered.
+    simulation: _simulation.Simulation | None = None
     archs: set[str] = field(default_factory=set)
     errors: list[SetupError] = field(default_factory=list)
     faults: list[Fault] = field(default_factory=list)
@@ -30,10 +32,15 @@ class Call:
 _call: ContextVar[Call] = ContextVar("call")
 
 
+def current_call() -> Call:
+    """Outside a check, one that nobody reads."""
+    return _call.get(Call())
+
+
 @contextlib.contextmanager
 def reporting_errors() -> Iterator[Call]:
     """Tells the check that is running, if one is, of whatever goes wrong."""
-    call = _call.get(Call())
+    call = current_call()
     try:
         yield call
     except SetupError as error:
