@@ -27,31 +27,47 @@ inline double small_expm1(double x) {
   return x * series;
 }
 
+/// The Taylor series of 2^x, with enough terms for |x| up to 1/2.
+inline constexpr auto exp2_series = [] {
+  std::array<double, 13> terms = {1};
+  for (std::size_t n = 1; n < terms.size(); ++n) {
+    terms[n] = terms[n - 1] * std::numbers::ln2 / static_cast<double>(n);
+  }
+  return terms;
+}();
+
 inline double portable_exp2(double x) {
   const double clamped = std::min(std::max(x, -300.0), 300.0);
   const double whole = nearest_integer(clamped);
   // The low bits of the sum hold the biased exponent.
   const auto scale = std::bit_cast<std::uint64_t>(whole + (0x1p52 + 1023)) << 52U;
-  return (1 + small_expm1((clamped - whole) * std::numbers::ln2)) * std::bit_cast<double>(scale);
+  double series = exp2_series.back();
+#pragma GCC unroll 16
+  for (std::size_t n = exp2_series.size() - 1; n > 0; --n) {
+    series = std::fma(series, clamped - whole, exp2_series[n - 1]);
+  }
+  return series * std::bit_cast<double>(scale);
 }
 
+/// Not for subnormal doubles, which no float becomes.
 inline double portable_log2(double x) {
-  if (!(x > 0) || x == infinity) {
-    const double beyond = x > 0 ? infinity : not_a_number;
-    return x == 0 ? -infinity : beyond;
-  }
-  int exponent = 0;
-  double fraction = std::frexp(x, &exponent);
-  if (fraction < 1 / std::numbers::sqrt2) {
-    fraction *= 2;
-    --exponent;
-  }
+  const auto bits = std::bit_cast<std::uint64_t>(x);
+  const auto half = std::bit_cast<std::uint64_t>(0.5);
+  const auto below_one = std::bit_cast<double>((bits << 12U >> 12U) | half);
+  const double field =
+      std::bit_cast<double>(bits >> 52U | std::bit_cast<std::uint64_t>(0x1p52)) - 0x1p52;
+  const bool is_small = below_one < 1 / std::numbers::sqrt2;
+  const double fraction = is_small ? 2 * below_one : below_one;
+  const double exponent = field - (is_small ? 1023 : 1022);
   const double t = (fraction - 1) / (fraction + 1);
   double series = 0;
+#pragma GCC unroll 16
   for (int n = 21; n >= 1; n -= 2) {
     series = series * t * t + 1.0 / n;
   }
-  return exponent + 2 * t * series * std::numbers::log2e;
+  const double positive = x == infinity ? x : exponent + 2 * t * series * std::numbers::log2e;
+  const double otherwise = x == 0 ? -infinity : not_a_number;
+  return x > 0 ? positive : otherwise;
 }
 
 inline double portable_tanh(double x) {
@@ -64,22 +80,24 @@ inline double portable_tanh(double x) {
 /// sin(x + quarter_turns pi/2). Beyond 2^20, where the hardware promises nothing, it loses
 /// accuracy.
 inline double portable_sin(double x, int quarter_turns) {
-  if (!std::isfinite(x) || (x == 0 && quarter_turns == 0)) {
-    return x * 0;
-  }
   // pi/2 in two parts, of which the first has few enough bits that its multiples are exact.
   constexpr double quarter_high = 0x1.921fb544p0;
   constexpr double quarter_low = 0x1.0b4611a626331p-34;
-  const double near = std::fmod(x, 0x1p20 * std::numbers::pi);
+  constexpr double period = 0x1p20 * std::numbers::pi;
+  const double near = std::abs(x) < 0x1p70 ? std::fma(-std::trunc(x / period), period, x) : 0;
   const double quarters = nearest_integer(near * (2 / std::numbers::pi));
   const double rest = (near - quarters * quarter_high) - quarters * quarter_low;
-  const int quadrant = (static_cast<int>(quarters) + quarter_turns) & 3;
-  const bool is_sine = quadrant % 2 == 0;
+  const double turned = quarters + quarter_turns;
+  const double quadrant = turned - 4 * std::floor(turned / 4);
+  const bool is_sine = std::abs(quadrant - 1) == 1;
   double series = 1;
-  for (int n = is_sine ? 19 : 18; n > 1; n -= 2) {
-    series = 1 - series * rest * rest / (n * (n - 1));
+#pragma GCC unroll 16
+  for (int n = 19; n > 1; n -= 2) {
+    series = 1 - series * rest * rest / (is_sine ? n * (n - 1.0) : (n - 1.0) * (n - 2));
   }
-  return (is_sine ? rest * series : series) * (quadrant < 2 ? 1 : -1);
+  const double value = (is_sine ? rest * series : series) * (quadrant < 2 ? 1 : -1);
+  const double finite = x == 0 && quarter_turns == 0 ? x : value;
+  return std::abs(x) < infinity ? finite : not_a_number;
 }
 
 /// `exact` as a float that is at most `bound` away from it: the nearest one if `seed` is 0, and

@@ -150,14 +150,15 @@ void extract_field(Lowering& l) {
   const Type type = l.take_type();
   with_integer(type, [&]<class T>(T) {
     const auto extract = [](T x, U32 start, U32 length) {
-      start &= 0xffU;
-      length &= 0xffU;
-      const auto bits = static_cast<U64>(static_cast<std::make_unsigned_t<T>>(x));
-      const U32 present = start < width_of<T> ? std::min(length, width_of<T> - start) : 0;
-      const U64 field = bits >> (start % 64) & low_bits(present);
-      const bool negative = std::is_signed_v<T> && length != 0 &&
-                            (bits >> std::min(start + length - 1, width_of<T> - 1) & 1U) != 0;
-      return static_cast<T>(negative ? field | ~low_bits(present) : field);
+      constexpr U32 width = width_of<T>;
+      // The field goes to the top, and comes back down with its sign.
+      const U32 end = std::min((start & 0xffU) + (length & 0xffU), width);
+      const U32 first = std::min(start & 0xffU, width - 1);
+      const auto top =
+          static_cast<T>(static_cast<std::make_unsigned_t<T>>(x) << ((width - end) % width));
+      const bool is_empty =
+          (length & 0xffU) == 0 || (!std::is_signed_v<T> && (start & 0xffU) >= width);
+      return is_empty ? T{0} : static_cast<T>(top >> ((width - end + first) % width));
     };
     l.assign(l.target(), extract, l.source(1, type), l.source(2), l.source(3));
   });

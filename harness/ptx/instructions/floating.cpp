@@ -1,6 +1,7 @@
 // fp32 and fp64 arithmetic.
 #include <cfenv>
 
+#include "harness/ptx/half.h"
 #include "harness/ptx/instructions/all.h"
 
 namespace ulpgate::ptx {
@@ -92,6 +93,32 @@ void compute(Lowering& l, Register d, const Registers& in, const FloatingMode& m
   }
 }
 
+/// a b + c toward zero, or upward if `is_up`, while the host rounds to nearest.
+float fused_directed(float a, float b, float c, bool is_up) {
+  const double sum = sum_to_odd<double>(double{a} * b, c);
+  const auto nearest = static_cast<float>(sum);
+  const std::uint32_t overshot = std::abs(double{nearest}) > std::abs(sum) ? 1 : 0;
+  const std::uint32_t inexact = double{nearest} != sum && sum > 0 ? 1 : 0;
+  return std::bit_cast<float>(std::bit_cast<std::uint32_t>(nearest) - overshot +
+                              (is_up ? inexact : 0));
+}
+
+/// Every expf has an fma.rm, and changing the host's rounding costs more than all the rest of it.
+void fuse_directed(Lowering& l, Register d, const Registers& in, std::string_view rounding) {
+  if (rounding == "rm") {
+    l.assign(
+        d, [](float a, float b, float c) { return -fused_directed(-a, b, -c, true); }, in[0], in[1],
+        in[2]);
+  } else {
+    l.assign(
+        d,
+        [](float a, float b, float c, std::uint32_t up) {
+          return fused_directed(a, b, c, up != 0);
+        },
+        in[0], in[1], in[2], l.constant(rounding == "rp" ? 1 : 0));
+  }
+}
+
 /// f32x2.
 void compute_pair(Lowering& l, const Registers& inputs, const FloatingMode& mode) {
   Registers lows;
@@ -180,13 +207,17 @@ void compute_floating(Lowering& l, Register target, const Registers& inputs,
     }
     return;
   }
-  const DirectedRounding direction(l, mode.rounding);
   if (target.wide) {
     Lowering::require(!mode.flushes && !mode.saturates && !mode.of_magnitudes);
+    const DirectedRounding direction(l, mode.rounding);
     compute<double>(l, target, inputs, mode);
-    return;
+  } else if (l.opcode() == "fma" && inputs.size() == 3 &&
+             host_rounding(mode.rounding) != FE_TONEAREST) {
+    fuse_directed(l, target, inputs, mode.rounding);
+  } else {
+    const DirectedRounding direction(l, mode.rounding);
+    compute<float>(l, target, inputs, mode);
   }
-  compute<float>(l, target, inputs, mode);
   if (mode.saturates) {
     saturate(l, target, target);
   }
