@@ -3,6 +3,7 @@
 
 #include <bit>
 
+#include "harness/ptx/fault.h"
 #include "harness/ptx/test_bench.h"
 #include "reference/format.h"
 #include "reference/mpfr_number.h"
@@ -129,6 +130,63 @@ TEST(Instructions, LoadsExtendAndAtomicsReturnTheOldValue) {
        0xfffffffc},
       {"atom.global.cas.b32 %r1, [%data], 0, 9; ld.global.b32 %r0, [%data]", 9},
   });
+}
+
+TEST(Instructions, TheFlagAfterASubtractionIsSetWhenNothingWasBorrowed) {
+  expect_answers({
+      {"sub.cc.u32 %r1, 5, 3; addc.u32 %r0, 0, 0", 1},
+      {"sub.cc.u32 %r1, 3, 5; addc.u32 %r0, 0, 0", 0},
+      {"add.cc.u32 %r1, 1, 1; subc.u32 %r0, 9, 2", 6},
+  });
+}
+
+std::optional<Fault::Kind> fault_of(const std::string& code) {
+  try {
+    result_of(code);
+  } catch (const Fault& fault) {
+    return fault.kind();
+  }
+  return std::nullopt;
+}
+
+TEST(Instructions, AModifierThatIsNotCoveredIsRefused) {
+  for (const char* code : {
+           "cvt.rs.f16x2.f32 %r0, %r1, %r2, %r3",
+           "fma.rn.oob.f16x2 %r0, %r1, %r2, %r3",
+           "add.rz.f16x2 %r0, %r1, %r2",
+           "add.ftz.bf16x2 %r0, %r1, %r2",
+           "add.NaN.f32 %r0, %r1, %r2",
+           "add.sat.u32 %r0, %r1, %r2",
+           "add.ftz.f64 %d0, %d1, %d2",
+           "min.relu.u32 %r0, %r1, %r2",
+           "ex2.approx.sat.f32 %r0, %r1",
+           "vshl.u32.u32.u32.sat.clamp %r0, %r1, %r2",
+           "vmad.u32.u32.u32 %r0, %r1, %r2, %r3",
+       }) {
+    EXPECT_EQ(fault_of(code), Fault::Kind::unsupported) << code;
+  }
+}
+
+// Each gives one result for all ones and for zero, the two values that the check tries.
+TEST(Instructions, LuckDoesNotHideAnUninitialisedOperand) {
+  const std::string load = "ld.shared.b32 %r1, [shared];";
+  for (const char* code : {
+           "max.s32 %r0, %r1, 7",
+           "max.f32 %r0, %r1, 7.0",
+           "mov.b32 %r2, 0x40004000; max.f16x2 %r0, %r1, %r2",
+           "mov.b32 %r2, 0x70007; max.s16x2 %r0, %r1, %r2",
+           "set.gt.u32.f32 %r0, %r1, 7.0",
+           "testp.infinite.f32 %p0, %r1; selp.u32 %r0, 1, 2, %p0",
+           "cvt.sat.f32.f32 %r0, %r1",
+           "cvt.rzi.s32.f32 %r0, %r1",
+       }) {
+    EXPECT_EQ(fault_of(load + code), Fault::Kind::uninitialised) << code;
+  }
+  // The half of a pair that was written stays known.
+  EXPECT_EQ(result_of("st.shared.b16 [shared], 0x3c00;" + load +
+                      "fma.rn.f16x2 %r2, %r1, %r1, %r1; max.f16x2 %r2, %r2, %r1;"
+                      "mov.b32 {%h0, _}, %r2; cvt.u32.u16 %r0, %h0"),
+            0x4000);
 }
 
 TEST(Contraction, FusesAProductWhoseOnlyUseIsAnAddition) {
