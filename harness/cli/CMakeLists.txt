@@ -33,5 +33,9 @@ if(ULPGATE_TESTS)
                compare_test.cpp doctor_test.cpp files_test.cpp gate_test.cpp golden_test.cpp
                ops_test.cpp own_kernel_test.cpp runs_test.cpp test_command.cpp
                USES device nlohmann_json::nlohmann_json NEEDS ulpgate ${test_kernels})
-  target_compile_definitions(cli_test PRIVATE ULPGATE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+  ulpgate_test(simulate_test SOURCES simulate_test.cpp test_command.cpp
+               USES device nlohmann_json::nlohmann_json tensor_files NEEDS ulpgate cuda_programs)
+  foreach(test cli_test simulate_test)
+    target_compile_definitions(${test} PRIVATE ULPGATE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+  endforeach()
 endif()

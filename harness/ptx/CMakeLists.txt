@@ -16,7 +16,7 @@ target_compile_options(ptx PRIVATE -fno-strict-aliasing)
 ulpgate_test(ptx_test
   SOURCES instructions_test.cpp launch_test.cpp tensor_core_test.cpp test_bench.cpp
           calls_test.cpp quick_product_test.cpp races_test.cpp schedule_test.cpp twin_test.cpp
-  USES ptx PkgConfig::MPFR PkgConfig::Zip)
+  USES ptx PkgConfig::MPFR)
 
 if(ULPGATE_TESTS)
   set(kernels ${CMAKE_CURRENT_BINARY_DIR}/test_kernels.ptx)

@@ -44,8 +44,11 @@ if(ULPGATE_TESTS)
 
   set(programs ${PROJECT_BINARY_DIR}/tests/test_programs.so)
   list(GET ULPGATE_ARCHS -1 newest)
-  ulpgate_kernel(test_programs test_programs.cu ${programs} ARCHS 80 90 ${newest})
-  ulpgate_test(sim_test SOURCES runtime_test.cpp USES sim fatbin cuda_headers ${CMAKE_DL_LIBS}
-               NEEDS test_programs)
-  target_compile_definitions(sim_test PRIVATE ULPGATE_TEST_PROGRAMS="${programs}")
+  ulpgate_kernel(test_programs test_programs/compiled_code.cu ${programs} ARCHS 80 90 ${newest})
+  ulpgate_test(sim_test
+    SOURCES compiled_code_test.cpp device_test.cpp fatbin_test.cpp memory_test.cpp streams_test.cpp
+    USES sim fatbin cuda_headers ${CMAKE_DL_LIBS} NEEDS test_programs)
+  target_compile_definitions(sim_test PRIVATE ULPGATE_TEST_PROGRAMS="${programs}"
+                             ULPGATE_REAL_RUNTIME="${CUDART_LIBRARY}")
+  add_subdirectory(test_programs)
 endif()

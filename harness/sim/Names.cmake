@@ -3,8 +3,8 @@
 set(header ${CUDA_INCLUDE_DIR}/driver_types.h)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${header} ${CUDART_LIBRARY})
 
-file(STRINGS ${header} errors REGEX "^ *cuda(Success|Error[A-Za-z0-9]+) *= *[0-9]+")
-list(TRANSFORM errors REPLACE "^ *([A-Za-z0-9]+).*" "ULPGATE_ERROR(\\1)\n")
+file(STRINGS ${header} errors REGEX "^[ ,]*cuda(Success|Error[A-Za-z0-9]+) *= *[0-9]+")
+list(TRANSFORM errors REPLACE "^[ ,]*([A-Za-z0-9]+).*" "ULPGATE_ERROR(\\1)\n")
 string(JOIN "" errors ${errors})
 file(CONFIGURE OUTPUT error_names.inc CONTENT "${errors}")
 

@@ -1,11 +1,11 @@
 #include "harness/sim/allocations.h"
 
-#include <cstdlib>
-
 #include "harness/sim/failure.h"
 
 namespace ulpgate::sim {
 namespace {
+
+constexpr std::size_t most_host_bytes = std::size_t{1} << 38U;
 
 Failure lack_of_memory(std::size_t bytes) {
   return Failure(cudaErrorMemoryAllocation,
@@ -32,17 +32,11 @@ void* Allocations::on_host(std::size_t bytes, Allocation::Kind kind, unsigned fl
   if (bytes == 0) {
     return nullptr;
   }
-  // The margins keep a small overrun from landing in a neighbour, where no check would see it.
-  constexpr std::size_t page = 4096;
-  constexpr std::size_t largest = std::size_t{1} << 39U;
-  const std::size_t alignment = bytes < page ? 512 : page;
-  std::shared_ptr<void> host(bytes < largest ? std::calloc(bytes + 2 * alignment, 1) : nullptr,
-                             std::free);
-  const ptx::Address start = (address_of(host.get()) / alignment + 1) * alignment;
-  if (host == nullptr || !memory_.adopt(pointer_to(start), bytes)) {
+  const ptx::Address start = bytes < most_host_bytes ? memory_.allocate_managed(bytes) : 0;
+  if (start == 0) {
     throw lack_of_memory(bytes);
   }
-  by_start_[start] = {.kind = kind, .bytes = bytes, .flags = flags, .host = std::move(host)};
+  by_start_[start] = {kind, bytes, flags};
   return pointer_to(start);
 }
 

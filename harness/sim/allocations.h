@@ -4,7 +4,6 @@
 #include <cuda_runtime_api.h>
 
 #include <map>
-#include <memory>
 
 #include "harness/ptx/memory.h"
 
@@ -25,7 +24,6 @@ struct Allocation {
   std::size_t bytes = 0;
   unsigned flags = 0;            ///< of pinned or registered memory
   cudaMemPool_t pool = nullptr;  ///< that it came from
-  std::shared_ptr<void> host{};  ///< behind managed and pinned memory
 };
 
 /// Each function throws the Failure that NVIDIA's runtime gives.
