@@ -101,6 +101,19 @@ TEST(Recipes, LlamaRoundsTheNormalisedValue) {
   EXPECT_EQ(op.formula(llama, slice)[0], 8.4765625);
 }
 
+TEST(Ops, AttentionsWorkCountsTheKeysThatAreSeen) {
+  const auto scores = [](Index seq, Index keys, bool is_causal, const char* align) {
+    const Sizes sizes = {{"batch", 1}, {"heads", 1}, {"dim", 1}, {"seq", seq}, {"keys", keys}};
+    return find_op("attention")->flops(sizes, {{"causal", is_causal}, {"align", align}}) / 4;
+  };
+  EXPECT_EQ(scores(10, 100, false, "top_left"), 1000);
+  EXPECT_EQ(scores(10, 10, true, "top_left"), 50);
+  EXPECT_EQ(scores(10, 100, true, "top_left"), 50);
+  EXPECT_EQ(scores(10, 100, true, "bottom_right"), 950);
+  EXPECT_EQ(scores(100, 10, true, "top_left"), 950);
+  EXPECT_EQ(scores(100, 10, true, "bottom_right"), 50);
+}
+
 TEST(StressCases, TakeEachDimensionIntoTheThousands) {
   for (const Op& op : all_ops()) {
     const std::vector<Case> cases = stress_cases(op, Format::bf16);

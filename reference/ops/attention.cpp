@@ -382,7 +382,6 @@ std::vector<Case> plain_cases(Format dtype) {
   };
 }
 
-/// As FlashAttention counts them: a causal mask spares half.
 std::vector<Case> cases(Format dtype) {
   std::vector<Case> all = plain_cases(dtype);
   std::ranges::move(feature_cases(), std::back_inserter(all));
@@ -395,10 +394,19 @@ void settle(Sizes& sizes) {
   }
 }
 
+/// As FlashAttention counts them: a causal mask spares half of a square.
 double flops(const Sizes& sizes, const Attributes& attributes) {
   const auto size = [&](const char* name) { return static_cast<double>(sizes.at(name)); };
-  return (std::get<bool>(attributes.at("causal")) ? 2 : 4) * size("batch") * size("heads") *
-         size("seq") * size("seq") * size("dim");
+  const double seq = size("seq");
+  const double keys = sizes.contains("keys") ? size("keys") : seq;
+  double scores = seq * keys;
+  if (std::get<bool>(attributes.at("causal"))) {
+    const Index shift = causal_shift({{}, attributes, {}, sizes});
+    const double triangle = std::min(seq, keys) * std::min(seq, keys) / 2;
+    const bool sees_the_rest = shift > 0 || (shift == 0 && seq > keys);
+    scores = sees_the_rest ? scores - triangle : triangle;
+  }
+  return 4 * size("batch") * size("heads") * scores * size("dim");
 }
 
 }  // namespace
