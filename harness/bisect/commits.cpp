@@ -80,27 +80,31 @@ class CommitSearch {
                                          culprit.label.id, moved.path, moved.from, moved.to, why));
       return false;
     };
+    // Only a history that cannot be searched is a note. The search's own errors end the bisection.
+    std::unique_ptr<Repository> inner;
+    Range range;
     try {
-      const Repository inner(worktrees_.source_of(moved.path, outer.subjects[culprit.node]));
-      const Range range = range_within(inner, outer, culprit, moved);
-      Plan plan = plan_;
-      plan.criteria.metrics = {culprit.metric};
-      const Outcome outcome = search(range.space, plan, lab_);
-      Result within = result_of(range.space, outcome, plan.criteria);
-      follow_up(inner, range, moved.path + "/", within);
-      adopt(within, culprit, moved, result);
-      if (outcome.stop == Stop::interrupted || outcome.stop == Stop::out_of_runs) {
-        result.verdict = Verdict::inconclusive;
-      } else if (outcome.stop == Stop::unusable_end || outcome.stop == Stop::ends_fail) {
-        return give_up("It does not run with the older one, so the search ends at it.");
-      } else if (within.verdict == Verdict::no_regression) {
-        return give_up("That is not the cause.");
-      }
-      std::ranges::move(within.notes, std::back_inserter(result.notes));
-      return !within.culprits.empty();
+      inner = std::make_unique<Repository>(
+          worktrees_.source_of(moved.path, outer.subjects[culprit.node]));
+      range = range_within(*inner, outer, culprit, moved);
     } catch (const Error& error) {
       return give_up(std::string("The search cannot go on in there: ") + error.what());
     }
+    Plan plan = plan_;
+    plan.criteria.metrics = {culprit.metric};
+    const Outcome outcome = search(range.space, plan, lab_);
+    Result within = result_of(range.space, outcome, plan.criteria);
+    follow_up(*inner, range, moved.path + "/", within);
+    adopt(within, culprit, moved, result);
+    if (outcome.stop == Stop::interrupted || outcome.stop == Stop::out_of_runs) {
+      result.verdict = Verdict::inconclusive;
+    } else if (outcome.stop == Stop::unusable_end || outcome.stop == Stop::ends_fail) {
+      return give_up("It does not run with the older one, so the search ends at it.");
+    } else if (within.verdict == Verdict::no_regression) {
+      return give_up("That is not the cause.");
+    }
+    std::ranges::move(within.notes, std::back_inserter(result.notes));
+    return !within.culprits.empty();
   }
 
   static void adopt(Result& within, const Culprit& outer, const MovedSubmodule& moved,

@@ -183,6 +183,19 @@ TEST_F(Bisect, GoesOnInsideNestedSubmodules) {
   EXPECT_EQ(sh("cd r; git status --porcelain; git -C lib worktree list | wc -l"), "1");
 }
 
+TEST_F(Bisect, ProbesThatAreLostInsideASubmoduleAreAnErrorAndItGoesOnLater) {
+  sh(R"(git config --global protocol.file.allow always
+        (repository lib; for n in 0 1 2 3; do commit $n; done)
+        repository r; git submodule -q add ../lib lib; git -C lib checkout -q c0; commit 0
+        git -C lib checkout -q c3; commit 1; touch ../unsteady)");
+  // Between the submodule's ends, the run takes its own probe with it.
+  const std::string run =
+      R"(--run "case \$(cat lib/n) in 1|2) [ ! -e $PWD/unsteady ] || kill -9 \$PPID;; esac; test \$(cat lib/n) -lt 2")";
+  expect_refusal("bisect " + by_exit + run, {"ended with no result"});
+  sh("rm unsteady");
+  EXPECT_EQ(culprit(by_exit + run)["commit"], sh("git -C lib rev-parse c2"));
+}
+
 TEST_F(Bisect, ChecksOutLfsContent) {
   if (!find_program("git-lfs")) {
     GTEST_SKIP() << "git-lfs is not installed";
