@@ -77,6 +77,14 @@ TEST_F(Golden, WhatIsMissingOrStaleIsNoPassAndRecordingAgainChangesNothing) {
               HasSubstr("cannot stand in"));
 }
 
+TEST_F(CommandLine, AGroupOfCommandsListsItsOwn) {
+  expect_refusal("golden", {"name a subcommand", "`golden` takes record, verify, diff"});
+  expect_refusal("history --db h.db", {"`history` takes add"});
+  expect_refusal("runs show", {"unknown command 'runs show'", "read, compare"});
+  EXPECT_THAT(shell("ulpgate runs").err, HasSubstr("`runs` takes read, compare"));
+  EXPECT_THAT(shell("ulpgate golden --help").out, HasSubstr("golden verify"));
+}
+
 TEST_F(Golden, RefusesWhatFailsOrDoesNotRepeat) {
   EXPECT_EQ(report("golden record --kernel rms_norm_no_upcast --dtype bf16",
                    1)["cases"][0]["golden"]["state"],

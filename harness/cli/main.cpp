@@ -27,6 +27,38 @@ std::string overview(const std::vector<Subcommand>& commands) {
          "version.\n\nExample:\n  ulpgate check --op rms_norm --dtype bf16\n";
 }
 
+/// What may follow `group` in the names of commands. None unless it is a group, as "golden" is.
+std::vector<std::string> actions_of(const std::string& group,
+                                    const std::vector<Subcommand>& commands) {
+  std::vector<std::string> actions;
+  for (const Subcommand& command : commands) {
+    if (command.name.starts_with(group + " ")) {
+      actions.push_back(command.name.substr(group.size() + 1));
+    }
+  }
+  return actions;
+}
+
+/// Makes one word of a group and its action. Help for a group is the overview.
+void join_group(std::vector<std::string>& words, const std::vector<Subcommand>& commands) {
+  const std::vector<std::string> actions = actions_of(words.empty() ? "" : words.front(), commands);
+  if (actions.empty()) {
+    return;
+  }
+  const std::string group = words.front();
+  words.erase(words.begin());
+  const std::string action = words.empty() ? "" : words.front();
+  if (std::ranges::count(actions, action) > 0) {
+    words.front() = group + " " + action;
+  } else if (action != "--help" && action != "-h") {
+    const bool is_missing = action.empty() || action.starts_with('-');
+    throw Error(fmt::format(
+        "{}. `{}` takes {}. See `ulpgate --help`.",
+        is_missing ? "name a subcommand" : "unknown command '" + group + " " + action + "'", group,
+        join(actions)));
+  }
+}
+
 int dispatch(std::vector<std::string> words) {
   const std::vector<Subcommand> commands = {
       check_command(),          init_command(),         judge_command(),
@@ -39,10 +71,7 @@ int dispatch(std::vector<std::string> words) {
   if (words.size() > 1 && words.front() == "--json") {
     std::ranges::rotate(words, words.begin() + 1);
   }
-  if (words.size() > 1 && (words[0] == "runs" || words[0] == "golden" || words[0] == "history")) {
-    words[1] = words[1] == "--help" || words[1] == "-h" ? words[1] : words[0] + " " + words[1];
-    words.erase(words.begin());
-  }
+  join_group(words, commands);
   const std::string first = words.empty() ? "" : words.front();
   if (first == "--help" || first == "-h" || first == "help" || first == "--version") {
     std::cout << (first == "--version" ? "ulpgate " ULPGATE_VERSION "\n" : overview(commands));
