@@ -7,6 +7,7 @@
 #include "harness/base/memory.h"
 #include "harness/base/parallel.h"
 #include "harness/base/process.h"
+#include "harness/base/strings.h"
 #include "harness/base/text.h"
 
 namespace ulpgate {
@@ -34,6 +35,12 @@ TEST(Memory, TheTightestControlGroupCounts) {
 TEST(Text, SplitsAndTrims) {
   EXPECT_THAT(split(" a , b,,c ", ','), ElementsAre("a", "b", "", "c"));
   EXPECT_THAT(split("", ','), ElementsAre(""));
+}
+
+TEST(Text, ReplacesOnceAndChangesTheCaseOfAsciiAlone) {
+  EXPECT_EQ(replaced("a-a", "a", "aa"), "aa-aa");
+  EXPECT_EQ(upper_case("no_é{z"), "NO_é{Z");
+  EXPECT_EQ(lower_case("NO_É[Z"), "no_É[z");
 }
 
 TEST(Text, GroupsDigits) {

@@ -9,6 +9,7 @@
 #include <cstdlib>
 
 #include "harness/base/error.h"
+#include "harness/base/strings.h"
 
 namespace ulpgate {
 namespace {
@@ -58,7 +59,7 @@ MappedFile map_file(const Path& path) {
 
 std::string read_text(const Path& path) {
   const MappedFile file = map_file(path);
-  const std::string_view text(reinterpret_cast<const char*>(file.data.get()), file.size);
+  const std::string_view text = view_of(file);
   return std::string(text.substr(text.starts_with("\xef\xbb\xbf") ? 3 : 0));
 }
 

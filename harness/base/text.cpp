@@ -3,12 +3,13 @@
 #include <algorithm>
 #include <span>
 
+#include "harness/base/strings.h"
+
 namespace ulpgate {
 namespace {
 
 bool is_plain(char c) {
-  return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') || c == '_' ||
-         c == '-';
+  return is_letter(c) || is_digit(c) || c == '-';
 }
 
 }  // namespace
@@ -17,9 +18,7 @@ std::vector<std::string> split(std::string_view text, char separator) {
   std::vector<std::string> pieces;
   for (std::size_t start = 0; start <= text.size();) {
     const std::size_t end = std::min(text.find(separator, start), text.size());
-    std::string_view piece = text.substr(start, end - start);
-    piece.remove_prefix(std::min(piece.find_first_not_of(" \t"), piece.size()));
-    pieces.emplace_back(piece.substr(0, piece.find_last_not_of(" \t") + 1));
+    pieces.emplace_back(trimmed(text.substr(start, end - start)));
     start = end + 1;
   }
   return pieces;
@@ -86,9 +85,7 @@ std::string printable(std::string_view text) {
 }
 
 std::string stripped(std::string_view text) {
-  constexpr std::string_view blanks = " \t\r\n";
-  text.remove_prefix(std::min(text.find_first_not_of(blanks), text.size()));
-  return std::string(text.substr(0, text.find_last_not_of(blanks) + 1));
+  return std::string(trimmed(text, " \t\r\n"));
 }
 
 std::string last_lines(std::string_view text, std::size_t count) {

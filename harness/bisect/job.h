@@ -34,6 +34,11 @@ struct JobResult {
   bool hit_timeout = false;  ///< in the build or the run
 };
 
+/// By the shell's statuses for a program that is missing, or cannot be run.
+inline bool lacks_program(const Ending& ending) {
+  return ending.code == 126 || ending.code == 127;
+}
+
 void write_job(const Path& folder, const Job& job);
 Job read_job(const Path& folder);
 void write_result(const Path& folder, const JobResult& result);

@@ -6,6 +6,8 @@
 #include <nlohmann/json.hpp>
 
 #include "harness/base/error.h"
+#include "harness/base/format_version.h"
+#include "harness/base/strings.h"
 #include "harness/base/text.h"
 #include "harness/runs/json_logs.h"
 #include "harness/runs/remarks.h"
@@ -32,9 +34,7 @@ Head read_head(const Path& file) {
       throw Error(file.string() + " is not a bisect journal. Name another folder with --journal.");
     }
     if (const int version = head.at("version").get<int>(); version > journal_version) {
-      throw Error(
-          fmt::format("{} has format version {}, and this ulpgate reads up to {}. Upgrade it.",
-                      file.string(), version, journal_version));
+      throw unknown_version(file, std::to_string(version), journal_version);
     }
     return {head.at("identity").get<std::string>(), head.at("sittings").get<int>()};
   } catch (const Json::exception& error) {
@@ -54,14 +54,13 @@ std::string tail_of(const Path& file) {
   if (!fs::exists(file)) {
     return "";
   }
-  const MappedFile mapped = map_file(file);
-  return last_lines({reinterpret_cast<const char*>(mapped.data.get()), mapped.size}, 5);
+  return last_lines(view_of(map_file(file)), 5);
 }
 
 /// A benchmark's report, after the progress that it printed on its standard error.
 std::optional<runs::Run> read_closing_report(const Path& file) {
   const MappedFile mapped = map_file(file);
-  const std::string_view text(reinterpret_cast<const char*>(mapped.data.get()), mapped.size);
+  const std::string_view text = view_of(mapped);
   const std::size_t start = text.find("\n{");
   if (start == std::string_view::npos || text.size() - start > runs::largest_json) {
     return std::nullopt;

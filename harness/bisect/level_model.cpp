@@ -7,7 +7,6 @@
 #include <cmath>
 #include <map>
 #include <numbers>
-#include <numeric>
 
 #include "harness/bisect/belief.h"
 #include "harness/runs/statistics.h"
@@ -15,6 +14,7 @@
 namespace ulpgate::bisect {
 namespace {
 
+using runs::dot;
 using Values = std::vector<double>;
 
 // The prior odds of each kind of term.
@@ -47,10 +47,6 @@ struct Fit {
 };
 
 using Model = std::vector<std::size_t>;  ///< its terms, in order
-
-double dot(const Values& first, const Values& second) {
-  return std::inner_product(first.begin(), first.end(), second.begin(), 0.0);
-}
 
 Values centred(Values values) {
   const double mean = runs::mean(values);

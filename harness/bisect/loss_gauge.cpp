@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
 #include "harness/bisect/gauges.h"
 #include "harness/runs/loss_verdict.h"
@@ -9,6 +8,7 @@
 namespace ulpgate::bisect {
 namespace {
 
+using runs::dot;
 using runs::Values;
 
 /// Harmless changes of rounding have been measured at 4e-5 of the loss, and the mildest real change
@@ -30,10 +30,6 @@ bool is_broken(const runs::LossVerdict& verdict) {
   using enum runs::LossCause;
   return verdict.outcome == runs::LossOutcome::diverged && verdict.cause != offset &&
          verdict.cause != drift && verdict.cause != excursion && verdict.cause != spike;
-}
-
-double dot(const Values& first, const Values& second) {
-  return std::inner_product(first.begin(), first.end(), second.begin(), 0.0);
 }
 
 Values minus(Values first, const Values& second) {

@@ -35,8 +35,7 @@ std::string quote(const Record& record) {
 }
 
 std::string why_unusable(const Record& record, const std::string& end, const Criteria& criteria) {
-  if (record.status <= Status::not_built &&
-      (record.ending.code == 126 || record.ending.code == 127)) {
+  if (record.status <= Status::not_built && lacks_program(record.ending)) {
     return fmt::format(
         "{} could not start a program at {}. Install it, or give its full path: a worktree holds "
         "committed files alone. {}",

@@ -2,11 +2,13 @@
 
 #include <algorithm>
 
+#include "harness/bisect/job.h"
+
 namespace ulpgate::bisect {
 namespace {
 
-bool lacks_program(const Record& record) {
-  return record.status == Status::ran && (record.ending.code == 126 || record.ending.code == 127);
+bool could_not_start(const Record& record) {
+  return record.status == Status::ran && lacks_program(record.ending);
 }
 
 class Search {
@@ -75,7 +77,7 @@ class Search {
         return stop(Stop::unusable_end, records.back());
       }
     }
-    if (!goods.empty() && (lacks_program(*goods.front()) || is_silent(goods, bads))) {
+    if (!goods.empty() && (could_not_start(*goods.front()) || is_silent(goods, bads))) {
       return stop(Stop::unusable_end, goods.front());
     }
     if (goods.empty() || bads.empty()) {

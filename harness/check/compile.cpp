@@ -7,6 +7,7 @@
 
 #include "harness/base/error.h"
 #include "harness/base/hash.h"
+#include "harness/base/strings.h"
 #include "harness/base/text.h"
 
 namespace ulpgate {
@@ -32,14 +33,6 @@ Command nvcc_command(const Command& flags, const std::deque<Device>& devices) {
     command.push_back(flag);
   }
   return command;
-}
-
-std::string replaced(std::string text, const std::string& old_text, const std::string& new_text) {
-  for (std::size_t at = 0; (at = text.find(old_text, at)) != std::string::npos;
-       at += new_text.size()) {
-    text.replace(at, old_text.size(), new_text);
-  }
-  return text;
 }
 
 /// The files in a make rule, which nvcc writes one to a line.

@@ -1,6 +1,7 @@
 #include "harness/check/coverage.h"
 
 #include "harness/base/text.h"
+#include "harness/check/jobs.h"
 #include "harness/check/spacing.h"
 
 namespace ulpgate {
@@ -21,8 +22,7 @@ bool has_tail(const std::set<Index>& sizes) {
 Seen sizes_in_suite(const Op& op, const KernelInfo& kernel, bool is_backward) {
   Seen seen;
   for (const Case& each : stress_cases_in(op, Format::fp32, is_backward)) {
-    if (std::ranges::all_of(each.features,
-                            [&](const auto& name) { return kernel.declares(name); })) {
+    if (undeclared(each.features, kernel).empty()) {
       note_sizes(each.sizes, seen);
     }
   }

@@ -28,13 +28,6 @@ std::vector<Format> suite_dtypes_for(const CheckRequest& request, const KernelIn
   return dtypes;
 }
 
-/// The first of the features that the kernel does not declare, or nothing.
-std::string undeclared(const Features& features, const KernelInfo& kernel) {
-  const auto found =
-      std::ranges::find_if_not(features, [&](const auto& name) { return kernel.declares(name); });
-  return found == features.end() ? "" : *found;
-}
-
 /// A model's layer, less what belongs to features that the kernel lacks.
 SuiteChoice within_features(SuiteChoice choice, const Op& op, const KernelInfo& kernel,
                             std::vector<std::string>& notes) {
@@ -131,6 +124,12 @@ void add_kernel_jobs(const CheckRequest& request, const Op& op, const Kernel& ke
 }
 
 }  // namespace
+
+std::string undeclared(const Features& features, const KernelInfo& kernel) {
+  const auto found =
+      std::ranges::find_if_not(features, [&](const auto& name) { return kernel.declares(name); });
+  return found == features.end() ? "" : *found;
+}
 
 std::vector<const Kernel*> kernels_for(const Op& op, const std::vector<Kernel>& kernels) {
   std::vector<const Kernel*> found;

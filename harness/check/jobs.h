@@ -11,6 +11,9 @@ std::vector<std::string> features_of(const Op& op);
 /// Those that the kernel declares, and for which there is no case.
 std::vector<std::string> untested_features(const KernelInfo& kernel);
 
+/// The first of the features that the kernel does not declare, or nothing.
+std::string undeclared(const Features& features, const KernelInfo& kernel);
+
 std::vector<const Kernel*> kernels_for(const Op& op, const std::vector<Kernel>& kernels);
 void require_dtype(const KernelInfo& kernel, Format dtype);
 Rule rule_for(const CheckRequest& request, const Kernel& kernel, const Op& op);

@@ -7,6 +7,7 @@
 
 #include "harness/base/error.h"
 #include "harness/base/hash.h"
+#include "harness/base/strings.h"
 #include "harness/base/text.h"
 #include "harness/check/compile.h"
 #include "harness/check/names.h"
@@ -80,8 +81,7 @@ void require_sound(const Kernel& kernel) {
 
 std::string hash_of_ptx(const Path& library, const std::string& arch) {
   const MappedFile file = map_file(library);
-  std::string text = sim::ptx_of_library(
-      {reinterpret_cast<const char*>(file.data.get()), file.size}, std::stoi(arch.substr(3)));
+  std::string text = sim::ptx_of_library(view_of(file), std::stoi(arch.substr(3)));
   // The mangled names of what is private to a source file hold hashes of its path, after their
   // length.
   static const RE2 private_name(R"((\d{2,3})(_GLOBAL__N_|_INTERNAL_))");

@@ -69,8 +69,7 @@ std::vector<const Kernel*> kernels_with(const Op& form, const std::vector<Kernel
                                         const Path& file) {
   std::vector<const Kernel*> found = kernels_for(form, kernels);
   std::erase_if(found, [&](const Kernel* kernel) {
-    return !std::ranges::all_of(form.features,
-                                [&](const auto& name) { return kernel->info.declares(name); });
+    return !undeclared(form.features, kernel->info).empty();
   });
   if (found.empty()) {
     throw Error(fmt::format("{}: it needs a kernel for {} that declares {}", file.string(),

@@ -1,3 +1,4 @@
+#include "harness/cli/present.h"
 #include "harness/cli/shared_options.h"
 
 namespace ulpgate::cli {

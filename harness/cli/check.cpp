@@ -1,3 +1,4 @@
+#include "harness/cli/present.h"
 #include "harness/cli/shared_options.h"
 
 namespace ulpgate::cli {
@@ -5,7 +6,7 @@ namespace {
 
 int run(const Arguments& arguments) {
   const Project project = read_project(arguments);
-  return present(check_with_progress(read_check_request(project)), project);
+  return present(run_check(read_check_request(project), progress_on_stderr()), project);
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include <iostream>
 
 #include "harness/base/error.h"
+#include "harness/cli/present.h"
 #include "harness/cli/shared_options.h"
 #include "harness/report/compare_report.h"
 

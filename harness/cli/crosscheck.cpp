@@ -1,3 +1,4 @@
+#include "harness/cli/present.h"
 #include "harness/cli/shared_options.h"
 #include "harness/report/json_report.h"
 #include "harness/report/text_report.h"
@@ -11,7 +12,7 @@ int run(const Arguments& arguments) {
   request.devices.device = "cuda";
   request.devices.with_twins = true;
   const std::optional<std::string> folder = arguments.single("out");
-  const Results results = check_with_progress(request);
+  const Results results = run_check(request, progress_on_stderr());
   if (folder) {
     write_atomically(Path(*folder) / "report.txt", text_report(results, {}));
     write_atomically(Path(*folder) / "report.json", json_report(results));

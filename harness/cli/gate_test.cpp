@@ -64,6 +64,10 @@ TEST_F(Gate, ShardsMergeIntoTheWholeAndAMissingOneIsNoPass) {
               ::testing::UnorderedElementsAreArray(whole["cases"].get<std::vector<Json>>()));
   EXPECT_EQ(report("merge 1.json 3.json --junit j", 3)["verdict"], "inconclusive");
   EXPECT_THAT(sh("cat j"), HasSubstr("a shard is missing"));
+  sh("ulpgate merge 1.json 3.json --json >part.json || true");
+  EXPECT_EQ(report("merge part.json", 3)["verdict"], "inconclusive");
+  sh("ulpgate check --kernel rms_norm_no_upcast --dtype bf16 --case normal --json >f.json || true");
+  EXPECT_EQ(report("merge 1.json 2.json 3.json f.json", 1)["verdict"], "fail");
   expect_refusal("merge 1.json 1.json", {"same shard"});
   sh("head -c 100 2.json >cut.json");
   expect_refusal("merge 1.json cut.json", {"cut.json"});

@@ -1,5 +1,6 @@
 #include "harness/golden/golden.h"
 
+#include "harness/cli/present.h"
 #include "harness/cli/shared_options.h"
 
 namespace ulpgate::cli {

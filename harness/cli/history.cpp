@@ -8,6 +8,7 @@
 #include "harness/base/text.h"
 #include "harness/cli/log_options.h"
 #include "harness/history/database.h"
+#include "harness/history/date.h"
 #include "harness/report/dashboard.h"
 
 namespace ulpgate::cli {

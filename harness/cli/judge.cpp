@@ -1,5 +1,6 @@
 #include "harness/base/error.h"
 #include "harness/check/judge_files.h"
+#include "harness/cli/present.h"
 #include "harness/cli/shared_options.h"
 
 namespace ulpgate::cli {

@@ -1,6 +1,9 @@
+#include "harness/report/merge.h"
+
 #include <iostream>
 
 #include "harness/base/error.h"
+#include "harness/cli/present.h"
 #include "harness/cli/shared_options.h"
 #include "harness/report/gate_files.h"
 

@@ -1,5 +1,6 @@
 #include <iostream>
 
+#include "harness/cli/present.h"
 #include "harness/cli/shared_options.h"
 #include "harness/report/selftest_report.h"
 

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "harness/base/error.h"
+#include "harness/base/format_version.h"
 #include "harness/base/hash.h"
 #include "harness/base/text.h"
 
@@ -18,9 +19,7 @@ void vet(const Path& path, const GoldenKey& key, Metadata attributes) {
                 " is not a golden. Move it away, or name another folder with --dir.");
   }
   if (version != std::to_string(golden_version)) {
-    throw Error(
-        fmt::format("{} has format version {}, and this ulpgate reads up to {}. Upgrade it.",
-                    path.string(), version, golden_version));
+    throw unknown_version(path, version, golden_version);
   }
   const GoldenKey own{attributes["kernel"], attributes["dtype"], attributes["device"],
                       attributes["arch"]};

@@ -9,7 +9,9 @@
 #include <set>
 
 #include "harness/base/error.h"
+#include "harness/base/format_version.h"
 #include "harness/base/hash.h"
+#include "harness/history/date.h"
 
 namespace ulpgate::history {
 namespace {
@@ -142,9 +144,7 @@ void vet(const Database& database) {
   }
   if (const std::string version = answer(database, "PRAGMA user_version");
       version != std::to_string(database_version)) {
-    throw Error(
-        fmt::format("{} has format version {}, and this ulpgate reads up to {}. Upgrade it.",
-                    database.path().string(), version, database_version));
+    throw unknown_version(database.path(), version, database_version);
   }
   if (const std::string finding = answer(database, "PRAGMA quick_check(1)"); finding != "ok") {
     throw database.damaged(finding);

@@ -7,6 +7,7 @@
 #include "harness/base/text.h"
 #include "harness/history/change_points.h"
 #include "harness/history/database.h"
+#include "harness/history/date.h"
 #include "reference/random.h"
 
 namespace ulpgate::history {

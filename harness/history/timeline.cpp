@@ -8,6 +8,7 @@
 
 #include "harness/base/text.h"
 #include "harness/history/change_points.h"
+#include "harness/history/date.h"
 
 namespace ulpgate::history {
 namespace {

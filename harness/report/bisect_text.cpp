@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cctype>
 
+#include "harness/base/strings.h"
 #include "harness/base/text.h"
 #include "harness/report/bisect_report.h"
 #include "harness/report/markup.h"
@@ -90,17 +91,10 @@ std::vector<TableRow> facts_of(const Culprit& culprit, bool is_fix) {
   return facts;
 }
 
-std::string changed_lines(const Culprit& culprit, const std::string& indent) {
-  constexpr std::size_t longest = 160;
-  std::string text;
-  for (const runs::Change& change :
-       std::span(culprit.changes).first(std::min<std::size_t>(culprit.changes.size(), 6))) {
-    text +=
-        change.baseline.empty() ? "" : indent + "- " + change.baseline.substr(0, longest) + "\n";
-    text +=
-        change.candidate.empty() ? "" : indent + "+ " + change.candidate.substr(0, longest) + "\n";
-  }
-  return text;
+std::string log_changes(const Culprit& culprit, std::string_view indent) {
+  constexpr std::size_t most = 6;
+  return changed_lines(std::span(culprit.changes).first(std::min(culprit.changes.size(), most)),
+                       indent);
 }
 
 std::string role_of(const Result& result, const bisect::Measurement& row) {
@@ -135,10 +129,7 @@ std::vector<TableRow> measurement_rows(const Result& result) {
 }
 
 std::string title_of(const Result& result) {
-  std::string title(name_of(result.verdict));
-  std::ranges::transform(title, title.begin(),
-                         [](unsigned char c) { return c == '_' ? ' ' : std::toupper(c); });
-  return title;
+  return upper_case(replaced(std::string(name_of(result.verdict)), "_", " "));
 }
 
 std::vector<std::string> candidate_lines(const Result& result) {
@@ -171,7 +162,7 @@ std::string text_report(const Result& result) {
     }
     text += culprit.changes.empty()
                 ? ""
-                : "  its log, against the one before:\n" + changed_lines(culprit, "    ");
+                : "  its log, against the one before:\n" + log_changes(culprit, "    ");
   }
   for (const std::string& note : result.notes) {
     text += "\n" + note + "\n";
@@ -201,7 +192,7 @@ std::string markdown_report(const Result& result) {
     }
     if (!culprit.changes.empty()) {
       text += "\nIts log, against the one before:\n\n" +
-              markdown_block(changed_lines(culprit, ""), "diff");
+              markdown_block(log_changes(culprit, ""), "diff");
     }
   }
   for (const std::string& note : result.notes) {

@@ -7,6 +7,7 @@
 
 #include "harness/base/hash.h"
 #include "harness/base/text.h"
+#include "harness/history/date.h"
 #include "harness/report/dashboard_parts.h"
 #include "harness/report/json_values.h"
 #include "harness/report/markup.h"

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "harness/base/text.h"
+#include "harness/history/date.h"
 #include "harness/report/costs.h"
 #include "harness/report/markup.h"
 #include "harness/report/wording.h"

@@ -7,14 +7,15 @@
 
 namespace ulpgate {
 
-/// "80 elements, never written, all in rows 2". Empty if the errors were too slight to place.
+/// "80 elements wrong, never written, only where rows = 2". Empty if the errors were too slight to
+/// place.
 std::string describe(const Whereabouts& whereabouts);
 
 /// "matches if eps is added outside the square root".
 std::string describe(const Cause& cause);
 std::string describe(const std::vector<Cause>& causes);
 
-/// "llama, which rounds at normalised".
+/// "llama, which also rounds at normalised".
 std::string describe_recipe(const Op& op, const std::string& name);
 
 /// "out[3, 517] = 0.3164 (0x1.44p-2), fp64 gives 0.7071; 158 ULP".

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <set>
 
+#include "harness/base/strings.h"
 #include "harness/base/text.h"
 #include "harness/report/costs.h"
 #include "harness/report/json_values.h"
@@ -23,11 +24,6 @@ std::string text_at(const Json& object, const char* key) {
   return object[key].is_string() ? object[key].get<std::string>() : object[key].dump();
 }
 
-std::string upper(std::string text) {
-  std::ranges::transform(text, text.begin(), [](unsigned char c) { return std::toupper(c); });
-  return text;
-}
-
 std::string line_of(const Json& row) {
   std::vector<std::string> words = {text_at(row, text_at(row, "kernel").empty() ? "op" : "kernel"),
                                     text_at(row, "dtype"), text_at(row, "device"),
@@ -44,7 +40,7 @@ std::string headline(const Json& report) {
   const Json& cases = report.at("cases");
   const auto wrong = std::ranges::count_if(cases, is_wrong);
   return fmt::format(
-      "ulpgate {}: {}, {}", text_at(report, "command"), upper(text_at(report, "verdict")),
+      "ulpgate {}: {}, {}", text_at(report, "command"), upper_case(text_at(report, "verdict")),
       wrong == 0 ? counted(std::ssize(cases), "case")
                  : fmt::format("{} of {}", wrong, counted(std::ssize(cases), "case")));
 }
@@ -53,7 +49,7 @@ std::vector<TableRow> summary_rows(const Json& report) {
   std::vector<TableRow> rows = {{"verdict", "kernel", "cases", "max ULP", "budget"}};
   for (const Json& row : report.at("summary")) {
     const Json& used = row.at("budget_used");
-    rows.push_back({upper(text_at(row, "verdict")), line_of(row), text_at(row, "cases"),
+    rows.push_back({upper_case(text_at(row, "verdict")), line_of(row), text_at(row, "cases"),
                     text_at(row, "max_ulp"),
                     used.is_number() ? figure(std::ceil(100 * used.get<double>())) + "%"
                                      : text_at(row, "budget_used")});
@@ -69,7 +65,7 @@ std::string failures(const Json& report) {
   for (const Json& row : report.at("cases")) {
     if (is_wrong(row) && seen.insert(line_of(row)).second && seen.size() <= most) {
       const std::string replay = text_at(row, "replay");
-      text += fmt::format("{} {}, {}: {}\n{}", upper(text_at(row, "verdict")), line_of(row),
+      text += fmt::format("{} {}, {}: {}\n{}", upper_case(text_at(row, "verdict")), line_of(row),
                           text_at(row, "case"), text_at(row, "message"),
                           replay.empty() ? "" : "  " + replay + "\n");
     }
@@ -81,7 +77,7 @@ std::vector<std::string> notes_of(const Json& report) {
   auto notes = report.value("notes", std::vector<std::string>());
   if (std::ranges::any_of(report.at("cases"),
                           [](const Json& row) { return text_at(row, "device") == "sim"; })) {
-    notes.emplace_back("sim is the simulator: those results are not from a GPU.");
+    notes.emplace_back(simulator_note);
   }
   for (const Json& known : report.value("known_failures", Json::array())) {
     if (known.at("failures") > 0 ||

@@ -3,10 +3,6 @@
 #pragma once
 
 #include <string>
-#include <vector>
-
-#include "harness/base/file.h"
-#include "harness/verdict/judgement.h"
 
 namespace ulpgate {
 
@@ -14,13 +10,5 @@ std::string junit_report(const std::string& json);
 std::string markdown_report(const std::string& json);
 /// For a terminal.
 std::string plain_report(const std::string& json);
-
-struct Merged {
-  Verdict verdict = Verdict::inconclusive;
-  std::string json;
-};
-
-/// A shard that is missing makes a pass inconclusive. Errors name the file.
-Merged merge_reports(const std::vector<Path>& files);
 
 }  // namespace ulpgate

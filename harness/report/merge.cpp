@@ -1,3 +1,5 @@
+#include "harness/report/merge.h"
+
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -5,7 +7,6 @@
 
 #include "harness/base/error.h"
 #include "harness/base/text.h"
-#include "harness/report/gate_files.h"
 #include "harness/report/json_values.h"
 
 namespace ulpgate {
@@ -76,13 +77,11 @@ class Merger {
         }
       }
     }
-    for (const Json& row : part.at("cases")) {
-      verdict_ = row.at("known_failure").is_null() ? std::max(verdict_, verdict_of(row)) : verdict_;
+    // A report's verdict covers its cases, and any shard that it lacked if it is itself a merge. A
+    // shard that got no cases says nothing.
+    if (!part.at("cases").empty() || shard.at("count") == 1) {
+      verdict_ = std::max(verdict_, verdict_of(part));
     }
-    // It may itself be a merge that lacked a shard.
-    verdict_ = part.at("cases").empty() && shard.at("count") > 1
-                   ? verdict_
-                   : std::max(verdict_, verdict_of(part));
     for (const Json& known : part.at("known_failures")) {
       Json& sum = known_.try_emplace(known.at("kernel").dump() + known.at("reason").dump(), Json())
                       .first->second;

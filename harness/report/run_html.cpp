@@ -123,11 +123,7 @@ std::string summary_of(const Comparison& comparison) {
 }
 
 std::string list_changes(const std::vector<runs::Change>& changes) {
-  std::string text;
-  for (const runs::Change& change : changes) {
-    text += change.baseline.empty() ? "" : "- " + change.baseline + "\n";
-    text += change.candidate.empty() ? "" : "+ " + change.candidate + "\n";
-  }
+  const std::string text = changed_lines(changes, "", std::string::npos);
   return text.empty() ? ""
                       : "<h2>What else changed (- baseline, + candidate)</h2><pre>" +
                             escaped(text) + "</pre>\n";

@@ -6,6 +6,7 @@
 #include <cctype>
 #include <cmath>
 
+#include "harness/base/strings.h"
 #include "harness/base/text.h"
 #include "harness/report/chart.h"
 #include "harness/report/run_wording.h"
@@ -59,15 +60,14 @@ std::string and_more(std::size_t all, std::size_t shown) {
 }
 
 std::string change_lines(const std::vector<runs::Change>& changes) {
-  constexpr std::size_t longest = 160;
-  std::string text = changes.empty() ? "" : "\nWhat else changed (- baseline, + candidate):\n";
-  for (const runs::Change& change :
-       std::span(changes).first(std::min(changes.size(), most_listed))) {
-    text += change.baseline.empty() ? "" : "  - " + change.baseline.substr(0, longest) + "\n";
-    text += change.candidate.empty() ? "" : "  + " + change.candidate.substr(0, longest) + "\n";
+  if (changes.empty()) {
+    return "";
   }
-  return changes.size() > most_listed ? text + "  " + and_more(changes.size(), most_listed) + "\n"
-                                      : text;
+  const std::string text =
+      "\nWhat else changed (- baseline, + candidate):\n" +
+      changed_lines(std::span(changes).first(std::min(changes.size(), most_listed)), "  ");
+  const std::string rest = and_more(changes.size(), most_listed);
+  return text + (rest.empty() ? "" : "  " + rest + "\n");
 }
 
 }  // namespace
@@ -94,10 +94,9 @@ std::string text_report(const runs::Run& run) {
 }
 
 std::string text_report(const runs::Comparison& comparison) {
-  std::string verdict(name_of(comparison.outcome));
-  std::ranges::transform(verdict, verdict.begin(), [](unsigned char c) { return std::toupper(c); });
   std::string text = fmt::format(
-      "{}  {} against {}\n", verdict, comparison.candidate.path.string(),
+      "{}  {} against {}\n", upper_case(name_of(comparison.outcome)),
+      comparison.candidate.path.string(),
       join(comparison.baselines, [](const runs::Run& run) { return run.path.string(); }));
   text += crash_lines(comparison.candidate.crash);
   text += line("loss",

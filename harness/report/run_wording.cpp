@@ -173,6 +173,19 @@ std::string explain_time(const Comparison& comparison) {
               : "");
 }
 
+std::string changed_lines(std::span<const runs::Change> changes, std::string_view indent,
+                          std::size_t longest) {
+  std::string text;
+  const auto add = [&](char sign, const std::string& line) {
+    text += line.empty() ? "" : fmt::format("{}{} {}\n", indent, sign, line.substr(0, longest));
+  };
+  for (const runs::Change& change : changes) {
+    add('-', change.baseline);
+    add('+', change.candidate);
+  }
+  return text;
+}
+
 std::vector<std::string> caveats(const Comparison& comparison) {
   std::vector<std::string> lines;
   const runs::Run& candidate = comparison.candidate;

@@ -20,6 +20,11 @@ std::string explain_loss(const runs::Comparison& comparison);
 std::string explain_time(const runs::Comparison& comparison);
 std::string describe(const runs::Ratio& ratio);
 
+/// A line that starts with "- " for each of the baseline's, and with "+ " for the candidate's, cut
+/// to `longest`.
+std::string changed_lines(std::span<const runs::Change> changes, std::string_view indent,
+                          std::size_t longest = 160);
+
 /// What the reader of a verdict should know besides.
 std::vector<std::string> caveats(const runs::Comparison& comparison);
 

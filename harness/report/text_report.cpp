@@ -251,7 +251,7 @@ std::vector<std::string> footnotes(const Results& results) {
     if (target.device() == "cuda") {
       say(fmt::format("cuda {} is {}.", target.arch, target.gpu_name));
     } else if (target.simulated) {
-      say("sim is the simulator: those results are not from a GPU.");
+      say(simulator_note);
     }
   }
   for (const KnownFailure& known : results.known_failures) {

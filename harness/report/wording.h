@@ -7,6 +7,9 @@
 
 namespace ulpgate {
 
+inline constexpr const char* simulator_note =
+    "sim is the simulator: those results are not from a GPU.";
+
 /// "the error budget", "within 2 ULP of fp64".
 std::string describe(const Rule& rule);
 

@@ -1,9 +1,8 @@
 ulpgate_library(runs
-  SOURCES aligned.cpp columns.cpp comparison.cpp crash_finder.cpp curve.cpp json_logs.cpp
-          known_lines.cpp line_formats.cpp loss_verdict.cpp noise_band.cpp plain_lines.cpp
-          remarks.cpp run.cpp scan.cpp source.cpp statistics.cpp stencil.cpp table_lines.cpp
-          tensorboard.cpp text_log.cpp time_verdict.cpp
-          wire_format.cpp
+  SOURCES aligned.cpp columns.cpp comparison.cpp crash_finder.cpp curve.cpp json_benchmarks.cpp
+          json_logs.cpp known_lines.cpp line_formats.cpp loss_verdict.cpp noise_band.cpp
+          plain_lines.cpp remarks.cpp run.cpp scan.cpp source.cpp statistics.cpp stencil.cpp
+          table_lines.cpp tensorboard.cpp text_log.cpp time_verdict.cpp wire_format.cpp
   USES base
   PRIVATE Boost::headers Iconv::Iconv nlohmann_json::nlohmann_json PkgConfig::RE2 ZLIB::ZLIB)
 

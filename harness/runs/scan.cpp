@@ -84,19 +84,6 @@ constexpr std::array<std::uint64_t, 256> letter_places = [] {
 
 }  // namespace
 
-std::string_view trimmed(std::string_view text, std::string_view blanks) {
-  text.remove_prefix(std::min(text.find_first_not_of(blanks), text.size()));
-  return text.substr(0, text.find_last_not_of(blanks) + 1);
-}
-
-std::string lower_case(std::string_view text) {
-  std::string result(text);
-  for (char& c : result) {
-    c = c >= 'A' && c <= 'Z' ? static_cast<char>(c + 32) : c;
-  }
-  return result;
-}
-
 std::optional<double> take_number(std::string_view& text) {
   if (const std::optional<double> number = take_short_decimal(text)) {
     return number;
@@ -128,6 +115,11 @@ std::optional<double> take_number(std::string_view& text) {
   }
   text = rest;
   return value;
+}
+
+std::optional<double> lone_number(std::string_view text) {
+  const std::optional<double> number = take_number(text);
+  return text.empty() ? number : std::nullopt;
 }
 
 std::optional<double> find_number(std::string_view line, std::string_view pattern) {

@@ -6,27 +6,16 @@
 #include <string>
 #include <string_view>
 
+#include "harness/base/strings.h"
 #include "harness/runs/curve.h"
 
 namespace ulpgate::runs {
 
-constexpr bool is_digit(char c) {
-  return c >= '0' && c <= '9';
-}
-
-constexpr bool is_letter(char c) {
-  return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '_';
-}
-
-constexpr bool contains(std::string_view text, std::string_view part) {
-  return text.find(part) != std::string_view::npos;
-}
-
-std::string_view trimmed(std::string_view text, std::string_view blanks = " \t");
-std::string lower_case(std::string_view text);
-
 /// Takes the number with which `text` starts: 12, -1.5E+01, 1,045, nan or inf.
 std::optional<double> take_number(std::string_view& text);
+
+/// The same, if nothing follows it.
+std::optional<double> lone_number(std::string_view text);
 
 /// The number at the first place where `line` matches `pattern`. In a pattern, # is the number,
 /// which may be quoted, a space is any number of blanks, and a colon is a colon or an equals sign.

@@ -34,6 +34,10 @@ double median(std::vector<double> values) {
                                 : (*middle + *std::max_element(values.begin(), middle)) / 2;
 }
 
+double dot(std::span<const double> first, std::span<const double> second) {
+  return std::inner_product(first.begin(), first.end(), second.begin(), 0.0);
+}
+
 double trimmed_mean(std::vector<double> values) {
   std::ranges::sort(values);
   const std::size_t cut = (values.size() + 5) / 10;

@@ -9,6 +9,9 @@ namespace ulpgate::runs {
 double mean(std::span<const double> values);
 double deviation(std::span<const double> values);
 double median(std::vector<double> values);
+
+/// Of two series of one length.
+double dot(std::span<const double> first, std::span<const double> second);
 /// Without the lowest and the highest tenth, and at least one of each from five values on.
 double trimmed_mean(std::vector<double> values);
 

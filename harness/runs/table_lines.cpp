@@ -10,11 +10,6 @@
 namespace ulpgate::runs {
 namespace {
 
-std::optional<double> whole_number(std::string_view text) {
-  const std::optional<double> number = take_number(text);
-  return text.empty() ? number : std::nullopt;
-}
-
 /// A cell without the spaces and apostrophes that group digits, and with an ordinary minus sign.
 std::string plain_digits(std::string_view cell) {
   std::string text(trimmed(cell, "=\"' "));
@@ -24,9 +19,7 @@ std::string plain_digits(std::string_view cell) {
                                  {"\xa0", ""},
                                  {" ", ""},
                                  {"'", ""}}) {
-    for (std::size_t at = 0; (at = text.find(from, at)) != std::string::npos;) {
-      text.replace(at, from.size(), to);
-    }
+    text = replaced(std::move(text), from, to);
   }
   return text;
 }
@@ -34,8 +27,8 @@ std::string plain_digits(std::string_view cell) {
 /// A header's cells are names: none is a number, and none is a name with its value.
 bool is_name(const std::string& cell) {
   const std::size_t sign = cell.find_last_of(":= ");
-  return !whole_number(cell) && cell.size() < 300 &&
-         (sign == std::string::npos || !whole_number(std::string_view(cell).substr(sign + 1)));
+  return !lone_number(cell) && cell.size() < 300 &&
+         (sign == std::string::npos || !lone_number(std::string_view(cell).substr(sign + 1)));
 }
 
 }  // namespace
@@ -116,7 +109,7 @@ void TableLines::offer_header(std::string_view line) {
 void TableLines::offer_first_line(std::string_view line) {
   for (const char delimiter : {' ', ',', ';'}) {
     split_cells(line, delimiter);
-    if (cells_.size() == 2 && as_step(whole_number(cells_[0])) && whole_number(cells_[1]) &&
+    if (cells_.size() == 2 && as_step(lone_number(cells_[0])) && lone_number(cells_[1]) &&
         contains(cells_[1], ".")) {
       cells_ = {"step", "loss"};
       adopt_header(delimiter);
@@ -130,7 +123,7 @@ std::optional<double> TableLines::number_in(std::string_view cell, Role role,
                                             std::int64_t line) const {
   const bool is_count = role == Role::step;
   if (!contains(cell, ",") && (!is_count || !contains(cell, "."))) {
-    if (const std::optional<double> number = whole_number(cell)) {
+    if (const std::optional<double> number = lone_number(cell)) {
       return number;
     }
   }
@@ -144,7 +137,7 @@ std::optional<double> TableLines::number_in(std::string_view cell, Role role,
       (has_decimal_commas_ || delimiter_ == ';')) {
     std::erase(text, '.');
   }
-  const bool could_group = whole_number(text).has_value();
+  const bool could_group = lone_number(text).has_value();
   if (has_comma &&
       (has_point ? comma > point : !could_group || (!is_count && has_decimal_commas_))) {
     std::erase(text, '.');
@@ -155,7 +148,7 @@ std::optional<double> TableLines::number_in(std::string_view cell, Role role,
                     "Save the file with decimal points.",
                     line, cell));
   }
-  return whole_number(text);
+  return lone_number(text);
 }
 
 TableLines::Numbers TableLines::read_numbers(std::int64_t number) {
@@ -164,7 +157,7 @@ TableLines::Numbers TableLines::read_numbers(std::int64_t number) {
     const std::string& cell = cells_[i];
     const Role role = header_[i]->meaning.role;
     has_decimal_commas_ = has_decimal_commas_ || (role >= Role::loss && contains(cell, ",") &&
-                                                  (delimiter_ == ';' || !whole_number(cell)));
+                                                  (delimiter_ == ';' || !lone_number(cell)));
     values[i] = role == Role::none || cell.empty() ? std::nullopt : number_in(cell, role, number);
   }
   return values;

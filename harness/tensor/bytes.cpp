@@ -1,29 +1,13 @@
 #include "harness/tensor/bytes.h"
 
 #include <fmt/format.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <cstdlib>
-#include <fstream>
+
+#include "harness/base/memory.h"
 
 namespace ulpgate {
-namespace {
-
-std::uint64_t memory_bytes() {
-  std::uint64_t bytes = static_cast<std::uint64_t>(::sysconf(_SC_PHYS_PAGES)) *
-                        static_cast<std::uint64_t>(::sysconf(_SC_PAGESIZE));
-  // A container is killed at its own limit, long before the machine's.
-  for (const char* path :
-       {"/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"}) {
-    if (std::uint64_t limit = 0; std::ifstream(path) >> limit) {
-      bytes = std::min(bytes, limit);
-    }
-  }
-  return bytes;
-}
-
-}  // namespace
 
 MappedFile share(const MappedFile& whole, std::string_view part) {
   return {{whole.data, whole.data.get() + (part.data() - view_of(whole).data())}, part.size()};
@@ -63,8 +47,7 @@ void Allowance::claim(std::uint64_t bytes) {
   }
   claimed_ += bytes;
   // The other half is for the file that it is compared with.
-  static const std::uint64_t room = memory_bytes() / 2;
-  if (claimed_ > room) {
+  if (static_cast<double>(claimed_) > usable_memory() / 2) {
     throw Error(fmt::format(
         "takes the unpacked file to {} bytes, over half of the memory. Save it uncompressed",
         claimed_));

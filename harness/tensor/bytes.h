@@ -6,12 +6,9 @@
 
 #include "harness/base/error.h"
 #include "harness/base/file.h"
+#include "harness/base/strings.h"
 
 namespace ulpgate {
-
-inline std::string_view view_of(const MappedFile& bytes) {
-  return {reinterpret_cast<const char*>(bytes.data.get()), bytes.size};
-}
 
 /// `part`, which lies within `whole`, with a share in its life.
 MappedFile share(const MappedFile& whole, std::string_view part);

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "harness/base/error.h"
+#include "harness/base/strings.h"
 #include "harness/tensor/hdf5_library.h"
 
 namespace ulpgate {
@@ -109,8 +110,7 @@ void write_dataset(hid_t file, const std::string& name, const Hdf5Contents::Data
 
 Hdf5Contents read_hdf5(const Path& path, const std::function<void(const Metadata&)>& vet) {
   const MappedFile mapped = map_file(path);
-  if (std::string_view(reinterpret_cast<const char*>(mapped.data.get()), mapped.size)
-          .starts_with("version https://git-lfs")) {
+  if (view_of(mapped).starts_with("version https://git-lfs")) {
     throw Error(path.string() + " is a Git LFS pointer. Run git lfs pull.");
   }
   try {

@@ -1,5 +1,8 @@
 #include <fmt/format.h>
+#include <sys/resource.h>
 
+#include "harness/base/memory.h"
+#include "harness/tensor/bytes.h"
 #include "harness/tensor/test_files.h"
 
 namespace ulpgate {
@@ -90,6 +93,22 @@ TEST_F(Numpy, AnArchiveHasStoredAndDeflatedMembersAndStrings) {
 TEST_F(Numpy, ZerosThatDeflateAThousandfoldAreNoBomb) {
   const std::string zeros = npy("|u1", "(8000000,)", std::string(8'000'000, '\0'));
   EXPECT_EQ(read(zip_of({{"x.npy", zeros, true}})).stored("x").size(), 8'000'000);
+}
+
+TEST(Unpacking, KeepsToHalfOfWhatTheProcessMayUse) {
+#ifdef __SANITIZE_ADDRESS__
+  GTEST_SKIP() << "the sanitizer needs unlimited address space";
+#endif
+  const auto claim = [third = static_cast<std::size_t>(usable_memory() / 3)] {
+    Allowance(third).claim(third);
+  };
+  EXPECT_NO_THROW(claim());
+  rlimit usual{};
+  ASSERT_EQ(::getrlimit(RLIMIT_AS, &usual), 0);
+  const rlimit halved{static_cast<rlim_t>(usable_memory() / 2), usual.rlim_max};
+  ASSERT_EQ(::setrlimit(RLIMIT_AS, &halved), 0);
+  EXPECT_THROW(claim(), Error);
+  ::setrlimit(RLIMIT_AS, &usual);
 }
 
 TEST_F(Numpy, ABadArchiveIsRefused) {

@@ -56,10 +56,7 @@ TensorFile read_tensor_file(const Path& path, std::optional<Format> raw) {
 bool is_tensor_file_name(const Path& path) {
   constexpr std::array<std::string_view, 9> extensions = {
       ".safetensors", ".npy", ".npz", ".h5", ".hdf5", ".pt", ".pth", ".bin", ".ckpt"};
-  std::string extension = path.extension().string();
-  for (char& c : extension) {
-    c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
-  }
+  const std::string extension = lower_case(path.extension().native());
   return std::ranges::find(extensions, extension) != extensions.end();
 }
 

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "harness/base/error.h"
+#include "harness/base/strings.h"
 
 namespace ulpgate {
 namespace {
@@ -20,23 +21,6 @@ constexpr std::string_view metadata_key = "__metadata__";
 // In the order of Format.
 constexpr std::array<std::string_view, 9> dtype_names = {
     "F64", "F32", "F16", "BF16", "F8_E4M3", "F8_E5M2", "BOOL", "I32", "I64"};
-
-/// What a file that is not safetensors looks like instead, for the error.
-std::string other_kind(std::string_view start) {
-  constexpr std::array<std::pair<std::string_view, std::string_view>, 5> kinds = {{
-      {"PK\x03\x04", "a zip archive, as torch.save and numpy.savez write"},
-      {"\x93NUMPY", "a NumPy array"},
-      {"\x89HDF", "HDF5"},
-      {"\x1f\x8b", "gzip; unpack it"},
-      {"version https://git-lfs", "a Git LFS pointer; run git lfs pull"},
-  }};
-  for (const auto& [magic, kind] : kinds) {
-    if (start.starts_with(magic)) {
-      return fmt::format(" (it is {})", kind);
-    }
-  }
-  return "";
-}
 
 Json parse_header(std::string_view text) {
   std::set<std::string> names;
@@ -120,9 +104,9 @@ void read_metadata(const Json& entries, TensorFile& file) {
 }
 
 void read_contents(const MappedFile& mapped, TensorFile& file) {
-  const std::string_view text(reinterpret_cast<const char*>(mapped.data.get()), mapped.size);
+  const std::string_view text = view_of(mapped);
   if (text.size() <= length_bytes || text[length_bytes] != '{') {
-    throw Error(text.empty() ? "the file is empty" : "not a safetensors file" + other_kind(text));
+    throw Error("it is not a safetensors file");
   }
   std::uint64_t length = 0;
   std::memcpy(&length, text.data(), length_bytes);

@@ -65,9 +65,7 @@ TEST_F(Safetensors, DamageIsNamed) {
            "12345678";
   };
   const std::vector<std::pair<std::string, std::string>> cases = {
-      {"", "empty"},
-      {"PK\x03\x04 and the rest", "torch.save"},
-      {"version https://git-lfs.github.com/spec/v1", "git lfs pull"},
+      {"", "not a safetensors file"},
       {with_length("{\"a\":1}").substr(0, 12), "cut short"},
       {with_length("{nonsense"), "not a JSON object"},
       {with_length("{\"a\":" + std::string(100000, '[')), "nested too deeply"},
