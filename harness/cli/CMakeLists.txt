@@ -31,7 +31,7 @@ if(ULPGATE_TESTS)
 
   ulpgate_test(cli_test SOURCES bisect_journal_test.cpp bisect_test.cpp check_test.cpp
                compare_test.cpp doctor_test.cpp files_test.cpp gate_test.cpp golden_test.cpp
-               ops_test.cpp own_kernel_test.cpp runs_test.cpp
+               ops_test.cpp own_kernel_test.cpp runs_test.cpp stored_formats_test.cpp
                test_command.cpp
                USES device nlohmann_json::nlohmann_json NEEDS ulpgate ${test_kernels})
   ulpgate_test(simulate_test SOURCES simulate_test.cpp test_command.cpp
