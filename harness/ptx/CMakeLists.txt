@@ -22,7 +22,7 @@ if(ULPGATE_TESTS)
   set(kernels ${CMAKE_CURRENT_BINARY_DIR}/test_kernels.ptx)
   add_custom_command(
     OUTPUT ${kernels}
-    COMMAND ${ULPGATE_NVCC} -std=c++20 -O3 -ptx -arch=compute_80 -I ${PROJECT_SOURCE_DIR}
+    COMMAND ${ULPGATE_NVCC} -std=c++20 -O3 -ptx -arch=compute_80
             ${CMAKE_CURRENT_SOURCE_DIR}/test_kernels.cu -o ${kernels}
     DEPENDS test_kernels.cu test_kernels.h
     VERBATIM)

@@ -90,15 +90,11 @@ struct Form {
 std::vector<std::uint8_t> multiply_on(Device& device, const Form& form, const Matrix& a,
                                       const Matrix& b, const Matrix& c) {
   std::vector<std::uint8_t> d(c.bytes.size());
-  const WmmaProblem problem = {device.upload(a.bytes),
-                               device.upload(b.bytes),
-                               device.upload(c.bytes),
-                               device.upload(d),
-                               a.by_row,
-                               b.by_row,
-                               c.by_row};
+  const auto upload = [&](const auto& bytes) { return std::bit_cast<void*>(device.upload(bytes)); };
+  const WmmaProblem problem = {upload(a.bytes), upload(b.bytes), upload(c.bytes), upload(d),
+                               a.by_row,        b.by_row,        c.by_row};
   device.launch(form.kernel(), warp_size, &problem);
-  device.download(problem.d, d);
+  device.download(std::bit_cast<Address>(problem.d), d);
   return d;
 }
 

@@ -3,7 +3,7 @@
 #include <cuda_fp16.h>
 #include <mma.h>
 
-#include "harness/ptx/test_kernels.h"
+#include "test_kernels.h"
 
 namespace {
 
@@ -19,17 +19,17 @@ __device__ void multiply_in_order(const WmmaProblem& problem, const void* a_star
   Factor<wmma::matrix_b, M, N, K, Element, OrderB> b;
   wmma::fragment<wmma::accumulator, M, N, K, Sum> c;
   wmma::fragment<wmma::accumulator, M, N, K, Result> d;
-  using Stored = typename decltype(a)::storage_element_type;
+  using Stored = decltype(a)::storage_element_type;
   const auto order = problem.sums_by_row ? wmma::mem_row_major : wmma::mem_col_major;
   wmma::load_matrix_sync(a, static_cast<const Stored*>(a_start), WmmaProblem::stride);
-  wmma::load_matrix_sync(b, reinterpret_cast<const Stored*>(problem.b), WmmaProblem::stride);
-  wmma::load_matrix_sync(c, reinterpret_cast<const Sum*>(problem.c), WmmaProblem::stride, order);
+  wmma::load_matrix_sync(b, static_cast<const Stored*>(problem.b), WmmaProblem::stride);
+  wmma::load_matrix_sync(c, static_cast<const Sum*>(problem.c), WmmaProblem::stride, order);
   if constexpr (K == 128) {
     wmma::bmma_sync(d, a, b, c);
   } else {
     wmma::mma_sync(d, a, b, c);
   }
-  wmma::store_matrix_sync(reinterpret_cast<Result*>(problem.d), d, WmmaProblem::stride, order);
+  wmma::store_matrix_sync(static_cast<Result*>(problem.d), d, WmmaProblem::stride, order);
 }
 
 /// a comes through shared memory, with no barrier but wmma's own.
@@ -38,7 +38,7 @@ __device__ void multiply(const WmmaProblem& problem) {
   __shared__ uint4 staged[WmmaProblem::matrix_bytes / sizeof(uint4)];
 #pragma unroll 1
   for (unsigned i = threadIdx.x; i < WmmaProblem::matrix_bytes / sizeof(uint4); i += warpSize) {
-    staged[i] = reinterpret_cast<const uint4*>(problem.a)[i];
+    staged[i] = static_cast<const uint4*>(problem.a)[i];
   }
   using Row = wmma::row_major;
   using Col = wmma::col_major;

@@ -1,8 +1,6 @@
 // What test_kernels.cu shares with its tests.
 #pragma once
 
-#include <cstdint>
-
 namespace ulpgate::ptx {
 
 struct WmmaProblem {
@@ -10,10 +8,10 @@ struct WmmaProblem {
   static constexpr unsigned stride = 128;
   static constexpr unsigned matrix_bytes = 16 * 1024;
 
-  std::uint64_t a;
-  std::uint64_t b;
-  std::uint64_t c;
-  std::uint64_t d;
+  const void* a;
+  const void* b;
+  const void* c;
+  void* d;
   bool a_by_row;
   bool b_by_row;
   bool sums_by_row;

@@ -130,7 +130,7 @@ void integer_to_integer(Lowering& l, const Type& to, const Type& from) {
   extend(l, target, value, to.bits <= from.bits ? to : from);
   // In a register that is wider than both types, the sign must stop at the end of an unsigned one.
   if (from.is_signed() && !to.is_signed() && from.bits < to.bits &&
-      to.bits < (target.wide ? 64 : 32)) {
+      to.bits < (target.wide ? 64U : 32U)) {
     extend(l, target, target, to);
   }
 }

@@ -61,7 +61,7 @@ constexpr Handlers handlers_for(std::string_view type) {
           LanewiseOf<Fused<Of, Pair, sign_bits, 0>>::run};
 }
 
-const std::array all_handlers = {
+constexpr std::array all_handlers = {
     handlers_for<Format::fp16, false>("f16"), handlers_for<Format::fp16, true>("f16x2"),
     handlers_for<Format::bf16, false>("bf16"), handlers_for<Format::bf16, true>("bf16x2")};
 

@@ -3,6 +3,8 @@
 // four lanes take turns along the terms of the product.
 #pragma once
 
+#include <algorithm>
+
 #include "harness/ptx/lowering.h"
 
 namespace ulpgate::ptx {
@@ -22,7 +24,7 @@ struct Element {
   unsigned bits = 0;
 
   /// How many terms of a line one register of its four lanes holds.
-  [[nodiscard]] unsigned tile_terms() const { return 4 * std::max(32 / bits, 1U); }
+  [[nodiscard]] unsigned tile_terms() const { return 128 / std::clamp(bits, 1U, 32U); }
 };
 /// The next such type among the modifiers. Its name is empty if there is none.
 Element take_element(Lowering& l);

@@ -199,8 +199,12 @@ void transfer(Lowering& l, bool loads) {
   emit_warp_sync(l);
   const std::size_t each = fragment.tile_registers();
   for (std::size_t i = 0; i < fragment.tiles.size(); ++i) {
-    (loads ? load_tile : store_tile)(l, fragment, storage, fragment.tiles[i],
-                                     slice(held, i * each, each));
+    const Registers part = slice(held, i * each, each);
+    if (loads) {
+      load_tile(l, fragment, storage, fragment.tiles[i], part);
+    } else {
+      store_tile(l, fragment, storage, fragment.tiles[i], part);
+    }
   }
   emit_warp_sync(l);
   for (std::size_t i = fragment.registers(); i < held.size(); ++i) {
@@ -225,6 +229,9 @@ void emit_rounded_product(Lowering& l, const Type& input, Product product) {
   constexpr std::size_t tiles = 2;  // along the terms, in all these shapes
   const std::size_t cols = product.flat / 8;
   const std::size_t products = product.tall / 16 * cols;
+  if (products == 0) {
+    Lowering::refuse();
+  }
   if (product.c.size() < product.d.size()) {
     product.c = widened(l, product.c);
   }
@@ -284,8 +291,7 @@ void multiply_fragments(Lowering& l) {
     emit_exact_product(l, types[1], types[2], product);
     return;
   }
-  Lowering::require(product.tall >= 16 && types[1].name == types[2].name &&
-                    shape.k == 2 * types[1].tile_terms());
+  Lowering::require(types[1].name == types[2].name && shape.k == 2 * types[1].tile_terms());
   emit_rounded_product(l, type_named(types[1].name), product);
 }
 

@@ -335,7 +335,7 @@ TEST(BitOracle, TruthTables) {
                       logic, table),
           32, integer_cases(32), [&](const Operands& in) {
             const Bits truths = (look_up(in) != 0 ? 1 : 0) + bit(in[3], 31);
-            return truths >= (logic == "and" ? 2 : 1) ? ~look_up(in) : look_up(in);
+            return truths >= (logic == "and" ? 2U : 1U) ? ~look_up(in) : look_up(in);
           });
     }
   }

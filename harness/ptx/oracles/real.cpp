@@ -60,7 +60,7 @@ const std::vector<Rounding>& roundings() {
 
 Number::Number(double x, mpfr_prec_t precision) {
   static_assert(sizeof limb_ == 8);
-  (mpfr_custom_init_set)(&value_, MPFR_ZERO_KIND, 0, precision, &limb_);
+  mpfr_custom_init_set(&value_, MPFR_ZERO_KIND, 0, precision, &limb_);
   mpfr_set_d(&value_, x, MPFR_RNDN);
 }
 
