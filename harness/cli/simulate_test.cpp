@@ -173,6 +173,7 @@ TEST_F(Simulate, AFindingCountsHoweverTheProgramEnds) {
 TEST_F(Simulate, ARefusedLaunchIsAFindingOnlyIfTheProgramNeverLooks) {
   EXPECT_THAT(says(1, "-- runtime_use unchecked_launch"),
               AllOf(HasSubstr("unchecked launch"), HasSubstr("add: blockDim.x is 2048")));
+  EXPECT_THAT(says(1, "-- runtime_use stale_stream"), HasSubstr("add: invalid resource handle"));
   EXPECT_THAT(says(0, "-- runtime_use checked_launch"), StartsWith("note: a launch was refused"));
   EXPECT_THAT(says(0, "-- runtime_use empty_launch"), StartsWith("note: a launch was refused"));
 }
@@ -220,6 +221,13 @@ TEST_F(Simulate, RefusesLibrariesThatNeedAGpuEvenIfTheyAreMissing) {
                  "cc -Wl,--no-as-needed ./lib.so -x c - -o program");
     EXPECT_THAT(says(2, "-- ./program"), AllOf(StartsWith("error: "), HasSubstr(words)));
   }
+}
+
+TEST_F(Simulate, LoadsLibrariesWithStaticThreadStorageAsAllocatorsHave) {
+  exits(0, R"(echo '__thread char t[4096]; char* f(void) { return t; }' |
+              cc -shared -fPIC -ftls-model=initial-exec -x c - -o lib.so &&
+              echo 'int main(void) { return 0; }' | cc -Wl,--no-as-needed ./lib.so -x c - -o program &&
+              ulpgate simulate -- ./program)");
 }
 
 TEST_F(Simulate, BadUsageNamesTheItem) {

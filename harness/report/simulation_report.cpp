@@ -9,7 +9,8 @@ namespace {
 
 std::string_view remedy_for(std::string_view check) {
   if (check == "endless loop") {
-    return "if it is only slow, raise --instruction-limit";
+    return "if it is only slow, raise --instruction-limit. It cannot wait for the host or for a "
+           "later launch here";
   }
   if (check == "race") {
     return "if the race is meant, pass --allow race";

@@ -1,9 +1,11 @@
 // The runtime's functions that launch kernels. nvcc generates the calls to those whose names start
 // with two underscores.
+#include <algorithm>
 #include <span>
 #include <utility>
 #include <vector>
 
+#include "harness/ptx/launch.h"
 #include "harness/sim/work.h"
 
 namespace ulpgate::sim {
@@ -23,15 +25,30 @@ thread_local std::size_t configuration_count = 0;
 /// The next launch is of the <<<>>> form.
 thread_local bool is_configured = false;
 
-cudaError_t launch(LaunchRequest request, cudaStream_t stream) {
-  request.is_silent = std::exchange(is_configured, false);
-  const cudaError_t status =
-      call([&](Device& gpu) { gpu.enqueue(stream, launch_work(gpu, request)); });
-  if (status == cudaErrorInvalidResourceHandle) {
-    call_without_context(
-        [](Device& gpu) { gpu.note("stream", "a launch was refused: its stream does not exist"); });
-  }
-  return status;
+cudaError_t launch(const LaunchRequest& request, cudaStream_t stream) {
+  // The <<<>>> form drops the status, so only the last error can tell the program of a refusal.
+  // An empty grid has nothing to do, and programs launch them for empty inputs.
+  const bool must_be_asked_about = std::exchange(is_configured, false) &&
+                                   std::min({request.grid.x, request.grid.y, request.grid.z}) > 0;
+  return call([&](Device& gpu) {
+    const auto tell_of_refusal = [&](const std::string& reason) {
+      if (must_be_asked_about && !std::exchange(this_thread().has_unread_refusal, true)) {
+        gpu.tell(JournalEntry::Kind::refused_launch, reason);
+      }
+    };
+    try {
+      gpu.enqueue(stream, launch_work(gpu, request));
+    } catch (const Failure& failure) {
+      tell_of_refusal(ptx::readable_name(gpu.modules.kernel(request.function).name) + ": " +
+                      cudaGetErrorString(failure.status));
+      throw;
+    } catch (const ptx::Fault& fault) {
+      if (is_refusal(fault)) {
+        tell_of_refusal(fault.what());
+      }
+      throw;
+    }
+  });
 }
 
 /// All the others are advice, or allow an overlap that need not happen.
@@ -81,6 +98,15 @@ cudaError_t __cudaGetKernel(const void** handle, const void* function) {
   *handle = function;
   return cudaSuccess;
 }
+
+#if CUDART_VERSION >= 12010
+cudaError_t cudaGetKernel(cudaKernel_t* handle, const void* function) {
+  return call([&](Device& gpu) {
+    gpu.modules.kernel(function);
+    given(handle) = static_cast<cudaKernel_t>(const_cast<void*>(function));
+  });
+}
+#endif
 
 cudaError_t cudaLaunchKernel(const void* function, dim3 grid, dim3 block, void** arguments,
                              std::size_t shared_bytes, cudaStream_t stream) {

@@ -111,6 +111,8 @@ cudaError_t Device::record(const ptx::Fault& fault) {
   if (!is_refusal(fault)) {
     context.sticky_error = status;
     tell(check.empty() ? JournalEntry::Kind::lack : JournalEntry::Kind::finding, finding, check);
+  } else if (!this_thread().has_unread_refusal) {
+    note("refused", "a launch was refused: " + finding);
   }
   return status;
 }

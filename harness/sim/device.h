@@ -68,13 +68,14 @@ struct Device {
   std::string printed;  ///< by kernels, and held back until the next use of the device
   std::string journal;  ///< its path, or empty
   std::set<std::string> noted;
+  bool has_launched = false;
 };
 
 Device& device();
 
 struct ThreadState {
   cudaError_t last_error = cudaSuccess;
-  /// It has made a launch that was refused, and has not asked for its last error since.
+  /// It has made a <<<>>> launch that was refused, and has not asked for its last error since.
   bool has_unread_refusal = false;
   bool is_in_callback = false;
 };

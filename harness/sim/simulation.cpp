@@ -64,15 +64,24 @@ Path installed(const Path& file) {
   return path;
 }
 
+/// The variable's list, with one more item.
+std::string put_first(const std::string& item, const char* variable) {
+  const std::optional<std::string> others = environment(variable);
+  return others ? item + ":" + *others : item;
+}
+
 Surroundings surroundings_for(const ptx::Options& options, const Path& journal) {
   const std::string hook = installed("ulpgate-loader-hook.so");
   if (hook.find(':') != std::string::npos) {
     throw Error(hook + ": the loader cannot take a path with a colon. Move ulpgate elsewhere.");
   }
-  const std::optional<std::string> other_hooks = environment("LD_AUDIT");
+  // With a hook, glibc lays out thread-local storage before it has seen the libraries, and leaves
+  // too little for the likes of jemalloc.
+  const std::string room = "glibc.rtld.optional_static_tls=8192";
   const bool is_reversed = options.warp_order == ptx::WarpOrder::reverse;
   return {.variables = {
-              {"LD_AUDIT", other_hooks ? hook + ":" + *other_hooks : hook},
+              {"LD_AUDIT", put_first(hook, "LD_AUDIT")},
+              {"GLIBC_TUNABLES", put_first(room, "GLIBC_TUNABLES")},
               {runtime_variable, installed(Path("sim") / ULPGATE_CUDART_NAME)},
               {journal_variable, std::filesystem::absolute(journal)},
               {arch_variable, options.arch.name()},

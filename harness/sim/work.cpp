@@ -14,7 +14,6 @@ namespace {
 
 using ptx::Address;
 using ptx::GlobalMemory;
-using Kind = JournalEntry::Kind;
 
 std::string count_of_bytes(std::size_t bytes) {
   return counted(static_cast<std::int64_t>(std::min<std::size_t>(bytes, INT64_MAX)), "byte");
@@ -108,21 +107,9 @@ Layout layout_of(const cudaPitchedPtr& pointer, const cudaPos& position, const c
   return layout;
 }
 
-/// A launch with no threads has nothing to do, and programs make them for empty inputs.
-void tell_of_refusal(Device& gpu, const ptx::Fault& fault, const ptx::Launch& launch,
-                     bool is_silent) {
-  if (is_silent && std::ranges::count(launch.grid, 0U) == 0) {
-    if (!std::exchange(this_thread().has_unread_refusal, true)) {
-      gpu.tell(Kind::refused_launch, fault.what());
-    }
-  } else {
-    gpu.note("refused", std::string("a launch was refused: ") + fault.what());
-  }
-}
-
-void run_kernel(Device& gpu, const ptx::Program& program, ptx::Launch launch, bool is_silent) {
-  if (gpu.noted.insert("launch").second) {
-    gpu.tell(Kind::launch);
+void run_kernel(Device& gpu, const ptx::Program& program, ptx::Launch launch) {
+  if (!std::exchange(gpu.has_launched, true)) {
+    gpu.tell(JournalEntry::Kind::launch);
   }
   launch.print = [&gpu](std::string_view text) { gpu.printed += text; };
   try {
@@ -130,9 +117,6 @@ void run_kernel(Device& gpu, const ptx::Program& program, ptx::Launch launch, bo
     gpu.counts += counts;
     gpu.progress.instructions += counts.instructions;
   } catch (const ptx::Fault& fault) {
-    if (is_refusal(fault)) {
-      tell_of_refusal(gpu, fault, launch, is_silent);
-    }
     if (is_refusal(fault) || fault.kind() == ptx::Fault::Kind::unsupported) {
       throw;
     }
@@ -158,12 +142,12 @@ Work launch_work(Device& gpu, const LaunchRequest& request) {
   launch.dynamic_shared_bytes = request.shared_bytes;
   launch.opted_shared_bytes = gpu.modules.kernel(request.function).opted_shared_bytes;
   launch.is_cooperative = request.is_cooperative;
-  return {cudaGraphNodeTypeKernel, [=, &program, is_silent = request.is_silent](Device& device) {
+  return {cudaGraphNodeTypeKernel, [=, &program](Device& device) {
             std::vector<const void*> arguments(values.size());
             std::ranges::transform(values, arguments.begin(), &std::string::c_str);
             ptx::Launch bound = launch;
             bound.arguments = arguments.data();
-            run_kernel(device, program, std::move(bound), is_silent);
+            run_kernel(device, program, std::move(bound));
           }};
 }
 

@@ -13,8 +13,6 @@ struct LaunchRequest {
   std::size_t shared_bytes;
   void** arguments;
   bool is_cooperative = false;
-  /// Of the <<<>>> form, which drops the status.
-  bool is_silent = false;
 };
 
 /// Rows of bytes, in slices.

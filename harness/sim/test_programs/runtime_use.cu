@@ -112,6 +112,12 @@ void launch_forms() {
   int amount = 3;
   void* arguments[] = {static_cast<void*>(&value), &amount};
   EXPECT_OK(cudaLaunchKernel(add, 1, 1, arguments));
+#if CUDART_VERSION >= 12010
+  cudaKernel_t handle = nullptr;
+  EXPECT_OK(cudaGetKernel(&handle, add));
+  amount = 0;
+  EXPECT_OK(cudaLaunchKernel(static_cast<const void*>(handle), 1, 1, arguments, 0, nullptr));
+#endif
   cudaLaunchConfig_t configuration{1, 1, 0, cudaStreamPerThread, nullptr, 0};
   EXPECT_OK(cudaLaunchKernelEx(&configuration, scale, value, 5));
   EXPECT_OK(cudaDeviceSynchronize());
@@ -187,6 +193,13 @@ void unchecked_launch() {
   EXPECT_OK(cudaDeviceSynchronize());
 }
 
+void stale_stream() {
+  cudaStream_t stream = nullptr;
+  EXPECT_OK(cudaStreamCreate(&stream));
+  EXPECT_OK(cudaStreamDestroy(stream));
+  add<<<1, 1, 0, stream>>>(managed<int>(1), 1);
+}
+
 void empty_launch() {
   add<<<0, 32>>>(nullptr, 1);
 }
@@ -218,10 +231,10 @@ void cluster() {
 }  // namespace
 
 int main(int count, char** arguments) {
-  return run_scenario(
-      count, arguments,
-      {SCENARIO(symbols), SCENARIO(managed_variables), SCENARIO(host_memory),
-       SCENARIO(attributes_and_occupancy), SCENARIO(launch_forms), SCENARIO(graphs),
-       SCENARIO(sticky_errors), SCENARIO(checked_launch), SCENARIO(unchecked_launch),
-       SCENARIO(empty_launch), SCENARIO(careless_copies), SCENARIO(texture), SCENARIO(cluster)});
+  return run_scenario(count, arguments,
+                      {SCENARIO(symbols), SCENARIO(managed_variables), SCENARIO(host_memory),
+                       SCENARIO(attributes_and_occupancy), SCENARIO(launch_forms), SCENARIO(graphs),
+                       SCENARIO(sticky_errors), SCENARIO(checked_launch),
+                       SCENARIO(unchecked_launch), SCENARIO(stale_stream), SCENARIO(empty_launch),
+                       SCENARIO(careless_copies), SCENARIO(texture), SCENARIO(cluster)});
 }
