@@ -61,6 +61,7 @@ int marked_line(const std::string& kernel) {
   return number;
 }
 
+// NOLINTNEXTLINE(misc-multiple-inheritance): GoogleTest gives a fixture parameters so.
 class SimulateChecks : public Simulate, public ::testing::WithParamInterface<Mistake> {};
 
 TEST_P(SimulateChecks, NameTheMistakeAndLetItsTwinPass) {

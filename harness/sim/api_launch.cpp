@@ -20,7 +20,7 @@ struct Configuration {
 
 /// A stack, because the arguments of one launch may themselves launch. It has no destructor, since
 /// those of a program's static objects run after a thread's, and may launch too.
-thread_local std::array<Configuration, 32> configurations;
+constinit thread_local std::array<Configuration, 32> configurations{};
 thread_local std::size_t configuration_count = 0;
 /// The next launch is of the <<<>>> form.
 thread_local bool is_configured = false;

@@ -48,7 +48,8 @@ TEST(RuntimeMemory, RefusesBadCopiesAndFrees) {
 
 TEST(RuntimeMemory, RunsOutAndGoesOn) {
   const std::size_t before = free_bytes();
-  void* memory = &memory;
+  int stale = 0;
+  void* memory = &stale;
   EXPECT_EQ(cudaMalloc(nullptr, 8), cudaErrorInvalidValue);
   EXPECT_EQ(cudaMalloc(&memory, before + 1), cudaErrorMemoryAllocation);
   EXPECT_EQ(memory, nullptr);

@@ -129,10 +129,10 @@ void run_kernel(Device& gpu, const ptx::Program& program, ptx::Launch launch) {
 
 Work launch_work(Device& gpu, const LaunchRequest& request) {
   const ptx::Program& program = gpu.modules.program(request.function);
-  require(request.arguments != nullptr || program.parameters.empty());
   std::vector<std::string> values;
   values.reserve(program.parameters.size());
   for (std::size_t i = 0; i < program.parameters.size(); ++i) {
+    require(request.arguments != nullptr);
     values.emplace_back(&given(static_cast<const char*>(request.arguments[i])),
                         program.parameters[i].bytes);
   }

@@ -9,7 +9,7 @@ namespace {
 
 __global__ void print() {
   printf("block %d thread %u: %s %5.2f %lld %#x %c %%\n", blockIdx.x, threadIdx.x, "text",
-         threadIdx.x + 0.25F, -(1LL << 40), 255U, 'a' + threadIdx.x);
+         static_cast<float>(threadIdx.x) + 0.25F, -(1LL << 40), 255U, 'a' + threadIdx.x);
 }
 
 void printing() {
@@ -80,10 +80,11 @@ void calls() {
 /// Each round moves every value one block down.
 __global__ void rotate(int* values, int rounds) {
   const cooperative_groups::grid_group grid = cooperative_groups::this_grid();
+  const unsigned own = blockIdx.x * blockDim.x + threadIdx.x;
   for (int round = 0; round < rounds; ++round) {
-    const int next = values[(grid.thread_rank() + blockDim.x) % grid.size()];
+    const int next = values[(own + blockDim.x) % (gridDim.x * blockDim.x)];
     grid.sync();
-    values[grid.thread_rank()] = next;
+    values[own] = next;
     grid.sync();
   }
 }
