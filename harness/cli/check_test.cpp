@@ -106,7 +106,9 @@ TEST_F(Check, AKernelThatMisbehavesFailsItsOwnCaseAlone) {
   const std::map<std::string, std::string> messages = {
       {"overruns", "out-of-bounds read of 4 bytes at offset 2560"},
       {"misaligns", "misaligned read of 16 bytes"},
-      {"spins", "hung"},
+      {"spins", "an endless loop"},
+      {"hangs_host", "hung"},
+      {"adds_to_output", "depends on uninitialised memory"},
       {"skips_a_row", "NaN or infinity does not match fp64 in 80 elements"},
       {"changes_input", "changed 8 elements of its input 'x'"},
       {"crashes_host", "killed by signal 9"},

@@ -13,9 +13,11 @@ enum class Vice : uint8_t {
   misaligns,
   spins,
   skips_a_row,
+  adds_to_output,
   changes_input,
   needs_more_instructions,
   crashes_host,
+  hangs_host,
   overruns_from_host,
   launches_too_much,
   complains,
@@ -26,6 +28,9 @@ __global__ void rms_norm(float* x, const float* weight, float* out, int n, float
   float squares = 0;
   for (int i = 0; i < n + (vice == Vice::overruns ? 1 : 0); ++i) {
     squares += x[start + i] * x[start + i];
+  }
+  if (vice == Vice::adds_to_output) {
+    squares += fmaxf(out[start], 0);
   }
   if (vice == Vice::misaligns) {
     const float4 four = *reinterpret_cast<const float4*>(x + 1);
@@ -54,6 +59,9 @@ ulpgate::Kernel kernel_with(const char* name, Vice own) {
     if (vice == Vice::crashes_host) {
       std::raise(SIGKILL);
     }
+    if (vice == Vice::hangs_host) {
+      std::raise(SIGSTOP);
+    }
     if (vice == Vice::overruns_from_host) {
       cudaMemsetAsync(out, 0, (x.size(0) * n + 1) * sizeof(float), call.stream());
     }
@@ -73,6 +81,8 @@ ULPGATE_KERNEL(kernel_with("overruns", Vice::overruns));
 ULPGATE_KERNEL(kernel_with("misaligns", Vice::misaligns));
 ULPGATE_KERNEL(kernel_with("spins", Vice::spins));
 ULPGATE_KERNEL(kernel_with("skips_a_row", Vice::skips_a_row));
+ULPGATE_KERNEL(kernel_with("adds_to_output", Vice::adds_to_output));
+ULPGATE_KERNEL(kernel_with("hangs_host", Vice::hangs_host));
 ULPGATE_KERNEL(kernel_with("changes_input", Vice::changes_input));
 ULPGATE_KERNEL(kernel_with("crashes_host", Vice::crashes_host));
 ULPGATE_KERNEL(kernel_with("overruns_from_host", Vice::overruns_from_host));

@@ -19,6 +19,7 @@ GuardedBuffer::GuardedBuffer(const Runtime& runtime, std::string name, std::size
       start_(runtime.allocate(bytes + 2 * guard_bytes)) {
   runtime.fill(start_, guard_bytes + (is_sparse ? 0 : bytes), poison);
   runtime.fill(data() + bytes, guard_bytes, poison);
+  runtime.forget(data(), is_sparse ? 0 : bytes);
   runtime.confine(data(), bytes);
 }
 

@@ -59,7 +59,7 @@ Reply answer(Server& server, const Request& request) {
   try {
     return std::visit(server, request);
   } catch (const KernelFailure& failure) {
-    return {.failure = failure.what()};
+    return {.failure = failure.what(), .has_hung = failure.has_hung};
   } catch (const LackOfMemory& error) {
     return {.error = error.what(), .lacks_memory = true};
   } catch (const std::exception& error) {

@@ -107,11 +107,22 @@ void Runtime::upload(std::byte* memory, ByteSpan bytes) const {
 }
 
 void Runtime::download(std::span<std::byte> bytes, const std::byte* memory) const {
-  ULPGATE_CHECKED(cudaMemcpy, bytes.data(), memory, bytes.size(), cudaMemcpyDeviceToHost);
+  const cudaError_t status =
+      ULPGATE_INVOKE(cudaMemcpy, bytes.data(), memory, bytes.size(), cudaMemcpyDeviceToHost);
+  if (simulated_ && status == cudaErrorLaunchFailure) {
+    throw KernelFailure(ULPGATE_INVOKE(ulpgate_sim_finding));
+  }
+  check(status, "cudaMemcpy");
 }
 
 void Runtime::confine(const std::byte* memory, std::size_t bytes) const {
   if (simulated_ && !ULPGATE_INVOKE(ulpgate_sim_confine, memory, bytes)) {
+    throw Error("the simulator does not know a buffer that it allocated");
+  }
+}
+
+void Runtime::forget(const std::byte* memory, std::size_t bytes) const {
+  if (simulated_ && !ULPGATE_INVOKE(ulpgate_sim_forget, memory, bytes)) {
     throw Error("the simulator does not know a buffer that it allocated");
   }
 }
@@ -188,7 +199,7 @@ void Runtime::finish_launch(const std::string& complaint) const {
       throw Error(cause + ". Build the library for this GPU's arch.");
     }
   }
-  throw KernelFailure(finding.empty() ? cause : finding);
+  throw KernelFailure(finding.empty() ? cause : finding, status == cudaErrorLaunchTimeout);
 }
 
 }  // namespace ulpgate

@@ -15,7 +15,10 @@ namespace ulpgate {
 /// The kernel under test has done wrong.
 class KernelFailure : public std::runtime_error {
  public:
-  using std::runtime_error::runtime_error;
+  explicit KernelFailure(const std::string& message, bool hung = false)
+      : std::runtime_error(message), has_hung(hung) {}
+
+  bool has_hung;
 };
 
 class LackOfMemory : public Error {
@@ -38,9 +41,12 @@ class Runtime {
   void release(std::byte* memory) const;
   void fill(std::byte* memory, std::size_t bytes, std::byte value) const;
   void upload(std::byte* memory, ByteSpan bytes) const;
+  /// Throws a KernelFailure if the simulator knows the bytes to come from uninitialised memory.
   void download(std::span<std::byte> bytes, const std::byte* memory) const;
   /// On the simulator, makes any access by a kernel to the rest of the allocation a fault.
   void confine(const std::byte* memory, std::size_t bytes) const;
+  /// On the simulator, has the bytes count as uninitialised.
+  void forget(const std::byte* memory, std::size_t bytes) const;
   void synchronise() const;
 
   // On a GPU these do nothing.

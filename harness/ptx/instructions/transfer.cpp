@@ -189,7 +189,6 @@ Opcodes transfer_opcodes() {
           {"prefetchu", do_nothing},
           {"applypriority", do_nothing},
           {"griddepcontrol", do_nothing},
-          {"pmevent", do_nothing},
           {"nanosleep", do_nothing}};
 }
 
