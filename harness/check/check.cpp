@@ -61,9 +61,14 @@ class Checker {
     for (const Target& target : results_.targets) {
       devices_.emplace_back(target);
     }
+    // For the lines in the simulator's findings. Goldens hold a hash of the PTX without them.
+    Command nvcc_flags = request.nvcc_flags;
+    if (!request.keeps_outputs && std::ranges::any_of(results_.targets, &Target::simulated)) {
+      nvcc_flags.emplace_back("-lineinfo");
+    }
     kernels_ = request.is_selftest
                    ? faulty_kernels(devices_)
-                   : find_kernels(request.kernels, request.nvcc_flags, devices_, scratch_.path());
+                   : find_kernels(request.kernels, nvcc_flags, devices_, scratch_.path());
     if (!request.nvcc_flags.empty() && std::ranges::none_of(kernels_, &Kernel::is_source)) {
       results_.notes.emplace_back("--nvcc-flag had no effect: no kernel is a .cu file.");
     }

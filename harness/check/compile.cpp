@@ -1,6 +1,7 @@
 #include "harness/check/compile.h"
 
 #include <fmt/format.h>
+#include <re2/re2.h>
 
 #include <iostream>
 #include <set>
@@ -84,13 +85,14 @@ std::optional<Path> cache_entry(const Command& command, const Command& flags, co
   std::string key = join(command, {}, "\n") + fs::absolute(source).string() +
                     run({command.front(), "--version"}).out;
   for (const std::string& flag : flags) {
+    if (flag == "-lineinfo") {
+      continue;
+    }
     std::error_code ignored;
     if (flag.starts_with("-l") || flag.starts_with("--lib") || flag.starts_with("-Xlinker") ||
         flag.starts_with("-optf") || flag.starts_with("--options-file") ||
         fs::is_regular_file(flag, ignored)) {
-      if (flag != "-lineinfo") {
-        return std::nullopt;
-      }
+      return std::nullopt;
     }
     key += fs::current_path();
   }
@@ -159,6 +161,13 @@ Path find_nvcc() {
     throw Error("compiling a .cu file needs nvcc. Put it on PATH, or name it in CUDACXX.");
   }
   return usual;
+}
+
+std::string with_own_paths(std::string finding, const Path& source) {
+  static const RE2 link(R"(at /[^:;]*/kernel\d+\.folder/)");
+  const std::string folder = (source.parent_path() / "").string();
+  RE2::GlobalReplace(&finding, link, "at " + replaced(folder, "\\", "\\\\"));
+  return finding;
 }
 
 void compile_afresh(const Path& source, const std::deque<Device>& devices, const Path& library) {

@@ -73,12 +73,7 @@ Command Trial::rerun_flags() const {
   const Target& target = device_.target();
   Command flags = {"check",  "--kernel", kernel_.given_as, "--device", std::string(target.device()),
                    "--arch", target.arch};
-  if (target.sim.reverse_warps) {
-    flags.insert(flags.end(), {"--warp-order", "reverse"});
-  }
-  if (target.sim.approx_seed != 0) {
-    flags.insert(flags.end(), {"--approx-seed", std::to_string(target.sim.approx_seed)});
-  }
+  std::ranges::copy(flags_for(target.sim), std::back_inserter(flags));
   for (const std::string& flag : kernel_.is_source() ? request_.nvcc_flags : Command()) {
     flags.push_back("--nvcc-flag=" + flag);
   }

@@ -47,6 +47,24 @@ std::vector<std::string> wanted_archs(const DeviceChoice& choice, const std::vec
 
 }  // namespace
 
+Command flags_for(const ptx::Options& sim) {
+  const ptx::Options usual;
+  Command flags;
+  const auto add = [&](bool is_unusual, const std::string& flag, const std::string& value) {
+    if (is_unusual) {
+      flags.insert(flags.end(), {flag, value});
+    }
+  };
+  add(sim.warp_order != usual.warp_order, "--warp-order", "reverse");
+  add(sim.approx_seed != 0, "--approx-seed", std::to_string(sim.approx_seed));
+  add(sim.schedule_seed != 0, "--schedule-seed", std::to_string(sim.schedule_seed));
+  add(sim.instruction_limit != usual.instruction_limit, "--instruction-limit",
+      std::to_string(sim.instruction_limit));
+  add(!sim.finds_races, "--skip-check", "race");
+  add(!sim.finds_uninitialised, "--skip-check", "uninitialised");
+  return flags;
+}
+
 std::vector<Target> choose_targets(const DeviceChoice& choice, std::vector<std::string>& notes,
                                    const std::function<GpuSurvey()>& survey) {
   if (choice.device != "auto" && choice.device != "cuda" && choice.device != "sim") {
@@ -79,9 +97,9 @@ std::vector<Target> choose_targets(const DeviceChoice& choice, std::vector<std::
       notes.push_back("The simulator has no " + arch + ", so that GPU was compared with nothing.");
     }
   }
-  if ((choice.sim.reverse_warps || choice.sim.approx_seed != 0) &&
-      std::ranges::none_of(targets, &Target::simulated)) {
-    throw Error("--warp-order and --approx-seed are for the simulator. Add --device sim.");
+  if (const Command flags = flags_for(choice.sim);
+      !flags.empty() && std::ranges::none_of(targets, &Target::simulated)) {
+    throw Error(flags.front() + " is for the simulator. Add --device sim.");
   }
   return targets;
 }

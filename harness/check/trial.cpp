@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "harness/base/text.h"
+#include "harness/check/compile.h"
 #include "harness/check/spacing.h"
 
 namespace ulpgate {
@@ -69,7 +70,9 @@ RunKernel Trial::request_for(const Problem& problem) const {
 Reply Trial::launch(const RunKernel& run, const Problem& problem) const {
   constexpr double most_timed_launches = 25;  // of a slow kernel
   const Seconds limit = request_.time_limit.value_or(default_time_limit(problem, device_.target()));
-  return device_.run(run, limit * (run.is_timed ? most_timed_launches : 1));
+  Reply reply = device_.run(run, limit * (run.is_timed ? most_timed_launches : 1));
+  reply.failure = with_own_paths(reply.failure, kernel_.given_as);
+  return reply;
 }
 
 bool Trial::passes(const RunKernel& run, const Problem& problem, Panel& panel) const {

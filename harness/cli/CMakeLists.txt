@@ -1,7 +1,7 @@
 add_executable(ulpgate
   bench.cpp bisect.cpp cases.cpp check.cpp command.cpp compare.cpp crosscheck.cpp doctor.cpp
   golden.cpp history.cpp init.cpp judge.cpp log_options.cpp main.cpp merge.cpp ops.cpp present.cpp
-  project.cpp runs.cpp selftest.cpp shared_options.cpp simulate.cpp)
+  project.cpp runs.cpp selftest.cpp shared_options.cpp sim_options.cpp simulate.cpp)
 target_link_libraries(ulpgate PRIVATE report Boost::program_options PkgConfig::Yaml)
 target_compile_definitions(ulpgate PRIVATE ULPGATE_VERSION="${PROJECT_VERSION}")
 add_dependencies(ulpgate ulpgate-probe ulpgate-worker kernels)

@@ -26,6 +26,17 @@ TEST_F(OwnKernel, InitWritesAWrapperThatNeedsOneLine) {
   expect_refusal("init softmin", {"'softmin'", "attention"});
 }
 
+TEST_F(OwnKernel, ARaceThatChangesNoBitFailsAtItsSourceLine) {
+  ASSERT_EQ(shell(R"sh(mkdir src; sed 's/^  const float scale = .*/  __shared__ float all[32];\
+      all[threadIdx.x] = squares; const float scale = rsqrtf(all[threadIdx.x ^ 1] \/ n + eps);/' \
+      "$source/examples/my_norm.cu" >src/k.cu)sh")
+                .ending.code,
+            0);
+  const std::string check = "check --kernel src/k.cu --case odd";
+  EXPECT_THAT(report(check, 1)["cases"][0]["message"], HasSubstr("ld.shared.f32 at src/k.cu:19,"));
+  report(check + " --skip-check race --schedule-seed 3", 0);
+}
+
 TEST_F(OwnKernel, ABuildIsReusedUntilAHeaderOrAFlagChanges) {
   ASSERT_EQ(shell(R"sh(mkdir 'my inc'; echo '#define EPS eps' >'my inc/eps.h'
     { echo '#include <eps.h>'; sed 's/+ eps)/+ EPS)/' "$source/examples/my_norm.cu"; } >k.cu

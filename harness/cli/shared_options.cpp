@@ -2,6 +2,7 @@
 
 #include "harness/base/error.h"
 #include "harness/base/text.h"
+#include "harness/cli/sim_options.h"
 
 namespace ulpgate::cli {
 namespace {
@@ -16,15 +17,6 @@ auto read_each_once(const std::vector<std::string>& names, Find find) {
     }
   }
   return found;
-}
-
-SimSettings read_sim_settings(const Arguments& arguments) {
-  const std::string order = arguments.single("warp-order").value_or("forward");
-  if (order != "forward" && order != "reverse") {
-    throw Error("unknown warp order '" + order + "'. The orders are forward, reverse.");
-  }
-  return {order == "reverse",
-          parse_whole("--approx-seed", arguments.single("approx-seed").value_or("0"))};
 }
 
 std::set<Property> read_required(const Arguments& arguments) {
@@ -155,13 +147,10 @@ Options check_options() {
          Options{{"config", "FILE", "the project's choices (default: ulpgate.yaml, if it is here)"},
                  {"max-budget", "SHARE", "fail a case that uses more of the budget, such as 60%"},
                  {"shard", "I/N", "run the Ith of N parts, from 1; `merge` joins their JSON"},
-                 {"warp-order", "ORDER", "on the simulator: forward or reverse, to expose races"},
-                 {"approx-seed", "N",
-                  "on the simulator: move approximate functions within their bounds"},
                  {"timeout", "SECONDS", "for one launch (default: 20, and more for large shapes)"},
                  {"failures", "DIR", "where failing cases are saved (default: ulpgate-failures)"},
                  {"verbose", "", "a line for each case"}} +
-         gate_options();
+         sim_options("on the simulator: ") + gate_options();
 }
 
 CheckRequest read_check_request(const Project& project) {
@@ -177,7 +166,7 @@ CheckRequest read_check_request(const Project& project) {
   request.nvcc_flags = arguments.all("nvcc-flag");
   request.required = read_required(arguments);
   request.devices.archs = arguments.list("arch");
-  request.devices.sim = read_sim_settings(arguments);
+  request.devices.sim = read_sim_options(arguments);
   request.suite = read_suite(arguments);
   request.usual_dtype = read_model_option(arguments).dtype;
   request.may_cut_tokens = !arguments.has("tokens");

@@ -6,7 +6,7 @@
 #include "harness/base/error.h"
 #include "harness/base/text.h"
 #include "harness/check/names.h"
-#include "harness/cli/command.h"
+#include "harness/cli/sim_options.h"
 #include "harness/report/simulation_report.h"
 #include "harness/sim/hooks.h"
 
@@ -24,24 +24,12 @@ ptx::Arch read_arch(const Arguments& arguments) {
 }
 
 ptx::Options read_options(const Arguments& arguments) {
-  const auto number = [&](const std::string& name, std::uint64_t least, std::uint64_t otherwise) {
-    const std::optional<std::string> text = arguments.single(name);
-    return text ? parse_whole("--" + name, *text, least) : otherwise;
-  };
   constexpr std::uint64_t most_threads = 1024;
-  ptx::Options options{read_arch(arguments)};
-  options.schedule_seed = number("schedule-seed", 0, options.schedule_seed);
-  options.approx_seed = number("approx-seed", 0, options.approx_seed);
-  options.instruction_limit = number("instruction-limit", 1, options.instruction_limit);
-  options.threads = static_cast<unsigned>(std::min(number("threads", 1, 0), most_threads));
-  for (const std::string& check : arguments.list("allow")) {
-    if (check == "race") {
-      options.finds_races = false;
-    } else if (check == "uninitialised" || check == "uninitialized") {
-      options.finds_uninitialised = false;
-    } else {
-      throw Error(fmt::format("--allow takes race and uninitialised, not '{}'", check));
-    }
+  ptx::Options options = read_sim_options(arguments);
+  options.arch = read_arch(arguments);
+  if (const std::optional<std::string> threads = arguments.single("threads")) {
+    options.threads =
+        static_cast<unsigned>(std::min(parse_whole("--threads", *threads, 1), most_threads));
   }
   return options;
 }
@@ -67,14 +55,10 @@ Subcommand simulate_command() {
   return {.name = "simulate",
           .summary = "Run a CUDA program with no GPU, and catch what a GPU hides",
           .operands = "-- PROGRAM [ARGUMENTS...]",
-          .options = {{"arch", "ARCH", "sm_80, sm_86, sm_89, sm_90 (the default) or sm_100"},
-                      {"schedule-seed", "N", "reorder warps and blocks, unless 0"},
-                      {"approx-seed", "N", "move approximate functions within their bounds"},
-                      {"instruction-limit", "N",
-                       "a block that runs more is an endless loop (default: " +
-                           std::to_string(ptx::Options().instruction_limit) + ")"},
-                      {"threads", "N", "of the host (default: all cores); no result depends on it"},
-                      {"allow", "CHECK,...", "turn off the check for race or uninitialised"}},
+          .options = Options{{"arch", "ARCH", "sm_80, sm_86, sm_89, sm_90 (the default) or sm_100"},
+                             {"threads", "N",
+                              "of the host (default: all cores); no result depends on it"}} +
+                     sim_options(),
           .example =
               "nvcc -cudart=shared -lineinfo -arch=sm_80 test.cu -o test\n"
               "  ulpgate simulate --arch sm_90 -- ./test",

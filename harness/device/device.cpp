@@ -24,12 +24,8 @@ std::pair<Descriptor, Descriptor> socket_pair() {
 OpenRuntime runtime_for(const Target& target) {
   const Path own = installation_root() / "lib/ulpgate";
   if (target.simulated) {
-    return {{own / "sim" / ULPGATE_CUDART_NAME},
-            true,
-            {{sim::arch_variable, target.arch},
-             {sim::warp_order_variable, target.sim.reverse_warps ? "reverse" : "forward"},
-             {sim::approx_seed_variable, std::to_string(target.sim.approx_seed)}},
-            0};
+    return {
+        {own / "sim" / ULPGATE_CUDART_NAME}, true, sim::variables_for(target.sim, target.arch), 0};
   }
   if (const std::optional<std::string> chosen = environment("ULPGATE_CUDA_RUNTIME")) {
     return {{*chosen}, false, {}, target.ordinal};

@@ -4,13 +4,9 @@
 #include <chrono>
 
 #include "harness/device/protocol.h"
+#include "harness/ptx/options.h"
 
 namespace ulpgate {
-
-struct SimSettings {
-  bool reverse_warps = false;
-  std::uint64_t approx_seed = 0;
-};
 
 /// Where kernels run.
 struct Target {
@@ -18,7 +14,7 @@ struct Target {
   std::string arch;
   std::string gpu_name{};
   int ordinal = 0;
-  SimSettings sim{};
+  ptx::Options sim{};          ///< but for its arch
   std::string other_device{};  ///< such as "cpu", where a Python callable runs on neither
 
   [[nodiscard]] std::string_view device() const {

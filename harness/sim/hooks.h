@@ -2,8 +2,11 @@
 #pragma once
 
 #include <cstddef>
+#include <map>
+#include <string>
 
 #include "harness/ptx/counts.h"
+#include "harness/ptx/options.h"
 
 namespace ulpgate::sim {
 
@@ -19,6 +22,20 @@ inline constexpr const char* races_variable = "ULPGATE_SIM_FINDS_RACES";
 inline constexpr const char* uninitialised_variable = "ULPGATE_SIM_FINDS_UNINITIALISED";
 
 inline constexpr const char* default_arch = "sm_90";
+
+/// Their values for these options, with `arch` as the arch's name.
+inline std::map<std::string, std::string> variables_for(const ptx::Options& options,
+                                                        const std::string& arch) {
+  return {
+      {arch_variable, arch},
+      {warp_order_variable, options.warp_order == ptx::WarpOrder::reverse ? "reverse" : "forward"},
+      {approx_seed_variable, std::to_string(options.approx_seed)},
+      {schedule_seed_variable, std::to_string(options.schedule_seed)},
+      {instruction_limit_variable, std::to_string(options.instruction_limit)},
+      {threads_variable, std::to_string(options.threads)},
+      {races_variable, options.finds_races ? "1" : "0"},
+      {uninitialised_variable, options.finds_uninitialised ? "1" : "0"}};
+}
 
 }  // namespace ulpgate::sim
 

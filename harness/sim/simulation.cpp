@@ -78,21 +78,16 @@ Surroundings surroundings_for(const ptx::Options& options, const Path& journal) 
   // With a hook, glibc lays out thread-local storage before it has seen the libraries, and leaves
   // too little for the likes of jemalloc.
   const std::string room = "glibc.rtld.optional_static_tls=8192";
-  const bool is_reversed = options.warp_order == ptx::WarpOrder::reverse;
-  return {.variables = {
-              {"LD_AUDIT", put_first(hook, "LD_AUDIT")},
-              {"GLIBC_TUNABLES", put_first(room, "GLIBC_TUNABLES")},
-              {runtime_variable, installed(Path("sim") / ULPGATE_CUDART_NAME)},
-              {journal_variable, std::filesystem::absolute(journal)},
-              {arch_variable, options.arch.name()},
-              {warp_order_variable, is_reversed ? "reverse" : "forward"},
-              {approx_seed_variable, std::to_string(options.approx_seed)},
-              {schedule_seed_variable, std::to_string(options.schedule_seed)},
-              {instruction_limit_variable, std::to_string(options.instruction_limit)},
-              {threads_variable, std::to_string(options.threads)},
-              {races_variable, options.finds_races ? "1" : "0"},
-              {uninitialised_variable, options.finds_uninitialised ? "1" : "0"},
-          }};
+  Surroundings surroundings{.variables = {
+                                {"LD_AUDIT", put_first(hook, "LD_AUDIT")},
+                                {"GLIBC_TUNABLES", put_first(room, "GLIBC_TUNABLES")},
+                                {runtime_variable, installed(Path("sim") / ULPGATE_CUDART_NAME)},
+                                {journal_variable, std::filesystem::absolute(journal)},
+                            }};
+  for (const auto& [name, value] : variables_for(options, options.arch.name())) {
+    surroundings.variables[name] = value;
+  }
+  return surroundings;
 }
 
 Ending run_to_its_end(const Command& command, const Surroundings& surroundings) {
