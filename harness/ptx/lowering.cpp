@@ -54,8 +54,9 @@ Type Lowering::take_type() {
 }
 
 Space Lowering::take_space() {
-  const std::string_view name = take_any({"global", "const", "shared", "shared::cta", "shared::cluster", "local",
-                                          "param", "param::entry", "param::func"});
+  const std::string_view name =
+      take_any({"global", "const", "shared", "shared::cta", "shared::cluster", "local", "param",
+                "param::entry", "param::func"});
   if (name.starts_with("shared")) {
     return Space::shared;
   }

@@ -80,14 +80,14 @@ enum class Special : std::uint8_t {
   block = 6,
   grid_size = 9,
   warp = 12,
-  dynamic_shared,
-  total_shared,
-  reserved_shared,
-  multiprocessor,
-  multiprocessors,
-  workspace_high,
-  workspace_low,
-  scratch,  ///< from here on, for a collective that lanes enter from different instructions
+  dynamic_shared = 13,
+  total_shared = 14,
+  reserved_shared = 15,
+  multiprocessor = 16,
+  multiprocessors = 17,
+  workspace_high = 18,
+  workspace_low = 19,
+  scratch = 20,  ///< from here on, for a collective that lanes enter from different instructions
 };
 inline constexpr unsigned scratch_count = 6;
 inline constexpr std::size_t special_count =
