@@ -99,12 +99,12 @@ INSTANTIATE_TEST_SUITE_P(
     ::testing::PrintToStringParamName());
 
 TEST_F(Simulate, EachAllowanceTurnsOffOneCheck) {
-  passes("--allow race -- faults missing_syncwarp faulty");
-  passes("--allow race,uninitialised -- faults unset_shared faulty");
-  EXPECT_THAT(says(1, "--allow race -- faults unset_shared faulty"),
-              HasSubstr("--allow uninitialised"));
-  EXPECT_THAT(says(1, "--allow uninitialised -- faults missing_syncwarp faulty"),
-              HasSubstr("--allow race"));
+  passes("--skip-check race -- faults missing_syncwarp faulty");
+  passes("--skip-check race,uninitialised -- faults unset_shared faulty");
+  EXPECT_THAT(says(1, "--skip-check race -- faults unset_shared faulty"),
+              HasSubstr("--skip-check uninitialised"));
+  EXPECT_THAT(says(1, "--skip-check uninitialised -- faults missing_syncwarp faulty"),
+              HasSubstr("--skip-check race"));
 }
 
 TEST_F(Simulate, AScheduleShowsADependenceOnOrder) {
@@ -234,7 +234,7 @@ TEST_F(Simulate, LoadsLibrariesWithStaticThreadStorageAsAllocatorsHave) {
 TEST_F(Simulate, BadUsageNamesTheItem) {
   EXPECT_THAT(says(2, "--arch sm_90"), HasSubstr("name a program"));
   EXPECT_THAT(says(2, "--arch sm_70 -- true"), AllOf(HasSubstr("'sm_70'"), HasSubstr("sm_100")));
-  EXPECT_THAT(says(2, "--allow overruns -- true"), HasSubstr("'overruns'"));
+  EXPECT_THAT(says(2, "--skip-check overruns -- true"), HasSubstr("'overruns'"));
   EXPECT_THAT(says(2, "--threads 0 -- true"), HasSubstr("--threads"));
   EXPECT_THAT(says(2, "--json -- true"), HasSubstr("unknown flag '--json'"));
   EXPECT_THAT(says(2, "-- ./absent"), HasSubstr("cannot start ./absent"));

@@ -13,10 +13,10 @@ std::string_view remedy_for(std::string_view check) {
            "later launch here";
   }
   if (check == "race") {
-    return "if the race is meant, pass --allow race";
+    return "if the race is meant, pass --skip-check race";
   }
   if (check == "uninitialised") {
-    return "if the program never uses that value, pass --allow uninitialised";
+    return "if the program never uses that value, pass --skip-check uninitialised";
   }
   return check == "unchecked launch"
              ? "the kernel never ran, and the program did not call cudaGetLastError"
