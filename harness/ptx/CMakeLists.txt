@@ -1,14 +1,15 @@
 ulpgate_library(ptx
-  SOURCES block_runner.cpp contraction.cpp decoder.cpp draft.cpp launch.cpp lexer.cpp lowering.cpp
-          memory.cpp module.cpp parser.cpp scopes.cpp tensor_core.cpp type.cpp warp_runner.cpp
-          instructions/access.cpp instructions/approximate.cpp instructions/async_copy.cpp
-          instructions/atomic.cpp instructions/bits.cpp instructions/collective.cpp
-          instructions/carry.cpp instructions/exact_matrix.cpp instructions/half.cpp
-          instructions/microscaling.cpp instructions/video.cpp instructions/wmma.cpp
-          instructions/comparison.cpp instructions/conversion.cpp instructions/floating.cpp
-          instructions/integer.cpp instructions/matrix.cpp instructions/transfer.cpp
-          block.cpp loop_watch.cpp quick_product.cpp races.cpp routines.cpp schedule.cpp twin.cpp write_buffer.cpp
-          instructions/library.cpp instructions/mbarrier.cpp
+  SOURCES block.cpp block_runner.cpp calls.cpp contraction.cpp decoder.cpp draft.cpp launch.cpp
+          lexer.cpp line_table.cpp loop_watch.cpp lowering.cpp memory.cpp module.cpp parser.cpp
+          quick_product.cpp races.cpp routines.cpp schedule.cpp scopes.cpp tensor_core.cpp twin.cpp
+          type.cpp warp_runner.cpp write_buffer.cpp instructions/access.cpp
+          instructions/approximate.cpp instructions/async_copy.cpp instructions/atomic.cpp
+          instructions/bits.cpp instructions/cargo.cpp instructions/carry.cpp
+          instructions/collective.cpp instructions/comparison.cpp instructions/conversion.cpp
+          instructions/exact_matrix.cpp instructions/floating.cpp instructions/half.cpp
+          instructions/integer.cpp instructions/library.cpp instructions/matrix.cpp
+          instructions/mbarrier.cpp instructions/microscaling.cpp instructions/transfer.cpp
+          instructions/video.cpp instructions/wmma.cpp
   USES base numbers)
 # A register is read as whatever type an instruction names.
 target_compile_options(ptx PRIVATE -fno-strict-aliasing)

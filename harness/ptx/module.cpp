@@ -56,7 +56,7 @@ const Program& Module::kernel(const std::string& name) {
   if (function == source_.functions.end() || !function->second.is_entry) {
     throw unsupported("the PTX holds no kernel named " + name);
   }
-  return kernels_[name] = decode_kernel(source_, function->second, globals_, options_);
+  return kernels_[name] = Decoder(source_, globals_, options_).decode(function->second);
 }
 
 }  // namespace ulpgate::ptx

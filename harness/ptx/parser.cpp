@@ -4,7 +4,7 @@
 #include <charconv>
 
 #include "harness/ptx/lexer.h"
-#include "harness/ptx/syntax.h"
+#include "harness/ptx/line_table.h"
 
 namespace ulpgate::ptx {
 namespace {
@@ -201,62 +201,6 @@ std::vector<Declaration> parse_parameters(Lexer& lexer) {
   return parameters;
 }
 
-/// Follows the .file and .loc directives.
-class LineTable {
- public:
-  explicit LineTable(Source& source) : source_(source) {}
-
-  bool accept(Lexer& lexer) {
-    const int line = lexer.line();
-    if (lexer.accept(".file")) {
-      std::string& path = source_.files[parse_number(lexer).bits];
-      // A folder may come before the name.
-      while (lexer.line() == line && lexer.peek().size() >= 2 && lexer.peek().starts_with('"')) {
-        const std::string_view quoted = lexer.next();
-        path += std::string(path.empty() ? "" : "/").append(quoted.substr(1, quoted.size() - 2));
-      }
-    } else if (lexer.accept(".loc")) {
-      read_location(lexer, line);
-    } else {
-      return false;
-    }
-    if (lexer.line() == line) {
-      lexer.skip_line();
-    }
-    return true;
-  }
-
-  std::size_t current = 0;
-
- private:
-  using Position = std::array<std::uint64_t, 3>;  ///< file, line and column
-
-  static Position read_position(Lexer& lexer) {
-    return {parse_number(lexer).bits, parse_number(lexer).bits, parse_number(lexer).bits};
-  }
-
-  std::size_t add(const Position& position, std::size_t inlined_at) {
-    source_.lines.push_back({position[0], position[1], inlined_at});
-    return latest_[position] = source_.lines.size() - 1;
-  }
-
-  void read_location(Lexer& lexer, int line) {
-    const Position position = read_position(lexer);
-    std::size_t inlined_at = 0;
-    while (lexer.line() == line && !lexer.peek().empty()) {
-      if (lexer.next() == "inlined_at") {
-        const Position caller = read_position(lexer);
-        inlined_at = latest_.contains(caller) ? latest_[caller] : add(caller, 0);
-      }
-    }
-    // Line 0 is code that the compiler made up.
-    current = position[1] == 0 ? current : add(position, inlined_at);
-  }
-
-  Source& source_;
-  std::map<Position, std::size_t> latest_;
-};
-
 /// Skips a directive that changes nothing that is computed, if one comes next.
 bool skip_annotation(Lexer& lexer) {
   if (is_one_of(lexer.peek(), {".version", ".target", ".address_size", ".loc"})) {
@@ -361,21 +305,6 @@ Source parse(std::string_view text) {
     }
   }
   return source;
-}
-
-std::string users_line(const Source& source, std::size_t line) {
-  // nvcc names its headers by way of its own folder.
-  constexpr std::array<std::string_view, 4> libraries = {"/bin/..", "/usr/include/",
-                                                         "/usr/local/cuda", "/triton/language/"};
-  for (; line != 0; line = source.lines[line].inlined_at) {
-    const auto file = source.files.find(source.lines[line].file);
-    if (file != source.files.end() && std::ranges::none_of(libraries, [&](std::string_view part) {
-          return file->second.find(part) != std::string::npos;
-        })) {
-      return file->second + ":" + std::to_string(source.lines[line].line);
-    }
-  }
-  return "";
 }
 
 }  // namespace ulpgate::ptx

@@ -76,7 +76,4 @@ struct Source {
 /// Throws an unsupported Fault, with the line, for what it cannot read.
 Source parse(std::string_view text);
 
-/// "file:line" of the innermost call that is not in the compiler's own library, or else empty.
-std::string users_line(const Source& source, std::size_t line);
-
 }  // namespace ulpgate::ptx

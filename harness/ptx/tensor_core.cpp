@@ -180,6 +180,7 @@ void multiply_through_fp16(TensorCore core, TileProduct& tile) {
                    widening(core.right));
   }
   core.input = core.right = Format::fp16;
+  core.block_terms = tile.terms / 2;
   multiply_natively(core, wide);
   const Layout output = layout(core.accumulator);
   for (std::size_t i = 0; i < cells; ++i) {

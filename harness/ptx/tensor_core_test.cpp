@@ -45,6 +45,19 @@ TEST(TensorCores, TheTwoFp8FormatsMix) {
   }
 }
 
+TEST(TensorCores, ShortFp8IsTwoBlocksOnHopperToo) {
+  // In one block 2^-12 would be cut off beside the large terms, which cancel in the first of two.
+  TileProduct tile{.terms = 16, .a = {}, .b = {}, .sums = {}};
+  const std::array<double, 3> factors = {0x1p14, -0x1p14, 0x1p-12};
+  for (std::size_t k = 0; k < factors.size(); ++k) {
+    tile.a[k * TileProduct::rows] =
+        static_cast<std::uint32_t>(encode(layout(Format::e5m2), factors[k]));
+    tile.b[k * TileProduct::cols] = static_cast<std::uint32_t>(encode(layout(Format::e5m2), 1));
+  }
+  multiply(tensor_core(90, Format::e5m2, Format::fp32), tile);
+  EXPECT_EQ(std::bit_cast<float>(tile.sums[0]), 0x1p-12F);
+}
+
 TEST(TensorCores, SpecialValuesAndTheEndsOfTheRange) {
   EXPECT_TRUE(std::isnan(dot(90, {infinity}, {0}, 1)));
   EXPECT_TRUE(std::isnan(dot(80, {infinity, 1}, {1, -infinity}, 1)));

@@ -2,6 +2,7 @@
 
 #include "harness/base/error.h"
 #include "harness/base/hash.h"
+#include "harness/base/memory.h"
 #include "harness/python/bindings.h"
 
 NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
@@ -17,6 +18,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
              [](const nb::ndarray<const std::uint8_t, nb::c_contig, nb::device::cpu>& bytes) {
                return ulpgate::hash_of(std::as_bytes(std::span(bytes.data(), bytes.size())));
              });
+  module.def("usable_memory", ulpgate::usable_memory);
   ulpgate::python::bind_tensors(module);
   ulpgate::python::bind_checks(module);
   ulpgate::python::bind_replaying(module);

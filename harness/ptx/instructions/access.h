@@ -24,36 +24,8 @@ inline void toggle(void* target, const void* bits, std::size_t bytes) {
   }
 }
 
-/// What the lanes of a warp move to or from memory.
-template <std::size_t Bytes>
-struct Cargo {
-  using Item = std::array<std::byte, Bytes>;
-  alignas(64) Lanes<Item> values;
-  alignas(64) Lanes<Item> doubts;
-  bool has_doubts = false;  ///< if not, `doubts` is not set
-
-  /// Turns `values` into those that the warp's twin has read.
-  void take_twin_values() {
-    if (has_doubts) {
-      toggle(&values, &doubts, sizeof values);
-    }
-  }
-
-  /// For when `doubts` has been filled with the twin's values.
-  void compare_with_twin() {
-    has_doubts = doubts != values;
-    toggle(&doubts, &values, sizeof values);
-  }
-};
-
-// For a step of emit_access. They fault on an address that is out of bounds, in the wrong space or
-// not a multiple of the size, and on a race. A load of a doubtful value gives the warp its twin.
-template <std::size_t Bytes>
-void load_cargo(Warp& warp, const Step& step, Cargo<Bytes>& cargo);
-template <std::size_t Bytes>
-void store_cargo(Warp& warp, const Step& step, Cargo<Bytes>& cargo);
-
-/// One lane's access, with the same checks.
+/// One lane's access. It faults on an address that is out of bounds, in the wrong space or
+/// misaligned, and on a race.
 class LaneAccess {
  public:
   /// At the address of a step of emit_access.

@@ -6,8 +6,8 @@
 
 #include <algorithm>
 
-#include "harness/ptx/instructions/access.h"
 #include "harness/ptx/instructions/all.h"
+#include "harness/ptx/instructions/cargo.h"
 #include "harness/ptx/quick_product.h"
 
 namespace ulpgate::ptx {
@@ -127,8 +127,7 @@ void multiply_add(Lowering& l) {
   const std::size_t terms = b.size() * 128 / input.bits;
   Lowering::require(l.take("m16n8k" + std::to_string(terms)) && b.size() <= 2 &&
                     a.size() == 2 * b.size() && d.size() == output.bits / 8 &&
-                    c.size() == d.size() && (output.name == "f32" || output.name == "f16") &&
-                    (input.bits > 8 || terms == 32));
+                    c.size() == d.size() && (output.name == "f32" || output.name == "f16"));
   emit_tile_product(l, input, right, d, a, b, c);
 }
 

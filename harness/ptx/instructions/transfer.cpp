@@ -1,6 +1,6 @@
 // Loads, stores and the conversion of addresses between spaces.
-#include "harness/ptx/instructions/access.h"
 #include "harness/ptx/instructions/all.h"
+#include "harness/ptx/instructions/cargo.h"
 
 namespace ulpgate::ptx {
 namespace {

@@ -1,6 +1,5 @@
 """The budgets of a traced function's outputs."""
 
-import os
 from collections import OrderedDict
 from dataclasses import dataclass
 
@@ -47,11 +46,11 @@ def _flat(values: torch.Tensor) -> object:
 
 def _require_memory(tape: Tape) -> None:
     needed = BYTES_FOR_AN_ELEMENT * sum(torch.Size(ref.shape).numel() for ref in tape.outputs)
-    present = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE")
+    present = _core.usable_memory()
     if needed > present:
         raise SetupError(
-            f"the budget of these outputs needs {needed / 1e9:.3g} GB of memory, and this machine "
-            f"has {present / 1e9:.3g} GB. Give smaller inputs."
+            f"the budget of these outputs needs {needed / 1e9:.3g} GB of memory, and this process "
+            f"may use {present / 1e9:.3g} GB. Give smaller inputs."
         )
 
 

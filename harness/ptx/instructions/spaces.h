@@ -1,0 +1,74 @@
+// What the accesses of one lane and of a whole warp have in common.
+#pragma once
+
+#include "harness/ptx/block.h"
+#include "harness/ptx/warp.h"
+
+namespace ulpgate::ptx {
+
+/// Shared and local addresses are 32 bits wide, and wrap there.
+inline Address to_generic(Space space, Address address) {
+  return space > Space::global ? window_of(space) + (address & 0xffffffffU) : address;
+}
+
+inline Region region_of(Warp& warp, unsigned lane, Space space, Address generic) {
+  const Block& block = *warp.block;
+  const std::uint64_t own = lane * warp.local_bytes;
+  switch (space) {
+    case Space::shared:
+      return block.shared;
+    case Space::parameter:
+      return block.parameters;
+    case Space::local:
+      return {window_of(space), warp.local_bytes, warp.local.data() + own,
+              warp.local_doubt.data() + own};
+    default:
+      return block.global->region_near(generic);
+  }
+}
+
+inline void count(const Warp& warp, bool writes, int threads, unsigned bytes) {
+  Counts& counts = warp.block->counts;
+  const auto accesses = static_cast<std::uint64_t>(threads);
+  (writes ? counts.stores : counts.loads) += accesses;
+  (writes ? counts.bytes_stored : counts.bytes_loaded) += accesses * bytes;
+}
+
+inline Touch::Manner manner_of(const Step& step) {
+  return step.is_strong ? Touch::Manner::strong : Touch::Manner::plain;
+}
+
+inline Touch touch_of(const Warp& warp, const Step& step, unsigned lane, Touch::Manner manner) {
+  return {.origin = step.origin,
+          .thread = static_cast<std::uint16_t>(warp.thread(lane)),
+          .manner = manner};
+}
+
+[[noreturn]] void report_race(Warp& warp, unsigned lane, const Touch& earlier, std::uint64_t offset,
+                              bool writes);
+
+inline void watch_read(Warp& warp, unsigned lane, const Touch& touch, std::uint64_t offset,
+                       unsigned bytes) {
+  std::optional<RaceFinder>& races = warp.block->races;
+  if (const Touch* earlier = races ? races->read(touch, offset, bytes) : nullptr) {
+    report_race(warp, lane, *earlier, offset, false);
+  }
+}
+
+inline void watch_write(Warp& warp, unsigned lane, const Touch& touch, std::uint64_t offset,
+                        unsigned bytes, bool is_new) {
+  std::optional<RaceFinder>& races = warp.block->races;
+  if (const Touch* earlier = races ? races->write(touch, offset, bytes, is_new) : nullptr) {
+    report_race(warp, lane, *earlier, offset, true);
+  }
+}
+
+inline bool has_doubt(const void* doubt, std::size_t bytes) {
+  std::byte any{};
+  for (std::size_t i = 0; i < bytes; ++i) {
+    any |= static_cast<const std::byte*>(doubt)[i];
+  }
+  return any != std::byte{};
+}
+
+}  // namespace ulpgate::ptx
