@@ -100,10 +100,6 @@ Array operator/(const Array& a, const Array& b) {
   return combine<std::divides<>>(a, b);
 }
 
-Array abs(const Array& a) {
-  return map(a, [](double x) { return std::abs(x); });
-}
-
 Array log(const Array& a) {
   return map(a, [](double x) { return std::log(x); });
 }

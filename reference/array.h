@@ -52,7 +52,6 @@ Array operator-(const Array& a, const Array& b);
 Array operator*(const Array& a, const Array& b);
 Array operator/(const Array& a, const Array& b);
 
-Array abs(const Array& a);
 Array exp(const Array& a);
 Array log(const Array& a);
 Array sqrt(const Array& a);

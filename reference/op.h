@@ -203,13 +203,13 @@ struct Op {
 
 /// In their plain forms.
 const std::vector<Op>& all_ops();
+/// The same, as a list that can be narrowed.
+std::vector<const Op*> every_op();
 /// The form that has these features, which are the op's own or `backward_feature`. Null if they do
 /// not go together.
 const Op* find_form(const Op& op, const Features& features);
 /// Every form of the op, those with fewer features first.
 const std::vector<Op>& forms_of(const Op& op);
-/// The same, as a list that can be narrowed.
-std::vector<const Op*> every_op();
 const Op* find_op(std::string_view name);
 const Recipe* find_recipe(const Op& op, std::string_view name);
 

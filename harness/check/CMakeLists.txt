@@ -1,7 +1,7 @@
 # What needs no device and reads no file, and so is all that the Python package takes.
 ulpgate_library(trials
   SOURCES coverage.cpp failure_file.cpp file_inputs.cpp in_process.cpp jobs.cpp names.cpp
-          problem_file.cpp result.cpp shrink.cpp spacing.cpp suite.cpp trial.cpp
+          problem_file.cpp result.cpp shrink.cpp sim_flags.cpp spacing.cpp suite.cpp trial.cpp
   USES launcher verdict)
 if(NOT ULPGATE_PROGRAM)
   return()

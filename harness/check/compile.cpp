@@ -1,7 +1,6 @@
 #include "harness/check/compile.h"
 
 #include <fmt/format.h>
-#include <re2/re2.h>
 
 #include <iostream>
 #include <set>
@@ -161,13 +160,6 @@ Path find_nvcc() {
     throw Error("compiling a .cu file needs nvcc. Put it on PATH, or name it in CUDACXX.");
   }
   return usual;
-}
-
-std::string with_own_paths(std::string finding, const Path& source) {
-  static const RE2 link(R"(at /[^:;]*/kernel\d+\.folder/)");
-  const std::string folder = (source.parent_path() / "").string();
-  RE2::GlobalReplace(&finding, link, "at " + replaced(folder, "\\", "\\\\"));
-  return finding;
 }
 
 void compile_afresh(const Path& source, const std::deque<Device>& devices, const Path& library) {

@@ -15,10 +15,6 @@ Path find_nvcc();
 void compile(const Path& source, const Command& flags, const std::deque<Device>& devices,
              const Path& library);
 
-/// `compile` shows nvcc its source by way of a link. This gives a finding the paths that the user
-/// knows.
-std::string with_own_paths(std::string finding, const Path& source);
-
 /// As `compile`, without the cache.
 void compile_afresh(const Path& source, const std::deque<Device>& devices, const Path& library);
 

@@ -1,4 +1,5 @@
 #include "harness/check/failure_file.h"
+#include "harness/check/sim_flags.h"
 #include "harness/check/trial.h"
 
 namespace ulpgate {

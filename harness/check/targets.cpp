@@ -4,6 +4,7 @@
 
 #include "harness/base/error.h"
 #include "harness/base/text.h"
+#include "harness/check/sim_flags.h"
 #include "harness/ptx/arch.h"
 
 namespace ulpgate {
@@ -46,24 +47,6 @@ std::vector<std::string> wanted_archs(const DeviceChoice& choice, const std::vec
 }
 
 }  // namespace
-
-Command flags_for(const ptx::Options& sim) {
-  const ptx::Options usual;
-  Command flags;
-  const auto add = [&](bool is_unusual, const std::string& flag, const std::string& value) {
-    if (is_unusual) {
-      flags.insert(flags.end(), {flag, value});
-    }
-  };
-  add(sim.warp_order != usual.warp_order, "--warp-order", "reverse");
-  add(sim.approx_seed != 0, "--approx-seed", std::to_string(sim.approx_seed));
-  add(sim.schedule_seed != 0, "--schedule-seed", std::to_string(sim.schedule_seed));
-  add(sim.instruction_limit != usual.instruction_limit, "--instruction-limit",
-      std::to_string(sim.instruction_limit));
-  add(!sim.finds_races, "--skip-check", "race");
-  add(!sim.finds_uninitialised, "--skip-check", "uninitialised");
-  return flags;
-}
 
 std::vector<Target> choose_targets(const DeviceChoice& choice, std::vector<std::string>& notes,
                                    const std::function<GpuSurvey()>& survey) {

@@ -4,7 +4,6 @@
 #include <string>
 #include <vector>
 
-#include "harness/base/process.h"
 #include "harness/device/device.h"
 
 namespace ulpgate {
@@ -16,9 +15,6 @@ struct DeviceChoice {
   /// With cuda: also simulate each GPU's arch, to compare the two.
   bool with_twins = false;
 };
-
-/// The flags that give these options, where they are not the defaults.
-Command flags_for(const ptx::Options& sim);
 
 /// Under `auto`, an arch runs on a GPU of that arch if there is one, and else on the simulator.
 /// `cuda` never falls back. `survey` is called at most once, and never for `sim`.

@@ -3,11 +3,26 @@
 #include <fmt/format.h>
 
 #include "harness/base/text.h"
-#include "harness/check/compile.h"
 #include "harness/check/spacing.h"
 
 namespace ulpgate {
 namespace {
+
+/// nvcc is shown a source through a link to its folder, such as /tmp/x/kernel0.folder. This gives a
+/// finding the paths that the user knows.
+std::string with_own_paths(std::string finding, const Path& source) {
+  constexpr std::string_view link_end = ".folder/";
+  const std::string own = "at " + (source.parent_path() / "").string();
+  for (std::size_t start = finding.find("at /"); start != std::string::npos;
+       start = finding.find("at /", start + 1)) {
+    const std::size_t end = finding.find(link_end, start);
+    if (end < finding.find_first_of(":;", start) &&
+        finding.rfind("/kernel", end) == finding.rfind('/', end)) {
+      finding.replace(start, end + link_end.size() - start, own);
+    }
+  }
+  return finding;
+}
 
 /// About a hundred times what a plain kernel needs, since a slow one must not be called hung.
 Seconds default_time_limit(const Problem& problem, const Target& target) {

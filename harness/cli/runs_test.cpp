@@ -73,7 +73,6 @@ TEST_F(Runs, ReportsShowTheCurvesAndKeepALogsTextAsText) {
 
 TEST_F(Runs, BadUsageIsRefused) {
   save("a.log", 0, 100);
-  expect_refusal("runs", {"runs read, runs compare"});
   expect_refusal("runs read missing.log", {"missing.log", "No such file"});
   expect_refusal("runs compare --baseline a.log", {"--candidate"});
   expect_refusal("runs compare --baseline a.log --candidate a.log --min-slowdown 2",

@@ -211,6 +211,12 @@ TEST_F(Simulate, RefusesWhatItLacksByNameAndWithTheRemedy) {
   EXPECT_THAT(says(2, "-- runtime_use cluster"), HasSubstr("lacks clusters"));
 }
 
+TEST_F(Simulate, CannotTellWhetherAWaitForTheHostEnds) {
+  EXPECT_THAT(says(2, "-- runtime_use wait_for_host"),
+              AllOf(HasSubstr("relay: it waits on pinned or managed memory"),
+                    HasSubstr("block (2, 0, 0)")));
+}
+
 TEST_F(Simulate, RefusesLibrariesThatNeedAGpuEvenIfTheyAreMissing) {
   for (const auto& [library, words] :
        std::map<std::string, std::string>{{"libcublas.so.13", "cuBLAS"},

@@ -45,6 +45,7 @@ struct Block {
 
   Counts counts;
   std::uint64_t global_polls = 0;  ///< strong accesses to global memory that changed nothing
+  bool polls_host = false;  ///< whether one in this turn was to memory that the host can write
   std::uint64_t clock_reads = 0;
   std::string printed;
   std::string first_doubt;  ///< where a doubtful value first entered a register

@@ -164,6 +164,7 @@ bool BlockRunner::open_barriers() {
 bool BlockRunner::run() {
   const std::uint64_t instructions_before = block_.counts.instructions;
   polls_before_turn_ = block_.global_polls;
+  block_.polls_host = false;
   while (true) {
     const bool moved = run_warps();
     if (std::ranges::all_of(warps_, &WarpRunner::done)) {
@@ -229,6 +230,14 @@ Fault BlockRunner::endless(bool is_proven) const {
   const std::vector<WarpRunner::Stand> all = stands();
   const auto looping = std::ranges::find(all, false, &WarpRunner::Stand::waits);
   const auto waiting = std::ranges::find(all, true, &WarpRunner::Stand::waits);
+  const WarpRunner::Stand& culprit = looping == all.end() ? all.front() : *looping;
+  const std::string place = block_.whereabouts(*culprit.step, culprit.thread);
+  if (polls_host()) {
+    return unsupported(
+        "it waits on pinned or managed memory, and the simulator cannot tell whether that ends, "
+        "since it runs a kernel to its end before the host goes on; " +
+        place);
+  }
   std::string what = is_proven ? "an endless loop: the block keeps coming back to the same state"
                                : fmt::format(
                                      "an endless loop, it seems: no end after {} instructions "
@@ -238,9 +247,7 @@ Fault BlockRunner::endless(bool is_proven) const {
     what += fmt::format(", while {} waits at a barrier at {}", block_.name_thread(waiting->thread),
                         grid_.program.origins[waiting->step->origin].place());
   }
-  const WarpRunner::Stand& culprit = looping == all.end() ? all.front() : *looping;
-  return {Fault::Kind::endless_loop,
-          what + "; " + block_.whereabouts(*culprit.step, culprit.thread)};
+  return {Fault::Kind::endless_loop, what + "; " + place};
 }
 
 }  // namespace ulpgate::ptx

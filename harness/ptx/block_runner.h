@@ -37,7 +37,9 @@ class BlockRunner {
   [[nodiscard]] bool is_circling() const { return circling_at_ == block_.writes->changes; }
   /// Whether its last turn looked at a flag in global memory in vain.
   [[nodiscard]] bool has_polled() const { return block_.global_polls > polls_before_turn_; }
-  /// The finding for a block that does not end.
+  /// Whether the host could have changed that flag.
+  [[nodiscard]] bool polls_host() const { return block_.polls_host; }
+  /// The finding for a block that does not end, or a refusal if it may be waiting for the host.
   [[nodiscard]] Fault endless(bool is_proven) const;
 
   /// Of the block so far.

@@ -102,10 +102,11 @@ void Decoder::call_through_pointer(Lowering& lowering, const CallSite& site, Lab
   if (!pointed_to_) {
     pointed_to_ = pointed_to(source_);
   }
+  const auto& candidates = *pointed_to_;
   std::map<std::uint64_t, Label> cases;
   std::map<Label, const Function*> callees;
   for (const auto& [name, function] : source_.functions) {
-    if (pointed_to_->contains(&function) && site.fits(function)) {
+    if (candidates.contains(&function) && site.fits(function)) {
       callees[cases[function_address(source_, name)] = new_label()] = &function;
     }
   }

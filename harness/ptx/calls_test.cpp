@@ -17,17 +17,19 @@ std::string function(const std::string& name, const std::string& body) {
          "st.param.b32 [result], %r0; ret; }";
 }
 
-const std::string functions =
-    function("twice", "add.u32 %r0, %r0, %r0;") +
-    function("fibonacci", "setp.lt.u32 %p, %r0, 2; @%p bra done; sub.u32 %r1, %r0, 1;" +
-                              call("fibonacci", "%r1", "%r2") + "sub.u32 %r1, %r0, 2;" +
-                              call("fibonacci", "%r1", "%r3") + "add.u32 %r0, %r2, %r3; done:") +
-    function("forever", call("forever", "%r0", "%r0")) +
-    ".global .u64 table[2] = {twice, fibonacci};";
+std::string functions() {
+  return function("twice", "add.u32 %r0, %r0, %r0;") +
+         function("fibonacci", "setp.lt.u32 %p, %r0, 2; @%p bra done; sub.u32 %r1, %r0, 1;" +
+                                   call("fibonacci", "%r1", "%r2") + "sub.u32 %r1, %r0, 2;" +
+                                   call("fibonacci", "%r1", "%r3") +
+                                   "add.u32 %r0, %r2, %r3; done:") +
+         function("forever", call("forever", "%r0", "%r0")) +
+         ".global .u64 table[2] = {twice, fibonacci};";
+}
 
 Words results_of(const std::string& code, unsigned threads) {
   return run_snippet(code + "st.global.u32 [%mine], %r0;", Words(threads), block_of(threads), {},
-                     functions);
+                     functions());
 }
 
 TEST(Calls, MayRecurToADifferentDepthInEachLane) {

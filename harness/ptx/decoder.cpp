@@ -79,7 +79,7 @@ Decoder::Label Decoder::new_label() {
 }
 
 std::string Decoder::line_of(const Statement& statement) {
-  std::string line = users_line(source_, statement.source_line);
+  const std::string line = users_line(source_, statement.source_line);
   return line.empty() && !bodies_.empty() ? bodies_.back().called_at : line;
 }
 

@@ -52,6 +52,18 @@ void write_constant(std::byte* place, const Lanes<std::uint64_t>& values, bool w
   }
 }
 
+/// A call saves only the registers that outlive a basic block.
+void place_saved_registers(Program& program, const std::vector<std::uint32_t>& places) {
+  for (Routine& routine : program.routines) {
+    std::erase_if(routine.saved, [&](const Routine::Saved& each) {
+      return places[each.place] == nowhere || places[each.place] < program.lasting_start;
+    });
+    for (Routine::Saved& each : routine.saved) {
+      each.place = places[each.place];
+    }
+  }
+}
+
 }  // namespace
 
 Draft::Draft() : slots(special_count, {false, Life::fixed}) {}
@@ -135,14 +147,7 @@ Program assign_places(Draft draft) {
   for (Step& step : draft.program.steps) {
     for_each_register(step, [&](std::uint32_t& operand, bool) { operand = place(operand); });
   }
-  for (Routine& routine : draft.program.routines) {
-    std::erase_if(routine.saved, [&](const Routine::Saved& each) {
-      return places[each.place] == nowhere || places[each.place] < draft.program.lasting_start;
-    });
-    for (Routine::Saved& each : routine.saved) {
-      each.place = places[each.place];
-    }
-  }
+  place_saved_registers(draft.program, places);
   return std::move(draft.program);
 }
 

@@ -1,3 +1,5 @@
+#include <fmt/format.h>
+
 #include "harness/ptx/test_matchers.h"
 
 namespace ulpgate::ptx {
@@ -75,10 +77,10 @@ TEST(Races, SpareWhatAFlagALockOrANamedBarrierOrders) {
     st.volatile.shared.u32 [shared], 1; ret;
     wait: ld.volatile.shared.u32 %r4, [shared]; setp.eq.u32 %p2, %r4, 0; @%p2 bra wait;
     ld.shared.u32 %r4, [%r2];)");
-  for (const std::string lock : {"[shared+4]", "[%data]"}) {
-    expect_none("wait: atom.cas.b32 %r4, " + lock + R"(, 0, 1; setp.ne.u32 %p2, %r4, 0;
-      @%p2 bra wait; st.shared.u32 [shared], %r3; membar.gl; atom.exch.b32 %r4, )" +
-                lock + ", 0;");
+  for (const char* lock : {"[shared+4]", "[%data]"}) {
+    expect_none(fmt::format(R"(wait: atom.cas.b32 %r4, {0}, 0, 1; setp.ne.u32 %p2, %r4, 0;
+      @%p2 bra wait; st.shared.u32 [shared], %r3; membar.gl; atom.exch.b32 %r4, {0}, 0;)",
+                            lock));
   }
   const std::string consumer = "bar.sync 1, 64; ld.shared.u32 %r4, [%r2];";
   expect_none("@%p1 bra take; st.shared.u32 [%r0], %r3; bar.arrive 1, 64; ret; take:" + consumer);

@@ -196,11 +196,11 @@ class Turns {
   }
 
   Runner take_waiting() {
-    if (std::ranges::all_of(waiting_, [](const Runner& each) { return each->is_circling(); })) {
-      throw waiting_.front()->endless(true);
-    }
-    if (idle_instructions_ > grid_.options.instruction_limit) {
-      throw waiting_.front()->endless(false);
+    const bool is_proven = std::ranges::all_of(waiting_, &BlockRunner::is_circling);
+    if (is_proven || idle_instructions_ > grid_.options.instruction_limit) {
+      // The others may be waiting for one that waits for the host.
+      const auto first = std::ranges::find_if(waiting_, &BlockRunner::polls_host);
+      throw(first == waiting_.end() ? waiting_.front() : *first)->endless(is_proven);
     }
     Runner runner = std::move(waiting_.front());
     waiting_.pop_front();

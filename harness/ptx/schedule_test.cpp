@@ -43,7 +43,7 @@ TEST(Schedules, LeaveACorrectKernelAlone) {
   EXPECT_EQ(own, std::set<Words>{counting(600)});
 }
 
-const std::string grid_barrier = R"(
+constexpr const char* grid_barrier = R"(
   mov.u32 %r1, %nctaid.x; setp.ne.u32 %p0, %thread, 0; @%p0 bra met; red.global.add.u32 [%data], 1;
   wait: ld.acquire.gpu.u32 %r0, [%data]; setp.lt.u32 %p1, %r0, %r1; @%p1 bra wait;
   met: bar.sync 0;)";

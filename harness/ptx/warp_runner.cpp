@@ -211,7 +211,7 @@ void WarpRunner::note_meeting(const Step& step, Mask lanes) {
   }
 }
 
-void WarpRunner::arrive(unsigned barrier, unsigned threads) {
+void WarpRunner::arrive(unsigned barrier, unsigned threads) const {
   Block& block = *warp_.block;
   ++block.barriers.at(barrier).warps;
   block.barriers.at(barrier).threads = threads;

@@ -59,7 +59,7 @@ class WarpRunner {
   bool join_gathered();
   void run_jointly(const Step& first, Mask lanes);
   void note_meeting(const Step& step, Mask lanes);
-  void arrive(unsigned barrier, unsigned threads);
+  void arrive(unsigned barrier, unsigned threads) const;
   void arrive_if_whole();
 
   Warp warp_;

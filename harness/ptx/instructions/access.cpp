@@ -62,9 +62,13 @@ Mask unsure_lanes(const Warp& warp, const Step& step) {
   return lanes & warp.active;
 }
 
-void note_poll(Warp& warp, Space space) {
+void note_poll(Warp& warp, const Step& step) {
   ++warp.polls;
-  warp.block->global_polls += space == Space::global ? 1 : 0;
+  const Address address = address_of(warp, step, warp.first_lane());
+  if ((step.space == Space::generic ? space_of(address) : step.space) == Space::global) {
+    ++warp.block->global_polls;
+    warp.block->polls_host = warp.block->polls_host || !GlobalMemory::is_device_address(address);
+  }
 }
 
 LaneAccess::LaneAccess(Warp& warp, const Step& step, unsigned lane, unsigned bytes)

@@ -70,7 +70,7 @@ inline Address address_of(const Warp& warp, const Step& step, unsigned lane) {
 Mask unsure_lanes(const Warp& warp, const Step& step);
 
 /// Notes a strong access that changed nothing, as a wait for other threads does again and again.
-void note_poll(Warp& warp, Space space);
+void note_poll(Warp& warp, const Step& step);
 
 Space space_of(Address generic);
 

@@ -1,6 +1,7 @@
 // cp.async. A copy lands only at the wait that covers it, and its target is uninitialised until
 // then, so a read that comes too early and a copy that starts too early both show.
 #include <algorithm>
+#include <utility>
 
 #include "harness/ptx/instructions/access.h"
 #include "harness/ptx/instructions/all.h"
@@ -46,7 +47,7 @@ void wait_for_groups(Warp& warp, const Step& step) {
   std::size_t kept = 0;
   for (const PendingCopy& copy : warp.copies) {
     if ((warp.active & lane_bits[copy.lane]) != 0 &&
-        static_cast<std::int64_t>(warp.copy_groups[copy.lane] - copy.group) > step.immediate) {
+        std::cmp_greater(warp.copy_groups[copy.lane] - copy.group, step.immediate)) {
       write_target(warp, copy, &copy.bytes, &copy.doubt);
     } else {
       warp.copies[kept++] = copy;

@@ -111,7 +111,7 @@ void update_lanes(Warp& warp, const Step& step) {
     return;
   }
   if (!is_new) {
-    note_poll(warp, space);
+    note_poll(warp, step);
   } else if (space == Space::global && (form.operation == "cas" || form.operation == "exch")) {
     pass_lock(warp);
   }

@@ -139,7 +139,7 @@ void load_cargo(Warp& warp, const Step& step, Cargo<Bytes>& cargo) {
     });
   }
   if (step.is_strong && !warp.is_twin) {
-    note_poll(warp, at.space);
+    note_poll(warp, step);
   }
   for_each_lane(cargo.has_doubts && warp.twin == nullptr ? warp.active : 0, [&](unsigned lane) {
     if (has_doubt(&cargo.doubts[lane], Bytes)) {

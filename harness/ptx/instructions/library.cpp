@@ -38,7 +38,8 @@ struct Caller {
     U64 doubt = 0;
     LaneAccess access(warp, step, lane, Space::generic, address, sizeof(T), sizeof(T));
     access.is_counted = false;
-    if (access.read(&value, &doubt) && warp.block->options->finds_uninitialised) {
+    if (access.read(static_cast<void*>(&value), &doubt) &&
+        warp.block->options->finds_uninitialised) {
       meet_doubt(warp, step, lane, access.space_name());
       warp.fault(lane, Fault::Kind::uninitialised,
                  "printf's text depends on uninitialised memory (the block's first was " +
@@ -49,8 +50,12 @@ struct Caller {
 
   [[nodiscard]] std::string text_at(Address address, std::size_t most = SIZE_MAX) const {
     std::string text;
-    for (char c = 0; address != 0 && text.size() < most && (c = read<char>(address++)) != 0;) {
-      text += c;
+    while (address != 0 && text.size() < most) {
+      const char letter = read<char>(address + text.size());
+      if (letter == 0) {
+        break;
+      }
+      text += letter;
     }
     return text;
   }

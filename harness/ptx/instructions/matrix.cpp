@@ -44,6 +44,29 @@ Fragments fragments_of(const Warp& warp, const Step& step, unsigned b_registers)
   return fragments;
 }
 
+/// A lane's two columns are two fp32 registers, or the halves of one.
+void load_sums(const Warp& warp, const U32* operand, bool half_sums, TileProduct& tile) {
+  for (std::size_t half = 0; half < 2; ++half) {
+    const U32* left = warp.lanes<U32>(operand[half_sums ? half : 2 * half]);
+    const U32* right = warp.lanes<U32>(operand[half_sums ? half : 2 * half + 1]);
+    U32* sums = &tile.sums[half * 2 * warp_size];
+    for (std::size_t lane = 0; lane < warp_size; ++lane) {
+      sums[2 * lane] = half_sums ? left[lane] & 0xffffU : left[lane];
+      sums[2 * lane + 1] = half_sums ? right[lane] >> 16U : right[lane];
+    }
+  }
+}
+
+void store_sums(Warp& warp, const Step& step, bool half_sums, const TileProduct& tile) {
+  for (std::size_t i = 0; i < step.outputs; ++i) {
+    U32* target = warp.lanes<U32>(step.operands[i]);
+    const U32* sums = &tile.sums[half_sums ? i * 2 * warp_size : i / 2 * 2 * warp_size + i % 2];
+    for (std::size_t lane = 0; lane < warp_size; ++lane) {
+      target[lane] = half_sums ? sums[2 * lane] | sums[2 * lane + 1] << 16U : sums[2 * lane];
+    }
+  }
+}
+
 /// The operands are d, a, b, c and the lanes' mask. `immediate` is the arch.
 template <Format Input, Format Right = Input>
 void multiply_lanes(Warp& warp, const Step& step) {
@@ -71,24 +94,9 @@ void multiply_lanes(Warp& warp, const Step& step) {
   for (std::size_t i = 0; i < b_registers; ++i) {
     unpack<per_register, cols>(warp.lanes<U32>(*operand++), &tile.b[i * register_terms * cols]);
   }
-  // A lane's two columns are two fp32 registers, or the halves of one.
-  for (std::size_t half = 0; half < 2; ++half) {
-    const U32* left = warp.lanes<U32>(operand[half_sums ? half : 2 * half]);
-    const U32* right = warp.lanes<U32>(operand[half_sums ? half : 2 * half + 1]);
-    U32* sums = &tile.sums[half * 2 * warp_size];
-    for (std::size_t lane = 0; lane < warp_size; ++lane) {
-      sums[2 * lane] = half_sums ? left[lane] & 0xffffU : left[lane];
-      sums[2 * lane + 1] = half_sums ? right[lane] >> 16U : right[lane];
-    }
-  }
+  load_sums(warp, operand, half_sums, tile);
   multiply(core, tile);
-  for (std::size_t i = 0; i < step.outputs; ++i) {
-    U32* target = warp.lanes<U32>(step.operands[i]);
-    const U32* sums = &tile.sums[half_sums ? i * 2 * warp_size : i / 2 * 2 * warp_size + i % 2];
-    for (std::size_t lane = 0; lane < warp_size; ++lane) {
-      target[lane] = half_sums ? sums[2 * lane] | sums[2 * lane + 1] << 16U : sums[2 * lane];
-    }
-  }
+  store_sums(warp, step, half_sums, tile);
 }
 
 Handler multiplier_for(const Type& input, const Type& right) {

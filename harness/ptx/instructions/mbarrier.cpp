@@ -70,7 +70,7 @@ void test(Warp& warp, const Step& step) {
     const State state = read_state(warp, LaneAccess(warp, step, lane, sizeof(State)), lane);
     set_result(warp, step, lane, state.phase ^ (warp.lanes<U32>(step.operands[2])[lane] & 1U));
   });
-  note_poll(warp, Space::shared);
+  note_poll(warp, step);
 }
 
 Location take_object(Lowering& l, std::size_t operand) {

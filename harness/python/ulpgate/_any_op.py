@@ -55,8 +55,6 @@ class Request:
             if unknown := [name for name in names if name not in known]:
                 listing = ", ".join(known)
                 raise SetupError(f"with reference=, {what}= takes {listing}, not {unknown[0]!r}")
-        if self.cases == []:
-            raise SetupError("cases= is empty, so nothing would be checked")
 
 
 @dataclass

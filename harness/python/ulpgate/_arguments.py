@@ -18,6 +18,15 @@ def names_in(names: Names | None) -> list[str]:
     return [names] if isinstance(names, str) else list(names or ())
 
 
+def cases_in(cases: Names | None) -> list[str] | None:
+    """None stands for the usual ones."""
+    if cases is None:
+        return None
+    if not (names := names_in(cases)):
+        raise SetupError("cases= is empty, so nothing would be checked")
+    return names
+
+
 def name_of(function: Any, otherwise: str) -> str:
     # A decorator has no name to copy from a partial or a module, and keeps its wrapper's.
     if callable(inner := getattr(function, "__wrapped__", None)) and not hasattr(inner, "__name__"):

@@ -33,11 +33,10 @@ def plan_suite(
     seed: int = 0,
     backward: bool = False,
 ) -> None:
-    if cases is not None and not names_in(cases):
-        raise SetupError("cases= is empty, so nothing would be checked")
+    names = _arguments.cases_in(cases) or []
     formats = list(dict.fromkeys(format_of(each) for each in dtypes_in(dtype)))
     sizes = _arguments.shapes_of(op, shapes)
-    plan.choose(formats, names_in(cases), sizes, _arguments.whole("seed", seed), bool(backward))
+    plan.choose(formats, names, sizes, _arguments.whole("seed", seed), bool(backward))
     declared = names_in(features) + ["backward"] * bool(backward)
     plan.declare(declared, _arguments.limits_of(limits), names_in(require))
 
@@ -117,7 +116,7 @@ def check(
             names_in(allow),
             names_in(features),
             names_in(require),
-            None if cases is None else names_in(cases),
+            _arguments.cases_in(cases),
         )
         judge = functools.partial(_any_op.check, request, inputs, dtypes_in(dtype), device, rule)
         return _session.publish(witnessed(judge))

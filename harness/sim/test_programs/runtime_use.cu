@@ -214,6 +214,26 @@ void careless_copies() {
   EXPECT_OK(cudaMemcpy(host, values, 3 * sizeof(int), cudaMemcpyDeviceToHost));
 }
 
+/// The last block waits for the host, and the others for that block.
+__global__ void relay(const volatile int* from_host) {
+  volatile int* relayed = &total;
+  if (blockIdx.x + 1 == gridDim.x) {
+    while (*from_host == 0) {
+    }
+    *relayed = 0;
+  }
+  while (*relayed != 0) {
+  }
+}
+
+void wait_for_host() {
+  int* flag = managed<int>(1);
+  *flag = 0;
+  relay<<<3, 32>>>(flag);
+  *flag = 1;
+  cudaDeviceSynchronize();
+}
+
 void texture() {
   cudaArray_t array = nullptr;
   const cudaChannelFormatDesc format{32, 0, 0, 0, cudaChannelFormatKindFloat};
@@ -231,10 +251,11 @@ void cluster() {
 }  // namespace
 
 int main(int count, char** arguments) {
-  return run_scenario(count, arguments,
-                      {SCENARIO(symbols), SCENARIO(managed_variables), SCENARIO(host_memory),
-                       SCENARIO(attributes_and_occupancy), SCENARIO(launch_forms), SCENARIO(graphs),
-                       SCENARIO(sticky_errors), SCENARIO(checked_launch),
-                       SCENARIO(unchecked_launch), SCENARIO(stale_stream), SCENARIO(empty_launch),
-                       SCENARIO(careless_copies), SCENARIO(texture), SCENARIO(cluster)});
+  return run_scenario(
+      count, arguments,
+      {SCENARIO(symbols), SCENARIO(managed_variables), SCENARIO(host_memory),
+       SCENARIO(attributes_and_occupancy), SCENARIO(launch_forms), SCENARIO(graphs),
+       SCENARIO(sticky_errors), SCENARIO(checked_launch), SCENARIO(unchecked_launch),
+       SCENARIO(stale_stream), SCENARIO(empty_launch), SCENARIO(careless_copies),
+       SCENARIO(wait_for_host), SCENARIO(texture), SCENARIO(cluster)});
 }
