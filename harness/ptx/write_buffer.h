@@ -11,7 +11,8 @@
 
 namespace ulpgate::ptx {
 
-class WriteBuffer {
+/// Neighbours in an array are filled by different threads, and must not share a cache line.
+class alignas(128) WriteBuffer {
  public:
   /// A private copy of a line, as far as that lies in its region.
   struct Line {

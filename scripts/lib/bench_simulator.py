@@ -25,7 +25,7 @@ import ulpgate
 
 ROOT = Path(__file__).resolve().parents[2]
 KERNELS = ROOT / "kernels_under_test"
-ROUNDS = 5
+ROUNDS = 21
 
 
 @dataclass
