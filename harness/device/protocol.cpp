@@ -48,8 +48,8 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(OpenRuntime, candidates, simulated, environme
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DescribeLibrary, path)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RunKernel, kernel, dtype, inputs, outputs, attributes,
                                    turns_warps, is_timed, strides)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Reply, error, failure, has_hung, lacks_memory, gpus, kernels, outputs,
-                                   counts, seconds)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Reply, error, failure, has_hung, lacks_memory, gpus, kernels,
+                                   outputs, counts, seconds)
 // NOLINTEND(misc-use-internal-linkage)
 
 namespace {
