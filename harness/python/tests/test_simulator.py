@@ -344,3 +344,12 @@ def test_the_second_run_of_a_case_turns_the_warps():
 
     assert checked(watched)
     assert last_warps == {0, 3}
+
+
+def test_a_file_reads_the_same_as_windows_saves_it(tmp_path):
+    path = tmp_path / "scale.ptx"
+    text = SCALE.replace("\n", "\r\n").encode()
+    path.write_bytes(b"\xef\xbb\xbf" + "// Größe\r\n".encode("cp1252") + text)
+    x, out = np.arange(32, dtype=np.float32), np.zeros(32, np.float32)
+    ulpgate.Ptx(path).launch("k", 1, 32, x, out, 2.0)
+    assert np.array_equal(out, 2 * x)

@@ -69,12 +69,15 @@ class Ptx:
 
     def _read(self, source: str | os.PathLike[str]) -> None:
         try:
-            self._text = source if isinstance(source, str) else Path(source).read_text()
+            if not isinstance(source, str):
+                # Only comments and the names of source files hold more than ASCII.
+                source = Path(source).read_text("utf-8-sig", errors="replace")
+            self._text = source
             target = re.search(r"^\s*\.target\s+sm_(\d+)(a?)", self._text, re.MULTILINE)
             if target is None:
                 raise SetupError("it has no .target, so it is not PTX. Name a file with a Path.")
             self._kernels = _core.kernels_in(self._text)
-        except (OSError, UnicodeError, SetupError) as error:
+        except (OSError, SetupError) as error:
             raise SetupError(f"{self._name}: {error}") from error
         self._target, self._is_specific = int(target[1]), bool(target[2])
 
