@@ -34,7 +34,7 @@ TEST_F(OwnKernel, ARaceThatChangesNoBitFailsAtItsSourceLine) {
             0);
   const std::string check = "check --kernel src/k.cu --case odd";
   EXPECT_THAT(report(check, 1)["cases"][0]["message"], HasSubstr("ld.shared.f32 at src/k.cu:19,"));
-  report(check + " --skip-check race --schedule-seed 3", 0);
+  EXPECT_EQ(report(check + " --skip-check race --schedule-seed 3", 0)["verdict"], "pass");
 }
 
 TEST_F(OwnKernel, ABuildIsReusedUntilAHeaderOrAFlagChanges) {

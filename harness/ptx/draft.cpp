@@ -108,10 +108,10 @@ Program assign_places(Draft draft) {
   std::vector<std::byte>& file = draft.program.registers;
   std::vector<std::uint32_t> places(draft.slots.size(), nowhere);
   // By width: lanes that have diverged must never find their words under another lane's.
-  std::array<std::vector<std::uint32_t>, 2> vacant;
+  std::map<bool, std::vector<std::uint32_t>> vacant;
   const auto place = [&](std::uint32_t number) {
     const bool wide = draft.slots[number].wide;
-    std::vector<std::uint32_t>& pool = vacant.at(wide ? 1 : 0);
+    std::vector<std::uint32_t>& pool = vacant[wide];
     if (places[number] == nowhere && lives[number].local && !pool.empty()) {
       places[number] = pool.back();
       pool.pop_back();
@@ -140,7 +140,7 @@ Program assign_places(Draft draft) {
       }
     });
     for (const std::uint32_t number : ending) {
-      vacant.at(draft.slots[number].wide ? 1 : 0).push_back(places[number]);
+      vacant[draft.slots[number].wide].push_back(places[number]);
     }
   }
   draft.program.lasting_start = file.size();
