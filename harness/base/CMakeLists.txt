@@ -1,5 +1,5 @@
 ulpgate_library(base
-  SOURCES file.cpp hash.cpp memory.cpp parallel.cpp process.cpp strings.cpp text.cpp
+  SOURCES crew.cpp file.cpp hash.cpp memory.cpp parallel.cpp process.cpp strings.cpp text.cpp
   USES fmt::fmt Threads::Threads
   PRIVATE TBB::tbb PkgConfig::XXHash)
 

@@ -8,6 +8,7 @@
 #include <memory>
 #include <numeric>
 
+#include "harness/base/crew.h"
 #include "harness/base/parallel.h"
 #include "harness/ptx/block_runner.h"
 
@@ -72,22 +73,6 @@ void print(const Launch& launch, const std::string& text) {
   }
 }
 
-void commit(std::span<WriteBuffer> buffers, GlobalMemory& memory, std::size_t threads) {
-  constexpr std::size_t lines_worth_a_thread = 4096;
-  std::size_t lines = 0;
-  for (const WriteBuffer& buffer : buffers) {
-    buffer.commit_blames(memory);
-    lines += buffer.line_count();
-  }
-  const std::size_t parts = std::clamp<std::size_t>(lines / lines_worth_a_thread, 1, threads);
-  threaded_for(parts, parts, [&](std::size_t part) {
-    for (const WriteBuffer& buffer : buffers) {
-      buffer.commit_lines(memory, part, parts);
-    }
-  });
-  std::ranges::for_each(buffers, &WriteBuffer::clear);
-}
-
 /// For blocks that have no way to wait for each other. Those of a wave run at once, on all threads.
 /// Each sees memory as it was before the wave, and its own stores, which land in order afterwards.
 class Waves {
@@ -113,7 +98,7 @@ class Waves {
         }
         counts += outcome.counts;
       }
-      commit(std::span(buffers_).first(wave.size()), grid_.memory, runners_.size());
+      commit(std::span(buffers_).first(wave.size()));
     }
     return counts;
   }
@@ -138,7 +123,7 @@ class Waves {
   void run_wave(std::vector<Outcome>& wave) {
     std::atomic<std::size_t> next = 0;
     const std::size_t threads = std::min(runners_.size(), wave.size());
-    threaded_for(threads, threads, [&](std::size_t thread) {
+    crew_.run(threads, [&](std::size_t thread) {
       const DefaultArithmetic arithmetic;
       std::unique_ptr<BlockRunner>& runner = runners_[thread];
       runner = runner ? std::move(runner) : std::make_unique<BlockRunner>(grid_);
@@ -157,10 +142,27 @@ class Waves {
     });
   }
 
+  void commit(std::span<WriteBuffer> buffers) {
+    constexpr std::size_t lines_worth_a_thread = 4096;
+    std::size_t lines = 0;
+    for (const WriteBuffer& buffer : buffers) {
+      buffer.commit_blames(grid_.memory);
+      lines += buffer.line_count();
+    }
+    const auto parts = std::clamp<std::size_t>(lines / lines_worth_a_thread, 1, runners_.size());
+    crew_.run(parts, [&](std::size_t part) {
+      for (const WriteBuffer& buffer : buffers) {
+        buffer.commit_lines(grid_.memory, part, parts);
+      }
+    });
+    std::ranges::for_each(buffers, &WriteBuffer::clear);
+  }
+
   Grid& grid_;
   BlockOrder order_;
   std::vector<std::unique_ptr<BlockRunner>> runners_;  ///< by thread
   std::vector<WriteBuffer> buffers_;                   ///< by place in the wave
+  Crew crew_;
 };
 
 /// For blocks that communicate. They run on one thread and see all stores at once. One that does
@@ -175,15 +177,21 @@ class Turns {
     while (order_.left() > 0 || !waiting_.empty()) {
       give_turn(has_room() ? admit() : take_waiting());
       if (writes_.line_count() > most_held_lines) {
-        commit({&writes_, 1}, grid_.memory, 1);
+        commit_writes();
       }
     }
-    commit({&writes_, 1}, grid_.memory, 1);
+    commit_writes();
     return counts_;
   }
 
  private:
   using Runner = std::unique_ptr<BlockRunner>;
+
+  void commit_writes() {
+    writes_.commit_blames(grid_.memory);
+    writes_.commit_lines(grid_.memory, 0, 1);
+    writes_.clear();
+  }
 
   [[nodiscard]] bool has_room() const {
     return order_.left() > 0 && waiting_.size() < order_.resident();
