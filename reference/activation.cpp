@@ -1,5 +1,6 @@
 #include "reference/activation.h"
 
+#include <algorithm>
 #include <numbers>
 
 namespace ulpgate {

@@ -1,5 +1,7 @@
 #include "reference/masks.h"
 
+#include <algorithm>
+
 namespace ulpgate {
 namespace {
 

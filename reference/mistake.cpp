@@ -1,5 +1,6 @@
 #include "reference/mistake.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "reference/replay.h"

@@ -2,6 +2,9 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <utility>
+
 #include "harness/base/hash.h"
 #include "harness/base/parallel.h"
 #include "harness/base/text.h"

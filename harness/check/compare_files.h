@@ -1,6 +1,8 @@
 // Two files of tensors, or two folders of such files, by tensor name.
 #pragma once
 
+#include <algorithm>
+
 #include "harness/check/names.h"
 #include "harness/check/result.h"
 #include "harness/verdict/compare.h"

@@ -1,5 +1,7 @@
 #include "harness/check/coverage.h"
 
+#include <algorithm>
+
 #include "harness/base/text.h"
 #include "harness/check/jobs.h"
 #include "harness/check/spacing.h"

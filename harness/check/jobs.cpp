@@ -2,6 +2,9 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <utility>
+
 #include "harness/base/error.h"
 #include "harness/base/text.h"
 #include "harness/check/spacing.h"

@@ -1,5 +1,7 @@
 #include "harness/check/selftest.h"
 
+#include <algorithm>
+
 namespace ulpgate {
 
 Verdict verdict_of(const std::vector<Catch>& catches) {

@@ -1,3 +1,6 @@
+#include <algorithm>
+#include <utility>
+
 #include "harness/check/failure_file.h"
 #include "harness/check/sim_flags.h"
 #include "harness/check/trial.h"

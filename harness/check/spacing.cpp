@@ -1,5 +1,7 @@
 #include "harness/check/spacing.h"
 
+#include <algorithm>
+
 namespace ulpgate {
 namespace {
 

@@ -1,4 +1,5 @@
 // `check`, end to end.
+#include <algorithm>
 #include <set>
 
 #include "harness/cli/test_command.h"

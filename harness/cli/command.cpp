@@ -4,6 +4,7 @@
 
 #include <boost/program_options/options_description.hpp>
 #include <boost/program_options/parsers.hpp>
+#include <algorithm>
 #include <filesystem>
 #include <sstream>
 #include <utility>

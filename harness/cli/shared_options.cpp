@@ -1,5 +1,7 @@
 #include "harness/cli/shared_options.h"
 
+#include <algorithm>
+
 #include "harness/base/error.h"
 #include "harness/base/text.h"
 #include "harness/cli/sim_options.h"

@@ -1,6 +1,7 @@
 #include "harness/ptx/routines.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "harness/ptx/block.h"
 #include "harness/ptx/scopes.h"

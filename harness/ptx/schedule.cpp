@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cfenv>
 #include <cstdio>
+#include <cstring>
 #include <deque>
 #include <memory>
 #include <numeric>

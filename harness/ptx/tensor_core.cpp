@@ -1,5 +1,6 @@
 #include "harness/ptx/tensor_core.h"
 
+#include <algorithm>
 #include <cstring>
 
 #include "reference/vectorise.h"

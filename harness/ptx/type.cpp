@@ -1,5 +1,7 @@
 #include "harness/ptx/type.h"
 
+#include <algorithm>
+
 #include "harness/ptx/fault.h"
 
 namespace ulpgate::ptx {

@@ -1,6 +1,7 @@
 // What a running step can see and change.
 #pragma once
 
+#include <algorithm>
 #include <cstring>
 #include <span>
 #include <string>

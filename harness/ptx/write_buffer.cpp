@@ -1,5 +1,6 @@
 #include "harness/ptx/write_buffer.h"
 
+#include <algorithm>
 #include <bit>
 #include <cstring>
 

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "harness/base/text.h"
 #include "harness/check/in_process.h"
 #include "harness/check/problem_file.h"

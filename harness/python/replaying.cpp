@@ -1,5 +1,6 @@
 // What a PyTorch function's budget is made with: the arithmetics that replay its steps, and the
 // record of their results.
+#include <algorithm>
 #include <mutex>
 
 #include "harness/check/names.h"

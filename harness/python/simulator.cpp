@@ -1,6 +1,7 @@
 // The PTX interpreter on the caller's own memory, with no CUDA runtime between them.
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <mutex>
 
 #include "harness/base/error.h"

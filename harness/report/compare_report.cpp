@@ -2,6 +2,9 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <utility>
+
 #include "harness/base/text.h"
 #include "harness/report/diagnosis_wording.h"
 #include "harness/report/json_cases.h"

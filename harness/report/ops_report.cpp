@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <utility>
+
 #include "harness/base/text.h"
 #include "harness/check/names.h"
 #include "harness/report/json_values.h"

@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 
 #include <cmath>
+#include <utility>
 
 #include "harness/base/error.h"
 #include "harness/runs/test_logs.h"

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <cstdlib>
+#include <utility>
 
 #include "harness/base/error.h"
 #include "harness/runs/comparison.h"

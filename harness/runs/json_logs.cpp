@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "harness/base/error.h"
 #include "harness/runs/json_benchmarks.h"
 #include "harness/runs/json_numbers.h"

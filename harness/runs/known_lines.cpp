@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "harness/runs/columns.h"
 #include "harness/runs/scan.h"

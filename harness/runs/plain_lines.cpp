@@ -4,6 +4,7 @@
 #include <re2/re2.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "harness/base/error.h"
 #include "harness/runs/scan.h"

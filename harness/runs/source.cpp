@@ -4,6 +4,8 @@
 #include <iconv.h>
 #include <zlib.h>
 
+#include <utility>
+
 #include "harness/base/error.h"
 
 namespace ulpgate::runs {

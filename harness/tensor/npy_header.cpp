@@ -4,6 +4,7 @@
 
 #include <charconv>
 #include <set>
+#include <utility>
 
 #include "harness/base/text.h"
 #include "harness/tensor/bytes.h"

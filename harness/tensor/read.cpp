@@ -1,5 +1,7 @@
 #include "harness/tensor/read.h"
 
+#include <algorithm>
+
 #include "harness/tensor/bytes.h"
 #include "harness/tensor/hdf5_tensors.h"
 #include "harness/tensor/numpy.h"

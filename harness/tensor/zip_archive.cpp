@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "harness/base/text.h"
 #include "harness/tensor/bytes.h"

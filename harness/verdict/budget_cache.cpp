@@ -1,5 +1,6 @@
 #include "harness/verdict/budget_cache.h"
 
+#include <algorithm>
 #include <cstring>
 
 #include "harness/base/error.h"

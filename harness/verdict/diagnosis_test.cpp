@@ -1,5 +1,7 @@
 #include <gmock/gmock.h>
 
+#include <algorithm>
+
 #include "harness/verdict/emulated_kernels.h"
 #include "harness/verdict/judge.h"
 #include "reference/mistake.h"

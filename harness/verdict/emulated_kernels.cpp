@@ -1,5 +1,6 @@
 #include "harness/verdict/emulated_kernels.h"
 
+#include <algorithm>
 #include <numeric>
 
 namespace ulpgate::testing {

@@ -1,6 +1,7 @@
 // The rule that an output is held to, and what came of it.
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <string>
 #include <vector>

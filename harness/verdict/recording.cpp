@@ -1,5 +1,6 @@
 #include "harness/verdict/recording.h"
 
+#include <algorithm>
 #include <stdexcept>
 
 #include "harness/verdict/assessment.h"

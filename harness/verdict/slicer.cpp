@@ -1,5 +1,6 @@
 #include "harness/verdict/slicer.h"
 
+#include <algorithm>
 #include <numeric>
 
 #include "harness/base/error.h"

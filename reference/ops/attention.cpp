@@ -1,4 +1,5 @@
 // out = softmax(scale · q kᵀ) v
+#include <algorithm>
 #include <numbers>
 #include <numeric>
 

@@ -1,4 +1,6 @@
 // out = x weightᵀ
+#include <algorithm>
+
 #include "reference/fillers.h"
 #include "reference/mistake.h"
 #include "reference/replay.h"

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <cstring>
+
 #include "harness/ptx/instructions/spaces.h"
 #include "harness/ptx/twin.h"
 

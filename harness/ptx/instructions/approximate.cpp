@@ -1,4 +1,6 @@
 // The .approx instructions, expanded as ptxas expands them, with the PTX ISA's error bounds.
+#include <algorithm>
+
 #include "harness/ptx/approximate.h"
 
 #include "harness/ptx/instructions/all.h"

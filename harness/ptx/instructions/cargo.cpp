@@ -1,5 +1,8 @@
 #include "harness/ptx/instructions/cargo.h"
 
+#include <cstring>
+#include <utility>
+
 #include "harness/ptx/instructions/spaces.h"
 #include "harness/ptx/twin.h"
 

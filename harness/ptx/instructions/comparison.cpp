@@ -1,4 +1,6 @@
 // Comparisons and selection.
+#include <algorithm>
+
 #include "harness/ptx/instructions/all.h"
 
 namespace ulpgate::ptx {

@@ -1,6 +1,7 @@
 // fp16 and bf16 arithmetic, on single values and on pairs.
 #include "harness/ptx/half.h"
 
+#include <algorithm>
 #include <functional>
 
 #include "harness/ptx/instructions/all.h"

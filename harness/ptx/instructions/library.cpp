@@ -1,6 +1,7 @@
 // The functions that the CUDA driver gives to kernels: printf, assert, malloc and free.
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cstdio>
 
 #include "harness/ptx/block.h"

@@ -5,6 +5,7 @@
 #include "harness/ptx/instructions/matrix.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "harness/ptx/instructions/all.h"
 #include "harness/ptx/instructions/cargo.h"

@@ -1,4 +1,6 @@
 // Loads, stores and the conversion of addresses between spaces.
+#include <cstring>
+
 #include "harness/ptx/instructions/all.h"
 #include "harness/ptx/instructions/cargo.h"
 

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "harness/ptx/fault.h"
 #include "harness/ptx/test_bench.h"

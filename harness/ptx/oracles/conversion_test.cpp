@@ -9,6 +9,7 @@
 #include <cuda_fp6.h>
 #endif
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 
