@@ -3,9 +3,8 @@
 #include <fmt/format.h>
 #include <re2/re2.h>
 
-#include <nlohmann/json.hpp>
-
 #include <algorithm>
+#include <nlohmann/json.hpp>
 
 #include "harness/base/error.h"
 #include "harness/base/text.h"

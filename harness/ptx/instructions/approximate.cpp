@@ -1,7 +1,7 @@
 // The .approx instructions, expanded as ptxas expands them, with the PTX ISA's error bounds.
-#include <algorithm>
-
 #include "harness/ptx/approximate.h"
+
+#include <algorithm>
 
 #include "harness/ptx/instructions/all.h"
 #include "reference/random.h"
