@@ -85,14 +85,17 @@ class Search {
       std::erase_if(ends, [&](Node end) { return !trials().at(end).empty(); });
       return ends;
     }
-    // One failure may be bad luck.
+    // One failure may be bad luck, at either end.
     const std::size_t tries = plan_.criteria.is_flaky ? 4 : 2;
     if (std::ranges::all_of(goods, fails)) {
       if (goods.size() < tries) {
         return {trials().good};
       }
-      if (!fails(bads.back())) {
+      if (!std::ranges::all_of(bads, fails)) {
         return stop(Stop::good_fails, goods.back());
+      }
+      if (bads.size() < tries) {
+        return {trials().bad};
       }
       const bool is_alike = signature(*goods.back()) == signature(*bads.back());
       return stop(is_alike ? Stop::both_fail : Stop::ends_fail, goods.back());

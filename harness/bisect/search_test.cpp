@@ -265,6 +265,30 @@ TEST(Search, SkipsOtherCrashesAndListsWhatTheyHide) {
   EXPECT_THAT(named(hidden), IsEmpty());
 }
 
+TEST(Search, OneStrayFailureAtTheEndThatWorksDoesNotHideAFix) {
+  for (const Plan& plan : {Plan{}, plan_for(Metric::exit)}) {
+    Space space = numbered(chain(8));
+    SimulatedLab lab([](Node node, std::size_t run) {
+      if (node < 4) {
+        return crashes("CompilationError");
+      }
+      return run == 1 ? crashes("ConnectionError") : steady();
+    });
+    ASSERT_EQ(search(space, plan, lab).stop, Stop::good_fails);
+    space.seeks_fix = true;
+    EXPECT_THAT(named(result_of(space, search(space, plan, lab), plan.criteria)), ElementsAre(4));
+  }
+}
+
+TEST(Search, SaysThatBothEndsFailOnceEachHasDoneSoTwice) {
+  for (const auto& [last, stop] :
+       {std::pair{"KeyError", Stop::both_fail}, std::pair{"OSError", Stop::ends_fail}}) {
+    SimulatedLab lab([&](Node node, auto) { return crashes(node == 0 ? "KeyError" : last); });
+    EXPECT_EQ(search(numbered(chain(8)), {}, lab).stop, stop);
+    EXPECT_EQ(lab.runs(), 4);
+  }
+}
+
 TEST(Search, FindsTheSlowerRowAmongManyBenchmarks) {
   const Result result = play(40, {}, [](Node node, std::size_t run) {
     Record record;

@@ -30,6 +30,7 @@ SAYS = {
 @pytest.mark.parametrize("incident", SAYS)
 def test_incident(root, tmp_path, incident):
     script = root / "examples/incidents" / incident / "run"
-    report = subprocess.run([script], cwd=tmp_path, stdout=subprocess.PIPE, text=True, check=True)
+    report = subprocess.run([script], cwd=tmp_path, stdout=subprocess.PIPE, text=True, check=False)
+    assert report.returncode == 0, report.stdout
     for pattern in SAYS[incident]:
         assert re.search(pattern, report.stdout), report.stdout
