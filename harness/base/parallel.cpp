@@ -3,9 +3,10 @@
 #include <oneapi/tbb/info.h>
 #include <oneapi/tbb/parallel_for.h>
 
+#include <algorithm>
 #include <atomic>
-#include <future>
-#include <vector>
+
+#include "harness/base/crew.h"
 
 namespace ulpgate {
 
@@ -21,7 +22,7 @@ void parallel_for(std::size_t count, const std::function<void(std::size_t)>& bod
 void threaded_for(std::size_t count, std::size_t threads,
                   const std::function<void(std::size_t)>& body) {
   std::atomic<std::size_t> next = 0;
-  const auto work = [&] {
+  Crew().run(std::max<std::size_t>(std::min(threads, count), 1), [&](std::size_t) {
     try {
       for (std::size_t i = next++; i < count; i = next++) {
         body(i);
@@ -30,15 +31,7 @@ void threaded_for(std::size_t count, std::size_t threads,
       next = count;
       throw;
     }
-  };
-  std::vector<std::future<void>> others;
-  for (std::size_t thread = 1; thread < std::min(threads, count); ++thread) {
-    others.push_back(std::async(std::launch::async, work));
-  }
-  work();
-  for (std::future<void>& other : others) {
-    other.get();
-  }
+  });
 }
 
 std::size_t core_count() {
