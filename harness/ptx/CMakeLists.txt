@@ -30,7 +30,8 @@ if(ULPGATE_TESTS)
   add_custom_target(test_kernels_ptx DEPENDS ${kernels})
   ulpgate_test(oracle_test
     SOURCES compiled_test.cpp fragments_test.cpp test_bench.cpp oracles/bench.cpp oracles/real.cpp
-            oracles/conversion_test.cpp oracles/floating_test.cpp oracles/integer_test.cpp
+            oracles/bit_test.cpp oracles/conversion_test.cpp oracles/floating_test.cpp
+            oracles/integer_test.cpp oracles/video_test.cpp
     USES ptx cuda_headers PkgConfig::MPFR
     NEEDS test_kernels_ptx)
   target_compile_definitions(oracle_test PRIVATE ULPGATE_TEST_KERNELS="${kernels}")
