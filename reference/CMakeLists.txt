@@ -2,8 +2,8 @@
 ulpgate_library(numbers SOURCES array.cpp exponential.cpp format.cpp random.cpp)
 
 ulpgate_library(reference
-  SOURCES activation.cpp arithmetic.cpp backward.cpp fillers.cpp masks.cpp mistake.cpp op.cpp
-          product.cpp replay.cpp summation.cpp
+  SOURCES activation.cpp arithmetic.cpp backward.cpp bands.cpp fillers.cpp masks.cpp mistake.cpp
+          narrow_sums.cpp op.cpp product.cpp replay.cpp summation.cpp
           ops/attention.cpp ops/cross_entropy.cpp ops/layer_norm.cpp ops/linear.cpp ops/rms_norm.cpp
           ops/rope.cpp ops/softmax.cpp ops/swiglu.cpp ops/swiglu_mlp.cpp
   USES numbers

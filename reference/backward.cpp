@@ -23,6 +23,8 @@ Op gradient_op(Op op, const Gradient& gradient) {
   for (const Points& order : op.backward.orders) {
     op.recipes.push_back({"", order});
   }
+  std::ranges::copy(op.backward.recipes, std::back_inserter(op.recipes));
+  op.precedents.insert(op.backward.precedents.begin(), op.backward.precedents.end());
   return op;
 }
 

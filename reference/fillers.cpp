@@ -1,5 +1,7 @@
 #include "reference/fillers.h"
 
+#include <cmath>
+
 namespace ulpgate {
 
 Filler normal(double scale, double mean) {
@@ -34,6 +36,13 @@ double with_zero_rows(const Draw& d) {
   return d.row % 3 == 1 ? 0 : d.normal();
 }
 
+double mixed_rows(const Draw& d) {
+  if (d.row % 3 != 0) {
+    return d.normal() * (d.row % 3 == 1 ? 0.02 : 500);
+  }
+  return d.normal() + 0.5 + (d.col == d.cols - 1 ? std::sqrt(static_cast<double>(d.cols)) / 2 : 0);
+}
+
 Filler padding_mask(bool pads_left) {
   return [=](const Draw& d) {
     const double share = d.at(d.row - d.position, 0).uniform();
@@ -48,6 +57,14 @@ double ragged_mask(const Draw& d) {
   }
   const bool is_kept = d.position % 7 == 5 ? d.col == d.cols - 1 : d.uniform() < 0.6;
   return is_kept ? 1 : 0;
+}
+
+bool is_late_key(Index key, Index keys) {
+  return 20 * key >= 11 * keys;
+}
+
+double early_keys_mask(const Draw& d) {
+  return is_late_key(d.col, d.cols) ? 0 : 1;
 }
 
 }  // namespace ulpgate

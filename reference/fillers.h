@@ -17,6 +17,9 @@ double constant_rows(const Draw& d);
 double two_valued_rows(const Draw& d);
 /// Every third row is zero.
 double with_zero_rows(const Draw& d);
+/// Rows that take turns: with an offset and a heavy last column, small, and too large to square in
+/// fp16. One case of them stands for three.
+double mixed_rows(const Draw& d);
 
 // Masks, in which 1 means attend.
 
@@ -24,5 +27,9 @@ double with_zero_rows(const Draw& d);
 Filler padding_mask(bool pads_left);
 /// With rows that keep nothing, and rows that keep only their last key.
 double ragged_mask(const Draw& d);
+/// Whether a key lies in the last part of the row, which starts inside a tile.
+bool is_late_key(Index key, Index keys);
+/// It hides just those.
+double early_keys_mask(const Draw& d);
 
 }  // namespace ulpgate

@@ -44,6 +44,26 @@ Mistake other_mask(const std::string& name, const std::string& text, Hidden keys
   return {name, text, {{"masked", change}}};
 }
 
+/// `kept`, with the rows of `others` in place of those that have no key.
+Array with_empty_rows(const Array& kept, const Array& others) {
+  const Array largest = row_max(kept);
+  Array result = kept * 1;
+  for (Index i = 0; i < result.rows(); ++i) {
+    if (largest[i] == -infinity) {
+      std::ranges::copy(others.row(i), result.row(i).begin());
+    }
+  }
+  return result;
+}
+
+Mistake empty_rows_scored(const std::string& name, const std::string& text, double score) {
+  const Change change = [=](const Array& z, const Slice& /*seen*/) {
+    return with_empty_rows(z, Array(z.rows(), z.cols(), score));
+  };
+  return {
+      .name = name, .text = text, .changes = {{"masked", change}}, .setting = "empty_rows=ignored"};
+}
+
 std::function<void(Slice&)> with_keep(double (*change)(double)) {
   return [=](Slice& in) {
     if (in.has("keep")) {
@@ -55,13 +75,30 @@ std::function<void(Slice&)> with_keep(double (*change)(double)) {
 }  // namespace
 
 Index causal_shift(const Slice& in) {
-  const bool ends_meet =
-      in.has("align") && in.attributes.at("align") == AttributeValue("bottom_right");
-  return ends_meet ? in.sizes.at("keys") - in.sizes.at("seq") : 0;
+  return in.is("align", "bottom_right") ? in.sizes.at("keys") - in.sizes.at("seq") : 0;
+}
+
+Attribute empty_rows_attribute() {
+  return {"empty_rows", Attribute::Kind::word, nullptr, {"zeros", "unmasked", "ignored"}};
+}
+
+std::vector<Index> ignored_empty_rows(const Slice& in) {
+  std::vector<Index> rows;
+  if (in.is("empty_rows", "ignored")) {
+    const Index keys = in.sizes.at(in.sizes.contains("keys") ? "keys" : "seq");
+    const Array largest = row_max(mask(Array(std::ssize(in.positions), keys, 0), in, ahead));
+    for (Index i = 0; i < largest.size(); ++i) {
+      if (largest[i] == -infinity) {
+        rows.push_back(i);
+      }
+    }
+  }
+  return rows;
 }
 
 Array masked(const Array& scores, const Slice& in) {
-  return mask(scores, in, ahead);
+  const Array kept = mask(scores, in, ahead);
+  return in.is("empty_rows", "unmasked") ? with_empty_rows(kept, scores) : kept;
 }
 
 Array top_of(const Array& largest) {
@@ -88,6 +125,12 @@ std::vector<Mistake> softmax_mistakes(const Setting& setting) {
        "true in `keep` means masked, as in Megatron",
        {},
        with_keep([](double flag) { return 1 - flag; })},
+      {.name = "empty_rows_unmasked",
+       .text = "a row with no key is treated as unmasked",
+       .prepare = with_attribute("empty_rows", "unmasked"),
+       .setting = "empty_rows=unmasked"},
+      empty_rows_scored("empty_rows_uniform", "a row with no key weighs all keys alike", 0),
+      empty_rows_scored("empty_rows_nan", "a row with no key gives NaN", not_a_number),
       other_mask("finite_mask", "masked scores are -10,000, and not minus infinity", ahead, -1e4),
       {"unstable_softmax",
        "the largest score is not subtracted before exp",

@@ -8,6 +8,11 @@ namespace ulpgate {
 /// How far beyond its own position the last key lies that a causal query sees.
 Index causal_shift(const Slice& in);
 
+/// The convention for a row whose keys are all hidden: it gives "zeros", it is "unmasked", or it is
+/// "ignored" and may hold anything.
+Attribute empty_rows_attribute();
+std::vector<Index> ignored_empty_rows(const Slice& in);
+
 /// `scores`, with minus infinity where `causal` or `keep` hides a key.
 Array masked(const Array& scores, const Slice& in);
 

@@ -18,7 +18,13 @@ class Mistaken final : public Arithmetic {
 
   Array fp32(const Array& z, double units) override { return inner_.fp32(z, units); }
   Array short_dot(const Array& a, const Array& b) override { return inner_.short_dot(a, b); }
-  Array row_sum(const Array& a) override { return inner_.row_sum(a); }
+  Array row_sum(const Array& a) override {
+    const Array sum = inner_.row_sum(a);
+    const std::optional<NarrowAccumulator>& narrow = mistake_.accumulator;
+    return narrow && !narrow->is_for_products
+               ? sum + error_of(*narrow, a, Array(1, a.cols(), 1), Terms::along_rows)
+               : sum;
+  }
   Array mark(std::string_view name, const Array& z) override {
     const auto change = mistake_.changes.find(name);
     const Array held = change == mistake_.changes.end() ? z : change->second(z, seen_);
@@ -31,7 +37,10 @@ class Mistaken final : public Arithmetic {
     const bool is_changed = change != mistake_.changes.end();
     const Array left = is_changed ? change->second(a, seen_) : a;
     const Array right = is_changed ? change->second(b, seen_) : b;
-    return terms == Terms::along_rows ? inner_.dot(left, right) : inner_.matmul(left, right);
+    const Array sum =
+        terms == Terms::along_rows ? inner_.dot(left, right) : inner_.matmul(left, right);
+    const std::optional<NarrowAccumulator>& narrow = mistake_.accumulator;
+    return narrow && narrow->is_for_products ? sum + error_of(*narrow, left, right, terms) : sum;
   }
   Array stored(std::string_view point, const Array& z, Scale scale) override {
     return inner_.store(point, mark(point, z), scale);
@@ -82,8 +91,24 @@ void add_casts(const std::string& place, Format storage, std::vector<Mistake>& m
   }
 }
 
+void add_narrow_accumulators(const Op& op, Format storage, std::vector<Mistake>& mistakes) {
+  // Every op with a matrix product may cut its factors to tf32.
+  const bool has_products = std::ranges::count(op.points, tf32_point, &Point::name) > 0;
+  for (const Index step : {1, 8, 16, 32, 64, 128}) {
+    mistakes.push_back({.name = "narrow_accumulator",
+                        .text = "sums are accumulated in " + std::string(name_of(storage)),
+                        .evidence = Evidence::sums,
+                        .accumulator = NarrowAccumulator{storage, step, has_products}});
+  }
+}
+
 void add_rounding(const std::string& point, Format storage, std::vector<Mistake>& mistakes) {
-  if (point != tf32_point && storage != Format::fp32) {
+  if (point == partial_sums_point && storage != Format::fp32) {
+    mistakes.push_back({.name = point,
+                        .text = "partial sums may be " + std::string(name_of(storage)),
+                        .point = point,
+                        .evidence = Evidence::size});
+  } else if (point != tf32_point && storage != Format::fp32) {
     const std::string text = "`" + point + "` may be " + std::string(name_of(storage));
     mistakes.push_back({point, text, {{point, rounding_to(storage)}}, {}, point});
   } else if (point == tf32_point && storage == Format::fp32) {
@@ -114,6 +139,9 @@ std::vector<Mistake> mistakes_of(const Op& op, const Setting& setting, const Poi
   for (const Point& point : op.points) {
     if (!allowed.contains(point.name)) {
       add_rounding(point.name, setting.storage, mistakes);
+    }
+    if (point.name == partial_sums_point && setting.storage != Format::fp32) {
+      add_narrow_accumulators(op, setting.storage, mistakes);
     }
     if (point.allowed_by_default) {
       add_casts(point.name, setting.storage, mistakes);

@@ -1,6 +1,7 @@
 // Known ways of getting an op wrong, and other conventions, each as a change to its formula.
 #pragma once
 
+#include "reference/narrow_sums.h"
 #include "reference/op.h"
 
 namespace ulpgate {
@@ -11,6 +12,14 @@ using Change = std::function<Array(const Array& z, const Slice& seen)>;
 /// The place of the result, before its last rounding.
 inline constexpr const char* result_place = "out";
 
+/// How much of an output's errors a mistake predicts. A diagnosis tries them in this order.
+enum class Evidence : std::uint8_t {
+  errors,     ///< each of them
+  sums,       ///< the same, by a slow sum
+  direction,  ///< each row's, up to a factor that the order of a sum decides
+  size,       ///< only that the output passes if its point is allowed
+};
+
 struct Mistake {
   std::string name;  ///< shared by variants of one mistake
   std::string text;  ///< completes "it matches if"
@@ -18,6 +27,9 @@ struct Mistake {
   std::map<std::string, Change, std::less<>> changes{};
   std::function<void(Slice&)> prepare{};  ///< changes the inputs or attributes first
   std::string point{};                    ///< set if allowing this point makes it correct
+  std::string setting{};                  ///< set if this NAME=VALUE does
+  Evidence evidence = Evidence::errors;
+  std::optional<NarrowAccumulator> accumulator{};
 };
 
 /// The op as a kernel with that mistake computes it.

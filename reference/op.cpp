@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "reference/backward.h"
+#include "reference/bands.h"
 
 namespace ulpgate {
 namespace {
@@ -96,6 +97,7 @@ const Recipe* find_recipe(const Op& op, std::string_view name) {
 std::vector<Case> stress_cases(const Op& op, Format dtype) {
   std::vector<Case> cases = op.is_backward() ? backward_cases(op, dtype) : op.cases(dtype);
   const Case plain = cases.front();
+  std::ranges::move(band_cases(op, plain.sizes), std::back_inserter(cases));
   for (Case& each : cases) {
     each.sizes.insert(plain.sizes.begin(), plain.sizes.end());
     each.fillers.insert(plain.fillers.begin(), plain.fillers.end());

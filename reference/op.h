@@ -54,6 +54,9 @@ struct Attribute {
   Kind kind;
   std::function<AttributeValue(const Sizes&)> by_default;
   std::vector<std::string> words{};
+
+  /// A convention has no default value. It says how a kernel is judged, and is not passed to it.
+  [[nodiscard]] bool is_convention() const { return !by_default; }
 };
 
 /// A default that is the same at any size.
@@ -84,6 +87,9 @@ struct Slice {
   [[nodiscard]] bool has(const std::string& name) const {
     return inputs.contains(name) || attributes.contains(name);
   }
+  [[nodiscard]] bool is(const std::string& name, const std::string& word) const {
+    return attributes.contains(name) && attributes.at(name) == AttributeValue(word);
+  }
   [[nodiscard]] std::int64_t integer(const std::string& name) const {
     return std::get<std::int64_t>(attributes.at(name));
   }
@@ -113,7 +119,29 @@ struct Case {
   Attributes attributes{};
   Features features{};
   std::map<std::string, Format> formats{};  ///< of fp8 inputs that are not e4m3
+  std::string swept{};                      ///< for a case of a SizeSweep: its dimension
 };
+
+/// Kernels choose their path by size, so this takes one dimension through every band between two
+/// powers of two, with odd and even sizes in each.
+struct SizeSweep {
+  struct Reach {
+    Index thorough;  ///< bands up to this size get five sizes; the others an odd and an even one
+    Index last;      ///< the top of the last band
+  };
+
+  std::string dimension;
+  Reach forward;
+  Reach backward;
+  /// What the cases take in turn. Their attributes are unusual, and a name is a prefix.
+  std::vector<Case> variants;
+  /// Another dimension, which goes down through its bands so that their product stays near `area`.
+  std::string partner{};
+  Index area = 0;
+};
+
+/// Libraries that are known to make a mistake or follow a convention, by its name.
+using Precedents = std::map<std::string, std::string, std::less<>>;
 
 /// What a problem is, apart from its values.
 struct Setting {
@@ -137,8 +165,10 @@ struct Gradient {
 
 struct Backward {
   std::vector<Gradient> gradients;
-  std::vector<Point> points{};   ///< beside those of the forward pass
-  std::vector<Points> orders{};  ///< that are correct, beside rounding nowhere and everywhere
+  std::vector<Point> points{};    ///< beside those of the forward pass
+  std::vector<Points> orders{};   ///< that are correct, beside rounding nowhere and everywhere
+  std::vector<Recipe> recipes{};  ///< more of those, which have names
+  Precedents precedents{};        ///< beside the op's own
   /// Cases that would take too long at their own sizes.
   std::map<std::string, Sizes, std::less<>> smaller{};
   /// Cases in which the gradients are nothing but noise, or overflow.
@@ -174,8 +204,10 @@ struct Op {
   Formula formula;
   /// The first case is the plain one, and names every size and filler.
   std::vector<Case> (*cases)(Format dtype);
+  std::vector<SizeSweep> sweeps{};
   /// What a diagnosis tries, beside the wrong casts that any op can have.
   MistakeList mistakes;
+  Precedents precedents{};
   Backward backward{};
   /// The cases whose outputs goldens keep, at sizes that keep the files small. Changing one makes
   /// every stored golden of it stale.
@@ -185,6 +217,8 @@ struct Op {
   double (*flops)(const Sizes&, const Attributes&) = nullptr;
   /// Drops the parts of a slice that its rows' results do not depend on, to save time.
   void (*trim)(Slice&) = nullptr;
+  /// The places in the slice of the rows that a convention leaves out of the verdict.
+  std::vector<Index> (*ignored_rows)(const Slice&) = nullptr;
 
   // An op's file leaves the rest as it is.
   Features features{};  ///< that this form of it has
@@ -214,6 +248,7 @@ const Op* find_op(std::string_view name);
 const Recipe* find_recipe(const Op& op, std::string_view name);
 
 /// The op's cases of any features, each completed from the plain one. They are backward if it is.
+/// Those of its sweeps come last.
 std::vector<Case> stress_cases(const Op& op, Format dtype);
 
 /// The op's dimension names, in the order in which its inputs first use them.

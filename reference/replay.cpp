@@ -94,7 +94,7 @@ ULPGATE_VECTORISED Array add_scaled_store_noise(const Array& z, Layout format, s
 
 /// Equal sums may err alike, or differently if a kernel orders them differently (as in the last
 /// tile), so half of the variance goes by value and half by place.
-ULPGATE_VECTORISED Array add_sum_noise(const Array& total, const Sums& sums,
+ULPGATE_VECTORISED Array add_sum_noise(const Array& total, const Sums& sums, double widths,
                                        std::uint64_t value_key, std::uint64_t place_key) {
   Array result(total.rows(), total.cols());
   const double* in = total.data();
@@ -104,7 +104,7 @@ ULPGATE_VECTORISED Array add_sum_noise(const Array& total, const Sums& sums,
   for (Index i = 0, size = total.size(); i < size; ++i) {
     const double share = noise_for(exact[i], fp32_layout, value_key) +
                          hash_to_uniform(static_cast<std::uint32_t>(i), place_key);
-    out[i] = mark_overflow(in[i] + width[i] * share * root_half, fp32_layout.largest);
+    out[i] = mark_overflow(in[i] + widths * width[i] * share * root_half, fp32_layout.largest);
   }
   return result;
 }
@@ -133,7 +133,7 @@ Rounded::Rounded(const Survey& survey, Roundings roundings)
     : survey_(survey), roundings_(std::move(roundings)) {}
 
 Array Rounded::stored(std::string_view point, const Array& z, Scale scale) {
-  return storage().bits < 32 && roundings_.points.contains(point) ? cast(z, storage(), scale) : z;
+  return rounds_at(point) ? cast(z, storage(), scale) : z;
 }
 
 Array Rounded::cast(const Array& z, const Layout& format, Scale /*scale*/) {
@@ -159,13 +159,14 @@ Array Rounded::multiplied(const Array& a, const Array& b, Terms terms) {
   return accumulated(undisturbed ? site.sums.exact : product(a, b, terms), site.sums);
 }
 
+Array Rounded::cut_short(const Array& total, const Sums& /*sums*/) {
+  return total;
+}
+
 Array Rounded::short_dot(const Array& a, const Array& b) {
-  if (!roundings_.points.contains(short_accumulator_point)) {
-    return dot(a, b);
-  }
-  const Survey::Site& site = survey_.sites().at(next_site_++);
-  const bool undisturbed = a.is(site.a) && b.is(site.b);
-  return accumulated(undisturbed ? site.sums.exact : product(a, b), site.short_sums);
+  const Sums& short_sums = survey_.sites().at(next_site_).short_sums;
+  const Array total = dot(a, b);
+  return roundings_.points.contains(short_accumulator_point) ? cut_short(total, short_sums) : total;
 }
 
 Array Rounded::row_sum(const Array& a) {
@@ -193,9 +194,23 @@ Array Noise::as_tf32(const Array& z) {
   return add_scaled_store_noise(z, tf32_layout, next_key());
 }
 
-Array Noise::accumulated(const Array& total, const Sums& sums) {
+Array Noise::with_noise(const Array& total, const Sums& sums, double widths) {
   const std::uint64_t key = next_key();
-  return add_sum_noise(total, sums, key, random_bits(key, place_));
+  return add_sum_noise(total, sums, widths, key, random_bits(key, place_));
+}
+
+Array Noise::accumulated(const Array& total, const Sums& sums) {
+  if (!rounds_at(partial_sums_point)) {
+    return with_noise(total, sums, 1);
+  }
+  // An fp32 accumulator rounds once for each term, and a tree of partial sums once for each level.
+  const double terms = std::max(static_cast<double>(sums.terms), 1.0);
+  const double coarseness = power_of_two(fp32_layout.fraction_bits - storage().fraction_bits);
+  return with_noise(total, sums, 1 + coarseness * std::sqrt((1 + std::log2(terms)) / terms));
+}
+
+Array Noise::cut_short(const Array& total, const Sums& sums) {
+  return with_noise(total, sums, 1);
 }
 
 Drift::Drift(const Survey& survey, Roundings roundings, std::uint64_t directions,

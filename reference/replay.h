@@ -12,6 +12,8 @@ namespace ulpgate {
 inline constexpr std::string_view tf32_point = "tf32";
 /// The point at which fp8 products may be summed in short accumulators.
 inline constexpr std::string_view short_accumulator_point = "fp8_accumulator";
+/// The point at which the parts of any sum may be rounded before they are joined.
+inline constexpr const char* partial_sums_point = "partial_sums";
 
 /// Where a replay rounds, and to what. Storing in fp32 or wider rounds nothing.
 struct Roundings {
@@ -65,12 +67,16 @@ class Rounded : public Arithmetic {
   virtual Array as_tf32(const Array& z);
   /// What an accumulator makes of `total`.
   virtual Array accumulated(const Array& total, const Sums& sums);
+  /// What a short accumulator makes of it on top of that.
+  virtual Array cut_short(const Array& total, const Sums& sums);
 
   int next_step() { return steps_++; }
+  [[nodiscard]] Layout storage() const { return layout(roundings_.storage); }
+  [[nodiscard]] bool rounds_at(std::string_view point) const {
+    return storage().bits < 32 && roundings_.points.contains(point);
+  }
 
  private:
-  [[nodiscard]] Layout storage() const { return layout(roundings_.storage); }
-
   const Survey& survey_;
   Roundings roundings_;
   std::size_t next_site_ = 0;
@@ -89,9 +95,11 @@ class Noise final : public Rounded {
  protected:
   Array as_tf32(const Array& z) override;
   Array accumulated(const Array& total, const Sums& sums) override;
+  Array cut_short(const Array& total, const Sums& sums) override;
 
  private:
   std::uint64_t next_key();
+  Array with_noise(const Array& total, const Sums& sums, double widths);
 
   std::uint64_t seed_;
   std::uint64_t place_;
@@ -115,6 +123,16 @@ class Drift final : public Rounded {
 
   std::uint64_t directions_;
   double noise_widths_;
+};
+
+/// Loses all that a short accumulator can, and is exact elsewhere.
+class ShortAccumulator final : public Rounded {
+ public:
+  explicit ShortAccumulator(const Survey& survey)
+      : Rounded(survey, {Format::fp32, {std::string(short_accumulator_point)}}) {}
+
+ protected:
+  Array cut_short(const Array& total, const Sums& sums) override { return total + sums.drift; }
 };
 
 /// Noise in (-1, 1) that stands for rounding each of `z` to `format`. Values that are equal, or

@@ -162,7 +162,7 @@ Sums analyse(const Array& a, const Array& b, const Course& course, const Array& 
   const std::vector<double> repeats_a = repeated_terms(a);
   const std::vector<double> repeats_b = repeated_terms(b);
 
-  Sums sums{course.total, Array(a.rows(), b.rows()), Array(a.rows(), b.rows())};
+  Sums sums{course.total, Array(a.rows(), b.rows()), Array(a.rows(), b.rows()), a.cols()};
   for (Index j = 0; j < b.rows(); ++j) {
     for (Index i = 0; i < a.rows(); ++i) {
       const double high = course.high(i, j);
@@ -189,30 +189,32 @@ Sums analyse_product(const Array& a, const Array& b, Terms terms, Care care) {
   const Array squares = sums_of_squares(a, b, terms);
   if (care == Care::rough && a.cols() <= few_terms) {
     const Array exact = product(a, b, terms);
-    return {exact, rough_noise(squares, exact, a.cols()), {}};
+    return {exact, rough_noise(squares, exact, a.cols()), {}, a.cols()};
   }
   const Course course = follow_course(a, b, terms);
   if (care == Care::rough) {
-    return {course.total, rough_noise(squares, course.high - course.low, a.cols()), {}};
+    return {course.total, rough_noise(squares, course.high - course.low, a.cols()), {}, a.cols()};
   }
   return analyse(a, terms == Terms::along_rows ? b : transposed(b), course, squares, dot_loss);
 }
 
 Sums analyse_short_dot(const Array& a, const Array& b) {
-  // Each product is cut toward zero at the accumulator's 13th fraction bit, so those of opposite
-  // signs make up for each other. The accumulator itself is cut once in 16 terms.
+  // Half of the last place of an accumulator with 13 fraction bits: the mean loss of one cut.
   constexpr double unit = 0x1p-14;
   const auto terms = static_cast<double>(a.cols());
   const auto sign = [](double x) { return x == 0 ? 0.0 : std::copysign(1.0, x); };
   const Course course = follow_course(a, b);
   const Array squares = sums_of_squares(a, b);
   const Array excess = product(map(a, sign), map(b, sign));
-  Sums sums{course.total, Array(a.rows(), b.rows()), Array(a.rows(), b.rows())};
+  Sums sums{course.total, Array(a.rows(), b.rows()), Array(a.rows(), b.rows()), a.cols()};
   for (Index i = 0; i < excess.size(); ++i) {
-    const double range = course.high[i] - course.low[i];
-    const double peak = course.high[i] > -course.low[i] ? course.high[i] : course.low[i];
-    sums.noise[i] = 2 * unit * std::sqrt((squares[i] + range * range) * terms);
-    sums.drift[i] = unit * peak * (2 + terms / 16 + std::abs(excess[i]));
+    const double size = std::hypot(std::sqrt(squares[i]), course.high[i] - course.low[i]);
+    // The accumulator is cut once in 16 terms, each time by a share of its value then. Each product
+    // is cut at the accumulator's last place, so those of opposite signs make up for each other.
+    const double of_accumulator = (course.high[i] + course.low[i]) / 2 * (4 + terms / 16);
+    const double of_products = 0.75 * size * excess[i];
+    sums.noise[i] = 2 * unit * size * std::sqrt(terms);
+    sums.drift[i] = -unit * (of_accumulator + of_products);
   }
   return sums;
 }
@@ -221,7 +223,10 @@ Sums analyse_row_sum(const Array& a, Care care) {
   const Course course = follow_course(
       a.cols(), [&](Index first, Index count) { return sum_columns(a, first, count); });
   if (care == Care::rough) {
-    return {course.total, rough_noise(row_squares(a), course.high - course.low, a.cols()), {}};
+    return {course.total,
+            rough_noise(row_squares(a), course.high - course.low, a.cols()),
+            {},
+            a.cols()};
   }
   return analyse(a, Array(1, a.cols(), 1), course, row_squares(a), row_sum_loss);
 }

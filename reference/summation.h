@@ -11,8 +11,9 @@ inline constexpr double fp32_unit = 0x1p-24;
 /// Some sums, and what accumulating each in fp32 can do to it.
 struct Sums {
   Array exact;
-  Array noise;  ///< the half-width of an error that is as likely up as down
-  Array drift;  ///< an error that may fall the same way everywhere; signed
+  Array noise;      ///< the half-width of an error that is as likely up as down
+  Array drift;      ///< an error that may fall the same way everywhere; signed
+  Index terms = 0;  ///< of each
 };
 
 /// `rough` leaves out what only unusual rows need, and the drift. It is good for ranking rows
@@ -21,7 +22,8 @@ enum class Care : std::uint8_t { rough, full };
 
 Sums analyse_product(const Array& a, const Array& b, Terms terms, Care care);
 
-/// a bᵀ, in the accumulators that sm_89 and sm_90 have for fp8.
+/// What the accumulators that sm_89 and sm_90 have for fp8 add to a bᵀ. They only cut toward zero,
+/// so the drift is the most that they lose, and never falls the other way.
 Sums analyse_short_dot(const Array& a, const Array& b);
 
 /// The sum of each row.

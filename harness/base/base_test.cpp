@@ -61,7 +61,9 @@ TEST(Text, QuotedWordsReachAShellAsText) {
 
 TEST(Text, NamesCannotLeaveAFolderOrDriveATerminal) {
   EXPECT_EQ(file_name_part("../a b"), "___a_b");
-  EXPECT_EQ(printable("a\x1b[2Jb\n"), "a?[2Jb\n");
+  EXPECT_EQ(printable("a\x1b[2Jb\nPASS \xc2\x9b é"), "a?[2Jb\\nPASS ? é");
+  EXPECT_EQ(printable_lines("std::x\n  ::error::y\nz ##[group]"),
+            "std::x\n  \\::error::y\nz ##\\[group]");
 }
 
 TEST(Files, AWriteThatFailsLeavesNothingBehind) {

@@ -14,6 +14,8 @@
 namespace ulpgate {
 namespace {
 
+constexpr std::size_t max_text_bytes = std::size_t{1} << 30U;
+
 bool write_all(const Descriptor& file, ByteSpan bytes) {
   while (!bytes.empty()) {
     const ssize_t written = ::write(file.get(), bytes.data(), bytes.size());
@@ -59,6 +61,9 @@ MappedFile map_file(const Path& path) {
 
 std::string read_text(const Path& path) {
   const MappedFile file = map_file(path);
+  if (file.size > max_text_bytes) {
+    throw Error(path.string() + ": is over 1 GiB, which is too large for a file of its kind");
+  }
   const std::string_view text = view_of(file);
   return std::string(text.substr(text.starts_with("\xef\xbb\xbf") ? 3 : 0));
 }
@@ -81,6 +86,18 @@ std::optional<Descriptor> try_lock(const Path& path) {
     return std::nullopt;
   }
   return file;
+}
+
+Descriptor lock_folder(const Path& folder) {
+  std::error_code ignored;
+  std::filesystem::create_directories(folder, ignored);
+  Descriptor held(::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (held.get() < 0) {
+    throw system_error("cannot write " + folder.string());
+  }
+  while (::flock(held.get(), LOCK_EX) != 0 && errno == EINTR) {
+  }
+  return held;
 }
 
 void write_atomically(const Path& path, const std::vector<ByteSpan>& parts) {

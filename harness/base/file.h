@@ -48,6 +48,9 @@ Descriptor create_file(const Path& path);
 /// or this process ends. Nothing if another holds it.
 std::optional<Descriptor> try_lock(const Path& path);
 
+/// Waits to hold a folder in the same way, which it makes if need be. It leaves no file there.
+Descriptor lock_folder(const Path& folder);
+
 /// Makes the folders that are missing, then gives `path` all of `parts` or leaves it as it was.
 void write_atomically(const Path& path, const std::vector<ByteSpan>& parts);
 void write_atomically(const Path& path, std::string_view text);

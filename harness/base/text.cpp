@@ -12,6 +12,26 @@ bool is_plain(char c) {
   return is_letter(c) || is_digit(c) || c == '-';
 }
 
+/// The bytes of the control character with which UTF-8 text starts, or 0.
+std::size_t control_length(std::string_view text) {
+  const auto starts_within = [text](std::string_view first, std::string_view last) {
+    const std::string_view start = text.substr(0, first.size());
+    return first <= start && start <= last && start.size() == first.size();
+  };
+  if (const auto c = static_cast<unsigned char>(text.front()); c < 0x80) {
+    return (c < ' ' && c != '\n' && c != '\t') || c == 0x7f ? 1 : 0;
+  }
+  if (starts_within("\xc2\x80", "\xc2\x9f")) {
+    return 2;
+  }
+  // U+2028 to U+202E, and U+2066 to U+2069.
+  // NOLINTBEGIN(misc-misleading-bidirectional)
+  const bool moves_text = starts_within("\xe2\x80\xa8", "\xe2\x80\xae") ||
+                          starts_within("\xe2\x81\xa6", "\xe2\x81\xa9");
+  // NOLINTEND(misc-misleading-bidirectional)
+  return moves_text ? 3 : 0;
+}
+
 }  // namespace
 
 std::vector<std::string> split(std::string_view text, char separator) {
@@ -75,13 +95,36 @@ std::string file_name_part(std::string_view text) {
   return part;
 }
 
-std::string printable(std::string_view text) {
-  std::string result(text);
-  const auto is_control = [](unsigned char c) {
-    return (c < ' ' && c != '\n' && c != '\t') || c == 0x7f;
-  };
-  std::ranges::replace_if(result, is_control, '?');
+std::string without_controls(std::string_view text) {
+  std::string result;
+  while (!text.empty()) {
+    const std::size_t length = control_length(text);
+    result += length == 0 ? text.front() : '?';
+    text.remove_prefix(std::max<std::size_t>(length, 1));
+  }
   return result;
+}
+
+std::string printable_lines(std::string_view text) {
+  // GitHub obeys "::" after any blanks at the start of a line, and "##[" anywhere, as Azure does
+  // "##vso[".
+  std::string result;
+  bool is_at_start = true;
+  const std::string safe =
+      replaced(replaced(without_controls(text), "##[", "##\\["), "##vso[", "##vso\\[");
+  for (std::size_t i = 0; i < safe.size(); ++i) {
+    const char c = safe[i];
+    result += is_at_start && safe.compare(i, 2, "::") == 0 ? "\\" : "";
+    result += c;
+    // Some blanks lie beyond ASCII.
+    const bool may_be_blank = c == ' ' || c == '\t' || static_cast<unsigned char>(c) >= 0x80;
+    is_at_start = c == '\n' || (is_at_start && may_be_blank);
+  }
+  return result;
+}
+
+std::string printable(std::string_view text) {
+  return printable_lines(replaced(std::string(text), "\n", "\\n"));
 }
 
 std::string stripped(std::string_view text) {

@@ -38,8 +38,14 @@ std::string shell_quoted(std::string_view text);
 /// `text` as a part of a file name that cannot leave its folder.
 std::string file_name_part(std::string_view text);
 
-/// `text` with control characters other than line ends replaced, so that it cannot drive a
-/// terminal.
+/// With '?' in place of control characters but tabs and line ends, and of the characters that break
+/// or reverse a line, so that it cannot drive a terminal.
+std::string without_controls(std::string_view text);
+
+/// The same, and no line is one that a CI runner obeys as a command.
+std::string printable_lines(std::string_view text);
+
+/// The same, as one line: a name cannot forge another line of a report.
 std::string printable(std::string_view text);
 
 /// Without the blanks and line ends around it.

@@ -7,10 +7,13 @@
 
 #include "harness/base/hash.h"
 #include "harness/base/parallel.h"
+#include "harness/base/strings.h"
 #include "harness/base/text.h"
-#include "harness/check/coverage.h"
+#include "harness/check/jobs.h"
 #include "harness/check/model.h"
+#include "harness/check/sim_flags.h"
 #include "harness/check/trial.h"
+#include "harness/check/untested.h"
 
 namespace ulpgate {
 namespace {
@@ -38,20 +41,36 @@ std::pair<Tensor, Array> for_golden(const Problem& problem, const Tensors& outpu
   return {all, references};
 }
 
-/// Returns a hash of the whole plan.
-std::string keep_shard(std::vector<Job>& jobs, const Shard& shard, const Results& results) {
-  std::string plan = join(results.targets, &Target::arch);
-  std::vector<Job> kept;
-  for (std::size_t place = 0; place < jobs.size(); ++place) {
-    const Job& job = jobs[place];
-    plan += fmt::format(";{} {} {}", name_of(job.dtype), job.name,
-                        join(job.kernels, [](const Kernel* each) { return each->info.name; }));
-    if (place % shard.count + 1 == shard.number) {
-      kept.push_back(job);
+/// Of all that decides the results, so that only shards of one check are merged.
+std::string hash_of_plan(const CheckRequest& request, const std::vector<Kernel>& kernels,
+                         const std::vector<Job>& jobs, const std::vector<Target>& targets) {
+  const auto property = [](Property each) { return name_of(each); };
+  std::string plan =
+      fmt::format("{} {} {}", join(request.required, property), request.max_budget.value_or(1),
+                  join(flags_for(request.devices.sim)));
+  for (const Target& target : targets) {
+    plan += fmt::format(";{} {}", target.device(), target.arch);
+    for (const Kernel& kernel : request.shard.count > 1 ? kernels : std::vector<Kernel>()) {
+      plan += " " + hash_of_code(kernel, target.arch);
     }
   }
-  jobs = std::move(kept);
+  for (const Path& file : request.shard.count > 1 ? request.inputs : std::vector<Path>()) {
+    plan += hash_of(view_of(map_file(file)));
+  }
+  for (const Job& job : jobs) {
+    plan += fmt::format(";{} {} {} {}", name_of(job.dtype), job.identity,
+                        join(rule_flags(job.rule, *job.op)),
+                        join(job.kernels, [](const Kernel* each) { return each->info.name; }));
+  }
   return hash_of(plan);
+}
+
+std::vector<Job> jobs_of_shard(const std::vector<Job>& jobs, const Shard& shard) {
+  std::vector<Job> kept;
+  for (std::size_t place = shard.number - 1; place < jobs.size(); place += shard.count) {
+    kept.push_back(jobs[place]);
+  }
+  return kept;
 }
 
 class Checker {
@@ -80,21 +99,26 @@ class Checker {
       cut_for_simulator(planned.suite.layers, results_.notes);
     }
     jobs_ = plan_jobs(planned, kernels_, results_.notes);
+    if (request.extend_plan) {
+      request.extend_plan(jobs_, results_);
+    }
     for (const Kernel& kernel : kernels_) {
       survey(kernel);
-      for (const Target& target :
-           request.keeps_outputs ? results_.targets : std::vector<Target>()) {
-        ptx_hashes_[{&kernel, target.arch}] = hash_of_ptx(kernel.info.library, target.arch);
+      for (const Target& target : results_.targets) {
+        builds_[{&kernel, target.arch}] = {
+            build_target(kernel, target.arch),
+            request.keeps_outputs ? hash_of_ptx(kernel.info.library, target.arch) : ""};
       }
     }
     results_.shard = request.shard;
-    results_.plan_hash = keep_shard(jobs_, request.shard, results_);
+    results_.plan_hash = hash_of_plan(request, kernels_, jobs_, results_.targets);
+    jobs_ = jobs_of_shard(jobs_, request.shard);
   }
 
   Results run() && {
     double bytes = 0;
     for (const Job& job : jobs_) {
-      expected_ += job.kernels.size() * devices_.size();
+      expected_ += job.kernels.size() * (job.only_target ? 1 : devices_.size());
       bytes = std::max(bytes, working_bytes(*job.op, job.sizes));
     }
     // A busy host queues its launches late, which would count as their time.
@@ -109,6 +133,10 @@ class Checker {
   }
 
  private:
+  struct Build {
+    std::string target;
+    std::string ptx_hash;
+  };
   /// The op, the kernel, the dtype, the device and the job.
   using Place = std::tuple<const Op*, const Kernel*, Format, std::size_t, std::size_t>;
 
@@ -119,11 +147,19 @@ class Checker {
         suite.layers.empty() && request_.inputs.empty()) {
       std::ranges::move(find_untested(kernel, jobs_), std::back_inserter(results_.untested));
     }
+    bool has_job = false;
     for (const Job& job : jobs_) {
-      if (std::ranges::count(job.kernels, &kernel) > 0 &&
-          sizes_alone(*job.op, job.sizes, kernel.info)) {
-        batched_.insert(&kernel);
+      if (std::ranges::count(job.kernels, &kernel) > 0) {
+        has_job = true;
+        if (sizes_alone(*job.op, job.sizes, kernel.info)) {
+          batched_.insert(&kernel);
+        }
       }
+    }
+    const std::vector<std::string> known = features_of(op_named(kernel.info.op));
+    for (const std::string& feature : has_job ? untested_features(kernel.info) : Command()) {
+      results_.not_run.push_back({fmt::format("the feature '{}' of {}", feature, kernel.info.name),
+                                  "this version tests only " + join(known)});
     }
   }
 
@@ -136,7 +172,7 @@ class Checker {
       Tensors previous;
       for (std::size_t device = devices_.size(); device-- > 0;) {
         const Place place = {find_op(job.op->name), kernel, job.dtype, device, number};
-        if (is_left_out(place)) {
+        if (job.only_target.value_or(device) != device || is_left_out(place)) {
           continue;
         }
         if (!problem || !panel) {
@@ -192,7 +228,10 @@ class Checker {
     const Target& target = device.target();
     const Trial trial(request_, kernel, device, job.rule);
     Trial::Outcome outcome = trial.run(problem, panel);
+    trial.try_non_finite_inputs(problem, job.is_plain(), outcome);
     CaseResult& result = outcome.result;
+    const Build& build = builds_.at({&kernel, target.arch});
+    result.target = build.target;
     result.name = job.name;
     result.file = job.file;
     if (result.verdict() == Verdict::fail && !request_.is_selftest) {
@@ -214,9 +253,10 @@ class Checker {
       const auto [out, reference] = for_golden(problem, outcome.outputs, panel);
       result.kept = {out,
                      reference,
+                     job.identity,
                      hash_of_inputs(problem),
                      kernel.info.toolchain,
-                     ptx_hashes_.at({&kernel, target.arch}),
+                     build.ptx_hash,
                      target.gpu_name};
     }
     return outcome;
@@ -227,7 +267,7 @@ class Checker {
   TemporaryFolder scratch_;
   std::deque<Device> devices_;
   std::vector<Kernel> kernels_;
-  std::map<std::pair<const Kernel*, std::string>, std::string> ptx_hashes_;
+  std::map<std::pair<const Kernel*, std::string>, Build> builds_;  ///< by kernel and arch
   std::vector<Job> jobs_;
   std::set<const Kernel*> batched_;  ///< that have a case in which to test batch invariance
   std::size_t expected_ = 0;

@@ -1,11 +1,16 @@
 #include "harness/check/compare_files.h"
 
 #include <fmt/format.h>
+#include <fnmatch.h>
 
 #include <algorithm>
+#include <ranges>
 
 #include "harness/base/error.h"
+#include "harness/base/strings.h"
 #include "harness/base/text.h"
+#include "harness/check/compare_names.h"
+#include "harness/check/dump_folders.h"
 #include "harness/check/problem_file.h"
 #include "harness/tensor/read.h"
 #include "harness/verdict/judge.h"
@@ -15,80 +20,15 @@ namespace {
 
 namespace fs = std::filesystem;
 
-struct NaturalOrder {
-  bool operator()(const std::string& a, const std::string& b) const {
-    return is_naturally_before(a, b);
-  }
-};
-
-/// The dumps under a folder, by their paths in it without the extension, so that formats may
-/// differ.
-std::map<std::string, Path> dumps_in(const Path& folder, std::vector<std::string>& notes) {
-  std::multimap<std::string, Path> by_stem;
-  std::set<std::string> others;
-  for (const auto& entry :
-       fs::recursive_directory_iterator(folder, fs::directory_options::follow_directory_symlink)) {
-    const Path name = entry.path().lexically_relative(folder);
-    const auto is_litter = [](const Path& part) { return part.native().starts_with('.'); };
-    if (entry.is_directory() || std::ranges::any_of(name, is_litter)) {
-      continue;
-    }
-    if (is_tensor_file_name(name)) {
-      by_stem.emplace(Path(name).replace_extension(), name);
-    } else {
-      others.insert(name);
-    }
-  }
-  if (by_stem.empty()) {
-    throw Error(folder.string() + ": it holds no .safetensors, .npy, .npz, .h5 or .pt file");
-  }
-  if (!others.empty()) {
-    notes.push_back(fmt::format("Not read in {}: {} with other extensions, such as {}.",
-                                folder.string(), counted(std::ssize(others), "file"),
-                                *others.begin()));
-  }
-  std::map<std::string, Path> dumps;
-  for (const auto& [stem, name] : by_stem) {
-    dumps[by_stem.count(stem) == 1 ? stem : name.string()] = folder / name;
-  }
-  return dumps;
-}
-
 /// A nameless tensor stands for the other file's only one, or else for its `out`.
 void lend_name(TensorFile& file, const TensorFile& other) {
   if (file.holds("") && !other.tensors.empty() &&
       (other.tensors.size() == 1 || other.holds(output_name))) {
     auto node = file.tensors.extract("");
     node.key() = other.tensors.size() == 1 ? other.tensors.begin()->first : output_name;
+    std::ranges::replace(file.order, std::string(), node.key());
     file.tensors.insert(std::move(node));
   }
-}
-
-ComparedTensor compare_named(const std::string& name, const TensorFile& expected,
-                             const TensorFile& actual, std::optional<double> ulp) {
-  ComparedTensor row;
-  for (const auto& [file, dtype] :
-       {std::pair(&expected, &row.expected_dtype), {&actual, &row.actual_dtype}}) {
-    if (file->holds(name)) {
-      *dtype = file->tensors.at(name).dtype.name;
-      row.shape = file->tensors.at(name).shape;
-      row.comparison.elements = file->tensors.at(name).size();
-    }
-  }
-  if (!row.is_on_both_sides()) {
-    row.comparison.mismatches = row.comparison.elements;
-    row.comparison.max_ulp = infinity;
-    return row;
-  }
-  const StoredTensor& ours = expected.stored(name);
-  const StoredTensor& theirs = actual.stored(name);
-  if (ours.shape != theirs.shape) {
-    throw Error(fmt::format("{}: {} has shape {}, but in {} it has {}", actual.path.string(),
-                            tensor_phrase(name), to_string(theirs.shape), expected.path.string(),
-                            to_string(ours.shape)));
-  }
-  row.comparison = compare_tensors(ours, theirs, ulp);
-  return row;
 }
 
 /// `file`'s tensor `name`, as the output of the op whose inputs `inputs` holds.
@@ -124,25 +64,60 @@ class Comparer {
       throw Error(request_.actual.string() + " is not a folder, and " + request_.expected.string() +
                   " is");
     }
-    if (results_.tensors.empty()) {
+    if (results_.ignored.empty() && std::ranges::none_of(results_.items, &Compared::is_tensor)) {
       throw Error(request_.expected.string() + " and " + request_.actual.string() +
                   " hold no tensor");
     }
+    note_unread("Labels that differ, and do not count", labels_);
     return std::move(results_);
   }
 
  private:
+  void note_unread(std::string_view what, const std::vector<std::string>& names) {
+    constexpr std::size_t max_listed = 8;
+    if (!names.empty()) {
+      results_.notes.push_back(fmt::format(
+          "{}: {}{}.", what, join(std::views::take(names, max_listed)),
+          names.size() > max_listed ? fmt::format(" and {} more", names.size() - max_listed) : ""));
+    }
+  }
+
+  /// A pattern that names a dict, a group or a file covers all that is in it.
+  bool ignores(const std::string& name, const std::string& name_in_file) {
+    for (const std::string& pattern : request_.ignore) {
+      for (const std::string& each : {pattern, pattern + "[.:@/]*"}) {
+        if (fnmatch(each.c_str(), name.c_str(), 0) == 0 ||
+            fnmatch(each.c_str(), name_in_file.c_str(), 0) == 0) {
+          results_.ignored.push_back({name, "--ignore " + pattern});
+          return true;
+        }
+      }
+    }
+    return false;
+  }
+
   void add_folders() {
-    std::map<std::string, std::pair<Path, Path>, NaturalOrder> pairs;
-    for (const auto& [name, path] : dumps_in(request_.expected, results_.notes)) {
-      pairs[name].first = path;
+    const DumpFolders folders = pair_folders(request_.expected, request_.actual);
+    results_.is_in_order_of_saving = folders.is_in_order_of_saving;
+    for (const FilePair& pair : folders.dumps) {
+      if (!ignores(pair.name, (pair.actual.empty() ? pair.expected : pair.actual).filename())) {
+        add_pair(pair.name, pair.expected, pair.actual);
+      }
     }
-    for (const auto& [name, path] : dumps_in(request_.actual, results_.notes)) {
-      pairs[name].second = path;
+    for (const auto& [name, expected, actual] : folders.unknown) {
+      if (ignores(name, name)) {
+        continue;
+      }
+      Compared& item = results_.items.emplace_back(Compared{.name = name, .is_tensor = false});
+      if (!fs::is_regular_file(expected) || !fs::is_regular_file(actual) ||
+          view_of(map_file(expected)) != view_of(map_file(actual))) {
+        item.verdict = Verdict::inconclusive;
+        item.reason = expected.empty() || actual.empty()
+                          ? "this file is on one side alone, and its format is unknown"
+                          : "these files differ, and their format is unknown";
+      }
     }
-    for (const auto& [name, paths] : pairs) {
-      add_pair(name, paths.first, paths.second);
-    }
+    note_unread("Not read, since they are logs, notes or code", folders.documents);
   }
 
   void add_pair(const std::string& prefix, const Path& expected_path, const Path& actual_path) {
@@ -153,32 +128,41 @@ class Comparer {
     TensorFile actual = read(actual_path);
     lend_name(expected, actual);
     lend_name(actual, expected);
-    std::set<std::string, NaturalOrder> names;
-    for (const TensorFile* file : {&expected, &actual}) {
-      for (const auto& [name, tensor] : file->tensors) {
-        names.insert(name);
-      }
+    if (expected.order.empty() && actual.order.empty() && expected.tensors.size() > 1) {
+      results_.is_in_order_of_saving = false;
     }
-    const std::size_t start = results_.tensors.size();
+    const bool is_lone = expected.path.empty() || actual.path.empty();
+    int tensors = 0;
     std::vector<std::pair<std::string, std::size_t>> differing;
-    for (const std::string& name : names) {
-      ComparedTensor& row =
-          results_.tensors.emplace_back(compare_named(name, expected, actual, request_.ulp));
-      row.name = fmt::format("{}{}{}", prefix, prefix.empty() || name.empty() ? "" : ":", name);
-      row.name = row.name.empty() ? actual_path.stem().string() : row.name;
-      if (row.is_on_both_sides() && !row.passes()) {
-        differing.emplace_back(name, results_.tensors.size() - 1);
+    for (const std::string& name : names_in(expected, actual)) {
+      std::string full_name =
+          fmt::format("{}{}{}", prefix, prefix.empty() || name.empty() ? "" : ":", name);
+      full_name = full_name.empty() ? actual_path.stem().string() : full_name;
+      if (ignores(full_name, name)) {
+        continue;
       }
+      Compared item = compare_named(name, expected, actual, request_.ulp);
+      item.name = full_name;
+      if (!is_lone && is_label(name, expected, actual)) {
+        if (item.verdict != Verdict::pass) {
+          labels_.push_back(full_name);
+        }
+        continue;
+      }
+      tensors += item.is_tensor ? 1 : 0;
+      if (item.verdict == Verdict::fail && item.reason.empty()) {
+        differing.emplace_back(name, results_.items.size());
+      }
+      results_.items.push_back(std::move(item));
     }
     // If an input differs too, the two outputs answer different questions.
-    if (differing.size() == 1 &&
-        (differing[0].first == output_name || results_.tensors.size() == start + 1)) {
-      judge_both(expected, actual, differing[0].first, results_.tensors[differing[0].second]);
+    if (differing.size() == 1 && (differing[0].first == output_name || tensors == 1)) {
+      judge_both(expected, actual, differing[0].first, results_.items[differing[0].second]);
     }
   }
 
   void judge_both(const TensorFile& expected, const TensorFile& actual, const std::string& name,
-                  ComparedTensor& row) {
+                  Compared& row) {
     const auto inputs_for = [&](const TensorFile& own, const TensorFile& other) {
       return inputs_.value_or(own.tensors.size() >= other.tensors.size() ? own : other);
     };
@@ -201,6 +185,7 @@ class Comparer {
   const CompareRequest& request_;
   std::optional<TensorFile> inputs_;
   ComparedFiles results_;
+  std::vector<std::string> labels_;
 };
 
 }  // namespace

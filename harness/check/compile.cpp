@@ -1,6 +1,7 @@
 #include "harness/check/compile.h"
 
 #include <fmt/format.h>
+#include <re2/re2.h>
 
 #include <algorithm>
 #include <iostream>
@@ -16,14 +17,33 @@ namespace {
 
 namespace fs = std::filesystem;
 
+/// The virtual arch, such as "90a", whose code the user's own build would run on that GPU: the
+/// newest that the flags name, or else the GPU's own with all its features.
+std::string virtual_arch(const Command& flags, int gpu) {
+  static const RE2 named(R"((?:^|=)(?:sm|compute)_(\d{2,3})([af]?)\b)");
+  std::optional<std::pair<int, std::string>> best;
+  for (const std::string& flag : flags) {
+    std::pair<int, std::string> arch;
+    if (RE2::PartialMatch(flag, named, &arch.first, &arch.second) &&
+        (arch.second.empty() ? arch.first <= gpu : arch.first == gpu)) {
+      best = std::max(best.value_or(arch), arch);
+    }
+  }
+  const auto [number, suffix] = best.value_or(std::pair(gpu, std::string(gpu >= 90 ? "a" : "")));
+  return std::to_string(number) + suffix;
+}
+
 Command nvcc_command(const Command& flags, const std::deque<Device>& devices) {
   Command command = {find_nvcc(),      "-std=c++20",       "-O3", "-shared",
                      "-cudart=shared", "-Xcompiler=-fPIC", "-I",  installation_root() / "include"};
   std::set<std::string> codes;
   for (const Device& device : devices) {
-    codes.insert(fmt::format("-gencode=arch=compute_{0},code={1}_{0}",
-                             device.target().arch.substr(3),
-                             device.target().simulated ? "compute" : "sm"));
+    const std::string gpu = device.target().arch.substr(3);
+    const std::string arch = virtual_arch(flags, std::stoi(gpu));
+    codes.insert(fmt::format("-gencode=arch=compute_{},code={}", arch,
+                             device.target().simulated
+                                 ? "compute_" + arch
+                                 : "sm_" + (arch.starts_with(gpu) ? arch : gpu)));
   }
   command.insert(command.end(), codes.begin(), codes.end());
   for (const std::string& flag : flags) {
@@ -112,19 +132,20 @@ std::string fingerprint(const std::vector<std::string>& files, std::string_view 
 }
 
 // An entry is a fingerprint and the files' names, a line each; a zero byte; and the library.
-bool fetch(const Path& entry, const Path& library) {
+// Returns those names, or none if the entry is out of date.
+std::vector<std::string> fetch(const Path& entry, const Path& library) {
   try {
     const std::string stored = read_text(entry);
     const std::size_t end = std::min(stored.find('\0'), stored.size() - 1);
     const std::vector<std::string> lines = split(std::string_view(stored).substr(0, end), '\n');
     const std::string_view bytes = std::string_view(stored).substr(end + 1);
     if (fingerprint({lines.begin() + 1, lines.end()}, bytes) != lines.front()) {
-      return false;
+      return {};
     }
     write_atomically(library, bytes);
-    return true;
+    return {lines.begin() + 1, lines.end()};
   } catch (const Error&) {
-    return false;  // the entry, or a header, is gone
+    return {};  // the entry, or a header, is gone
   }
 }
 
@@ -167,18 +188,27 @@ void compile_afresh(const Path& source, const std::deque<Device>& devices, const
   run_nvcc(nvcc_command({}, devices), source, library);
 }
 
-void compile(const Path& source, const Command& flags, const std::deque<Device>& devices,
-             const Path& library) {
+std::string compile(const Path& source, const Command& flags, const std::deque<Device>& devices,
+                    const Path& library) {
   const Command command = nvcc_command(flags, devices);
   const std::optional<Path> entry = cache_entry(command, flags, source);
-  if (entry && fetch(*entry, library)) {
-    return;
+  std::vector<std::string> files = entry ? fetch(*entry, library) : std::vector<std::string>();
+  if (files.empty()) {
+    const fs::file_time_type start = fs::file_time_type::clock::now();
+    files = run_nvcc(command, source, library);
+    if (entry) {
+      keep(*entry, library, files, start);
+    }
   }
-  const fs::file_time_type start = fs::file_time_type::clock::now();
-  const std::vector<std::string> files = run_nvcc(command, source, library);
-  if (entry) {
-    keep(*entry, library, files, start);
+  // The machines that share a check may have other system headers.
+  std::erase_if(files, [own = files.front()](const std::string& file) {
+    return file != own && (file.starts_with("/usr/include/") || file.starts_with("/usr/lib/"));
+  });
+  std::set<std::string> hashes;
+  for (const std::string& file : files) {
+    hashes.insert(hash_of(read_text(file)));
   }
+  return hash_of(join(hashes) + join(flags));
 }
 
 }  // namespace ulpgate

@@ -12,8 +12,9 @@ Path find_nvcc();
 
 /// Writes `library`, whose folder is scratch space. The build comes from the cache if the compiler,
 /// the flags and every file that it read are as they were. An Error holds nvcc's own message.
-void compile(const Path& source, const Command& flags, const std::deque<Device>& devices,
-             const Path& library);
+/// Returns a hash of the flags and the sources, wherever those lie.
+std::string compile(const Path& source, const Command& flags, const std::deque<Device>& devices,
+                    const Path& library);
 
 /// As `compile`, without the cache.
 void compile_afresh(const Path& source, const std::deque<Device>& devices, const Path& library);

@@ -7,11 +7,11 @@
 
 #include "harness/base/error.h"
 #include "harness/base/text.h"
-#include "harness/check/coverage.h"
 #include "harness/check/failure_file.h"
 #include "harness/check/jobs.h"
 #include "harness/check/problem_file.h"
 #include "harness/check/trial.h"
+#include "harness/check/untested.h"
 
 namespace ulpgate {
 namespace {
@@ -92,6 +92,7 @@ std::vector<std::string> planned_cases(const CallableCheck& check) {
 Results check_callable(const CallableCheck& check, Launcher& launcher) {
   const std::vector<Kernel> kernels = {{check.kernel, ""}};
   Results results;
+  results.is_from_python = true;
   results.rule = check.request.rule;
   results.targets = {launcher.target()};
   const std::vector<Job> jobs = plan(check, kernels, results.notes);
@@ -102,10 +103,20 @@ Results check_callable(const CallableCheck& check, Launcher& launcher) {
     return sizes_alone(*job.op, job.sizes, check.kernel).has_value();
   });
   for (const Job& job : jobs) {
+    if (const std::string why = launcher.breakdown(); !why.empty()) {
+      const CaseResult& last = results.cases.back();
+      results.not_run.push_back(
+          {fmt::format("{} after {} in {}",
+                       counted(std::ssize(jobs) - std::ssize(results.cases), "case"), last.name,
+                       name_of(last.dtype)),
+           why});
+      break;
+    }
     const Problem problem = job.make();
     Panel panel(problem, job.rule, check.budget_cache);
     const Trial trial(check.request, kernels.front(), launcher, job.rule);
     Trial::Outcome outcome = trial.run(problem, panel);
+    trial.try_non_finite_inputs(problem, job.is_plain(), outcome);
     CaseResult& result = outcome.result;
     result.name = job.name;
     if (check.shapes.size() > 1) {
@@ -136,6 +147,7 @@ Results judge_tensors(const CallableCheck& check, const TensorFile& tensors, con
   const Tensors out = read_outputs(tensors, problem);
 
   Results results;
+  results.is_from_python = true;
   results.rule = request.rule;
   results.targets = {target};
   results.at_given_shape = true;

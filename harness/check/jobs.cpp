@@ -56,6 +56,15 @@ SuiteChoice within_features(SuiteChoice choice, const Op& op, const KernelInfo& 
   return choice;
 }
 
+/// Where all the built-in kernels run in all dtypes, each band of sizes gets one dtype in turn.
+bool is_left_to_other_dtype(const CheckRequest& request, const Kernel& kernel, Format dtype,
+                            std::size_t number) {
+  const bool is_survey =
+      kernel.is_built_in() && request.kernels.empty() && request.suite.cases.empty();
+  const std::vector<Format> dtypes = suite_dtypes_for(request, kernel.info);
+  return is_survey && dtypes[number % dtypes.size()] != dtype;
+}
+
 /// Returns how many cases had to be resized for the kernel.
 Index add_suite_jobs(const CheckRequest& request, const SuiteChoice& choice,
                      const std::string& prefix, const Kernel& kernel, Format dtype,
@@ -72,6 +81,7 @@ Index add_suite_jobs(const CheckRequest& request, const SuiteChoice& choice,
         kernel.info.name));
   }
   Index resized = 0;
+  std::set<std::tuple<std::string, Sizes, Attributes, Features>> bands;
   const auto add = [&](Case each, const Spacings& spacings, const std::string& lacking) {
     if (!lacking.empty()) {
       // Where all the built-in kernels run, some need not have it.
@@ -85,20 +95,32 @@ Index add_suite_jobs(const CheckRequest& request, const SuiteChoice& choice,
     const Op& form = *find_form(op, each.features);
     const Sizes sizes = fit(form, each.sizes, kernel.info.limits);
     require_memory(form, sizes);
-    resized += sizes == std::exchange(each.sizes, sizes) ? 0 : 1;
+    const bool is_resized = sizes != std::exchange(each.sizes, sizes);
+    // A kernel's limits take many bands to the same size.
+    if (!each.swept.empty() &&
+        (!bands.emplace(each.swept, sizes, each.attributes, each.features).second ||
+         is_left_to_other_dtype(request, kernel, dtype, bands.size()))) {
+      return;
+    }
+    resized += is_resized ? 1 : 0;
     const auto make = [&op, each, dtype, spacings, seed = choice.seed] {
       Problem problem = generate_problem(op, each, dtype, seed);
       problem.spacings = spacings;
       return problem;
     };
-    enlist(jobs, {prefix + full_name(each), &form, dtype, sizes, {}, make, {}, rule, spacings},
-           kernel);
+    const std::string name = prefix + full_name(each);
+    const std::string identity = identity_of(form, name, choice.seed, sizes,
+                                             complete_attributes(form, sizes, each.attributes));
+    enlist(jobs, {name, &form, dtype, sizes, {}, make, {}, rule, spacings, identity}, kernel);
   };
   for (const Case& each : choose_cases(choice, op, stress_cases_in(op, dtype, choice.backward))) {
     add(each, {}, undeclared(each.features, kernel.info));
   }
   for (const SpacedCase& spaced :
        spaced_cases(choice.backward ? *find_form(op, {backward_feature}) : op, dtype)) {
+    if (is_broadcast(spaced.spacing) && !kernel.info.uses_autograd) {
+      continue;
+    }
     for (const Case& each : choose_cases(choice, op, {spaced.values})) {
       add(each, spaced.spacings,
           std::string(takes(kernel.info, spaced.spacing) ? "" : feature_for(spaced.spacing)));
@@ -163,6 +185,18 @@ Rule rule_for(const CheckRequest& request, const Kernel& kernel, const Op& op) {
   return rule;
 }
 
+std::string identity_of(const Op& op, const std::string& name, std::uint64_t seed,
+                        const Sizes& sizes, const Attributes& attributes) {
+  std::string text = fmt::format("{} {} seed={}", op.name, name, seed);
+  for (const auto& [dimension, size] : sizes) {
+    text += fmt::format(" {}={}", dimension, size);
+  }
+  for (const auto& [attribute, value] : attributes) {
+    text += fmt::format(" {}={}", attribute, to_text(value));
+  }
+  return text;
+}
+
 void enlist(std::vector<Job>& jobs, const Job& wanted, const Kernel& kernel) {
   const auto key = [](const Job& job) {
     return std::tie(job.op, job.dtype, job.name, job.sizes, job.rule.allow, job.rule.forbid);
@@ -197,8 +231,8 @@ std::vector<Job> suite_jobs(const CheckRequest& request, const std::vector<const
 }
 
 std::vector<std::string> features_of(const Op& op) {
-  std::vector<std::string> all = {"in_place", "strided", "any_strides", "huge_index",
-                                  backward_feature};
+  std::vector<std::string> all = {"in_place",    "reuses_output", "strided",
+                                  "any_strides", "huge_index",    backward_feature};
   std::ranges::copy(op.offers, std::back_inserter(all));
   return all;
 }

@@ -18,6 +18,10 @@ std::vector<const Kernel*> kernels_for(const Op& op, const std::vector<Kernel>& 
 void require_dtype(const KernelInfo& kernel, Format dtype);
 Rule rule_for(const CheckRequest& request, const Kernel& kernel, const Op& op);
 
+/// "rms_norm normal seed=0 n=1024 rows=32 eps=1e-06". Goldens store it, so its form never changes.
+std::string identity_of(const Op& op, const std::string& name, std::uint64_t seed,
+                        const Sizes& sizes, const Attributes& attributes);
+
 /// Kernels that are held to one rule on one problem share its job.
 void enlist(std::vector<Job>& jobs, const Job& wanted, const Kernel& kernel);
 

@@ -1,5 +1,6 @@
 #include "harness/check/kernels.h"
 
+#include <elf.h>
 #include <fmt/format.h>
 #include <re2/re2.h>
 
@@ -78,6 +79,26 @@ void require_sound(const Kernel& kernel) {
   }
 }
 
+/// Of a library that has been loaded. Empty if it has no such section.
+std::string_view elf_section(std::string_view file, const std::string& name) {
+  const auto read = [file]<class Header>(Header header, std::size_t offset) {
+    file.substr(std::min(offset, file.size()))
+        .copy(reinterpret_cast<char*>(&header), sizeof header);
+    return header;
+  };
+  const Elf64_Ehdr elf = read(Elf64_Ehdr{}, 0);
+  const auto section = [&](std::size_t number) {
+    return read(Elf64_Shdr{}, elf.e_shoff + number * elf.e_shentsize);
+  };
+  for (std::size_t number = 0; number < elf.e_shnum; ++number) {
+    const Elf64_Shdr each = section(number);
+    if (file.substr(section(elf.e_shstrndx).sh_offset + each.sh_name).starts_with(name + '\0')) {
+      return file.substr(each.sh_offset, each.sh_size);
+    }
+  }
+  return {};
+}
+
 }  // namespace
 
 std::string hash_of_ptx(const Path& library, const std::string& arch) {
@@ -100,6 +121,20 @@ std::string hash_of_ptx(const Path& library, const std::string& arch) {
   return text.empty() ? "" : hash_of(text);
 }
 
+std::string hash_of_code(const Kernel& kernel, const std::string& arch) {
+  if (!kernel.source_hash.empty()) {
+    return kernel.source_hash;
+  }
+  const MappedFile file = map_file(kernel.info.library);
+  const std::string ptx = hash_of_ptx(kernel.info.library, arch);
+  return hash_of(elf_section(view_of(file), ".text")) +
+         (ptx.empty() ? hash_of(elf_section(view_of(file), ".nv_fatbin")) : ptx);
+}
+
+std::string build_target(const Kernel& kernel, const std::string& arch) {
+  return sim::target_of_library(view_of(map_file(kernel.info.library)), std::stoi(arch.substr(3)));
+}
+
 std::vector<Kernel> faulty_kernels(std::deque<Device>& devices) {
   return built_in("faults", devices);
 }
@@ -114,13 +149,14 @@ std::vector<Kernel> find_kernels(const std::vector<std::string>& wanted, const C
     }
     map_file(given);  // for its errors
     Path library = given;
+    std::string source_hash;
     if (library.extension() == ".cu") {
       library = scratch / fmt::format("kernel{}.so", kernels.size());
-      compile(given, nvcc_flags, devices, library);
+      source_hash = compile(given, nvcc_flags, devices, library);
     }
     try {
       for (const KernelInfo& info : describe_on_all(library, devices)) {
-        kernels.push_back({info, given});
+        kernels.push_back({info, given, source_hash});
       }
     } catch (const Error& error) {
       const std::string message = error.what();

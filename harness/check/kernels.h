@@ -11,7 +11,8 @@ namespace ulpgate {
 
 struct Kernel {
   KernelInfo info;
-  std::string given_as;  ///< the value of --kernel that finds it again
+  std::string given_as;       ///< the value of --kernel that finds it again
+  std::string source_hash{};  ///< of a .cu file
 
   [[nodiscard]] bool is_built_in() const { return given_as == info.name; }
   [[nodiscard]] bool is_source() const { return given_as.ends_with(".cu"); }
@@ -27,5 +28,11 @@ std::vector<Kernel> faulty_kernels(std::deque<Device>& devices);
 
 /// Of all the library's PTX for that arch, wherever its source lay. Empty if it holds none.
 std::string hash_of_ptx(const Path& library, const std::string& arch);
+
+/// Tells two builds of a kernel apart only if its code differs.
+std::string hash_of_code(const Kernel& kernel, const std::string& arch);
+
+/// What the code that runs on `arch` was built for, such as "sm_90a".
+std::string build_target(const Kernel& kernel, const std::string& arch);
 
 }  // namespace ulpgate

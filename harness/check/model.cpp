@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "harness/base/error.h"
+#include "harness/base/json_text.h"
 #include "harness/base/text.h"
 #include "harness/verdict/problem.h"
 
@@ -39,8 +40,7 @@ class Config {
   explicit Config(std::string text) {
     static const RE2 not_json(R"(([:,\[]\s*)-?(NaN|Infinity))");
     RE2::GlobalReplace(&text, not_json, R"(\1null)");
-    const auto is_shallow = [](int depth, Json::parse_event_t, const Json&) { return depth < 16; };
-    json_ = Json::parse(text, is_shallow, false, /*ignore_comments=*/true);
+    json_ = parse_json<Json>(text, /*may_throw=*/false);
     if (!json_.is_object()) {
       throw Error("it is not a JSON object, as a config.json is");
     }

@@ -106,7 +106,10 @@ std::vector<Job> file_jobs(const CheckRequest& request, const std::vector<const 
           const Rule rule = rule_for(request, *kernel, *op);
           const auto make = [problem, dtype] { return rounded_to(problem, dtype); };
           require_recipe(rule, *op, dtype);
-          enlist(jobs, {name, problem.op, dtype, problem.sizes, path, make, {}, rule}, *kernel);
+          const std::string identity =
+              identity_of(*op, name, request.suite.seed, problem.sizes, problem.attributes);
+          enlist(jobs, {name, problem.op, dtype, problem.sizes, path, make, {}, rule, {}, identity},
+                 *kernel);
           require_dtype(kernel->info, dtype);
           require_fit(problem.sizes, kernel->info);
         }
@@ -140,12 +143,6 @@ std::vector<Job> plan_jobs(const CheckRequest& request, const std::vector<Kernel
     }
     if (!request.kernels.empty()) {
       notes.push_back("Nothing that was asked for applies to " + op->name + ", so it did not run.");
-    }
-  }
-  for (const Kernel& kernel : kernels) {
-    if (const std::vector<std::string> unknown = untested_features(kernel.info); !unknown.empty()) {
-      notes.push_back(fmt::format("{} declares {}, which this version does not test.",
-                                  kernel.info.name, join(unknown)));
     }
   }
   return jobs;

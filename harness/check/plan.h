@@ -19,6 +19,8 @@ struct Contract {
   Points forbid{};
 };
 
+struct Job;
+
 /// An empty list means all.
 struct CheckRequest {
   std::vector<const Op*> ops;
@@ -45,6 +47,8 @@ struct CheckRequest {
   bool measures_cost = false;  ///< for `bench`
   /// Kernels that are not to run, each with its dtype and arch.
   std::set<std::tuple<std::string, Format, std::string>> barred;
+  /// Adds jobs to the whole plan, or says in the results what it cannot add.
+  std::function<void(std::vector<Job>&, Results&)> extend_plan;
 };
 
 /// One problem, and the kernels that share it and its budget.
@@ -58,6 +62,10 @@ struct Job {
   std::vector<const Kernel*> kernels;
   Rule rule;
   Spacings spacings{};
+  std::string identity{};                    ///< see identity_of
+  std::optional<std::size_t> only_target{};  ///< by its place in the results
+
+  [[nodiscard]] bool is_plain() const { return name == "normal" || name == "normal.backward"; }
 };
 
 /// The jobs point into `kernels`. `notes` gets what the user should know of what was left out.

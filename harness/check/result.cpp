@@ -35,12 +35,19 @@ void CaseResult::take(const Ruling& ruling) {
   }
 }
 
-Verdict Results::verdict() const {
-  Verdict worst = cases.empty() ? Verdict::inconclusive : Verdict::pass;
+Coverage Results::coverage() const {
+  Coverage coverage{.unchecked = not_run};
   for (const CaseResult& result : cases) {
-    worst = result.known_failure.empty() ? std::max(worst, result.verdict()) : worst;
+    const std::array<std::string_view, 4> words = {result.kernel, name_of(result.dtype),
+                                                   result.arch, result.name};
+    const std::string what = stripped(join(words, {}, " "));
+    if (result.known_failure.empty()) {
+      coverage.add(result.verdict(), {what, "its verdict is inconclusive"});
+    } else {
+      coverage.excused.push_back({what, result.known_failure});
+    }
   }
-  return worst;
+  return coverage;
 }
 
 void excuse(Results& results, std::vector<KnownFailure> known) {

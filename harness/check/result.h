@@ -7,6 +7,7 @@
 
 #include "harness/device/device.h"
 #include "harness/device/timing.h"
+#include "harness/results/coverage.h"
 #include "harness/verdict/panel.h"
 
 namespace ulpgate {
@@ -18,11 +19,18 @@ struct Objection {
 };
 
 /// What is reported of every kernel, and can be required of it.
-enum class Property : std::uint8_t { deterministic, batch_invariant };
-inline constexpr std::array all_properties = {Property::deterministic, Property::batch_invariant};
+enum class Property : std::uint8_t {
+  deterministic,
+  batch_invariant,
+  propagates_nan,  ///< a NaN or an infinity in an input reaches the output
+};
+inline constexpr std::array all_properties = {Property::deterministic, Property::batch_invariant,
+                                              Property::propagates_nan};
 
 constexpr std::string_view name_of(Property property) {
-  return property == Property::deterministic ? "deterministic" : "batch-invariant";
+  constexpr std::array<std::string_view, all_properties.size()> names = {
+      "deterministic", "batch-invariant", "propagates-nan"};
+  return names.at(static_cast<std::size_t>(property));
 }
 
 /// Throws an Error that lists them.
@@ -39,6 +47,7 @@ struct Untested {
 struct Kept {
   Tensor out;
   Array reference;
+  std::string identity;  ///< of its job
   std::string inputs_hash;
   std::string toolchain;
   std::string ptx_hash;
@@ -91,6 +100,7 @@ struct CaseResult {
   std::optional<Difference> from_simulator;
 
   std::string source;  ///< the value of --kernel that finds the kernel again
+  std::string target;  ///< that its code was built for, such as sm_90a
   std::vector<Objection> objections;
   std::map<Property, bool> properties;  ///< those that were tested
   std::string known_failure;            ///< the project's reason for letting it fail
@@ -130,10 +140,13 @@ struct Results {
   std::vector<CaseResult> cases;
   std::vector<std::string> notes;
   std::vector<Untested> untested;
+  std::vector<Omission> not_run;  ///< what was expected, and has no case here
   bool at_given_shape = false;
+  bool is_from_python = false;  ///< so options are worded as keywords
 
-  /// Checking nothing is no pass. A known failure does not count.
-  [[nodiscard]] Verdict verdict() const;
+  /// A known failure is excused.
+  [[nodiscard]] Coverage coverage() const;
+  [[nodiscard]] Verdict verdict() const { return verdict_of(coverage()); }
 };
 
 /// Marks the cases that the project has a reason to let fail.

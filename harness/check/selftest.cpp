@@ -5,10 +5,11 @@
 namespace ulpgate {
 
 Verdict verdict_of(const std::vector<Catch>& catches) {
-  if (catches.empty()) {
-    return Verdict::inconclusive;
+  Coverage coverage;
+  for (const Catch& each : catches) {
+    coverage.add(each.is_right() ? Verdict::pass : Verdict::fail);
   }
-  return std::ranges::all_of(catches, &Catch::is_right) ? Verdict::pass : Verdict::fail;
+  return verdict_of(coverage);
 }
 
 std::vector<Catch> run_selftest(const DeviceChoice& devices, const std::vector<const Op*>& ops,

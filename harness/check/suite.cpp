@@ -14,15 +14,17 @@ namespace {
 
 using Names = std::vector<std::string>;
 
-Names case_names(const Op& op) {
+Names case_names(const Op& op, bool with_bands) {
   Names names;
   for (const Case& each : stress_cases(op, Format::fp32)) {
-    names.push_back(each.name);
+    if (with_bands || each.swept.empty()) {
+      names.push_back(each.name);
+    }
   }
   for (const SpacedCase& each : spaced_cases(op, Format::fp32)) {
     names.push_back(each.values.name);
   }
-  names.emplace_back("all");
+  names.insert(names.end(), {"bands", "all"});
   return names;
 }
 
@@ -37,11 +39,14 @@ Index fitted(Index size, const SizeLimit& limit) {
 
 /// Keeps the ops that have any of `wanted`, each of which some op must have.
 void narrow(std::vector<const Op*>& ops, std::string_view kind, const Names& wanted,
-            const std::function<Names(const Op&)>& names_of) {
+            const std::function<Names(const Op&)>& names_of,
+            const std::function<Names(const Op&)>& shown = {}) {
   for (const std::string& name : wanted) {
     if (std::ranges::none_of(
             ops, [&](const Op* op) { return std::ranges::count(names_of(*op), name); })) {
-      const auto listing = [&](const Op* op) { return op->name + " has " + join(names_of(*op)); };
+      const auto listing = [&](const Op* op) {
+        return op->name + " has " + join(shown ? shown(*op) : names_of(*op));
+      };
       throw Error(fmt::format("unknown {} '{}': {}.", kind, name, join(ops, listing, "; ")));
     }
   }
@@ -58,7 +63,8 @@ bool is_chosen(const SuiteChoice& choice, const Op& op, const Case& each) {
   if (!std::ranges::includes(own, implied)) {
     return false;
   }
-  if (std::ranges::count(choice.cases, each.name) > 0) {
+  if (std::ranges::count(choice.cases, each.name) > 0 ||
+      (!each.swept.empty() && std::ranges::count(choice.cases, "bands") > 0)) {
     return true;
   }
   if (choice.cases.empty()) {
@@ -150,9 +156,12 @@ std::vector<const Op*> ops_for(const SuiteChoice& choice, std::vector<const Op*>
   } else {
     std::erase_if(ops, lacks_one);
   }
-  narrow(ops, "case", choice.cases, [&](const Op& op) {
-    return case_names(choice.backward ? *find_form(op, {backward_feature}) : op);
-  });
+  const auto cases_of = [&](bool with_bands) {
+    return [&, with_bands](const Op& op) {
+      return case_names(choice.backward ? *find_form(op, {backward_feature}) : op, with_bands);
+    };
+  };
+  narrow(ops, "case", choice.cases, cases_of(true), cases_of(false));
   require_attributes(choice.settings, ops, /*are_for_files=*/false);
   return ops;
 }

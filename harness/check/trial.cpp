@@ -26,7 +26,8 @@ std::string with_own_paths(std::string finding, const Path& source) {
   return finding;
 }
 
-/// About a hundred times what a plain kernel needs, since a slow one must not be called hung.
+/// About a hundred times what a plain kernel needs, since a slow one must not be called hung. The
+/// simulator gets ten times that, for as long as it is seen to work.
 Seconds default_time_limit(const Problem& problem, const Target& target) {
   const Shape shape = matrix_shape_of(*problem.op, problem.sizes);
   double multiply_adds = 0;
@@ -41,7 +42,7 @@ Seconds default_time_limit(const Problem& problem, const Target& target) {
     multiply_adds += size * (input.role == Role::shared ? rows : per_group);
   }
   multiply_adds *= problem.op->is_backward() ? 10 : 1;
-  return Seconds(20 + multiply_adds / (target.simulated ? 5e6 : 1e9));
+  return Seconds(target.simulated ? 200 + multiply_adds / 5e5 : 20 + multiply_adds / 1e9);
 }
 
 Tensors outputs_of(const Reply& reply) {
@@ -50,6 +51,11 @@ Tensors outputs_of(const Reply& reply) {
     outputs[name] = tensor;
   }
   return outputs;
+}
+
+/// To a reply that has no output, from the run that `which` names.
+Objection objection_to(const Reply& reply, const std::string& which) {
+  return {reply.failure.empty() ? Verdict::inconclusive : Verdict::fail, which + reply.trouble()};
 }
 
 }  // namespace
@@ -69,6 +75,11 @@ std::optional<Sizes> sizes_alone(const Op& op, const Sizes& sizes, const KernelI
 
 RunKernel Trial::request_for(const Problem& problem) const {
   RunKernel run{kernel_.info, problem.dtype, {}, {}, problem.attributes};
+  for (const Attribute& attribute : problem.op->attributes) {
+    if (attribute.is_convention()) {
+      run.attributes.erase(attribute.name);
+    }
+  }
   for (const Input& input : problem.op->inputs) {
     run.inputs.push_back({input.name, problem.inputs.at(input.name)});
   }
@@ -106,8 +117,8 @@ Trial::Outcome Trial::run(const Problem& problem, Panel& panel) const {
   result.arch = device_.target().arch;
   result.source = kernel_.given_as;
   result.failure = reply.failure;
-  if (reply.lacks_memory) {
-    result.objections.push_back({Verdict::inconclusive, reply.error});
+  if (!reply.doubt.empty()) {
+    result.objections.push_back(objection_to(reply, ""));
   } else if (reply.failure.empty()) {
     outcome.outputs = outputs_of(reply);
     result.take(panel.judge(outcome.outputs, /*was_filled=*/true));
@@ -156,7 +167,9 @@ void Trial::blame_strides(const Problem& problem, Panel& panel, CaseResult& resu
     }
   }
   result.objections.push_back(
-      {Verdict::fail, "it passes on contiguous inputs, so it mishandles the strides of " + names});
+      {Verdict::fail,
+       "it passes on contiguous inputs, so it mishandles the strides of " + names +
+           (is_broadcast(spacing) ? ", which are zero here, as after out.sum().backward()" : "")});
 }
 
 void Trial::measure(const Problem& problem, CaseResult& result) const {
@@ -164,7 +177,7 @@ void Trial::measure(const Problem& problem, CaseResult& result) const {
   run.is_timed = true;
   const Reply reply = launch(run, problem);
   if (reply.outputs.empty()) {
-    result.objections.push_back({Verdict::fail, "on a later run: " + reply.failure + reply.error});
+    result.objections.push_back(objection_to(reply, "on a later run: "));
     return;
   }
   Cost& cost = result.cost.emplace();
@@ -187,18 +200,22 @@ void Trial::record(Property property, const std::string& breach, CaseResult& res
   result.properties[property] = breach.empty();
   if (!breach.empty() && request_.required.contains(property)) {
     result.objections.push_back(
-        {Verdict::fail, fmt::format("it is not {}: {}", name_of(property), breach)});
+        {Verdict::fail, property == Property::propagates_nan
+                            ? breach
+                            : fmt::format("it is not {}: {}", name_of(property), breach)});
   }
 }
 
 void Trial::repeat(const Problem& problem, Panel& panel, Outcome& outcome) const {
   RunKernel run = request_for(problem);
   run.turns_warps = true;
+  // The built-in kernels keep nothing between calls, and the gaps between strides hold no values.
+  run.follows_other_call = run.strides.empty() && !kernel_.is_built_in();
   const Reply reply = launch(run, problem);
   CaseResult& result = outcome.result;
   outcome.has_hung = reply.has_hung;
   if (reply.outputs.empty()) {
-    result.objections.push_back({Verdict::fail, "on a second run: " + reply.failure + reply.error});
+    result.objections.push_back(objection_to(reply, "on a second run: "));
     return;
   }
   const Tensors second = outputs_of(reply);
@@ -212,7 +229,12 @@ void Trial::repeat(const Problem& problem, Panel& panel, Outcome& outcome) const
       ruling.verdict() == Verdict::fail) {
     result.take(ruling);
     outcome.outputs = second;
-    result.objections.push_back({Verdict::fail, "only its second run fails, as with a race"});
+    const bool may_be_stale = std::exchange(run.follows_other_call, false);
+    result.objections.push_back(
+        {Verdict::fail, may_be_stale && passes(run, problem, panel)
+                            ? "it fails only after a call with other values in the same memory, so "
+                              "it keeps stale state, such as a cache by pointer"
+                            : "only its second run fails, as with a race"});
   }
 }
 
@@ -228,7 +250,7 @@ void Trial::run_alone(const Problem& problem, Outcome& outcome) const {
       "the end of the batch, run alone at " + describe_sizes(*part.op, *sizes);
   outcome.has_hung = reply.has_hung;
   if (reply.outputs.empty()) {
-    result.objections.push_back({Verdict::fail, alone + ": " + reply.failure + reply.error});
+    result.objections.push_back(objection_to(reply, alone + ": "));
     return;
   }
   const Tensors outputs = outputs_of(reply);

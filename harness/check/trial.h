@@ -27,8 +27,12 @@ class Trial {
     bool has_hung = false;
   };
 
-  /// A kernel that passes runs again, and on a part of its batch.
+  /// A kernel that passes runs again, after a call with other values, and on a part of its batch.
   [[nodiscard]] Outcome run(const Problem& problem, Panel& panel) const;
+
+  /// Records whether a NaN or an infinity in each input reaches an output: on the op's plain case,
+  /// or on any if that is required.
+  void try_non_finite_inputs(const Problem& problem, bool is_plain, Outcome& outcome) const;
 
   /// Shrinks a failure and saves it, and puts the file and the command that replays it in the
   /// result. Returns a note if it could not: the verdict stands without its file.

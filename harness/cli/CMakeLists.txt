@@ -1,7 +1,7 @@
 add_executable(ulpgate
   bench.cpp bisect.cpp cases.cpp check.cpp command.cpp compare.cpp crosscheck.cpp doctor.cpp
   golden.cpp history.cpp init.cpp judge.cpp log_options.cpp main.cpp merge.cpp ops.cpp present.cpp
-  project.cpp runs.cpp selftest.cpp shared_options.cpp sim_options.cpp simulate.cpp)
+  project.cpp runs.cpp selftest.cpp shared_options.cpp sim_options.cpp simulate.cpp stale_reports.cpp)
 target_link_libraries(ulpgate PRIVATE report Boost::program_options PkgConfig::Yaml)
 target_compile_definitions(ulpgate PRIVATE ULPGATE_VERSION="${PROJECT_VERSION}")
 add_dependencies(ulpgate ulpgate-probe ulpgate-worker kernels)
@@ -30,9 +30,9 @@ if(ULPGATE_TESTS)
   set_target_properties(other_version PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${folder})
 
   ulpgate_test(cli_test SOURCES bisect_journal_test.cpp bisect_test.cpp check_test.cpp
-               compare_test.cpp doctor_test.cpp files_test.cpp gate_test.cpp golden_test.cpp
-               ops_test.cpp own_kernel_test.cpp runs_test.cpp stored_formats_test.cpp
-               test_command.cpp
+               compare_test.cpp doctor_test.cpp earned_pass_test.cpp files_test.cpp gate_test.cpp
+               golden_test.cpp ops_test.cpp own_kernel_test.cpp runs_test.cpp
+               stored_formats_test.cpp test_command.cpp
                USES device nlohmann_json::nlohmann_json NEEDS ulpgate ${test_kernels})
   ulpgate_test(simulate_test SOURCES simulate_test.cpp test_command.cpp
                USES device nlohmann_json::nlohmann_json tensor_files NEEDS ulpgate cuda_programs)

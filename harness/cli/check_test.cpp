@@ -112,7 +112,7 @@ TEST_F(Check, AKernelThatMisbehavesFailsItsOwnCaseAlone) {
       {"adds_to_output", "depends on uninitialised memory"},
       {"skips_a_row", "NaN or infinity does not match fp64 in 80 elements"},
       {"changes_input", "changed 8 elements of its input 'x'"},
-      {"crashes_host", "killed by signal 9"},
+      {"crashes_host", "killed by signal 11"},
       {"overruns_from_host", "out-of-bounds write at offset 2560 of 'out'"},
       {"launches_too_much", "blockDim.x is 2048"},
       {"complains", "no attribute 'epsilon'"}};

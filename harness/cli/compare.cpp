@@ -1,6 +1,7 @@
 #include <iostream>
 
 #include "harness/base/error.h"
+#include "harness/check/compare_files.h"
 #include "harness/cli/present.h"
 #include "harness/cli/shared_options.h"
 #include "harness/report/compare_report.h"
@@ -20,6 +21,7 @@ int run(const Arguments& arguments) {
                      .actual = sides[1],
                      .ulp = arguments.has("exact") ? std::nullopt : rule.ulp,
                      .raw = read_raw_dtype(arguments),
+                     .ignore = arguments.list("ignore"),
                      .inputs = arguments.single("inputs").value_or(""),
                      .op = op ? &op_named(*op) : nullptr,
                      .settings = arguments.pairs("set")});
@@ -37,6 +39,7 @@ Subcommand compare_command() {
           {{"exact", "", "values and dtypes must be equal (the default)"},
            {"ulp", "N", "at most N ULP from the expected value, rounded once to the actual dtype"},
            raw_dtype_option(),
+           {"ignore", "NAME,...", "tensors, values or files to leave out; * matches any text"},
            {"inputs", "FILE", "an op's inputs, to say which side is right (default: in the files)"},
            {"op", "OP", "their op (default: from the metadata, or the tensors' names)"},
            {"set", "NAME=VALUE,...", "its attributes"},

@@ -29,10 +29,11 @@ int run(const Arguments& arguments) {
       file, starter_source(op, dtype_named(arguments.single("dtype").value_or("bf16")), include));
   std::cout << (arguments.has("json")
                     ? json_files({file})
-                    : printable("Wrote " + file.string() +
-                                ". Put your launcher in place of ulpgate::not_written, then run:\n"
-                                "  ulpgate check --kernel " +
-                                shell_quoted(file.string()) + "\n"));
+                    : printable_lines(
+                          "Wrote " + printable(file.string()) +
+                          ". Put your launcher in place of ulpgate::not_written, then run:\n"
+                          "  ulpgate check --kernel " +
+                          printable(shell_quoted(file.string())) + "\n"));
   return exit_pass;
 }
 

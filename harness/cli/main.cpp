@@ -5,8 +5,10 @@
 #include <iostream>
 
 #include "harness/base/error.h"
+#include "harness/base/strings.h"
 #include "harness/base/text.h"
 #include "harness/cli/command.h"
+#include "harness/cli/stale_reports.h"
 #include "harness/report/json_report.h"
 
 namespace ulpgate::cli {
@@ -88,11 +90,13 @@ int dispatch(std::vector<std::string> words) {
     std::cout << help_for(*command);
     return exit_pass;
   }
+  replace_reports(words, "ulpgate " + first + " started, and did not finish.", /*creates=*/false);
   return command->run(arguments);
 }
 
 int report_error(const std::vector<std::string>& words, const std::string& message) {
-  std::cerr << "error: " << printable(message) << "\n";
+  std::cerr << "error: " << printable_lines(replaced(message, "\n", "\n       ")) << "\n";
+  replace_reports(words, message, /*creates=*/true);
   // What follows "--" is another program's.
   if (std::count(words.begin(), std::ranges::find(words, "--"), "--json") > 0) {
     std::cout << json_error(message);

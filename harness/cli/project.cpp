@@ -7,12 +7,15 @@
 #include <set>
 
 #include "harness/base/error.h"
+#include "harness/base/strings.h"
 #include "harness/base/text.h"
 
 namespace ulpgate::cli {
 namespace {
 
 using Names = std::vector<std::string>;
+
+constexpr const char* usual_name = "ulpgate.yaml";
 
 Error error_at(const YAML::Node& node, const std::string& message) {
   return Error{fmt::format("line {}: {}", node.Mark().line + 1, message)};
@@ -72,6 +75,12 @@ void read_choices(const YAML::Node& root, Project& project) {
                                                                     {"require", "require"},
                                                                     {"nvcc_flags", "nvcc-flag"},
                                                                     {"goldens", "dir"}}) {
+    // Without it the default would run, which for kernels is ulpgate's own.
+    const bool chooses = key == "kernels" || key == "ops" || key == "dtypes" || key == "archs";
+    if (chooses && root[key] && texts_of(root[key]).empty() && !project.arguments.has(flag)) {
+      throw Error(fmt::format(
+          "'{}' is empty, so nothing would be checked. List some, or remove the key.", key));
+    }
     for (const std::string& text : texts_of(root[key])) {
       const bool is_path =
           key == "goldens" || (key == "kernels" && text.find_first_of("./") != std::string::npos);
@@ -97,17 +106,60 @@ void read_choices(const YAML::Node& root, Project& project) {
   }
 }
 
+/// A project's file that is not read would leave ulpgate's own kernels to pass in place of its
+/// ones.
+void require_no_overlooked_file() {
+  namespace fs = std::filesystem;
+  std::error_code ignored;
+  for (const fs::directory_entry& entry : fs::directory_iterator(".", ignored)) {
+    const std::string name = entry.path().filename();
+    const std::string stem = lower_case(name.substr(name.starts_with('.') ? 1 : 0));
+    for (const char* extension : {"yaml", "yml", "toml", "yaml.txt"}) {
+      if (stem == std::string("ulpgate.") + extension) {
+        throw Error(
+            fmt::format("{} is not read: a project's file is YAML, and is named {}. Rename "
+                        "it, or give it with --config.",
+                        name, usual_name));
+      }
+    }
+  }
+  // Up to the top of the repository.
+  for (Path folder = fs::current_path();
+       folder.has_relative_path() && !fs::exists(folder / ".git", ignored);) {
+    folder = folder.parent_path();
+    if (fs::exists(folder / usual_name, ignored)) {
+      throw Error(fmt::format(
+          "the project's file is {0}, in a folder above this one. Run there, or give --config {0}.",
+          (folder / usual_name).string()));
+    }
+  }
+}
+
 }  // namespace
 
 Project read_project(const Arguments& arguments) {
-  Project project{arguments, arguments.single("config").value_or("ulpgate.yaml")};
-  if (!arguments.has("config") && !std::filesystem::exists(project.file)) {
+  Project project{arguments, arguments.single("config").value_or(usual_name)};
+  if (!arguments.has("config") &&
+      !std::filesystem::exists(std::filesystem::symlink_status(project.file))) {
+    if (!arguments.has("kernel")) {
+      require_no_overlooked_file();
+    }
     return {arguments};
   }
   const std::string text = read_text(project.file);
   try {
-    if (const YAML::Node root = YAML::Load(text); !root.IsNull()) {
-      read_choices(root, project);
+    std::vector<YAML::Node> documents = YAML::LoadAll(text);
+    std::erase_if(documents, [](const YAML::Node& each) { return each.IsNull(); });
+    if (documents.size() > 1) {
+      throw error_at(documents[1],
+                     "a second YAML document starts here. Remove the '---' before it.");
+    }
+    if (!documents.empty()) {
+      read_choices(documents.front(), project);
+    }
+    if ((documents.empty() || documents.front().size() == 0) && !arguments.has("kernel")) {
+      throw Error(
+          "it is empty, so it names no kernel. List yours under 'kernels:', or remove the file.");
     }
   } catch (const std::runtime_error& error) {
     throw Error(project.file.string() + ": " + error.what());

@@ -143,7 +143,7 @@ Options check_options() {
   return Options{arch_option(),
                  {"kernel", "KERNEL,...", "a .cu file, a .so file or a built-in kernel's name"},
                  {"nvcc-flag", "FLAG", "one more for compiling .cu files, such as -Iinclude", true},
-                 {"require", "PROPERTY,...", "fail unless deterministic, or batch-invariant"}} +
+                 {"require", "PROPERTY,...", "deterministic, batch-invariant or propagates-nan"}} +
          suite_options() + Options{{"inputs", "FILE,...", "run on the tensors of these files"}} +
          rule_options() +
          Options{{"config", "FILE", "the project's choices (default: ulpgate.yaml, if it is here)"},

@@ -6,6 +6,7 @@
 #include "harness/base/error.h"
 #include "harness/base/text.h"
 #include "harness/check/names.h"
+#include "harness/cli/present.h"
 #include "harness/cli/sim_options.h"
 #include "harness/report/simulation_report.h"
 #include "harness/sim/hooks.h"
@@ -46,7 +47,11 @@ int run(const Arguments& arguments) {
   if (!simulation.findings.empty()) {
     return exit_fail;
   }
-  return simulation.lacks.empty() ? simulation.ending.code : exit_error;
+  if (!simulation.lacks.empty()) {
+    return exit_error;
+  }
+  const Coverage launches{.passed = simulation.has_launched ? 1 : 0};
+  return simulation.ending.code != 0 ? simulation.ending.code : status_of(verdict_of(launches));
 }
 
 }  // namespace

@@ -4,6 +4,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <csignal>
+
 #include "harness/base/error.h"
 #include "harness/sim/hooks.h"
 
@@ -12,6 +14,8 @@ namespace {
 
 // A driver that is not kept loaded can take most of a minute to bring up several GPUs.
 constexpr Seconds start_limit{120};
+/// For a launcher that gives the simulator nothing to do.
+constexpr Seconds min_idle_limit{20};
 
 std::pair<Descriptor, Descriptor> socket_pair() {
   std::array<int, 2> ends{};
@@ -39,24 +43,55 @@ class Device::Worker {
  public:
   Worker() : Worker(socket_pair()) {}
 
-  /// If the worker dies or is late, the reply is a failure, and the worker is gone.
-  Reply ask(const Request& request, Seconds time_limit) {
-    channel_.set_deadline(Channel::Clock::now() +
-                          std::chrono::duration_cast<Channel::Clock::duration>(time_limit));
+  /// If the worker dies or is late, the reply is a failure or a doubt, and the worker is gone.
+  Reply ask(const Request& request, Seconds time_limit, bool is_simulated = false) {
+    using Clock = Channel::Clock;
+    const auto after = [](Clock::time_point time, Seconds wait) {
+      return time + std::chrono::duration_cast<Clock::duration>(wait);
+    };
+    const Clock::time_point start = Clock::now();
+    const Seconds idle_limit =
+        is_simulated ? std::max(time_limit / 10, min_idle_limit) : time_limit;
+    std::optional<Clock::time_point> last_heartbeat;
+    const auto set_deadline = [&] {
+      channel_.set_deadline(
+          std::min(after(start, time_limit), after(last_heartbeat.value_or(start), idle_limit)));
+    };
     try {
+      set_deadline();
       send(channel_, request);
-      return receive_reply(channel_);
+      Reply reply = receive_reply(channel_);
+      for (; reply.is_heartbeat; reply = receive_reply(channel_)) {
+        last_heartbeat = Clock::now();
+        set_deadline();
+      }
+      return reply;
     } catch (const Channel::TimedOut&) {
       process_.kill();
-      return {.failure = fmt::format("hung: no result within {:.3g} s (--timeout sets the limit)",
-                                     time_limit.count()),
-              .has_hung = true};
+      const Seconds waited = std::min(time_limit, Seconds(Clock::now() - start));
+      const std::string late =
+          fmt::format("no result within {:.3g} s (--timeout sets the limit)", waited.count());
+      // The simulator finds a kernel's endless loops itself, so while it works nothing is hung.
+      if (last_heartbeat && Clock::now() - *last_heartbeat < waited / 2) {
+        return {.doubt = "the simulator was still at work: " + late};
+      }
+      return {.failure = "hung: " + late, .has_hung = true};
     } catch (const Channel::Closed&) {
-      return {.failure = "crashed: its process " + ulpgate::describe(process_.kill())};
+      return ending_of_worker();
     }
   }
 
  private:
+  Reply ending_of_worker() {
+    // One that has closed its socket by ending is not changed by a kill.
+    const Ending ending = process_.kill();
+    if (ending.signal == SIGKILL || ending.signal == SIGTERM) {
+      return {.doubt = "its process " + ulpgate::describe(ending) +
+                       ", from outside: the machine may be out of memory"};
+    }
+    return {.failure = "crashed: its process " + ulpgate::describe(ending)};
+  }
+
   // What a kernel prints goes to stderr, since stdout may have to hold JSON alone.
   explicit Worker(std::pair<Descriptor, Descriptor> ends)
       : process_({installation_root() / "lib/ulpgate/ulpgate-worker"},
@@ -70,7 +105,8 @@ class Device::Worker {
 GpuSurvey find_gpus() {
   const Target any{.simulated = false, .arch = "", .ordinal = -1};
   const Reply reply = Device::Worker().ask(runtime_for(any), start_limit);
-  return {reply.gpus, reply.failure.empty() ? reply.error : "the CUDA runtime " + reply.failure};
+  return {reply.gpus,
+          reply.failure.empty() ? reply.error + reply.doubt : "the CUDA runtime " + reply.failure};
 }
 
 Reply Device::ask(const Request& request, Seconds time_limit) {
@@ -78,14 +114,15 @@ Reply Device::ask(const Request& request, Seconds time_limit) {
   if (!worker_) {
     auto fresh = std::make_shared<Worker>();
     const Reply opened = fresh->ask(runtime_for(target()), start_limit);
-    if (!opened.error.empty() || !opened.failure.empty()) {
-      throw Error(fmt::format("cannot open {} {}: {}{}", target().device(), target().arch,
-                              opened.error, opened.failure));
+    if (!opened.trouble().empty()) {
+      throw Error(
+          fmt::format("cannot open {} {}: {}", target().device(), target().arch, opened.trouble()));
     }
     worker_ = fresh;
   }
-  Reply reply = worker_->ask(request, time_limit);
-  if (!reply.error.empty() || !reply.failure.empty()) {
+  Reply reply = worker_->ask(request, time_limit,
+                             target().simulated && std::holds_alternative<RunKernel>(request));
+  if (!reply.trouble().empty()) {
     worker_.reset();
   }
   return reply;
@@ -93,9 +130,9 @@ Reply Device::ask(const Request& request, Seconds time_limit) {
 
 std::vector<KernelInfo> Device::describe(const Path& library) {
   const Reply reply = ask(DescribeLibrary{std::filesystem::absolute(library)}, start_limit);
-  if (!reply.error.empty() || !reply.failure.empty()) {
+  if (!reply.trouble().empty()) {
     throw Error(library.string() + ": " +
-                (reply.error.empty() ? "while it was loading, it " + reply.failure : reply.error));
+                (reply.failure.empty() ? "" : "while it was loading, it ") + reply.trouble());
   }
   return reply.kernels;
 }
@@ -106,6 +143,7 @@ Reply Device::run(const RunKernel& request, Seconds time_limit) {
     throw Error(fmt::format("{} on {} {}: {}", request.kernel.name, target().device(),
                             target().arch, reply.error));
   }
+  reply.doubt += std::exchange(reply.error, "");
   return reply;
 }
 

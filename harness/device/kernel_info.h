@@ -25,6 +25,7 @@ struct KernelInfo {
   std::vector<std::string> features;
   std::vector<SizeLimit> limits;
   std::string toolchain{};
+  bool uses_autograd = false;  ///< so its `grad_out` may have strides of zero
 
   [[nodiscard]] bool takes(Format dtype) const { return std::ranges::count(dtypes, dtype) > 0; }
   [[nodiscard]] bool declares(std::string_view feature) const {

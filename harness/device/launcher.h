@@ -34,10 +34,14 @@ class Launcher {
 
   [[nodiscard]] const Target& target() const { return target_; }
 
-  /// A kernel that crashes, hangs or breaks a guard gives a failure. What is not the kernel's
-  /// fault, such as an instruction that the simulator lacks, throws an Error. So does a lack of
-  /// memory, unless the gaps between strides may be its cause.
+  /// A kernel that crashes, hangs or breaks a guard gives a failure, and one that is only slow, or
+  /// is killed from outside, a doubt. What is not the kernel's fault, such as an instruction that
+  /// the simulator lacks, throws an Error. So does a lack of memory, unless the gaps between
+  /// strides may be its cause.
   virtual Reply run(const RunKernel& request, Seconds time_limit) = 0;
+
+  /// Why it can run nothing more, if it cannot.
+  [[nodiscard]] virtual std::string breakdown() const { return ""; }
 
  private:
   Target target_;

@@ -47,9 +47,9 @@ void from_json(const Json& text, NamedTensor& named) {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(OpenRuntime, candidates, simulated, environment, ordinal)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DescribeLibrary, path)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RunKernel, kernel, dtype, inputs, outputs, attributes,
-                                   turns_warps, is_timed, strides)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Reply, error, failure, has_hung, lacks_memory, gpus, kernels,
-                                   outputs, counts, seconds)
+                                   turns_warps, is_timed, strides, follows_other_call)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Reply, error, failure, has_hung, lacks_memory, doubt,
+                                   is_heartbeat, gpus, kernels, outputs, counts, seconds)
 // NOLINTEND(misc-use-internal-linkage)
 
 namespace {

@@ -54,6 +54,8 @@ struct RunKernel {
   bool turns_warps = false;                ///< on the simulator, run them in the other order
   bool is_timed = false;                   ///< on a GPU, go on to launch it until its time is known
   std::map<std::string, Shape> strides{};  ///< of the inputs that are not row-major
+  /// Call it first with other values in the same memory, to show state that it keeps.
+  bool follows_other_call = false;
 };
 
 using Request = std::variant<OpenRuntime, DescribeLibrary, RunKernel>;
@@ -63,11 +65,15 @@ struct Reply {
   std::string failure{};      ///< it was, and the kernel is at fault
   bool has_hung = false;      ///< and that is its failure
   bool lacks_memory = false;  ///< the device does, and that is the error
+  std::string doubt{};        ///< there is no result, and the kernel may not be at fault
+  bool is_heartbeat = false;  ///< this is no reply, but says that the simulator is at work
   std::vector<Gpu> gpus{};
   std::vector<KernelInfo> kernels{};
   std::vector<NamedTensor> outputs{};
   ptx::Counts counts{};           ///< on the simulator
   std::vector<double> seconds{};  ///< of each timed launch
+
+  [[nodiscard]] std::string trouble() const { return error + failure + doubt; }
 };
 
 void send(Channel& channel, const Request& request);

@@ -5,8 +5,10 @@
 #include <algorithm>
 
 #include "harness/base/error.h"
+#include "harness/base/hash.h"
 #include "harness/base/text.h"
 #include "harness/golden/golden_file.h"
+#include "harness/golden/recorded_cases.h"
 
 namespace ulpgate {
 namespace {
@@ -48,15 +50,16 @@ std::string recipe_of(const CaseResult& result) {
   return recipe->followed ? recipe->name : "nearest to " + recipe->name;
 }
 
-std::string identity_of(const CaseResult& result, std::uint64_t seed) {
-  std::string text = fmt::format("{} {} seed={}", result.op->name, result.name, seed);
-  for (const auto& [name, size] : result.sizes) {
-    text += fmt::format(" {}={}", name, size);
+/// The name under which a case is kept, or would be. One of other inputs may have its own name.
+std::string name_in(const Goldens& goldens, const CaseResult& result, const Kept& kept) {
+  for (const auto& [name, golden] : goldens) {
+    if (const auto inputs = golden.attributes.find("inputs");
+        inputs != golden.attributes.end() && inputs->second == kept.identity) {
+      return name;
+    }
   }
-  for (const auto& [name, value] : result.attributes) {
-    text += fmt::format(" {}={}", name, to_text(value));
-  }
-  return text;
+  const std::string name = file_name_part(result.name);
+  return goldens.contains(name) ? name + "-" + hash_of(kept.identity).substr(0, 8) : name;
 }
 
 /// Returns the largest distance in ULP.
@@ -79,8 +82,9 @@ double measure(const Tensor& golden, const Kept& kept, Movement& movement) {
 double set_beside_golden(CaseResult& result, const Kept& kept, Goldens& goldens, const Path& file,
                          Metadata now) {
   Movement& movement = result.movement.emplace(Movement{"missing", file});
-  const auto found = goldens.find(file_name_part(result.name));
+  const auto found = goldens.find(name_in(goldens, result, kept));
   if (found == goldens.end()) {
+    movement.state = goldens.contains(file_name_part(result.name)) ? "inputs_changed" : "missing";
     return not_a_number;
   }
   auto& [golden, attributes] = found->second;
@@ -126,8 +130,7 @@ Results run_golden_cases(CheckRequest request, const Progress& progress) {
 }
 
 /// Returns whether the goldens have changed.
-bool update(Goldens& goldens, CaseResult& result, const Path& file, const Metadata& provenance,
-            std::uint64_t seed) {
+bool update(Goldens& goldens, CaseResult& result, const Path& file, const Metadata& provenance) {
   if (!result.kept || result.verdict() != Verdict::pass) {
     return false;
   }
@@ -139,19 +142,39 @@ bool update(Goldens& goldens, CaseResult& result, const Path& file, const Metada
     return false;
   }
   Metadata attributes = provenance;
-  attributes.insert({{"inputs", identity_of(result, seed)},
+  attributes.insert({{"inputs", kept.identity},
                      {"inputs_hash", kept.inputs_hash},
                      {"recipe", recipe_of(result)}});
-  goldens[file_name_part(result.name)] = {kept.out, attributes};
+  if (!result.file.empty()) {
+    attributes["file"] = result.file;
+  }
+  goldens[name_in(goldens, result, kept)] = {kept.out, attributes};
   result.movement = result.movement.value_or(Movement());
   result.movement->state = "recorded";
   return true;
 }
 
+/// Drops the goldens of other cases than these. Returns whether there were any.
+bool prune(Goldens& goldens, const std::vector<CaseResult*>& results) {
+  std::set<std::string> wanted;
+  for (const CaseResult* result : results) {
+    wanted.insert(result->kept ? name_in(goldens, *result, *result->kept)
+                               : file_name_part(result->name));
+  }
+  return std::erase_if(goldens, [&](const auto& each) { return !wanted.contains(each.first); }) > 0;
+}
+
+bool chooses_cases(const CheckRequest& request) {
+  const SuiteChoice& suite = request.suite;
+  return !suite.cases.empty() || !suite.shape.empty() || !suite.settings.empty() ||
+         suite.seed != 0 || suite.backward || !suite.layers.empty() || !request.inputs.empty();
+}
+
 }  // namespace
 
 Results record_goldens(CheckRequest request, const Path& folder,
-                       const std::vector<KnownFailure>& known, const Progress& progress) {
+                       const std::vector<KnownFailure>& known, bool prunes,
+                       const Progress& progress) {
   if (request.shard.count > 1 || request.rule.ulp || request.devices.sim.approx_seed != 0) {
     throw Error("--shard, --ulp, --exact and --approx-seed do not go with `golden record`");
   }
@@ -160,6 +183,9 @@ Results record_goldens(CheckRequest request, const Path& folder,
   results.command = "golden record";
   excuse(results, known);
   const Groups groups = by_file(results);
+  // Another writer's cases must not be lost between the read and the write.
+  const bool has_any = results.coverage().passed > 0;
+  const Descriptor lock = has_any ? lock_folder(folder) : Descriptor();
   // A file that cannot be read stops it before any is written.
   std::map<GoldenKey, Goldens> stored;
   for (const auto& [key, group] : groups) {
@@ -175,12 +201,10 @@ Results record_goldens(CheckRequest request, const Path& folder,
     });
     Metadata provenance = provenance_of(group);
     provenance["commit"] = commit;
-    bool has_changed = false;
+    bool has_changed = is_sound && prunes && prune(stored[key], group);
     for (CaseResult* result : group) {
       result->movement = {"refused", file};
-      has_changed =
-          (is_sound && update(stored[key], *result, file, provenance, request.suite.seed)) ||
-          has_changed;
+      has_changed = (is_sound && update(stored[key], *result, file, provenance)) || has_changed;
     }
     if (has_changed) {
       write_goldens(folder, key, stored[key], provenance);
@@ -194,7 +218,16 @@ Results record_goldens(CheckRequest request, const Path& folder,
   return results;
 }
 
-Results verify_goldens(CheckRequest request, const Path& folder, const Progress& progress) {
+Results verify_goldens(CheckRequest request, const Path& folder, bool covers_all_kernels,
+                       const Progress& progress) {
+  if (!chooses_cases(request)) {
+    request.extend_plan = [&, given = request](std::vector<Job>& jobs, Results& results) {
+      if (covers_all_kernels) {
+        note_orphaned_goldens(folder, jobs, results);
+      }
+      add_recorded_cases(given, folder, jobs, results);
+    };
+  }
   const std::optional<double> ulp = request.rule.ulp;
   Results results = run_golden_cases(std::move(request), progress);
   results.command = "golden verify";

@@ -8,6 +8,7 @@
 
 #include "harness/base/error.h"
 #include "harness/base/hash.h"
+#include "harness/base/json_text.h"
 #include "harness/base/text.h"
 #include "harness/runs/json_logs.h"
 #include "harness/runs/source.h"
@@ -154,9 +155,7 @@ Json report_in(const Path& path) {
     if (!runs::starts_json_document(source.peek(runs::longest_line))) {
       return {};
     }
-    return Json::parse(
-        source.peek(runs::largest_json),
-        [](int depth, Json::parse_event_t, const Json&) { return depth < 32; }, false);
+    return parse_json<Json>(source.peek(runs::largest_json), /*may_throw=*/false);
   } catch (const Error& error) {
     throw Error(path.string() + ": " + error.what());
   }

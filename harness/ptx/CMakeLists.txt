@@ -1,5 +1,6 @@
 ulpgate_library(ptx
-  SOURCES block.cpp block_runner.cpp calls.cpp contraction.cpp decoder.cpp draft.cpp launch.cpp
+  SOURCES block.cpp block_runner.cpp calls.cpp contraction.cpp decoder.cpp draft.cpp
+          global_races.cpp launch.cpp
           lexer.cpp line_table.cpp loop_watch.cpp lowering.cpp memory.cpp module.cpp parser.cpp
           quick_product.cpp races.cpp routines.cpp schedule.cpp scopes.cpp tensor_core.cpp twin.cpp
           type.cpp warp_runner.cpp write_buffer.cpp instructions/access.cpp
@@ -16,7 +17,8 @@ target_compile_options(ptx PRIVATE -fno-strict-aliasing)
 
 ulpgate_test(ptx_test
   SOURCES instructions_test.cpp launch_test.cpp tensor_core_test.cpp test_bench.cpp
-          calls_test.cpp quick_product_test.cpp races_test.cpp schedule_test.cpp twin_test.cpp
+          calls_test.cpp global_races_test.cpp
+          quick_product_test.cpp races_test.cpp schedule_test.cpp twin_test.cpp
   USES ptx PkgConfig::MPFR)
 
 if(ULPGATE_TESTS)

@@ -11,6 +11,8 @@
 
 namespace ulpgate::ptx {
 
+class AccessLog;
+
 struct Barrier {
   unsigned warps = 0;    ///< that have arrived
   unsigned threads = 0;  ///< that it waits for, or 0 for all that have not ended
@@ -34,6 +36,7 @@ struct Block {
   /// Only a kernel that communicates may change it, since it alone runs on one thread.
   GlobalMemory* global = nullptr;
   WriteBuffer* writes = nullptr;
+  AccessLog* log = nullptr;  ///< unless races between blocks are not looked for
   Region parameters;
   Region shared;
 

@@ -73,12 +73,16 @@ void BlockRunner::set_special(Special special, unsigned axis, std::uint64_t valu
   }
 }
 
-void BlockRunner::start(std::uint64_t number, WriteBuffer& writes) {
+void BlockRunner::start(std::uint64_t number, WriteBuffer& writes, AccessLog& log) {
   // What a kernel reads before writing it is NaN, and not what the last block left.
   std::ranges::fill(shared_, unset);
   std::ranges::fill(shared_doubt_, unset);
   block_.position = coordinates(number, grid_.launch.grid);
   block_.writes = &writes;
+  if (grid_.races) {
+    log.start(*grid_.races, number);
+    block_.log = &log;
+  }
   for (Barrier& barrier : block_.barriers) {
     barrier.warps = 0;
   }

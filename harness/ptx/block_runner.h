@@ -4,6 +4,7 @@
 #include <utility>
 #include <vector>
 
+#include "harness/ptx/global_races.h"
 #include "harness/ptx/loop_watch.h"
 #include "harness/ptx/warp_runner.h"
 #include "reference/random.h"
@@ -18,6 +19,7 @@ struct Grid {
   GlobalMemory& memory;
   std::vector<std::byte> parameters;
   Address workspace = 0;  ///< for grid.sync()
+  std::optional<GlobalRaceFinder> races{};
 };
 
 class BlockRunner {
@@ -26,8 +28,9 @@ class BlockRunner {
   BlockRunner(const BlockRunner&) = delete;
   BlockRunner& operator=(const BlockRunner&) = delete;
 
-  /// `number` counts blocks with x fastest.
-  void start(std::uint64_t number, WriteBuffer& writes);
+  /// `number` counts blocks with x fastest. `log` is started too, and must last as long as the
+  /// block.
+  void start(std::uint64_t number, WriteBuffer& writes, AccessLog& log);
   /// Returns true when the block has ended. If the kernel communicates, it returns false now and
   /// then, so that the blocks which this one may be waiting for can run. A Fault says where it
   /// happened.
@@ -55,7 +58,7 @@ class BlockRunner {
   [[nodiscard]] std::vector<WarpRunner::Stand> stands() const;
   [[nodiscard]] Fault deadlock() const;
 
-  const Grid& grid_;
+  Grid& grid_;
   Block block_;
   std::vector<std::byte> shared_;
   std::vector<std::byte> shared_doubt_;

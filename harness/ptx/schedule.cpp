@@ -82,7 +82,8 @@ class Waves {
       : grid_(grid),
         order_(grid),
         runners_(grid.options.threads == 0 ? core_count() : grid.options.threads),
-        buffers_(std::min(order_.left(), largest_wave)) {}
+        buffers_(std::min(order_.left(), largest_wave)),
+        logs_(buffers_.size()) {}
 
   Counts run() {
     Counts counts;
@@ -92,10 +93,17 @@ class Waves {
         outcome.block = order_.next();
       }
       run_wave(wave);
-      for (const Outcome& outcome : wave) {
+      if (has_unlogged_reads(wave)) {
+        std::ranges::for_each(buffers_, &WriteBuffer::clear);
+        run_wave(wave);
+      }
+      for (std::size_t place = 0; const Outcome& outcome : wave) {
         print(grid_.launch, outcome.printed);
         if (outcome.fault) {
           throw Fault(*outcome.fault);
+        }
+        if (grid_.races) {
+          grid_.races->finish(logs_[place++]);
         }
         counts += outcome.counts;
       }
@@ -121,6 +129,13 @@ class Waves {
     return seed == 0 ? most : 1 + random_bits(~seed, order_.left()) % most;
   }
 
+  /// Whether the wave read a region that it turns out to write, and so must run again to log that.
+  bool has_unlogged_reads(const std::vector<Outcome>& wave) {
+    return grid_.races &&
+           std::ranges::none_of(wave, [](const Outcome& each) { return each.fault.has_value(); }) &&
+           grid_.races->learn_written_regions(std::span(logs_).first(wave.size()));
+  }
+
   void run_wave(std::vector<Outcome>& wave) {
     std::atomic<std::size_t> next = 0;
     const std::size_t threads = std::min(runners_.size(), wave.size());
@@ -131,7 +146,7 @@ class Waves {
       for (std::size_t place = next++; place < wave.size(); place = next++) {
         Outcome& outcome = wave[place];
         try {
-          runner->start(outcome.block, buffers_[place]);
+          runner->start(outcome.block, buffers_[place], logs_[place]);
           runner->run();
         } catch (const Fault& fault) {
           next = wave.size();
@@ -163,6 +178,7 @@ class Waves {
   BlockOrder order_;
   std::vector<std::unique_ptr<BlockRunner>> runners_;  ///< by thread
   std::vector<WriteBuffer> buffers_;                   ///< by place in the wave
+  std::vector<AccessLog> logs_;                        ///< the same
   Crew crew_;
 };
 
@@ -200,7 +216,7 @@ class Turns {
 
   Runner admit() {
     Runner runner = spare_ ? std::move(spare_) : std::make_unique<BlockRunner>(grid_);
-    runner->start(order_.next(), writes_);
+    runner->start(order_.next(), writes_, logs_[runner.get()]);
     return runner;
   }
 
@@ -232,6 +248,9 @@ class Turns {
     idle_instructions_ =
         is_idle ? idle_instructions_ + runner->counts().instructions - instructions : 0;
     if (has_ended) {
+      if (grid_.races) {
+        grid_.races->finish(logs_.at(runner.get()));
+      }
       counts_ += runner->counts();
       spare_ = std::move(runner);
     } else {
@@ -244,6 +263,7 @@ class Turns {
   WriteBuffer writes_;
   std::deque<Runner> waiting_;
   Runner spare_;
+  std::map<const BlockRunner*, AccessLog> logs_;
   Counts counts_;
   std::uint64_t idle_instructions_ = 0;  ///< of all blocks, since one last got anywhere
 };
@@ -268,6 +288,9 @@ Counts run_blocks(const Program& program, const Launch& launch, GlobalMemory& me
     constexpr std::array<std::uint32_t, 2> workspace = {8, 0};
     grid.workspace = memory.allocate(sizeof workspace);
     memory.write(grid.workspace, workspace.data(), sizeof workspace);
+  }
+  if (options.finds_races && launch.blocks() > 1) {
+    grid.races.emplace(program, launch, memory);
   }
   const Counts counts = program.communicates ? Turns(grid).run() : Waves(grid).run();
   memory.release(grid.workspace);

@@ -19,6 +19,9 @@ class CallableLauncher final : public Launcher {
   CallableLauncher(const Target& target, nb::handle launch) : Launcher(target), launch_(launch) {}
 
   Reply run(const RunKernel& request, Seconds /*time_limit*/) override {
+    if (!breakdown_.empty()) {
+      return {.doubt = breakdown_};
+    }
     const nb::gil_scoped_acquire gil;
     const nb::dict inputs;
     for (const auto& [name, tensor] : request.inputs) {
@@ -30,10 +33,11 @@ class CallableLauncher final : public Launcher {
     }
     const std::map<std::string, AttributeValue> attributes(request.attributes.begin(),
                                                            request.attributes.end());
-    const nb::object result =
-        launch_(inputs, request.strides, attributes, outputs, request.turns_warps);
-    if (result.is_none()) {
-      return {.error = "the device lacks the memory for these strides", .lacks_memory = true};
+    const nb::object result = launch_(inputs, request.strides, attributes, outputs,
+                                      request.turns_warps, request.follows_other_call);
+    breakdown_ = nb::cast<std::string>(launch_.attr("breakdown"));
+    if (nb::hasattr(result, "reason")) {
+      return {.doubt = nb::cast<std::string>(result.attr("reason"))};
     }
     if (nb::isinstance<nb::str>(result)) {
       return {.failure = nb::cast<std::string>(result)};
@@ -45,8 +49,11 @@ class CallableLauncher final : public Launcher {
     return reply;
   }
 
+  [[nodiscard]] std::string breakdown() const override { return breakdown_; }
+
  private:
   nb::handle launch_;
+  std::string breakdown_;
 };
 
 Rule make_rule(std::optional<double> ulp, const std::string& recipe, const Names& allow,
@@ -78,6 +85,7 @@ void choose(CallableCheck& check, const Names& dtypes, const Names& cases,
             const std::vector<std::map<std::string, Index>>& shapes, std::uint64_t seed,
             bool backward) {
   check.request.suite.backward = backward;
+  check.kernel.uses_autograd = backward;
   check.request.suite.names_ops = true;
   std::ranges::transform(dtypes, std::back_inserter(check.request.dtypes), dtype_named);
   check.request.suite.cases = cases;
@@ -168,6 +176,7 @@ void bind_checks(nb::module_& module) {
   module.def("inputs_of", &inputs_of);
   module.def("tensors_of", &tensors_of);
   module.def("dimensions_of", [](const std::string& op) { return dimensions_of(op_named(op)); });
+  module.def("printable", [](const std::string& text) { return printable(text); });
   module.def("file_name_part", [](const std::string& text) { return file_name_part(text); });
 }
 

@@ -140,6 +140,7 @@ const Op& op_called(const std::string& name) {
 struct Findings {
   Findings(const std::string& name, const std::string& reference, const Target& target,
            const Rule& rule) {
+    results.is_from_python = true;
     results.rule = rule;
     results.targets = {target};
     common.kernel = name;
@@ -152,7 +153,7 @@ struct Findings {
 
   void add(const std::string& name, const std::string& dtype, const std::string& inputs,
            const std::string& output, const std::optional<Judgement>& judgement,
-           const Names& faults, const Names& doubts, std::optional<bool> is_deterministic,
+           const Names& faults, const Names& doubts, const std::map<std::string, bool>& properties,
            const std::string& saved) {
     CaseResult& result = results.cases.emplace_back(common);
     result.name = name;
@@ -167,8 +168,8 @@ struct Findings {
     for (const std::string& doubt : doubts) {
       result.objections.push_back({Verdict::inconclusive, doubt});
     }
-    if (is_deterministic) {
-      result.properties[Property::deterministic] = *is_deterministic;
+    for (const auto& [property, holds] : properties) {
+      result.properties[property_named(property)] = holds;
     }
   }
 
@@ -209,9 +210,13 @@ void bind_replaying(nb::module_& module) {
       .def(nb::init<const std::string&, const std::string&, const Target&, const Rule&>(), "name"_a,
            "reference"_a, "target"_a, "rule"_a)
       .def("add", &Findings::add, "name"_a, "dtype"_a, "inputs"_a, "output"_a, "judgement"_a.none(),
-           "faults"_a, "doubts"_a, "is_deterministic"_a.none(), "saved"_a)
+           "faults"_a, "doubts"_a, "properties"_a, "saved"_a)
       .def("note", [](Findings& findings,
                       const std::string& note) { findings.results.notes.push_back(note); })
+      .def("leave_unchecked",
+           [](Findings& findings, const std::string& what, const std::string& reason) {
+             findings.results.not_run.push_back({what, reason});
+           })
       .def_ro("results", &Findings::results);
 }
 

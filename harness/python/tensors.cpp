@@ -53,17 +53,24 @@ using NamedPair = std::tuple<std::string, StoredTensor, StoredTensor>;
 
 /// The report, or nothing if all pass.
 std::optional<std::string> compare(const std::vector<NamedPair>& pairs, std::optional<double> ulp) {
-  ComparedFiles results{ulp, {}, {}};
+  ComparedFiles results{ulp};
   for (const auto& [name, expected, actual] : pairs) {
     if (expected.shape != actual.shape) {
       return fmt::format("FAIL  {} has shape {}, and {} is expected.", name,
                          to_string(actual.shape), to_string(expected.shape));
     }
-    results.tensors.push_back({name, actual.shape, expected.dtype.name, actual.dtype.name,
-                               compare_tensors(expected, actual, ulp)});
+    results.items.emplace_back(compared_tensors(expected, actual, ulp)).name = name;
   }
-  return results.verdict() == Verdict::pass ? std::nullopt
-                                            : std::optional(text_report(results, {}));
+  // A test may well mean to assert that a tensor is empty, or that one of several is all NaN.
+  const auto count = [&](Verdict verdict) {
+    return std::ranges::count(results.items, verdict, &Compared::verdict);
+  };
+  if (count(Verdict::fail) > 0) {
+    return text_report(results, {});
+  }
+  return count(Verdict::pass) > 0
+             ? std::nullopt
+             : std::optional<std::string>("INCONCLUSIVE  Every element is NaN on both sides.");
 }
 
 }  // namespace

@@ -1,6 +1,6 @@
 ulpgate_library(case_report
-  SOURCES compare_report.cpp costs.cpp diagnosis_wording.cpp json_report.cpp styled.cpp summary.cpp
-          table.cpp text_report.cpp wording.cpp
+  SOURCES compare_report.cpp costs.cpp diagnosis_wording.cpp failure_text.cpp json_report.cpp
+          styled.cpp summary.cpp table.cpp text_report.cpp wording.cpp
   USES trials
   PRIVATE nlohmann_json::nlohmann_json)
 if(NOT ULPGATE_PROGRAM)

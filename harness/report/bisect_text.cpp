@@ -158,28 +158,28 @@ std::string text_report(const Result& result) {
   for (const Culprit& culprit : result.culprits) {
     text += fmt::format("\n{:<6} {}\n", name_of(culprit.metric), line_of(culprit.label));
     for (const TableRow& fact : facts_of(culprit, result.seeks_fix)) {
-      text += fmt::format("  {:<11} {}\n", fact[0], fact[1]);
+      text += fmt::format("  {:<11} {}\n", fact[0], printable(fact[1]));
     }
     text += culprit.changes.empty()
                 ? ""
                 : "  its log, against the one before:\n" + log_changes(culprit, "    ");
   }
   for (const std::string& note : result.notes) {
-    text += "\n" + note + "\n";
+    text += "\n" + replaced(note, "\n", "\n  ") + "\n";
   }
   if (!result.candidates.empty()) {
-    text += "\nCandidates:\n  " + join(candidate_lines(result), std::identity(), "\n  ") + "\n";
+    text += "\nCandidates:\n  " + join(candidate_lines(result), printable, "\n  ") + "\n";
   }
   if (!result.measurements.empty()) {
     text +=
         "\n  " + join(lay_out(measurement_rows(result), "<>>>><<"), std::identity(), "\n  ") + "\n";
   }
-  text += fmt::format("\nEvery run's log is in {}\n", result.journal.string());
+  text += fmt::format("\nEvery run's log is in {}\n", printable(result.journal.string()));
   if (result.new_runs < result.runs) {
     text += fmt::format("{} of the runs came from there. --fresh starts over.\n",
                         result.runs - result.new_runs);
   }
-  return printable(text);
+  return printable_lines(text);
 }
 
 std::string markdown_report(const Result& result) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "harness/check/compare_files.h"
+#include "harness/check/compared.h"
 #include "harness/report/text_report.h"
 
 namespace ulpgate {

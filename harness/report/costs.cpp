@@ -17,9 +17,8 @@ std::string shape_text(const CaseResult& result) {
 }
 
 std::string table(const std::string& title, const std::vector<TableRow>& rows) {
-  return rows.size() < 2
-             ? ""
-             : printable("\n" + title + "\n" + join(lay_out(rows, "<<<<<>>>>>"), {}, "\n") + "\n");
+  return rows.size() < 2 ? ""
+                         : "\n" + title + "\n" + join(lay_out(rows, "<<<<<>>>>>"), {}, "\n") + "\n";
 }
 
 }  // namespace

@@ -234,9 +234,9 @@ std::string text_report(const Timeline& timeline, const Path& folder) {
   for (const Series& series : timeline.series) {
     changes += std::ssize(series.changes);
   }
-  return printable(
+  return printable_lines(
       fmt::format("Wrote {}: {} series over {}, with {}. {} broke since the last night.\n",
-                  (folder / "index.html").string(), timeline.series.size(),
+                  printable((folder / "index.html").string()), timeline.series.size(),
                   counted(static_cast<std::int64_t>(timeline.nights), "night"),
                   counted(changes, "change point"),
                   std::ranges::count(timeline.series, News::broke, &Series::news)));

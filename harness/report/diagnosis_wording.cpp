@@ -52,13 +52,28 @@ std::string describe(const Whereabouts& whereabouts) {
                          : lead + join(whereabouts.stretches, describe_stretch, " and "));
 }
 
-std::string describe(const Cause& cause) {
-  return cause.point.empty() ? "matches if " + cause.text
-                             : fmt::format("passes if {} (--allow {})", cause.text, cause.point);
+std::string describe(const Cause& cause, bool in_python) {
+  const std::string text = cause.text + (cause.library.empty() ? "" : ", as in " + cause.library);
+  if (!cause.point.empty()) {
+    return in_python ? fmt::format("passes if {} (allow=\"{}\")", text, cause.point)
+                     : fmt::format("passes if {} (--allow {})", text, cause.point);
+  }
+  if (cause.setting.empty()) {
+    return "matches if " + text;
+  }
+  const std::vector<std::string> sides = split(cause.setting, '=');
+  const auto option = [&](const std::string& value) {
+    return in_python ? fmt::format("{}=\"{}\"", sides.front(), value)
+                     : fmt::format("--set {}={}", sides.front(), value);
+  };
+  const std::string accepting =
+      sides.back() == "ignored" ? "" : option(sides.back()) + " accepts that, and ";
+  return fmt::format("matches if {} ({}{} leaves such rows out)", text, accepting,
+                     option("ignored"));
 }
 
-std::string describe(const std::vector<Cause>& causes) {
-  return join(causes, [](const Cause& cause) { return describe(cause); }, "; or ");
+std::string describe(const std::vector<Cause>& causes, bool in_python) {
+  return join(causes, [=](const Cause& cause) { return describe(cause, in_python); }, "; or ");
 }
 
 std::string describe_recipe(const Op& op, const std::string& name) {

@@ -11,9 +11,9 @@ namespace ulpgate {
 /// place.
 std::string describe(const Whereabouts& whereabouts);
 
-/// "matches if eps is added outside the square root".
-std::string describe(const Cause& cause);
-std::string describe(const std::vector<Cause>& causes);
+/// "matches if eps is added outside the square root", with any option that accepts it.
+std::string describe(const Cause& cause, bool in_python = false);
+std::string describe(const std::vector<Cause>& causes, bool in_python = false);
 
 /// "llama, which also rounds at normalised".
 std::string describe_recipe(const Op& op, const std::string& name);

@@ -49,10 +49,10 @@ std::vector<TableRow> summary_rows(const Json& report) {
   std::vector<TableRow> rows = {{"verdict", "kernel", "cases", "max ULP", "budget"}};
   for (const Json& row : report.at("summary")) {
     const Json& used = row.at("budget_used");
-    rows.push_back({upper_case(text_at(row, "verdict")), line_of(row), text_at(row, "cases"),
-                    text_at(row, "max_ulp"),
-                    used.is_number() ? figure(std::ceil(100 * used.get<double>())) + "%"
-                                     : text_at(row, "budget_used")});
+    rows.push_back(
+        {upper_case(text_at(row, "verdict")), line_of(row), text_at(row, "cases"),
+         text_at(row, "max_ulp"),
+         used.is_number() ? budget_cell(used.get<double>()) : text_at(row, "budget_used")});
   }
   return rows;
 }
@@ -65,9 +65,9 @@ std::string failures(const Json& report) {
   for (const Json& row : report.at("cases")) {
     if (is_wrong(row) && seen.insert(line_of(row)).second && seen.size() <= most) {
       const std::string replay = text_at(row, "replay");
-      text += fmt::format("{} {}, {}: {}\n{}", upper_case(text_at(row, "verdict")), line_of(row),
-                          text_at(row, "case"), text_at(row, "message"),
-                          replay.empty() ? "" : "  " + replay + "\n");
+      text += printable(fmt::format("{} {}, {}: {}", upper_case(text_at(row, "verdict")),
+                                    line_of(row), text_at(row, "case"), text_at(row, "message")));
+      text += replay.empty() ? "\n" : "\n  " + printable(replay) + "\n";
     }
   }
   return seen.size() > most ? text + fmt::format("and {} more\n", seen.size() - most) : text;
@@ -118,6 +118,18 @@ struct Suite {
   }
 };
 
+std::string document(std::map<std::string, Suite>& suites) {
+  std::string text = "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites name=\"ulpgate\">\n";
+  for (auto& [name, suite] : suites) {
+    text +=
+        fmt::format(R"(  <testsuite name="{}" tests="{}" failures="{}" errors="{}" skipped="{}">)",
+                    escaped(name), suite.counts["all"], suite.counts["failure"],
+                    suite.counts["error"], suite.counts["skipped"]);
+    text += "\n" + suite.cases + "  </testsuite>\n";
+  }
+  return text + "</testsuites>\n";
+}
+
 }  // namespace
 
 std::string junit_report(const std::string& json) {
@@ -134,19 +146,20 @@ std::string junit_report(const std::string& json) {
                              text_at(row, "replay"));
   }
   if (report.at("verdict") != "pass" && std::ranges::none_of(report.at("cases"), is_wrong)) {
-    suites["ulpgate"].add("ulpgate", "everything ran", "error",
-                          "nothing was checked, or a shard is missing",
+    suites["ulpgate"].add("ulpgate", "everything ran", "error", "something was not checked",
                           join(notes_of(report), {}, "\n"));
   }
-  std::string text = "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites name=\"ulpgate\">\n";
-  for (auto& [name, suite] : suites) {
-    text +=
-        fmt::format(R"(  <testsuite name="{}" tests="{}" failures="{}" errors="{}" skipped="{}">)",
-                    escaped(name), suite.counts["all"], suite.counts["failure"],
-                    suite.counts["error"], suite.counts["skipped"]);
-    text += "\n" + suite.cases + "  </testsuite>\n";
-  }
-  return text + "</testsuites>\n";
+  return document(suites);
+}
+
+std::string junit_error(const std::string& message) {
+  std::map<std::string, Suite> suites;
+  suites["ulpgate"].add("ulpgate", "everything ran", "error", message, "");
+  return document(suites);
+}
+
+std::string markdown_error(const std::string& message) {
+  return "## ulpgate: ERROR\n\n" + markdown_block(message, "text");
 }
 
 std::string markdown_report(const std::string& json) {
@@ -166,9 +179,9 @@ std::string markdown_report(const std::string& json) {
 
 std::string plain_report(const std::string& json) {
   const Json report = Json::parse(json);
-  return printable(fmt::format("{}\n\n{}\n\n{}\n{}", headline(report),
-                               join(lay_out(summary_rows(report), "<<>>>"), {}, "\n"),
-                               join(notes_of(report), {}, "\n"), failures(report)));
+  return printable_lines(fmt::format("{}\n\n{}\n\n{}\n{}", printable(headline(report)),
+                                     join(lay_out(summary_rows(report), "<<>>>"), {}, "\n"),
+                                     join(notes_of(report), printable, "\n"), failures(report)));
 }
 
 }  // namespace ulpgate

@@ -8,6 +8,10 @@ namespace ulpgate {
 
 std::string junit_report(const std::string& json);
 std::string markdown_report(const std::string& json);
+/// For a command that has no results, and says why.
+std::string junit_error(const std::string& message);
+std::string markdown_error(const std::string& message);
+
 /// For a terminal.
 std::string plain_report(const std::string& json);
 

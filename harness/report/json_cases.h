@@ -7,6 +7,7 @@
 namespace ulpgate::json {
 
 Json worst_list(const std::vector<WrongElement>& elements);
-Json case_object(const CaseResult& result, const Rule& rule);
+Json case_object(const CaseResult& result, const Rule& rule, bool in_python = false);
+Json coverage_object(const Coverage& coverage);
 
 }  // namespace ulpgate::json

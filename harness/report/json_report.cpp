@@ -16,6 +16,11 @@ using json::Json;
 using json::number;
 using json::text_or_null;
 
+Json nearest_object(const std::vector<RecipeMatch>& recipes) {
+  const RecipeMatch* nearest = nearest_recipe(recipes);
+  return nearest == nullptr ? Json() : Json{{"name", nearest->name}, {"share", nearest->share()}};
+}
+
 void add_figures(Json& object, const Accuracy& accuracy, double budget_used,
                  const std::vector<RecipeMatch>& recipes) {
   // Where there is no output, no bound holds.
@@ -27,8 +32,7 @@ void add_figures(Json& object, const Accuracy& accuracy, double budget_used,
   object["bias_ulp"] = number(measured ? accuracy.bias_ulp() : not_a_number);
   object["budget_used"] = number(measured ? budget_used : infinity);
   object["recipe"] = nearest != nullptr && nearest->followed ? Json(nearest->name) : Json();
-  object["nearest_recipe"] =
-      nearest == nullptr ? Json() : Json{{"name", nearest->name}, {"share", nearest->share()}};
+  object["nearest_recipe"] = nearest_object(recipes);
 }
 
 Json identity(const CaseResult& result) {
@@ -45,7 +49,7 @@ void add_difference(Json& object, const std::optional<Difference>& difference) {
   }
 }
 
-void add_judgement(Json& object, const Judgement& judgement) {
+void add_judgement(Json& object, const Judgement& judgement, bool in_python) {
   object["mismatches"] = judgement.mismatches;
   object["non_finite_mismatches"] = judgement.accuracy.non_finite;
   for (std::size_t test = 0; test < test_names.size(); ++test) {
@@ -60,7 +64,11 @@ void add_judgement(Json& object, const Judgement& judgement) {
   object["where"] = text_or_null(describe(judgement.whereabouts));
   object["likely"] = Json::array();
   for (const Cause& cause : judgement.causes) {
-    object["likely"].push_back({{"name", cause.name}, {"text", describe(cause)}});
+    object["likely"].push_back({{"name", cause.name},
+                                {"text", describe(cause, in_python)},
+                                {"allow", text_or_null(cause.point)},
+                                {"set", text_or_null(cause.setting)},
+                                {"library", text_or_null(cause.library)}});
   }
 }
 
@@ -121,7 +129,19 @@ Json json::worst_list(const std::vector<WrongElement>& elements) {
   return list;
 }
 
-Json json::case_object(const CaseResult& result, const Rule& rule) {
+Json json::coverage_object(const Coverage& coverage) {
+  Json object = {{"passed", coverage.passed}, {"failed", coverage.failed}};
+  for (const auto& [key, omissions] :
+       {std::pair("excused", &coverage.excused), {"not_checked", &coverage.unchecked}}) {
+    object[key] = Json::array();
+    for (const auto& [what, reason] : *omissions) {
+      object[key].push_back({{"what", what}, {"reason", reason}});
+    }
+  }
+  return object;
+}
+
+Json json::case_object(const CaseResult& result, const Rule& rule, bool in_python) {
   const Judgement judgement = result.judgement.value_or(Judgement());
   Json object = identity(result);
   object["case"] = result.name;
@@ -137,16 +157,18 @@ Json json::case_object(const CaseResult& result, const Rule& rule) {
   }
   object["contract"] = result.contract;
   if (result.judgement) {
-    add_judgement(object, judgement);
+    add_judgement(object, judgement, in_python);
   }
   for (const auto& [name, each] : result.outputs) {
     object["outputs"][name] = {{"verdict", name_of(each.verdict)},
                                {"max_ulp", count(each.accuracy.max_ulp)},
                                {"correctly_rounded", each.accuracy.correct_share()},
-                               {"budget_used", number(each.budget.used())}};
+                               {"budget_used", number(each.budget.used())},
+                               {"nearest_recipe", nearest_object(each.recipes)}};
   }
   add_difference(object, result.from_simulator);
   object["source"] = text_or_null(result.source);
+  object["target"] = text_or_null(result.target);
   object["known_failure"] = text_or_null(result.known_failure);
   if (result.movement) {
     object["golden"] = movement_object(*result.movement);
@@ -170,7 +192,8 @@ std::string json_report(const Results& results) {
       {"devices", Json::array()},
       {"summary", Json::array()},
       {"cases", Json::array()},
-      {"notes", results.notes},
+      {"coverage", json::coverage_object(results.coverage())},
+      {"notes", notes_of(results)},
       {"untested", Json::array()},
       {"command", results.command},
       {"shard",
@@ -199,7 +222,7 @@ std::string json_report(const Results& results) {
     body["summary"].push_back(summary_object(summary));
   }
   for (const CaseResult& result : results.cases) {
-    body["cases"].push_back(case_object(result, rule));
+    body["cases"].push_back(case_object(result, rule, results.is_from_python));
     if (result.cost) {
       body["benchmarks"].push_back(benchmark_object(result, *result.cost));
     }

@@ -17,7 +17,7 @@ std::string well_formed(std::string_view text) {
       R"(|\xed[\x80-\x9f][\x80-\xbf]|\xef[\x80-\xbe][\x80-\xbf]|\xef\xbf[\x80-\xbd])"
       R"(|\xf0[\x90-\xbf][\x80-\xbf]{2}|[\xf1-\xf3][\x80-\xbf]{3}|\xf4[\x80-\x8f][\x80-\xbf]{2})*)",
       RE2::Latin1);
-  std::string result = printable(text);
+  std::string result = without_controls(text);
   re2::StringPiece rest(result);
   while (RE2::Consume(&rest, characters) && !rest.empty()) {
     result[result.size() - rest.size()] = '?';

@@ -7,15 +7,16 @@
 #include <utility>
 
 #include "harness/base/error.h"
+#include "harness/base/json_text.h"
 #include "harness/base/text.h"
-#include "harness/report/json_values.h"
+#include "harness/report/json_cases.h"
 
 namespace ulpgate {
 namespace {
 
 using json::Json;
 
-Verdict verdict_of(const Json& row) {
+Verdict verdict_in(const Json& row) {
   if (row.at("verdict") == "pass") {
     return Verdict::pass;
   }
@@ -39,7 +40,7 @@ Json summary_of(const Json& cases) {
     if (is_new) {
       line.update({{"verdict", "pass"}, {"cases", 0}, {"max_ulp", 0}, {"budget_used", 0}});
     }
-    line["verdict"] = name_of(std::max(verdict_of(line), verdict_of(row)));
+    line["verdict"] = name_of(std::max(verdict_in(line), verdict_in(row)));
     line["cases"] = line["cases"].get<int>() + 1;
     for (const char* key : {"max_ulp", "budget_used"}) {
       line[key] = larger(line[key], row.at(key));
@@ -50,6 +51,12 @@ Json summary_of(const Json& cases) {
     summary.push_back(line);
   }
   return summary;
+}
+
+void add_omissions(const Json& list, std::vector<Omission>& all) {
+  for (const Json& each : list) {
+    all.push_back({each.at("what").get<std::string>(), each.at("reason").get<std::string>()});
+  }
 }
 
 class Merger {
@@ -78,11 +85,11 @@ class Merger {
         }
       }
     }
-    // A report's verdict covers its cases, and any shard that it lacked if it is itself a merge. A
-    // shard that got no cases says nothing.
-    if (!part.at("cases").empty() || shard.at("count") == 1) {
-      verdict_ = std::max(verdict_, verdict_of(part));
-    }
+    const Json& covered = part.at("coverage");
+    coverage_.passed += covered.at("passed").get<Index>();
+    coverage_.failed += covered.at("failed").get<Index>();
+    add_omissions(covered.at("excused"), coverage_.excused);
+    add_omissions(covered.at("not_checked"), coverage_.unchecked);
     for (const Json& known : part.at("known_failures")) {
       Json& sum = known_.try_emplace(known.at("kernel").dump() + known.at("reason").dump(), Json())
                       .first->second;
@@ -97,18 +104,23 @@ class Merger {
   Merged finish() {
     for (const auto& [plan, numbers] : shards_) {
       if (numbers.size() < plan.second) {
-        verdict_ = std::max(verdict_, Verdict::inconclusive);
-        all_["notes"].push_back(
-            fmt::format("Shards are missing: of {}, there is only {}.", plan.second,
-                        join(numbers, [](std::size_t number) { return std::to_string(number); })));
+        const std::string reason = fmt::format(
+            "of {}, there is only {}{}", plan.second,
+            join(numbers, [](std::size_t number) { return std::to_string(number); }),
+            shards_.size() > 1 ? ". The other files are of another plan: their seeds, options or "
+                                 "kernel sources differ"
+                               : "");
+        coverage_.unchecked.push_back({"some shards", reason});
+        all_["notes"].push_back("Shards are missing: " + reason + ".");
       }
     }
-    verdict_ = all_["cases"].empty() ? Verdict::inconclusive : verdict_;
+    const Verdict verdict = verdict_of(coverage_);
+    all_["coverage"] = json::coverage_object(coverage_);
     all_["summary"] = summary_of(all_["cases"]);
     for (const auto& [key, known] : known_) {
       all_["known_failures"].push_back(known);
     }
-    return {verdict_, json::finish(name_of(verdict_), all_)};
+    return {verdict, json::finish(name_of(verdict), all_)};
   }
 
  private:
@@ -116,7 +128,7 @@ class Merger {
       {"devices", Json::array()},        {"cases", Json::array()},
       {"notes", Json::array()},          {"untested", Json::array()},
       {"known_failures", Json::array()}, {"shard", {{"number", 1}, {"count", 1}, {"plan", ""}}}};
-  Verdict verdict_ = Verdict::pass;
+  Coverage coverage_;
   std::map<std::pair<std::string, std::size_t>, std::set<std::size_t>> shards_;
   std::map<std::string, Json> known_;
 };
@@ -128,8 +140,7 @@ Merged merge_reports(const std::vector<Path>& files) {
   for (const Path& file : files) {
     const std::string text = read_text(file);
     try {
-      merger.add(Json::parse(
-          text, [](int depth, Json::parse_event_t, const Json&) { return depth < 32; }));
+      merger.add(parse_json<Json>(text));
     } catch (const Json::exception& error) {
       throw Error(fmt::format("{} is not the whole JSON of check, judge, golden or bench: {}",
                               file.string(), error.what()));

@@ -39,6 +39,10 @@ Names attributes_of(const Op& op) {
     size *= 2;
   }
   for (const Attribute& attribute : op.attributes) {
+    if (attribute.is_convention()) {
+      texts.push_back(attribute.name + "=" + join(attribute.words, {}, "|"));
+      continue;
+    }
     const bool is_fixed = attribute.by_default(sizes) == attribute.by_default(others);
     texts.push_back(attribute.name + (is_fixed ? "=" + to_text(attribute.by_default(sizes)) : ""));
   }
@@ -65,11 +69,12 @@ Names cases_of(const Op& form) {
   const bool is_feature = !form.features.empty() && !form.is_backward();
   Names names;
   for (const Case& each : stress_cases(form, Format::bf16)) {
-    if (form.features == each.features ||
-        (is_feature && each.features.contains(*form.features.begin()))) {
+    if (each.swept.empty() && (form.features == each.features ||
+                               (is_feature && each.features.contains(*form.features.begin())))) {
       names.push_back(each.name);
     }
   }
+  names.emplace_back("bands");
   return names;
 }
 

@@ -19,7 +19,7 @@ namespace {
 constexpr std::size_t most_listed = 8;
 
 std::string line(std::string_view label, const std::string& text) {
-  return text.empty() ? "" : fmt::format("  {:<11} {}\n", label, text);
+  return text.empty() ? "" : fmt::format("  {:<11} {}\n", label, printable(text));
 }
 
 std::string describe_losses(const runs::Curve& curve) {
@@ -73,7 +73,7 @@ std::string change_lines(const std::vector<runs::Change>& changes) {
 }  // namespace
 
 std::string text_report(const runs::Run& run) {
-  std::string text = fmt::format("{}: {}\n", run.path.string(), run.format);
+  std::string text = fmt::format("{}: {}\n", printable(run.path.string()), run.format);
   text += line("series", run.series) + line("loss", describe_losses(run.loss)) +
           line("val loss", describe_losses(run.val_loss));
   text += line("step time", describe_speeds(run.step_ms, " ms")) +
@@ -90,14 +90,15 @@ std::string text_report(const runs::Run& run) {
   for (const std::string& note : run.notes) {
     text += line("note", note);
   }
-  return printable(text);
+  return printable_lines(text);
 }
 
 std::string text_report(const runs::Comparison& comparison) {
-  std::string text = fmt::format(
-      "{}  {} against {}\n", upper_case(name_of(comparison.outcome)),
-      comparison.candidate.path.string(),
-      join(comparison.baselines, [](const runs::Run& run) { return run.path.string(); }));
+  std::string text = fmt::format("{}  {} against {}\n", upper_case(name_of(comparison.outcome)),
+                                 printable(comparison.candidate.path.string()),
+                                 join(comparison.baselines, [](const runs::Run& run) {
+                                   return printable(run.path.string());
+                                 }));
   text += crash_lines(comparison.candidate.crash);
   text += line("loss",
                fmt::format("{}: {}", name_of(comparison.loss.outcome), explain_loss(comparison)));
@@ -113,8 +114,8 @@ std::string text_report(const runs::Comparison& comparison) {
     text += line("note", caveat);
   }
   const std::string picture = draw_in_terminal(loss_chart(comparison));
-  return printable(text + change_lines(comparison.changes) +
-                   (picture.empty() ? "" : "\n" + picture));
+  return printable_lines(text + change_lines(comparison.changes) +
+                         (picture.empty() ? "" : "\n" + picture));
 }
 
 }  // namespace ulpgate

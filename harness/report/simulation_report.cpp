@@ -40,13 +40,13 @@ std::string text_report(const sim::Simulation& simulation, const std::string& pr
                         const ptx::Arch& arch, const TextStyle& style) {
   std::string text;
   for (const std::string& note : simulation.notes) {
-    text += printable("note: " + note + "\n");
+    text += printable("note: " + note) + "\n";
   }
   if (simulation.ending.signal != 0) {
-    text += printable(fmt::format("note: {} {}\n", program, describe(simulation.ending)));
+    text += printable(fmt::format("note: {} {}", program, describe(simulation.ending))) + "\n";
   }
   for (const std::string& lack : simulation.lacks) {
-    text += printable("error: " + lack + "\n");
+    text += printable("error: " + lack) + "\n";
   }
   for (const sim::Simulation::Finding& finding : simulation.findings) {
     const std::string line = fmt::format("{}  {}  sim {}  {}", heading(Verdict::fail), program,

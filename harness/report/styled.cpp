@@ -32,7 +32,7 @@ std::string verdict_table(const std::vector<TableRow>& rows, std::string_view al
 }
 
 std::string detail(std::string_view label, const std::string& text) {
-  return printable(fmt::format("  {:<9} {}\n", label, text));
+  return printable(fmt::format("  {:<9} {}", label, text)) + "\n";
 }
 
 }  // namespace ulpgate

@@ -26,7 +26,14 @@ Summary summary_of(std::span<const CaseResult> cases) {
     if (result.judgement) {
       summary.accuracy += result.judgement->accuracy;
       summary.budget_used = std::max(summary.budget_used, result.judgement->budget.used());
-      add_recipes(summary.recipes, result.judgement->recipes);
+      const auto forward = result.outputs.find(result.op->output);
+      add_recipes(summary.recipes, forward == result.outputs.end() ? result.judgement->recipes
+                                                                   : forward->second.recipes);
+    }
+    for (const Op& gradient : result.op->gradients) {
+      if (const auto found = result.outputs.find(gradient.output); found != result.outputs.end()) {
+        add_recipes(summary.gradient_recipes[&gradient], found->second.recipes);
+      }
     }
     summary.moved += result.movement ? result.movement->elements : 0;
     summary.is_excused =
@@ -39,15 +46,8 @@ Summary summary_of(std::span<const CaseResult> cases) {
   return summary;
 }
 
-}  // namespace
-
-std::vector<const CaseResult*> Summary::culprits() const {
-  std::vector<const CaseResult*> found;
-  for (const CaseResult& result : cases) {
-    if (result.verdict() == verdict) {
-      found.push_back(&result);
-    }
-  }
+/// Those with the commonest cause come first, and then the worst.
+Culprits ranked(Culprits found) {
   const auto cause_of = [](const CaseResult* result) {
     return result->judgement && result->judgement->causes.size() == 1
                ? result->judgement->causes[0].text
@@ -66,6 +66,47 @@ std::vector<const CaseResult*> Summary::culprits() const {
     return std::tuple(votes, share, judgement->budget.used());
   });
   return found;
+}
+
+/// Whether the fault that `leader` shows could be why `other` does not pass.
+bool may_explain(const CaseResult& leader, const CaseResult& other) {
+  if (!leader.judgement || !other.judgement) {
+    const auto words = [](const std::string& text) {
+      return text.substr(0, text.find_first_of("0123456789"));
+    };
+    return words(leader.failure) == words(other.failure);
+  }
+  const std::vector<Cause>& causes = leader.judgement->causes;
+  const std::vector<Cause>& others = other.judgement->causes;
+  if (others.empty()) {
+    // A mistake is not found where its errors are slight, or where inputs cannot tell.
+    return causes.empty() || !other.judgement->can_tell_causes ||
+           other.judgement->whereabouts.elements == 0;
+  }
+  return std::ranges::find_first_of(causes, others, {}, &Cause::name, &Cause::name) != causes.end();
+}
+
+}  // namespace
+
+std::vector<Culprits> Summary::faults() const {
+  constexpr std::size_t max_faults = 3;
+  Culprits rest;
+  for (const CaseResult& result : cases) {
+    if (result.verdict() == verdict) {
+      rest.push_back(&result);
+    }
+  }
+  std::vector<Culprits> groups;
+  while (!rest.empty()) {
+    rest = ranked(std::move(rest));
+    const auto others =
+        std::ranges::stable_partition(rest, [&, leader = rest.front()](const CaseResult* each) {
+          return each == leader || groups.size() + 1 == max_faults || may_explain(*leader, *each);
+        });
+    groups.emplace_back(rest.begin(), others.begin());
+    rest.erase(rest.begin(), others.begin());
+  }
+  return groups;
 }
 
 std::vector<Summary> summarise(const Results& results, bool by_case) {

@@ -2,9 +2,14 @@
 
 #include <algorithm>
 
+#include "harness/base/text.h"
+
 namespace ulpgate {
 
-std::vector<std::string> lay_out(const std::vector<TableRow>& rows, std::string_view alignment) {
+std::vector<std::string> lay_out(std::vector<TableRow> rows, std::string_view alignment) {
+  for (TableRow& row : rows) {
+    std::ranges::transform(row, row.begin(), printable);
+  }
   std::vector<std::string> lines(rows.size());
   for (std::size_t column = 0; column < alignment.size(); ++column) {
     std::size_t width = 0;

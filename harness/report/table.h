@@ -9,6 +9,6 @@ using TableRow = std::vector<std::string>;
 
 /// One line for each row, with the columns lined up. `alignment` has a '<' or a '>' for each
 /// column. A column in which only the first row has text is left out.
-std::vector<std::string> lay_out(const std::vector<TableRow>& rows, std::string_view alignment);
+std::vector<std::string> lay_out(std::vector<TableRow> rows, std::string_view alignment);
 
 }  // namespace ulpgate

@@ -10,20 +10,13 @@
 #include "harness/check/names.h"
 #include "harness/report/costs.h"
 #include "harness/report/diagnosis_wording.h"
+#include "harness/report/failure_text.h"
 #include "harness/report/summary.h"
 #include "harness/report/table.h"
 #include "harness/report/wording.h"
 
 namespace ulpgate {
 namespace {
-
-std::string place_of(const CaseResult& result) {
-  return result.device.empty() ? "" : result.device + " " + result.arch;
-}
-
-std::string subject_of(const CaseResult& result, const Results& results) {
-  return results.targets.empty() ? result.file.string() : result.kernel;
-}
 
 std::string recipe_cell(const Summary& summary) {
   const RecipeMatch* nearest = nearest_recipe(summary.recipes);
@@ -54,7 +47,7 @@ TableRow table_row(const Summary& summary, const Results& results, const TextSty
           measured(percent(accuracy.correct_share())),
           measured(std::abs(accuracy.bias_ulp()) < 100 ? fmt::format("{:+.3f}", accuracy.bias_ulp())
                                                        : figure(accuracy.bias_ulp())),
-          measured(figure(std::ceil(100 * summary.budget_used)) + "%"),
+          measured(budget_cell(summary.budget_used)),
           recipe_cell(summary),
           summary.from_simulator
               ? fmt::format("{} in {}", counted(summary.from_simulator->bits, "bit"),
@@ -78,72 +71,6 @@ std::string table(const Results& results, const TextStyle& style) {
   return verdict_table(rows, "<<<<>>>>><>><", verdicts, style);
 }
 
-std::string diagnosis(const CaseResult& worst, const Summary& summary, const Rule& rule) {
-  const Judgement judgement = worst.judgement.value_or(Judgement());
-  std::string text;
-  std::string_view label = "worst";
-  for (const WrongElement& element : judgement.worst) {
-    text += detail(std::exchange(label, ""),
-                   describe(element, worst.output, rule.recipe.empty() ? "fp64" : rule.recipe));
-  }
-  if (judgement.whereabouts.elements > 0) {
-    text += detail("where", describe(judgement.whereabouts));
-  }
-  if (!judgement.causes.empty()) {
-    text += detail("likely", describe(judgement.causes));
-  }
-  if (const RecipeMatch* recipe = nearest_recipe(summary.recipes);
-      recipe != nullptr &&
-      ((recipe->followed && judgement.budget.used() <= 1) || !rule.recipe.empty())) {
-    text += detail("recipe",
-                   fmt::format("{} {} ({} of elements are equal)",
-                               recipe->followed ? "it follows" : "the nearest is",
-                               describe_recipe(*worst.op, recipe->name), percent(recipe->share())));
-    if (recipe->followed && !rule.recipe.empty() && recipe->name != rule.recipe &&
-        summary.budget_used <= 1) {
-      text += detail(
-          "", "both are right; the rule asks for " + describe_recipe(*worst.op, rule.recipe));
-    }
-  }
-  return text;
-}
-
-std::string failure_details(const Summary& summary, const Results& results,
-                            const TextStyle& style) {
-  constexpr std::size_t most_named = 8;
-  const std::vector<const CaseResult*> culprits = summary.culprits();
-  const CaseResult& worst = *culprits.front();
-  std::vector<std::string> words = {heading(summary.verdict), subject_of(worst, results),
-                                    worst.op->name, std::string(name_of(worst.dtype)),
-                                    place_of(worst)};
-  if (!results.targets.empty()) {
-    words.push_back(
-        fmt::format("{} of {}", culprits.size(), counted(std::ssize(summary.cases), "case")));
-  }
-  std::erase(words, "");
-  std::string text = "\n" + painted(join(words, {}, "  "), summary.verdict, style);
-  text += detail(results.targets.empty() ? "why" : worst.name, explain(worst, results.rule));
-  text += detail("inputs", describe_inputs(worst));
-  text += diagnosis(worst, summary, results.rule);
-  if (worst.movement) {
-    const std::string how = describe(*worst.movement);
-    text += detail("golden", worst.movement->file) + (how.empty() ? "" : detail("", how));
-  }
-  if (culprits.size() > 1) {
-    const auto others = std::span(culprits).subspan(1, std::min(culprits.size() - 1, most_named));
-    const std::size_t unnamed = culprits.size() - 1 - others.size();
-    text += detail("also", join(others, &CaseResult::name) +
-                               (unnamed == 0 ? "" : fmt::format(" and {} more", unnamed)));
-  }
-  if (!worst.saved_sizes.empty() && worst.saved_sizes != worst.sizes) {
-    text += detail("shrunk", "it still fails at " + describe_sizes(*worst.op, worst.saved_sizes));
-  }
-  if (!worst.replay.empty()) {
-    return text + detail("replay", replay_command(worst));
-  }
-  return text + (worst.saved.empty() ? "" : detail("saved", worst.saved));
-}
-
 /// Which kernels have each property, unless all do.
 std::vector<std::string> property_lines(const Results& results) {
   std::vector<std::string> held;
@@ -159,7 +86,12 @@ std::vector<std::string> property_lines(const Results& results) {
       }
     }
     if (!lacking.empty()) {
-      lines.push_back(fmt::format("Not {}: {}.", name_of(property), join(lacking)));
+      lines.push_back(property == Property::propagates_nan
+                          ? "A NaN or an infinity in an input does not reach the output of: " +
+                                join(lacking) + "."
+                          : fmt::format("Not {}: {}.", name_of(property), join(lacking)));
+    } else if (is_tested && property == Property::propagates_nan) {
+      lines.emplace_back("A NaN or an infinity in an input reaches the output.");
     } else if (is_tested) {
       held.emplace_back(name_of(property));
     }
@@ -219,6 +151,39 @@ std::vector<std::string> contract_lines(const Results& results) {
   return parts;
 }
 
+/// For the gradients that follow a named recipe closely.
+std::vector<std::string> gradient_recipe_lines(const Results& results) {
+  constexpr double min_share = 0.9;
+  std::vector<std::string> lines;
+  for (const Summary& summary : summarise(results, false)) {
+    for (const auto& [gradient, recipes] : summary.gradient_recipes) {
+      if (const RecipeMatch* nearest = nearest_recipe(recipes);
+          nearest != nullptr && nearest->share() >= min_share) {
+        lines.push_back(fmt::format("{}: {} is nearest to the recipe {}.",
+                                    subject_of(summary.first(), results), gradient->output,
+                                    describe_recipe(*gradient, nearest->name)));
+      }
+    }
+  }
+  return lines;
+}
+
+/// Of users' own kernels.
+std::vector<std::string> target_lines(const Results& results) {
+  std::map<std::string, std::set<std::string>> by_source;
+  for (const CaseResult& result : results.cases) {
+    if (!result.target.empty() && result.source != result.kernel) {
+      by_source[result.source].insert(result.target);
+    }
+  }
+  std::vector<std::string> lines;
+  lines.reserve(by_source.size());
+  for (const auto& [source, targets] : by_source) {
+    lines.push_back(fmt::format("{} ran as built for {}.", source, join(targets)));
+  }
+  return lines;
+}
+
 /// Lines under the table, each said once.
 std::vector<std::string> footnotes(const Results& results) {
   std::vector<std::string> lines;
@@ -238,15 +203,17 @@ std::vector<std::string> footnotes(const Results& results) {
         result.file.empty() ? result.op->name + " " + result.name : result.file.string();
     std::string line = name + ": " + describe_inputs(result);
     if (result.judgement && result.judgement->budget.rows < result.judgement->rows) {
-      line +=
-          fmt::format("; all {} rows screened, and {} or more given the full budget",
-                      with_commas(result.judgement->rows), result.judgement->budget.sampled_rows);
+      line += fmt::format(
+          "; every element of {} rows is bounded, and the statistics are from {} or more",
+          with_commas(result.judgement->rows), result.judgement->budget.sampled_rows);
     }
     say(line);
     if (const std::string blind = blind_spot(result, results.rule); !blind.empty()) {
       say(fmt::format("{} in {}: {}", name, name_of(result.dtype), blind));
     }
   }
+  std::ranges::for_each(gradient_recipe_lines(results), say);
+  std::ranges::for_each(target_lines(results), say);
   std::ranges::for_each(property_lines(results), say);
   std::ranges::for_each(untested_lines(results), say);
   for (const Target& target : results.targets) {
@@ -262,18 +229,23 @@ std::vector<std::string> footnotes(const Results& results) {
       say(describe_known_failure(known.kernel, known.failures, known.reason));
     }
   }
-  std::ranges::for_each(results.notes, say);
+  std::ranges::for_each(notes_of(results), say);
   return lines;
 }
 
 std::string headline(const Results& results) {
   const Verdict verdict = results.verdict();
   const Index all = std::ssize(results.cases);
-  const Index these = std::ranges::count(results.cases, verdict, &CaseResult::verdict);
+  const Index these = std::ranges::count_if(results.cases, [&](const CaseResult& result) {
+    return result.verdict() == verdict && result.known_failure.empty();
+  });
   const std::string count = counted(all, results.targets.empty() ? "file" : "case");
+  const std::string extent = these > 0
+                                 ? with_commas(these) + " of " + count
+                                 : count + (results.not_run.empty() ? ", of which none passed"
+                                                                    : ", but not all was checked");
   return fmt::format(
-      "{}  {}{}. Rule: {}.", heading(verdict),
-      verdict == Verdict::pass ? count : with_commas(these) + " of " + count,
+      "{}  {}{}. Rule: {}.", heading(verdict), verdict == Verdict::pass ? count : extent,
       results.shard.count == 1
           ? ""
           : fmt::format(", in shard {} of {}", results.shard.number, results.shard.count),
@@ -286,10 +258,10 @@ std::string text_report(const Results& results, const TextStyle& style) {
   std::string text =
       painted(headline(results), results.verdict(), style) + "\n" + table(results, style);
   text += cost_table(results);
-  text += "\n" + printable(join(footnotes(results), {}, "\n")) + "\n";
+  text += "\n" + join(footnotes(results), printable, "\n") + "\n";
   for (const Summary& summary : summarise(results, results.command == "golden diff")) {
     if (!summary.is_excused) {
-      text += failure_details(summary, results, style);
+      text += failure_text(summary, results, style);
     }
   }
   return text;

@@ -10,6 +10,8 @@
 namespace ulpgate {
 namespace {
 
+constexpr double far_beyond = 1e6;
+
 std::string explain_budget(const Judgement& judgement) {
   const BudgetUse& use = judgement.budget;
   if (use.used() == infinity) {
@@ -36,7 +38,9 @@ std::string explain_budget(const Judgement& judgement) {
                          figure(100 * std::abs(use.scale_error)),
                          use.scale_error > 0 ? "large" : "small");
   }
-  return fmt::format("{}: {} times the budget", what, figure(use.used()));
+  // Where the result must be exact, such as zero, the ratio is huge and says nothing.
+  return use.used() < far_beyond ? fmt::format("{}: {} times the budget", what, figure(use.used()))
+                                 : what + ": far beyond the budget";
 }
 
 std::string explain_doubt(const Judgement& judgement) {
@@ -127,6 +131,20 @@ std::string describe(const Movement& movement) {
   return join(parts, {}, "; ");
 }
 
+std::vector<std::string> notes_of(const Results& results) {
+  std::vector<std::string> notes;
+  notes.reserve(results.not_run.size());
+  for (const auto& [what, reason] : results.not_run) {
+    notes.push_back(fmt::format("Not checked: {}: {}.", what, reason));
+  }
+  if (const Coverage coverage = results.coverage();
+      !coverage.excused.empty() && coverage.excused.size() == results.cases.size()) {
+    notes.emplace_back("Every case that ran is a known failure, so nothing has passed.");
+  }
+  notes.insert(notes.end(), results.notes.begin(), results.notes.end());
+  return notes;
+}
+
 std::string describe_known_failure(const std::string& kernel, Index failures,
                                    const std::string& reason) {
   return failures > 0
@@ -161,6 +179,10 @@ std::string figure(double value) {
     return with_commas(std::llround(value));
   }
   return fmt::format("{:.3g}", value);
+}
+
+std::string budget_cell(double used) {
+  return used < far_beyond ? figure(std::ceil(100 * used)) + "%" : "far over";
 }
 
 std::string percent(double share) {

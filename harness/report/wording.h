@@ -25,6 +25,9 @@ std::string blind_spot(const CaseResult& result, const Rule& rule);
 /// Which way the elements moved from their golden, and what else changed.
 std::string describe(const Movement& movement);
 
+/// The notes, and a line for each thing that has no case.
+std::vector<std::string> notes_of(const Results& results);
+
 /// With no failures, it says that the entry can go.
 std::string describe_known_failure(const std::string& kernel, Index failures,
                                    const std::string& reason);
@@ -34,6 +37,8 @@ std::string replay_command(const CaseResult& result);
 
 /// Three significant digits, without an exponent for ordinary sizes.
 std::string figure(double value);
+/// The share of the budget that was used, for a table.
+std::string budget_cell(double used);
 /// Never rounds to 100% what is less.
 std::string percent(double share);
 

@@ -44,6 +44,9 @@ Source::Source(const Path& path) : file_(gzopen(path.c_str(), "rbe"), gzclose) {
     throw system_error("cannot be opened");
   }
   const std::string_view head = peek(3);
+  if (!head.empty() && std::filesystem::is_character_file(path)) {
+    throw Error("it is a device, which may have no end, and not a file or a pipe");
+  }
   if (head.starts_with("\xef\xbb\xbf")) {
     consume(3);
   } else if (head.starts_with("\xff\xfe") || head.starts_with("\xfe\xff")) {

@@ -101,6 +101,9 @@ void Device::enqueue(cudaStream_t stream, const Work& work) {
 void Device::perform(const Work& work) {
   if (context.sticky_error == cudaSuccess) {
     ++progress.operations;
+    activity |= 1U;
+    const auto end = [](Device* gpu) { gpu->activity = (gpu->activity | 1U) + 1; };
+    const std::unique_ptr<Device, decltype(end)> at_work(this, end);
     work.perform(*this);
   }
 }

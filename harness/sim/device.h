@@ -3,6 +3,7 @@
 
 #include <cuda_runtime_api.h>
 
+#include <atomic>
 #include <functional>
 #include <map>
 #include <mutex>
@@ -63,7 +64,8 @@ struct Device {
   Allocations allocations{memory};
   Context context;
   Progress progress;
-  ptx::Counts counts;  ///< since a hook last took them
+  std::atomic<std::uint64_t> activity = 0;  ///< see ulpgate_sim_activity
+  ptx::Counts counts;                       ///< since a hook last took them
   std::string finding;
   std::string printed;  ///< by kernels, and held back until the next use of the device
   std::string journal;  ///< its path, or empty

@@ -6,6 +6,7 @@
 
 #include <cstdint>
 #include <cstring>
+#include <functional>
 #include <optional>
 #include <vector>
 
@@ -128,6 +129,22 @@ EmbeddedPtx ptx_in(const char* container, int arch) {
   return {unpack(*best), best->arch(), !has_option("fmad=false") && !has_option("fmad false")};
 }
 
+void for_each_container(std::string_view library, const std::function<void(const char*)>& visit) {
+  // The container's magic number, its version and the size of its header.
+  constexpr std::string_view start("\x50\xed\x55\xba\x01\x00\x10\x00", 8);
+  constexpr std::size_t header = 16;
+  for (std::size_t at = library.find(start); at != std::string_view::npos;
+       at = library.find(start, at + 1)) {
+    const std::size_t rest = library.size() - at;
+    try {
+      if (rest >= header && field<std::uint64_t>(library, at + 8) <= rest - header) {
+        visit(&library[at]);
+      }
+    } catch (const ptx::Fault&) {  // NOLINT(bugprone-empty-catch): it is not what is looked for.
+    }
+  }
+}
+
 }  // namespace
 
 EmbeddedPtx extract_ptx(const void* wrapper, int arch) {
@@ -141,21 +158,25 @@ EmbeddedPtx extract_ptx(const void* wrapper, int arch) {
 }
 
 std::string ptx_of_library(std::string_view library, int arch) {
-  // The container's magic number, its version and the size of its header.
-  constexpr std::string_view start("\x50\xed\x55\xba\x01\x00\x10\x00", 8);
-  constexpr std::size_t header = 16;
   std::string all;
-  for (std::size_t at = library.find(start); at != std::string_view::npos;
-       at = library.find(start, at + 1)) {
-    const std::size_t rest = library.size() - at;
-    try {
-      if (rest >= header && field<std::uint64_t>(library, at + 8) <= rest - header) {
-        all += ptx_in(&library[at], arch).text;
-      }
-    } catch (const ptx::Fault&) {  // NOLINT(bugprone-empty-catch): this part holds no PTX.
-    }
-  }
+  for_each_container(library, [&](const char* container) { all += ptx_in(container, arch).text; });
   return all;
+}
+
+std::string target_of_library(std::string_view library, int arch) {
+  std::optional<Entry> best;
+  for_each_container(library, [&](const char* container) {
+    for (const Entry& entry : read_entries(container)) {
+      if (entry.runs_on(arch) && (!best || entry.rank() > best->rank())) {
+        best = entry;
+      }
+    }
+  });
+  if (!best) {
+    return "";
+  }
+  const char* family = (best->flags() & one_family_flag) != 0 ? "f" : "";
+  return fmt::format("sm_{}{}", best->arch(), (best->flags() & one_arch_flag) != 0 ? "a" : family);
 }
 
 }  // namespace ulpgate::sim

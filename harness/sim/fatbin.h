@@ -19,4 +19,8 @@ EmbeddedPtx extract_ptx(const void* wrapper, int arch);
 /// All the PTX for `arch` in the bytes of a library's file.
 std::string ptx_of_library(std::string_view library, int arch);
 
+/// What the code that such a GPU would run from the library was built for, such as "sm_90a". Empty
+/// if there is none.
+std::string target_of_library(std::string_view library, int arch);
+
 }  // namespace ulpgate::sim

@@ -37,3 +37,7 @@ void ulpgate_sim_turn_warp_order() {
   WarpOrder& order = gpu.options.warp_order;
   order = order == WarpOrder::forward ? WarpOrder::reverse : WarpOrder::forward;
 }
+
+std::uint64_t ulpgate_sim_activity() {
+  return device().activity;
+}

@@ -56,4 +56,8 @@ void ulpgate_sim_take_counts(ulpgate::ptx::Counts* counts);
 
 /// Runs each block's warps in the other order from now on.
 void ulpgate_sim_turn_warp_order();
+
+/// Grows when the device starts or ends some work, and is odd in between. Any thread may call it
+/// at any time.
+std::uint64_t ulpgate_sim_activity();
 }

@@ -113,7 +113,6 @@ void read_journal(const Path& path, Simulation& simulation) {
   if (!journal) {
     throw Error(path.string() + ": the program removed the simulator's journal");
   }
-  bool has_launched = false;
   std::multimap<pid_t, std::string> unread_refusals;
   std::vector<std::string> probes;
   for (JournalEntry entry; journal.read(reinterpret_cast<char*>(&entry), sizeof entry);) {
@@ -122,7 +121,7 @@ void read_journal(const Path& path, Simulation& simulation) {
     switch (entry.kind) {
       using enum JournalEntry::Kind;
       case launch:
-        has_launched = true;
+        simulation.has_launched = true;
         break;
       case finding:
         add_once(simulation.findings, {entry.label.data(), text});
@@ -151,9 +150,9 @@ void read_journal(const Path& path, Simulation& simulation) {
   }
   // MPI and its like look for the driver, and do without it.
   for (const std::string& probe : probes) {
-    (has_launched ? simulation.notes : simulation.lacks).push_back(probe);
+    (simulation.has_launched ? simulation.notes : simulation.lacks).push_back(probe);
   }
-  if (!has_launched && simulation.lacks.empty()) {
+  if (!simulation.has_launched && simulation.lacks.empty()) {
     simulation.notes.emplace_back("no kernel was launched on the simulator, so none was checked");
   }
 }

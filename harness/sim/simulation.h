@@ -21,6 +21,7 @@ struct Simulation {
   std::vector<Finding> findings{};
   std::vector<std::string> lacks{};  ///< what it needed and the simulator cannot do
   std::vector<std::string> notes{};
+  bool has_launched = false;
 };
 
 /// The program has this process's standard streams, and is passed the signals that would end it.

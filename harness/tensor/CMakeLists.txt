@@ -10,9 +10,9 @@ ulpgate_library(tensor_hdf5 SOURCES hdf5.cpp hdf5_library.cpp USES tensor PRIVAT
 
 ulpgate_library(tensor_files
   SOURCES bytes.cpp hdf5_tensors.cpp hdf5_types.cpp npy_header.cpp numpy.cpp pickle.cpp
-          pickle_contents.cpp pickled_tensor.cpp read.cpp torch.cpp zip_archive.cpp
+          pickle_contents.cpp pickle_digest.cpp pickled_tensor.cpp read.cpp torch.cpp zip_archive.cpp
   USES tensor
-  PRIVATE tensor_hdf5 HDF5::HDF5 PkgConfig::Zip)
+  PRIVATE tensor_hdf5 HDF5::HDF5 PkgConfig::Zip ZLIB::ZLIB)
 
 ulpgate_test(tensor_test SOURCES safetensors_test.cpp stored_tensor_test.cpp USES tensor)
 ulpgate_test(tensor_files_test

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <set>
 
 #include "harness/base/text.h"
@@ -23,17 +24,29 @@ Error error_about(std::string_view subject, const Damage& damage) {
                            H5_VERS_MAJOR, H5_VERS_MINOR, printable(damage.what()))};
 }
 
-/// The same for every link to one object.
-std::string identity(hid_t object) {
+/// The address of its header, which is the same for every link to one object.
+haddr_t address_of(hid_t object) {
 #if H5_VERSION_GE(1, 12, 0)
   H5O_info2_t info;
   checked(H5Oget_info3(object, &info, H5O_INFO_BASIC));
-  return {reinterpret_cast<const char*>(&info.token), sizeof info.token};
+  haddr_t address = 0;
+  checked(H5VLnative_token_to_addr(object, info.token, &address));
+  return address;
 #else
   H5O_info_t info;
   checked(H5Oget_info2(object, &info, H5O_INFO_BASIC));
-  return std::to_string(info.addr);
+  return info.addr;
 #endif
+}
+
+/// Grows with the time of writing. The library appends to the file, but may put a header or a small
+/// dataset into an earlier gap, so the later of the two tells more.
+haddr_t place_of(hid_t dataset, hid_t creation, hid_t space) {
+  haddr_t data = H5Dget_offset(dataset);
+  if (H5Pget_layout(creation) == H5D_CHUNKED) {
+    H5Dget_chunk_info(dataset, space, 0, nullptr, nullptr, &data, nullptr);
+  }
+  return std::max(address_of(dataset), data == HADDR_UNDEF ? 0 : data);
 }
 
 /// Why the way that a dataset is stored rules it out, if it does.
@@ -78,7 +91,7 @@ class Walker {
   }
 
   void walk(hid_t group, const std::string& prefix) {
-    const std::string self = identity(group);
+    const haddr_t self = address_of(group);
     // All that a link back to an enclosing group leads to is named already.
     if (!enclosing_.insert(self).second) {
       return;
@@ -86,13 +99,10 @@ class Walker {
     if (enclosing_.size() > deepest) {
       throw Error(fmt::format("its groups are nested over {} deep", deepest));
     }
+    add_attributes(group, prefix.empty() ? "" : prefix.substr(0, prefix.size() - 1) + "@", self);
     for (const std::string& link : link_names(group)) {
       const std::string name = prefix + link;
-      const std::size_t cost = entry_cost + name.size();
-      if (cost > budget_) {
-        throw Error("it links to its groups so often that it expands beyond reason");
-      }
-      budget_ -= cost;
+      spend(name);
       try {
         follow(group, link, name);
       } catch (const Damage& damage) {
@@ -102,11 +112,56 @@ class Walker {
     enclosing_.erase(self);
   }
 
-  TensorFile file;
+  TensorFile finish() && {
+    file_.format = FileFormat::hdf5;
+    std::ranges::stable_sort(file_.order, {},
+                             [&](const std::string& name) { return places_[name]; });
+    return std::move(file_);
+  }
 
  private:
+  void spend(const std::string& name) {
+    const std::size_t cost = entry_cost + name.size();
+    if (cost > budget_) {
+      throw Error("it links to its groups so often that it expands beyond reason");
+    }
+    budget_ -= cost;
+  }
+
+  /// An array is named by its elements, as a list is.
+  void add_attributes(hid_t object, const std::string& prefix, haddr_t place) {
+    for (const std::string& attribute : attribute_names(object)) {
+      // The first is a part of a dataset's type, and the others are HDF5's own cross-references.
+      if ((attribute == "dtype" && H5Iget_type(object) == H5I_DATASET) ||
+          attribute == "DIMENSION_LIST" || attribute == "REFERENCE_LIST") {
+        continue;
+      }
+      const std::string name = prefix + attribute;
+      spend(name);
+      const Values values = attribute_values(object, attribute);
+      if (!values.type.empty()) {
+        file_.add_metadata(name, "<" + values.type + ">");
+        file_.digests[name] = values.digest;
+        places_[name] = place;
+      }
+      for (std::size_t i = 0; i < values.texts.size(); ++i) {
+        const std::string element = values.texts.size() == 1 ? name : fmt::format("{}.{}", name, i);
+        allowance_.claim(entry_cost + element.size());
+        file_.add_metadata(element, values.texts[i]);
+        places_[element] = place;
+      }
+    }
+  }
+
+  Values attribute_values(hid_t object, const std::string& name) {
+    const Handle attribute(H5Aopen(object, name.c_str(), H5P_DEFAULT));
+    return about(fmt::format("its attribute '{}'", printable(name)),
+                 [&] { return values_of(attribute, allowance_); });
+  }
+
   void refuse(const std::string& name, const std::string& what) {
-    file.add(name, {unsupported_dtype(what), {}});
+    file_.add(name, {unsupported_dtype(what), {}});
+    file_.digests[name] = "";
   }
 
   void follow(hid_t group, const std::string& link, const std::string& name) {
@@ -141,31 +196,45 @@ class Walker {
     const H5S_class_t extent = H5Sget_simple_extent_type(space);
     if (extent == H5S_NULL) {
       refuse(name, "a dataset without a shape");
-      return;
+      file_.digests[name] = "none";
+    } else if (extent == H5S_SCALAR && H5Tget_class(type) == H5T_STRING) {
+      file_.add_metadata(name, about(tensor_phrase(name),
+                                     [&] { return values_of(dataset, allowance_).texts.at(0); }));
+    } else {
+      add_tensor(dataset, type, creation, shape_of(space), name);
     }
-    if (extent == H5S_SCALAR && H5Tget_class(type) == H5T_STRING) {
-      about(tensor_phrase(name), [&] { allowance_.claim(H5Tget_size(type)); });
-      file.add_metadata(name, dataset_text(dataset));
-      return;
-    }
-    const bool is_labelled = checked(H5Aexists(dataset, "dtype")) > 0;
-    StoredTensor view =
-        element_type(type, is_labelled ? attribute_text(dataset, "dtype") : "", raw_);
-    view.shape = shape_of(space);
-    about(tensor_phrase(name), [&] { place(view, data_of(dataset, type, creation, view)); });
-    file.add(name, std::move(view));
+    places_[name] = place_of(dataset, creation, space);
+    add_attributes(dataset, name + "@", places_[name]);
   }
 
-  void check_chunks(hid_t creation, const StoredTensor& view) {
-    std::vector<hsize_t> chunk(view.shape.size());
+  void add_tensor(hid_t dataset, hid_t type, hid_t creation, const Shape& shape,
+                  const std::string& name) {
+    const bool is_labelled = checked(H5Aexists(dataset, "dtype")) > 0;
+    StoredTensor view =
+        element_type(type, is_labelled ? join(attribute_values(dataset, "dtype").texts) : "", raw_);
+    view.shape = shape;
+    about(tensor_phrase(name), [&] {
+      place(view, data_of(dataset, type, creation, view));
+      if (view.dtype.kind == Dtype::Kind::unsupported) {
+        if (H5Pget_layout(creation) == H5D_CHUNKED) {
+          check_chunks(creation, view.shape, H5Tget_size(type));
+        }
+        file_.digests[name] = values_of(dataset, allowance_).digest;
+      }
+    });
+    file_.add(name, std::move(view));
+  }
+
+  void check_chunks(hid_t creation, const Shape& shape, std::size_t element_bytes) {
+    std::vector<hsize_t> chunk(shape.size());
     checked(H5Pget_chunk(creation, static_cast<int>(chunk.size()), chunk.data()));
     // The library unpacks a whole chunk at a time, even one larger than the dataset.
     Allowance(mapped_.size)
-        .claim(checked_bytes({chunk.begin(), chunk.end()}, view.dtype.bytes).value_or(SIZE_MAX));
+        .claim(checked_bytes({chunk.begin(), chunk.end()}, element_bytes).value_or(SIZE_MAX));
     // It also takes kilobytes for each chunk, even one that was never written.
     std::size_t count = 1;
     for (std::size_t axis = 0; axis < chunk.size(); ++axis) {
-      count *= static_cast<hsize_t>(view.shape[axis] - 1) / std::max<hsize_t>(chunk[axis], 1) + 1;
+      count *= static_cast<hsize_t>(shape[axis] - 1) / std::max<hsize_t>(chunk[axis], 1) + 1;
     }
     if (count > budget_ / entry_cost) {
       throw Error(fmt::format("claims {} chunks, more than a file of {} bytes can list", count,
@@ -191,7 +260,7 @@ class Walker {
     }
     allowance_.claim(bytes);
     if (layout == H5D_CHUNKED) {
-      check_chunks(creation, view);
+      check_chunks(creation, view.shape, view.dtype.bytes);
     }
     MappedFile data = allocate_zeros(bytes);
     // In the file's own type, so that the library converts nothing.
@@ -205,7 +274,9 @@ class Walker {
   /// In bytes of names. Groups that link twice to the next one double the names at each level.
   std::size_t budget_;
   Handle links_{H5Pcreate(H5P_LINK_ACCESS)};
-  std::set<std::string> enclosing_;
+  std::set<haddr_t> enclosing_;
+  std::map<std::string, haddr_t> places_;
+  TensorFile file_;
 };
 
 }  // namespace
@@ -227,10 +298,7 @@ TensorFile read_hdf5_tensors(const Path& path, const MappedFile& mapped,
     const Handle root(H5Gopen2(file, "/", H5P_DEFAULT));
     Walker walker(mapped, raw);
     walker.walk(root, "");
-    for (const std::string& name : attribute_names(root)) {
-      walker.file.add_metadata(name, attribute_text(root, name));
-    }
-    return std::move(walker.file);
+    return std::move(walker).finish();
   } catch (const Damage& damage) {
     throw error_about("it", damage);
   }

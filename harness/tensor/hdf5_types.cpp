@@ -2,7 +2,10 @@
 
 #include <fmt/format.h>
 
-#include <functional>
+#include <algorithm>
+
+#include "harness/base/hash.h"
+#include "harness/base/text.h"
 
 namespace ulpgate::hdf5 {
 namespace {
@@ -92,38 +95,52 @@ Dtype dtype_in(hid_t type, std::string_view label, std::optional<Format> raw) {
   }
 }
 
-/// Reads the one value, as the given type.
-using Read = std::function<herr_t(hid_t, void*)>;
-
-template <class Number>
-Number number(const Read& read, hid_t as) {
-  Number value{};
-  checked(read(as, static_cast<void*>(&value)));
-  return value;
+template <class Element>
+std::vector<Element> read_all(hid_t item, hid_t as, std::size_t count) {
+  std::vector<Element> elements(count);
+  void* target = static_cast<void*>(elements.data());
+  if (count > 0) {
+    checked(H5Iget_type(item) == H5I_ATTR
+                ? H5Aread(item, as, target)
+                : H5Dread(item, as, H5S_ALL, H5S_ALL, H5P_DEFAULT, target));
+  }
+  return elements;
 }
 
-std::string text_of(hid_t type, const Read& read) {
-  const H5T_class_t kind = H5Tget_class(type);
-  if (kind == H5T_STRING && H5Tis_variable_str(type) > 0) {
-    return take_string(number<char*>(read, type));
+template <class Element, class Text>
+std::vector<std::string> texts_of(const std::vector<Element>& elements, const Text& text) {
+  std::vector<std::string> texts;
+  std::ranges::transform(elements, std::back_inserter(texts), text);
+  return texts;
+}
+
+std::optional<std::vector<std::string>> texts_in(hid_t item, hid_t type, std::size_t count) {
+  if (H5Tget_class(type) == H5T_STRING && H5Tis_variable_str(type) > 0) {
+    return texts_of(read_all<char*>(item, type, count), take_string);
   }
-  if (kind == H5T_STRING) {
-    std::string text(H5Tget_size(type), '\0');
-    checked(read(type, text.data()));
-    return text.substr(0, text.find('\0'));
+  if (H5Tget_class(type) == H5T_STRING) {
+    const std::size_t width = H5Tget_size(type);
+    const std::vector<char> bytes = read_all<char>(item, type, count * width);
+    std::vector<std::string> texts;
+    for (std::size_t i = 0; i < count; ++i) {
+      const std::string_view padded(bytes.data() + i * width, width);
+      texts.emplace_back(padded.substr(0, padded.find('\0')));
+    }
+    return texts;
   }
-  const Dtype dtype = dtype_in(type, "", {});
-  switch (dtype.kind) {
+  const auto number = [](auto value) { return fmt::format("{}", value); };
+  switch (dtype_in(type, "", {}).kind) {
     case Dtype::Kind::floating:
-      return fmt::format("{}", number<double>(read, H5T_NATIVE_DOUBLE));
+      return texts_of(read_all<double>(item, H5T_NATIVE_DOUBLE, count), number);
     case Dtype::Kind::signed_integer:
-      return std::to_string(number<std::int64_t>(read, H5T_NATIVE_INT64));
+      return texts_of(read_all<std::int64_t>(item, H5T_NATIVE_INT64, count), number);
     case Dtype::Kind::unsigned_integer:
-      return std::to_string(number<std::uint64_t>(read, H5T_NATIVE_UINT64));
+      return texts_of(read_all<std::uint64_t>(item, H5T_NATIVE_UINT64, count), number);
     case Dtype::Kind::boolean:
-      return number<std::uint8_t>(read, type) != 0 ? "true" : "false";
+      return texts_of(read_all<std::uint8_t>(item, type, count),
+                      [](std::uint8_t value) { return value != 0 ? "true" : "false"; });
     default:
-      return fmt::format("<{}>", dtype.name);
+      return std::nullopt;
   }
 }
 
@@ -136,20 +153,23 @@ StoredTensor element_type(hid_t type, std::string_view label, std::optional<Form
   return view;
 }
 
-std::string attribute_text(hid_t object, const std::string& name) {
-  const Handle attribute(H5Aopen(object, name.c_str(), H5P_DEFAULT));
-  const hssize_t count = H5Sget_simple_extent_npoints(Handle(H5Aget_space(attribute)));
-  if (count != 1) {
-    return fmt::format("<{} values>", count);
+Values values_of(hid_t item, Allowance& allowance) {
+  const bool is_attribute = H5Iget_type(item) == H5I_ATTR;
+  const Handle type(is_attribute ? H5Aget_type(item) : H5Dget_type(item));
+  const Handle space(is_attribute ? H5Aget_space(item) : H5Dget_space(item));
+  const Index count = checked(H5Sget_simple_extent_npoints(space));
+  const std::size_t width = H5Tget_size(type);
+  allowance.claim(checked_bytes({count}, width + sizeof(std::string)).value_or(SIZE_MAX));
+  if (const auto texts = texts_in(item, type, static_cast<std::size_t>(count))) {
+    return {*texts, "", hash_of(join(*texts, {}, std::string_view("\0", 1)))};
   }
-  return text_of(Handle(H5Aget_type(attribute)),
-                 [&](hid_t as, void* target) { return H5Aread(attribute, as, target); });
-}
-
-std::string dataset_text(hid_t dataset) {
-  return text_of(Handle(H5Dget_type(dataset)), [&](hid_t as, void* target) {
-    return H5Dread(dataset, as, H5S_ALL, H5S_ALL, H5P_DEFAULT, target);
-  });
+  Values others{.type = dtype_in(type, "", {}).name};
+  const auto holds = [&](H5T_class_t kind) { return checked(H5Tdetect_class(type, kind)) > 0; };
+  if (!holds(H5T_VLEN) && !holds(H5T_REFERENCE) && !holds(H5T_STRING)) {
+    others.digest =
+        hash_of(read_all<std::byte>(item, type, static_cast<std::size_t>(count) * width));
+  }
+  return others;
 }
 
 }  // namespace ulpgate::hdf5

@@ -1,6 +1,7 @@
 // What HDF5's datatypes mean as dtypes and as text.
 #pragma once
 
+#include "harness/tensor/bytes.h"
 #include "harness/tensor/hdf5_library.h"
 #include "harness/tensor/stored_tensor.h"
 
@@ -9,10 +10,16 @@ namespace ulpgate::hdf5 {
 /// A view with only its dtype and byte order. `label` is the dataset's attribute `dtype`.
 StoredTensor element_type(hid_t type, std::string_view label, std::optional<Format> raw);
 
-/// One number, boolean or string as its text, and anything else as a note in angle brackets.
-std::string attribute_text(hid_t object, const std::string& name);
+/// What an attribute, or a dataset that is no tensor, holds.
+struct Values {
+  /// Of numbers, booleans or strings, in row-major order. Others have a `type` in their place.
+  std::vector<std::string> texts{};
+  std::string type{};
+  /// A hash of them all, or "" if they point elsewhere.
+  std::string digest{};
+};
 
-/// Of a dataset that holds one string.
-std::string dataset_text(hid_t dataset);
+/// `item` is an attribute or a dataset. `allowance` is charged before the memory is taken.
+Values values_of(hid_t item, Allowance& allowance);
 
 }  // namespace ulpgate::hdf5

@@ -6,6 +6,7 @@
 #include <charconv>
 #include <utility>
 
+#include "harness/base/hash.h"
 #include "harness/tensor/bytes.h"
 
 namespace ulpgate {
@@ -119,6 +120,7 @@ void read_member(ZipArchive& archive, const std::string& member, std::optional<F
   const std::string preamble = archive.head(member, longest_npy_preamble);
   if (!preamble.starts_with(npy_magic)) {
     file.add(name, {unsupported_dtype("a member that is not a NumPy array"), {}});
+    file.digests[name] = hash_of(view_of(archive.read(member)));
     return;
   }
   const NpyExtent extent = about(phrase, [&] { return find_npy_header(preamble); });
@@ -138,6 +140,8 @@ void read_member(ZipArchive& archive, const std::string& member, std::optional<F
   if (view.dtype.kind != Dtype::Kind::unsupported) {
     const MappedFile bytes = archive.read(member);
     about(phrase, [&] { place(view, share(bytes, view_of(bytes).substr(extent.end))); });
+  } else {
+    file.digests[name] = hash_of(view_of(archive.read(member)));
   }
   file.add(name, std::move(view));
 }
@@ -153,12 +157,16 @@ StoredTensor numpy_array(const ArrayHeader& header, const MappedFile& data,
 
 TensorFile read_npy(const MappedFile& bytes, std::optional<Format> raw) {
   TensorFile file;
+  file.format = FileFormat::npy;
   file.tensors[""] = about(tensor_phrase(""), [&] {
     const std::string_view text = view_of(bytes);
     const NpyExtent extent = find_npy_header(text);
     const ArrayHeader header = parse_npy_header(text, extent);
     return numpy_array(header, share(bytes, text.substr(extent.end)), raw);
   });
+  if (file.tensors[""].dtype.kind == Dtype::Kind::unsupported) {
+    file.digests[""] = hash_of(view_of(bytes));
+  }
   return file;
 }
 
@@ -167,8 +175,13 @@ TensorFile read_npz(ZipArchive& archive, std::optional<Format> raw) {
   if (!archive.members().empty() && std::ranges::none_of(archive.members(), is_array)) {
     throw Error("it is a zip archive, but not one that numpy.savez or torch.save wrote");
   }
-  TensorFile file;
+  std::map<std::uint64_t, std::string> as_saved;
   for (const auto& [member, details] : archive.members()) {
+    as_saved[details.index] = member;
+  }
+  TensorFile file;
+  file.format = FileFormat::npz;
+  for (const auto& [index, member] : as_saved) {
     read_member(archive, member, raw, file);
   }
   return file;

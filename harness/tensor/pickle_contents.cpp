@@ -6,6 +6,7 @@
 #include <unordered_set>
 
 #include "harness/base/text.h"
+#include "harness/tensor/pickle_digest.h"
 
 namespace ulpgate {
 namespace {
@@ -75,17 +76,22 @@ class Walker {
  public:
   Walker(const pickle::Graph& graph, const PickleSources& sources)
       : sources_(sources),
+        digests_(sources),
         budget_((16U << 20U) + 4 * graph.bytes + 8 * visit_cost * graph.values.size()) {}
 
+  /// `depth` counts the parts of `name`.
   void walk(const Value& value, const std::string& name, int depth) {
     spend(visit_cost + name.size());
-    if (depth > deepest) {
+    if (++nesting_ > deepest + 1) {
       throw Error(fmt::format("its pickle contains itself, or is nested over {} deep, at '{}'",
                               deepest, printable(name.substr(0, 60))));
     }
     if (const std::optional<std::string> text = scalar_text(value)) {
       spend(text->size());
       file.add_metadata(name, *text);
+      if (value.kind == Kind::long_integer && *text == "<int>") {
+        file.digests[name] = digests_.of({&value});
+      }
     } else if (value.kind == Kind::sequence) {
       for (std::size_t i = 0; i < value.items.size(); ++i) {
         walk(*value.items[i], inner(name, std::to_string(i), depth), depth + 1);
@@ -93,9 +99,11 @@ class Walker {
     } else if (value.callee_name() == "torch.Size" && value.arguments->items.size() == 1 &&
                !hides_tensor({&value})) {
       walk(*value.arguments->items[0], name, depth + 1);
-    } else if (!walk_dict(value, name, depth) && !add_tensor(value, name, depth)) {
+    } else if (!walk_dict(value, name, depth) && !add_tensor(value, name, depth) &&
+               !walk_object(value, name, depth)) {
       add_unknown(value, name);
     }
+    --nesting_;
   }
 
   TensorFile file;
@@ -182,6 +190,9 @@ class Walker {
     if (found) {
       spend(found->copied_bytes + 16 * found->tensor.shape.size());
       file.add(name, found->tensor);
+      if (found->tensor.dtype.kind == Dtype::Kind::unsupported) {
+        file.digests[name] = digests_.of({&value});
+      }
       note_attributes(found->extras, name, depth);
     }
     return found.has_value();
@@ -191,7 +202,45 @@ class Walker {
                        int depth) {
     if (hides_tensor(values)) {
       file.add(inner(name, "__dict__", depth), {unsupported_dtype("a tensor in an attribute"), {}});
+      file.digests[inner(name, "__dict__", depth)] = digests_.of(values);
     }
+  }
+
+  /// A namespace, or an object with tensors in it, such as a named tuple or a module, is named by
+  /// its parts. One that is met again is not, since objects often point back at their owners.
+  bool walk_object(const Value& value, const std::string& name, int depth) {
+    const std::string_view type = value.callee_name();
+    if (type.empty() || is_sign_of_tensor(*value.callee) || type == "_codecs.encode" ||
+        !(type.ends_with("Namespace") || hides_tensor({&value})) ||
+        !opened_.insert(&value).second) {
+      return false;
+    }
+    const Value* arguments = value.arguments;
+    // PyTorch's own named tuples, such as the result of sort(), take (fields, {}).
+    if (type.starts_with("torch.return_types.") && !arguments->items.empty()) {
+      arguments = arguments->items[0];
+    }
+    const bool has_entries = !value.entries.empty() || !value.items.empty();
+    if (value.state != nullptr) {
+      file.add_metadata(inner(name, "__class__", depth), std::string(type));
+    }
+    const bool is_state_a_dict = value.state != nullptr && value.state->kind == Kind::dict;
+    const bool are_arguments_alone = value.state == nullptr && !has_entries;
+    walk(*arguments, are_arguments_alone ? name : inner(name, "__args__", depth),
+         are_arguments_alone ? depth : depth + 1);
+    for (std::size_t i = 0; i < value.items.size(); ++i) {
+      walk(*value.items[i], inner(name, std::to_string(i), depth), depth + 1);
+    }
+    for (std::size_t i = 0; i < value.entries.size(); ++i) {
+      const auto& [key, item] = value.entries[i];
+      walk(*item, inner(name, key_text(*key).value_or(std::to_string(i)), depth), depth + 1);
+    }
+    if (value.state != nullptr) {
+      const bool is_state_alone = is_state_a_dict && !has_entries;
+      walk(*value.state, is_state_alone ? name : inner(name, "__state__", depth),
+           is_state_alone ? depth : depth + 1);
+    }
+    return true;
   }
 
   void add_unknown(const Value& value, const std::string& name) {
@@ -202,6 +251,7 @@ class Walker {
     } else {
       file.add_metadata(name, fmt::format("<{}>", type));
     }
+    file.digests[name] = digests_.of({&value});
   }
 
   bool hides_tensor(std::vector<const Value*> pending) {
@@ -227,7 +277,10 @@ class Walker {
   }
 
   const PickleSources& sources_;
+  PickleDigests digests_;
   std::size_t budget_;
+  int nesting_ = 0;
+  std::unordered_set<const Value*> opened_;
   std::unordered_set<const Value*> free_of_tensors_;
 };
 
@@ -235,6 +288,7 @@ class Walker {
 
 TensorFile pickle_contents(const pickle::Graph& graph, const PickleSources& sources) {
   Walker walker(graph, sources);
+  walker.file.format = FileFormat::torch;
   walker.walk(*graph.root, "", 0);
   return std::move(walker.file);
 }

@@ -12,5 +12,7 @@ TensorFile read_tensor_file(const Path& path, std::optional<Format> raw = {});
 
 /// Whether the extension is one that files of tensors usually have.
 bool is_tensor_file_name(const Path& path);
+/// Whether its first bytes are those of one of the formats, whatever its name.
+bool starts_as_tensor_file(const Path& path);
 
 }  // namespace ulpgate

@@ -9,7 +9,9 @@
 #include <utility>
 
 #include "harness/base/error.h"
+#include "harness/base/hash.h"
 #include "harness/base/strings.h"
+#include "harness/base/text.h"
 
 namespace ulpgate {
 namespace {
@@ -24,23 +26,47 @@ constexpr std::string_view metadata_key = "__metadata__";
 constexpr std::array<std::string_view, 9> dtype_names = {
     "F64", "F32", "F16", "BF16", "F8_E4M3", "F8_E5M2", "BOOL", "I32", "I64"};
 
-Json parse_header(std::string_view text) {
-  std::set<std::string> names;
-  const auto guard = [&names](int depth, Json::parse_event_t event, const Json& value) {
-    if (depth > deepest_header) {
-      throw Error("its header is nested too deeply");
-    }
-    if (depth == 1 && event == Json::parse_event_t::key &&
-        !names.insert(value.get<std::string>()).second) {
-      throw Error(fmt::format("its header names '{}' twice", value.get<std::string>()));
+/// Sees the keys of the outer object, of which a parsed one keeps only the last of each name.
+class NameCheck : public nlohmann::json_sax<Json> {
+ public:
+  bool key(std::string& name) override {
+    if (depth_ == 1 && !names_.insert(name).second) {
+      throw Error(fmt::format("its header names '{}' twice", printable(name)));
     }
     return true;
-  };
-  Json header = Json::parse(text, guard, /*allow_exceptions=*/false);
-  if (!header.is_object()) {
+  }
+  bool start_object(std::size_t /*size*/) override {
+    if (++depth_ > deepest_header) {
+      throw Error("its header is nested too deeply");
+    }
+    return true;
+  }
+  bool end_object() override { return depth_-- > 0; }
+  bool start_array(std::size_t size) override { return start_object(size); }
+  bool end_array() override { return end_object(); }
+  bool null() override { return true; }
+  bool boolean(bool /*value*/) override { return true; }
+  bool number_integer(std::int64_t /*value*/) override { return true; }
+  bool number_unsigned(std::uint64_t /*value*/) override { return true; }
+  bool number_float(double /*value*/, const std::string& /*text*/) override { return true; }
+  bool string(std::string& /*value*/) override { return true; }
+  bool binary(Json::binary_t& /*value*/) override { return true; }
+  bool parse_error(std::size_t /*place*/, const std::string& /*token*/,
+                   const Json::exception& /*error*/) override {
+    return false;
+  }
+
+ private:
+  int depth_ = 0;
+  std::set<std::string> names_;
+};
+
+Json parse_header(std::string_view text) {
+  NameCheck names;
+  if (!Json::sax_parse(text, &names)) {
     throw Error("its header is not a JSON object");
   }
-  return header;
+  return Json::parse(text);
 }
 
 Shape read_sizes(const std::string& name, const Json& entry, const char* key) {
@@ -92,6 +118,8 @@ void read_entry(const std::string& name, const Json& entry, const MappedFile& da
                               bytes, tensor.dtype.name, to_string(shape)));
     }
     tensor.data = {data.data, data.data.get() + offsets[0]};
+  } else {
+    file.digests[name] = hash_of(ByteSpan(data.data.get() + offsets[0], bytes));
   }
   file.tensors[name] = std::move(tensor);
 }
@@ -103,6 +131,26 @@ void read_metadata(const Json& entries, TensorFile& file) {
   for (const auto& [key, value] : entries.items()) {
     file.metadata[key] = value.is_string() ? value.get<std::string>() : value.dump();
   }
+}
+
+/// The format's own library lays tensors out by dtype and name, which tells nothing of their
+/// saving.
+std::vector<std::string> order_of_saving(const Json& header, const TensorFile& file) {
+  std::vector<std::pair<std::uint64_t, std::string>> placed;
+  for (const auto& [name, tensor] : file.tensors) {
+    placed.emplace_back(header[name]["data_offsets"][0], name);
+  }
+  std::ranges::sort(placed);
+  std::vector<std::string> order;
+  std::map<std::string, std::string> last_of_dtype;
+  bool is_by_name = true;
+  for (const auto& [offset, name] : placed) {
+    order.push_back(name);
+    if (const StoredTensor& tensor = file.tensors.at(name); tensor.size() > 0) {
+      is_by_name = std::exchange(last_of_dtype[tensor.dtype.name], name) <= name && is_by_name;
+    }
+  }
+  return is_by_name ? std::vector<std::string>() : order;
 }
 
 void read_contents(const MappedFile& mapped, TensorFile& file) {
@@ -128,6 +176,7 @@ void read_contents(const MappedFile& mapped, TensorFile& file) {
       read_entry(name, entry, data, file);
     }
   }
+  file.order = order_of_saving(header, file);
 }
 
 }  // namespace

@@ -12,7 +12,7 @@ namespace {
 
 constexpr std::size_t most_dimensions = 64;  // NumPy's limit
 /// With strides of zero, a few bytes could claim more elements than anyone can wait for.
-constexpr Index most_repeated_elements = Index{1} << 32U;
+constexpr Index most_repeated_elements = Index{1} << 30U;
 
 bool is_row_major(const StoredTensor& view) {
   Index expected = 1;

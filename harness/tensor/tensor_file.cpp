@@ -82,12 +82,14 @@ void TensorFile::add(const std::string& name, StoredTensor tensor) {
   if (metadata.contains(name) || !tensors.emplace(name, std::move(tensor)).second) {
     throw Error(fmt::format("two things in it would both be named '{}'", printable(name)));
   }
+  order.push_back(name);
 }
 
 void TensorFile::add_metadata(const std::string& name, std::string text) {
   if (holds(name) || !metadata.emplace(name, std::move(text)).second) {
     throw Error(fmt::format("two things in it would both be named '{}'", printable(name)));
   }
+  order.push_back(name);
 }
 
 }  // namespace ulpgate

@@ -13,8 +13,6 @@ namespace {
 using pickle::Value;
 using Storages = std::map<std::string, MappedFile, std::less<>>;
 
-/// 0x1950a86a20f9469cfc6c, as a pickle holds it.
-constexpr std::string_view legacy_magic = "\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
 constexpr std::int64_t legacy_version = 1001;
 
 /// Every member is in one folder, which is named after the file as it was saved.
@@ -103,7 +101,7 @@ TensorFile read_torch_archive(ZipArchive& archive, std::optional<Format> raw) {
 
 TensorFile read_legacy_torch(const MappedFile& bytes, std::optional<Format> raw) {
   Cursor cursor{view_of(bytes), "its pickle"};
-  if (pickle::parse(cursor).root->text != legacy_magic) {
+  if (pickle::parse(cursor).root->text != legacy_torch_magic) {
     throw Error("it is a plain pickle. Save its tensors with torch.save or numpy.savez");
   }
   if (pickle::parse(cursor).root->integer != legacy_version) {

@@ -6,6 +6,9 @@
 
 namespace ulpgate {
 
+/// 0x1950a86a20f9469cfc6c, as a pickle holds it.
+inline constexpr std::string_view legacy_torch_magic = "\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
+
 bool is_torch_archive(const ZipArchive& archive);
 TensorFile read_torch_archive(ZipArchive& archive, std::optional<Format> raw);
 

@@ -2,11 +2,13 @@
 
 #include <fmt/format.h>
 #include <zip.h>
+#include <zlib.h>
 
 #include <algorithm>
 #include <cstring>
 #include <utility>
 
+#include "harness/base/parallel.h"
 #include "harness/base/text.h"
 #include "harness/tensor/bytes.h"
 
@@ -114,6 +116,20 @@ void check_ending(std::string_view file) {
   }
 }
 
+uLong crc_of(std::string_view data) {
+  constexpr std::size_t piece_bytes = 1U << 22U;
+  const auto piece = [data](std::size_t i) { return data.substr(i * piece_bytes, piece_bytes); };
+  std::vector<uLong> parts((data.size() + piece_bytes - 1) / piece_bytes);
+  parallel_for(parts.size(), [&](std::size_t i) {
+    parts[i] = crc32_z(0, reinterpret_cast<const Bytef*>(piece(i).data()), piece(i).size());
+  });
+  uLong crc = 0;
+  for (std::size_t i = 0; i < parts.size(); ++i) {
+    crc = crc32_combine(crc, parts[i], std::ssize(piece(i)));
+  }
+  return crc;
+}
+
 void check_member(const zip_stat_t& status, std::uint64_t room) {
   if (status.encryption_method != ZIP_EM_NONE) {
     throw Error("is encrypted");
@@ -163,7 +179,7 @@ void ZipArchive::list_members() {
       throw Error(fmt::format("its zip directory is damaged: {}", zip_strerror(archive_.get())));
     }
     const std::string name = status.name;
-    const Member member{index, status.size, status.comp_method == ZIP_CM_DEFLATE};
+    const Member member{index, status.size, status.comp_method == ZIP_CM_DEFLATE, status.crc};
     about(member_phrase(name), [&] {
       check_member(status, room);
       allowance.claim(member.is_deflated ? member.size : 0);
@@ -202,7 +218,12 @@ MappedFile ZipArchive::read(const std::string& name) {
         OpenMember(archive_.get(), member.index).read(&probe, 1) == 1 &&
         source_->last_target == &probe) {
       Cursor cursor{view_of(source_->file).substr(source_->last_position), "is placed so that it"};
-      return share(source_->file, cursor.take(member.size));
+      const std::string_view data = cursor.take(member.size);
+      // torch.save writes 0 if it is told to compute none.
+      if (member.crc != 0 && crc_of(data) != member.crc) {
+        throw Error("is damaged: its CRC is wrong");
+      }
+      return share(source_->file, data);
     }
     MappedFile bytes = allocate_zeros(member.size);
     OpenMember open(archive_.get(), member.index);

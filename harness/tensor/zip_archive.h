@@ -17,6 +17,7 @@ class ZipArchive {
     std::uint64_t index = 0;
     std::uint64_t size = 0;  ///< unpacked
     bool is_deflated = false;
+    std::uint32_t crc = 0;
   };
   using Members = std::map<std::string, Member, std::less<>>;
 
@@ -30,8 +31,7 @@ class ZipArchive {
   [[nodiscard]] const Members& members() const { return members_; }
   /// Up to `count` of the member's first bytes.
   std::string head(const std::string& name, std::size_t count);
-  /// A stored member is shared with the file and not read, so only a deflated one has its CRC
-  /// checked.
+  /// Checks its CRC. A stored member is shared with the file, not copied.
   MappedFile read(const std::string& name);
 
   struct Source;

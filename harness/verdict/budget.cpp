@@ -1,9 +1,11 @@
 #include "harness/verdict/budget.h"
 
 #include <algorithm>
+#include <atomic>
 #include <iterator>
 
 #include "harness/base/parallel.h"
+#include "harness/verdict/element_bounds.h"
 
 namespace ulpgate {
 namespace {
@@ -80,14 +82,45 @@ std::span<const double> Budget::recipe_row(std::size_t recipe, Index row) const 
   return derived_.rows.at(row).recipes.row(static_cast<Index>(recipe));
 }
 
+Rows Budget::rows_beyond_bounds(const Tensor& out) const {
+  const std::vector<Rows> blocks =
+      source_.blocks(rows_beyond_estimates(source_, derived_.screening, covered_, out));
+  // The first block that has one, whichever thread gets there first.
+  std::vector<Rows> found(blocks.size());
+  std::atomic<std::size_t> first = blocks.size();
+  parallel_for(blocks.size(), [&](std::size_t number) {
+    if (number > first) {
+      return;
+    }
+    const Replays replays = source_.replays(blocks[number]);
+    for (Index place = 0; const Index row : blocks[number]) {
+      Spread ignored;
+      const RowBudget budget(replays, place++, form_.dtype, form_.rows(), ignored);
+      if (!budget.is_within_bounds(out.slice(row, 1).row(0))) {
+        found[number].push_back(row);
+        first = std::min(first.load(), number);
+      }
+    }
+  });
+  const auto wrong = std::ranges::find_if_not(found, &Rows::empty);
+  // A row's noise depends on its block, so all of that is given back.
+  return wrong == found.end() ? Rows() : blocks[static_cast<std::size_t>(wrong - found.begin())];
+}
+
 BudgetUse Budget::spend(const Tensor& out, WorstElements& worst) {
   covered_ = sample_.random;
-  if (!derived_.screening.row_noise.empty()) {
-    const Rows others = united(sample_.edges, suspect_rows(derived_.screening, out));
-    cover(others);
-    covered_ = united(covered_, others);
+  if (derived_.screening.row_noise.empty()) {
+    return spend(covered_, out.gather(covered_), worst);
   }
-  return spend(covered_, out.gather(covered_), worst);
+  const auto spend_with = [&](const Rows& more) {
+    cover(more);
+    covered_ = united(covered_, more);
+    worst = {};
+    return spend(covered_, out.gather(covered_), worst);
+  };
+  const BudgetUse use = spend_with(united(sample_.edges, suspect_rows(derived_.screening, out)));
+  const Rows wrong = use.used() > 1 ? Rows() : rows_beyond_bounds(out);
+  return wrong.empty() ? use : spend_with(wrong);
 }
 
 Array Budget::shares(Index row, const Array& values) const {
@@ -140,7 +173,8 @@ BudgetUse Budget::spend(const Rows& rows, const Array& values, WorstElements& wo
   use[Test::rms] = derived_.overall.rms_share(overall);
   use[Test::bias] = derived_.overall.bias_share(overall);
   use.scale_error = derived_.signal == 0 ? 0 : overall.bias / derived_.signal;
-  use.resolution = derived_.signal == 0 ? 0 : derived_.overall.bias / derived_.signal;
+  use.resolution =
+      derived_.signal == 0 ? 0 : (derived_.overall.bias + derived_.overall.loss) / derived_.signal;
   return use;
 }
 

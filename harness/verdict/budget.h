@@ -20,7 +20,8 @@ class Budget {
   /// The result of the op's recipe number `recipe`, on one of the sampled rows. Not yet rounded.
   [[nodiscard]] std::span<const double> recipe_row(std::size_t recipe, Index row) const;
 
-  /// Runs the five tests. It works out, and keeps, the budget of any row that `out` makes suspect.
+  /// Runs the five tests, of which that of single elements is on every row. It works out, and
+  /// keeps, the budget of any row that `out` makes suspect.
   BudgetUse spend(const Tensor& out, WorstElements& worst);
 
   /// The rows that had the full budget in the last `spend`.
@@ -38,6 +39,8 @@ class Budget {
   [[nodiscard]] bool passes_zeros() const;
   /// Works out the budget of those of `rows` that lack one, and returns their joint spread.
   Spread cover(const Rows& rows);
+  /// Rows that are not covered, among which is an element beyond its bound. None if there is none.
+  [[nodiscard]] Rows rows_beyond_bounds(const Tensor& out) const;
   [[nodiscard]] BudgetUse spend(const Rows& rows, const Array& values, WorstElements& worst) const;
 
   const ReplaySource& source_;

@@ -89,6 +89,7 @@ std::optional<DerivedBudget> load_budget(const Path& path) {
     DerivedBudget budget;
     budget.screening.reference = reader.take_array();
     budget.screening.row_noise = reader.take_vector<double>();
+    budget.screening.errors = reader.take_vector<float>();
     budget.overall = reader.take<Limits>();
     budget.signal = reader.take<double>();
     budget.is_drowned = reader.take<bool>();
@@ -111,6 +112,7 @@ void store_budget(const Path& path, const DerivedBudget& budget) {
   Writer writer;
   writer.put(budget.screening.reference);
   writer.put(budget.screening.row_noise);
+  writer.put(budget.screening.errors);
   writer.put(budget.overall);
   writer.put(budget.signal);
   writer.put(budget.is_drowned);

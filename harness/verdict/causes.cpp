@@ -64,9 +64,8 @@ Rows telling_rows(const Slicer& slicer, const Budget& budget, const Tensor& out)
   return {rows.begin(), rows.end()};
 }
 
-/// On tiny rows, on a few distinct values, and on an output with no number in it, unlike mistakes
-/// give the same result.
-bool can_tell_apart(const Slicer& slicer, const Budget& budget, const Tensor& out) {
+/// On tiny rows, and on a few distinct values, unlike mistakes give the same result.
+bool can_tell_apart(const Slicer& slicer, const Budget& budget) {
   constexpr Index shortest_sum = 4;
   constexpr std::size_t fewest_values = 16;
   const Problem& problem = slicer.problem();
@@ -78,9 +77,8 @@ bool can_tell_apart(const Slicer& slicer, const Budget& budget, const Tensor& ou
   }
   std::set<double> distinct;
   for (const Index row : budget.covered_rows()) {
-    const Array values = out.slice(row, 1);
-    for (Index col = 0; col < values.cols() && distinct.size() < fewest_values; ++col) {
-      if (const double exact = budget.reference()(row, col); std::isfinite(exact + values[col])) {
+    for (Index col = 0; col < slicer.cols() && distinct.size() < fewest_values; ++col) {
+      if (const double exact = budget.reference()(row, col); std::isfinite(exact)) {
         distinct.insert(round_to(Format::fp32, exact));
       }
     }
@@ -120,11 +118,86 @@ class Inquiry {
     return result;
   }
 
-  [[nodiscard]] bool confirms(const Mistake& mistake) const {
-    return mistake.point.empty() ? matches(mistake) : passes_if_allowed(mistake.point);
+  /// Those of `mistakes`, which give one kind of evidence, that fit best.
+  [[nodiscard]] std::vector<Cause> causes_among(const std::vector<Mistake>& mistakes) const {
+    std::vector<Fit> fits(mistakes.size());
+    parallel_for(fits.size(), [&](std::size_t i) {
+      fits[i] = mistakes[i].evidence <= Evidence::sums ? fit(mistakes[i]) : Fit{&mistakes[i]};
+    });
+    std::erase_if(fits, [](const Fit& each) {
+      return each.mistake->evidence <= Evidence::sums && !each.is_plausible();
+    });
+    std::ranges::stable_sort(fits, std::less(), &Fit::misfit);
+    fits.resize(std::min(fits.size(), most_confirmed));
+
+    std::vector<Cause> causes;
+    double rival_misfit = infinity;
+    for (const Fit& each : fits) {
+      const Mistake& mistake = *each.mistake;
+      if (each.misfit <= rival_misfit &&
+          std::ranges::count(causes, mistake.text, &Cause::text) == 0 && confirms(mistake)) {
+        // A likelihood some thousand times lower, with room for errors that are not independent.
+        rival_misfit = std::min(rival_misfit, 1.02 * each.misfit + 3);
+        const Precedents& known = slicer_.problem().op->precedents;
+        causes.push_back({mistake.name, mistake.text, mistake.point, mistake.setting,
+                          known.contains(mistake.name) ? known.at(mistake.name) : ""});
+      }
+    }
+    constexpr std::size_t most_offered = 3;
+    return causes.size() > most_offered ? std::vector<Cause>() : causes;
   }
 
  private:
+  [[nodiscard]] bool confirms(const Mistake& mistake) const {
+    if (mistake.evidence == Evidence::direction) {
+      return lies_along(mistake);
+    }
+    return mistake.point.empty() ? matches(mistake) : passes_if_allowed(mistake.point);
+  }
+
+  /// Whether the rows are right once each is rid of a small multiple of the mistake's errors. The
+  /// multiples must have both signs, as a sum's errors do.
+  [[nodiscard]] bool lies_along(const Mistake& mistake) const {
+    constexpr double max_multiple = 4;
+    const Op op = with_mistake(*slicer_.problem().op, mistake);
+    Index wrong = 0;
+    Index mended = 0;
+    std::set<bool> signs;
+    for (const Rows& block : blocks_) {
+      Arithmetic exact;
+      const Array errors =
+          op.formula(exact, slicer_.slice(block)) - rows_at(budget_.reference(), block);
+      const Array actual = out_.gather(block);
+      for (Index i = 0; i < actual.rows(); ++i) {
+        const RowBudget& row = budget_.row(block[static_cast<std::size_t>(i)]);
+        // A variance that comes out negative gives NaN, which says nothing either way.
+        const double multiple = best_multiple(row, actual.row(i), errors.row(i));
+        if (!std::isfinite(multiple) || is_within(row, actual.row(i))) {
+          continue;
+        }
+        const Array rest = row_range(actual, i, 1) - row_range(errors, i, 1) * multiple;
+        ++wrong;
+        mended += std::abs(multiple) <= max_multiple && row.is_within_bounds(rest.row(0)) ? 1 : 0;
+        signs.insert(multiple < 0);
+      }
+    }
+    return signs.size() == 2 && 5 * mended >= 4 * wrong;
+  }
+
+  /// Of `predicted` errors, to those of `values`, by weighted least squares.
+  static double best_multiple(const RowBudget& row, std::span<const double> values,
+                              std::span<const double> predicted) {
+    double agreement = 0;
+    double squares = 0;
+    for (std::size_t col = 0; col < values.size(); ++col) {
+      const RowBudget::Element& element = row.elements()[col];
+      const double weighted = predicted[col] * element.precision * element.precision;
+      agreement += weighted * (values[col] - element.reference);
+      squares += weighted * predicted[col];
+    }
+    return agreement / squares;
+  }
+
   [[nodiscard]] bool passes_if_allowed(const std::string& point) const {
     Points allowed = allowed_;
     allowed.insert(point);
@@ -183,36 +256,50 @@ class Inquiry {
   std::vector<Rows> blocks_;
 };
 
+/// Rounding errors lie everywhere, and fall to neither side.
+bool is_like_noise(const Judgement& judgement) {
+  BudgetUse use = judgement.budget;
+  return use.used() < infinity && judgement.whereabouts.stretches.empty() &&
+         use[Test::bias] <= std::max({1.0, use[Test::rms], use[Test::element]});
+}
+
 }  // namespace
 
-std::vector<Cause> find_causes(const Slicer& slicer, const Points& allowed, const Budget& budget,
-                               const Tensor& out) {
-  if (!can_tell_apart(slicer, budget, out)) {
-    return {};
+void find_causes(const Slicer& slicer, const Points& allowed, const Budget& budget,
+                 const Tensor& out, Judgement& judgement) {
+  const Whereabouts& where = judgement.whereabouts;
+  const bool is_everywhere = where.elements > 0 && where.stretches.empty();
+  if (is_everywhere && where.manner == Manner::unwritten) {
+    judgement.causes = {{"never_written",
+                         "the output is never written: nothing is launched, the kernel returns "
+                         "early, or it writes to another buffer"}};
+    return;
   }
+  judgement.can_tell_causes = can_tell_apart(slicer, budget);
   const Problem& problem = slicer.problem();
-  const std::vector<Mistake> mistakes = mistakes_of(
+  const std::vector<Mistake> all = mistakes_of(
       *problem.op, {problem.sizes, problem.attributes, storage_format(problem)}, allowed);
   const Inquiry inquiry(slicer, allowed, budget, out);
-  std::vector<Fit> fits(mistakes.size());
-  parallel_for(fits.size(), [&](std::size_t i) { fits[i] = inquiry.fit(mistakes[i]); });
-  std::erase_if(fits, std::not_fn(&Fit::is_plausible));
-  std::ranges::stable_sort(fits, std::less(), &Fit::misfit);
-  fits.resize(std::min(fits.size(), most_confirmed));
-
-  std::vector<Cause> causes;
-  double rival_misfit = infinity;
-  for (const Fit& fit : fits) {
-    const Mistake& mistake = *fit.mistake;
-    if (fit.misfit <= rival_misfit && std::ranges::count(causes, mistake.text, &Cause::text) == 0 &&
-        inquiry.confirms(mistake)) {
-      // A likelihood some thousand times lower, with room for errors that are not independent.
-      rival_misfit = std::min(rival_misfit, 1.02 * fit.misfit + 3);
-      causes.push_back({mistake.name, mistake.text, mistake.point});
+  for (const Evidence evidence :
+       {Evidence::errors, Evidence::sums, Evidence::direction, Evidence::size}) {
+    // Another convention changes only its own rows, so even tiny inputs show it.
+    const auto is_worth_trying = [&](const Mistake& mistake) {
+      return mistake.evidence == evidence &&
+             (evidence == Evidence::size ? is_like_noise(judgement)
+                                         : judgement.can_tell_causes || !mistake.setting.empty());
+    };
+    std::vector<Mistake> tried;
+    std::ranges::copy_if(all, std::back_inserter(tried), is_worth_trying);
+    judgement.causes = inquiry.causes_among(tried);
+    if (!judgement.causes.empty()) {
+      return;
     }
   }
-  constexpr std::size_t most_offered = 3;
-  return causes.size() > most_offered ? std::vector<Cause>() : causes;
+  if (where.manner == Manner::non_finite && 2 * where.elements > out.size()) {
+    judgement.causes = {{"spread_nan",
+                         "one NaN or infinity spreads: from memory past an input, from a workspace "
+                         "or an output that is read before it is written, or from 0 / 0"}};
+  }
 }
 
 }  // namespace ulpgate

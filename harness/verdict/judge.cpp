@@ -7,6 +7,7 @@
 #include "harness/base/text.h"
 #include "harness/verdict/assessment.h"
 #include "harness/verdict/diagnosis.h"
+#include "harness/verdict/ignored_rows.h"
 #include "harness/verdict/recipe.h"
 
 namespace ulpgate {
@@ -62,7 +63,7 @@ Judge::Judge(const Problem& problem, Rule rule, const Path& cache)
       expected_(recipe_ == nullptr ? budget_.reference() : run_recipe(slicer_, *recipe_)) {}
 
 Judgement Judge::judge(const Tensor& given, bool was_filled) {
-  const Tensor out = given.reshaped(budget_.form().shape);
+  const Tensor out = without_ignored_rows(slicer_.problem(), given.reshaped(budget_.form().shape));
   Assessment assessment(budget_, expected_, out, rule_.ulp);
   Judgement& result = assessment.judgement;
   result.recipes = match_recipes(out);
@@ -84,7 +85,7 @@ Judgement Judge::judge(const Tensor& given, bool was_filled) {
     element.index = given.coordinates(element.flat);
   }
   if (assessment.has_failed && result.budget.used() > 1) {
-    result.causes = find_causes(slicer_, source_.allowed(), budget_, out);
+    find_causes(slicer_, source_.allowed(), budget_, out, result);
   }
   return result;
 }

@@ -6,18 +6,11 @@
 #include <string>
 #include <vector>
 
+#include "harness/results/verdict.h"
 #include "harness/tensor/tensor.h"
 #include "reference/op.h"
 
 namespace ulpgate {
-
-/// From best to worst, so that the verdict of several is the largest.
-enum class Verdict : std::uint8_t { pass, inconclusive, fail };
-
-constexpr std::string_view name_of(Verdict verdict) {
-  constexpr std::array<std::string_view, 3> names = {"pass", "inconclusive", "fail"};
-  return names.at(static_cast<std::size_t>(verdict));
-}
 
 /// With neither `ulp` nor `recipe`, the rule is the budget.
 struct Rule {
@@ -144,8 +137,10 @@ struct Whereabouts {
 /// A known mistake that fits an output.
 struct Cause {
   std::string name;
-  std::string text;   ///< completes "it matches if"
-  std::string point;  ///< the rounding point that would make it pass, if any
+  std::string text;       ///< completes "it matches if"
+  std::string point{};    ///< the rounding point that would make it pass, if any
+  std::string setting{};  ///< or the NAME=VALUE of a convention that would
+  std::string library{};  ///< that is known to behave so
 
   bool operator==(const Cause&) const = default;
 };
@@ -162,6 +157,7 @@ struct Judgement {
   // For an output that fails, and is outside the budget.
   Whereabouts whereabouts;
   std::vector<Cause> causes;
+  bool can_tell_causes = false;  ///< the inputs are rich enough to rule mistakes out
 };
 
 }  // namespace ulpgate

@@ -1,5 +1,7 @@
 #include "harness/verdict/panel.h"
 
+#include "reference/backward.h"
+
 namespace ulpgate {
 
 Judge& Panel::judge_for(const Op& output, Format format) {
@@ -26,9 +28,13 @@ Ruling Panel::judge(const Tensors& outputs, bool was_filled) {
       names.push_back(op->output);
     }
   }
-  // One gradient often cancels to nothing where the others do not. It is still held to its budget.
+  // One gradient often cancels to nothing where the others do not, and that of a sum of
+  // probabilities always does. It is still held to its budget.
+  const auto spacing = problem_.spacings.find(grad_out);
+  const bool may_vanish =
+      has_clear_gradient || (spacing != problem_.spacings.end() && is_broadcast(spacing->second));
   for (auto& [name, judgement] : ruling.judgements) {
-    if (has_clear_gradient && name != problem_.op->output && judgement.doubt == Doubt::drowned) {
+    if (may_vanish && name != problem_.op->output && judgement.doubt == Doubt::drowned) {
       judgement.verdict = Verdict::pass;
     }
   }

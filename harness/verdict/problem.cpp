@@ -10,6 +10,8 @@
 #include "harness/base/memory.h"
 #include "harness/base/parallel.h"
 #include "harness/base/text.h"
+#include "harness/verdict/ignored_rows.h"
+#include "reference/backward.h"
 
 namespace ulpgate {
 namespace {
@@ -76,7 +78,9 @@ std::string find_bad_index(const Problem& problem) {
 
 Attributes complete_attributes(const Op& op, const Sizes& sizes, Attributes given) {
   for (const Attribute& attribute : op.attributes) {
-    given.emplace(attribute.name, attribute.by_default(sizes));
+    if (!attribute.is_convention()) {
+      given.emplace(attribute.name, attribute.by_default(sizes));
+    }
   }
   return given;
 }
@@ -92,6 +96,10 @@ Problem generate_problem(const Op& op, const Case& stress_case, Format dtype, st
         fill(own == stress_case.formats.end() ? format_of(input.holds, dtype) : own->second,
              shape_of(input.dimensions, problem.sizes), stress_case.fillers.at(input.name),
              derive_key(key, input.name), problem.sizes);
+  }
+  // In training, a row that nothing uses gets no gradient.
+  if (form.is_backward()) {
+    problem.inputs[grad_out] = without_ignored_rows(problem, problem.inputs.at(grad_out));
   }
   return problem;
 }
@@ -180,7 +188,7 @@ double working_bytes(const Op& op, const Sizes& sizes) {
   };
   // Each tensor lies here, in the worker and on the device, in at most 4 bytes an element.
   // The reference and the weights are also held as doubles.
-  double bytes = 20 * elements(op.output_dimensions);
+  double bytes = 24 * elements(op.output_dimensions);
   // The gradient of what is shared is replayed whole, with a dozen arrays alive on each core.
   for (const Op& gradient : op.gradients) {
     const double arrays =

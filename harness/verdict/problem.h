@@ -16,9 +16,18 @@ enum class Spacing : std::uint8_t {
   fused,    ///< as a third of a fused projection, with the heads of one token side by side
   stepped,  ///< with gaps between the columns too, and rows that are not aligned
   distant,  ///< with a first stride that takes offsets past 2^31 and 2^32
+  // With strides of zero, as autograd sends the gradient of a sum.
+  one_value,
+  one_row,
+  one_column,
 };
-inline constexpr std::array<std::string_view, 5> spacing_names = {"dense", "padded", "fused",
-                                                                  "stepped", "distant"};
+inline constexpr std::array<std::string_view, 8> spacing_names = {
+    "dense", "padded", "fused", "stepped", "distant", "one_value", "one_row", "one_column"};
+
+constexpr bool is_broadcast(Spacing spacing) {
+  return spacing >= Spacing::one_value;
+}
+
 /// By input. Those that it leaves out are dense.
 using Spacings = std::map<std::string, Spacing, std::less<>>;
 

@@ -95,11 +95,25 @@ Replays Recording::replays(const Rows& block) const {
   return result;
 }
 
+void Recording::replay_until(const Rows& block, const ReplayVisitor& is_enough) const {
+  for (const Array& values : permitted_) {
+    if (is_enough(rows_at(values, block), false)) {
+      return;
+    }
+  }
+  for (const Errors& errors : std::span(noisy_).subspan(1)) {
+    if (is_enough(gather(errors, block), true)) {
+      return;
+    }
+  }
+}
+
 Screening Recording::screening() const {
-  Screening result{reference_, {}};
+  Screening result(reference_.rows(), reference_.cols());
+  result.reference = reference_;
   for (Index row = 0; row < reference_.rows(); ++row) {
-    result.row_noise.push_back(
-        rms_noise(gather(noisy_.front(), {row}).row(0), reference_.row(row), layout(form_.dtype)));
+    result.set_noise(row, gather(noisy_.front(), {row}).row(0), reference_.row(row),
+                     layout(form_.dtype));
   }
   return result;
 }

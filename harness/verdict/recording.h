@@ -22,6 +22,7 @@ class Recording final : public ReplaySource {
   [[nodiscard]] RowSample sample() const override;
   [[nodiscard]] std::vector<Rows> blocks(const Rows& rows) const override;
   [[nodiscard]] Replays replays(const Rows& block) const override;
+  void replay_until(const Rows& block, const ReplayVisitor& is_enough) const override;
   [[nodiscard]] Screening screening() const override;
 
  private:

@@ -29,6 +29,8 @@ class ReplaySource {
   [[nodiscard]] virtual std::vector<Rows> blocks(const Rows& rows) const = 0;
   /// Threads may call it at once.
   [[nodiscard]] virtual Replays replays(const Rows& block) const = 0;
+  /// Cheaper replays than those, and none that the screening used. Threads may call it at once.
+  virtual void replay_until(const Rows& block, const ReplayVisitor& is_enough) const = 0;
   [[nodiscard]] virtual Screening screening() const = 0;
 };
 
@@ -55,6 +57,9 @@ class FormulaSource final : public ReplaySource {
   }
   [[nodiscard]] Replays replays(const Rows& block) const override {
     return replay(*slicer_.problem().op, slicer_, block, allowed_);
+  }
+  void replay_until(const Rows& block, const ReplayVisitor& is_enough) const override {
+    ulpgate::replay_until(slicer_, block, allowed_, is_enough);
   }
   [[nodiscard]] Screening screening() const override { return screen(slicer_, allowed_); }
 

@@ -80,11 +80,13 @@ Replays replay(const Op& op, const Slicer& slicer, const Rows& block, const Poin
     runs.emplace_back(std::make_unique<Noise>(survey, noisiest, i, place), &replays.noisy[i]);
   }
   replays.drifted.resize(drift_replays);
-  const Roundings of_products{
-      storage, common(allowed, {std::string(tf32_point), std::string(short_accumulator_point)})};
+  const Roundings of_products{storage, common(allowed, {std::string(tf32_point)})};
   for (std::size_t i = 0; i < replays.drifted.size(); ++i) {
     runs.emplace_back(std::make_unique<Drift>(survey, of_products, drift_directions(i)),
                       &replays.drifted[i]);
+  }
+  if (allowed.contains(short_accumulator_point)) {
+    runs.emplace_back(std::make_unique<ShortAccumulator>(survey), &replays.lossy);
   }
   parallel_for(runs.size(),
                [&](std::size_t i) { *runs[i].second = op.formula(*runs[i].first, slice); });
@@ -96,6 +98,33 @@ Replays replay(const Op& op, const Slicer& slicer, const Rows& block, const Poin
     replays.named.push_back(by_order.at(recipe.points));
   }
   return replays;
+}
+
+void replay_until(const Slicer& slicer, const Rows& block, const Points& allowed,
+                  const ReplayVisitor& is_enough) {
+  constexpr std::uint64_t max_noisy = 12;
+  const Op& op = *slicer.problem().op;
+  Slice slice = slicer.slice(block);
+  if (op.trim != nullptr && op.output_role == Role::per_row) {
+    op.trim(slice);
+  }
+  const Roundings noisiest = noisiest_roundings(slicer.problem(), allowed);
+  Survey survey(Care::rough);
+  op.formula(survey, slice);
+  if (op.recipes_fix_bits && noisiest.storage != Format::fp32) {
+    for (const Points& order : permitted_orders(op, allowed)) {
+      Rounded rounded(survey, {noisiest.storage, order});
+      if (!order.empty() && is_enough(op.formula(rounded, slice), false)) {
+        return;
+      }
+    }
+  }
+  for (std::uint64_t seed = 1; seed <= max_noisy; ++seed) {
+    Noise noise(survey, noisiest, seed, static_cast<std::uint64_t>(block.front()));
+    if (is_enough(op.formula(noise, slice), true)) {
+      return;
+    }
+  }
 }
 
 }  // namespace ulpgate

@@ -20,6 +20,7 @@ struct Replays {
   std::vector<Array> drifted;
   std::vector<Array> permitted;  ///< each rounding order that the contract permits
   std::vector<Array> named;      ///< each of the op's recipes, permitted or not
+  Array lossy;  ///< with all that a short accumulator may lose; empty if none is allowed
 };
 
 /// `op` is the problem's, or that with a mistake. `allowed` are the points of the contract.
@@ -27,6 +28,13 @@ struct Replays {
 /// budget.
 Replays replay(const Op& op, const Slicer& slicer, const Rows& block, const Points& allowed,
                bool is_rounding_noisy = true);
+
+/// Is given one replay of a block after another, and says whether it has seen enough.
+using ReplayVisitor = std::function<bool(const Array& result, bool is_noisy)>;
+
+/// A few cheap replays of the problem's op, whose noise is not the screening's.
+void replay_until(const Slicer& slicer, const Rows& block, const Points& allowed,
+                  const ReplayVisitor& is_enough);
 
 /// The points at which noisy replays round: those allowed, less any that is only an alternative.
 Roundings noisiest_roundings(const Problem& problem, const Points& allowed);

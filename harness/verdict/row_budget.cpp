@@ -99,6 +99,11 @@ ULPGATE_VECTORISED Array rounded_to(Layout format, const Array& values) {
   return map(values, [format](double x) { return round_to(format, x); });
 }
 
+/// What a short accumulator may add to an element.
+double loss_at(const Replays& replays, Index row, Index col) {
+  return replays.lossy.size() == 0 ? 0 : replays.lossy(row, col) - replays.reference(row, col);
+}
+
 /// The quantile is slow beside a short row, and every row of a tensor asks for the same two.
 double cached_deviations(double comparisons) {
   thread_local std::map<double, double> known;
@@ -124,6 +129,7 @@ Spread& Spread::operator+=(const Spread& other) {
   add_each(permitted, other.permitted);
   add_each(drifted, other.drifted);
   drift_bias += other.drift_bias;
+  loss += other.loss;
   signal += other.signal;
   return *this;
 }
@@ -133,7 +139,7 @@ double Limits::rms_share(const Sample& sample) const {
 }
 
 double Limits::bias_share(const Sample& sample) const {
-  return sample.bias == 0 ? 0 : std::abs(sample.bias) / bias;
+  return sample.bias == 0 ? 0 : std::abs(sample.bias) / (bias + (sample.bias < 0 ? loss : 0));
 }
 
 Limits limits_of(const Spread& spread, double comparisons) {
@@ -165,7 +171,8 @@ Limits limits_of(const Spread& spread, double comparisons) {
     bias = std::max(bias, std::abs(sample.bias));
   }
   return {spread.count, rms * rms_allowed(spread.count, trace_of_square, comparisons),
-          bias + cached_deviations(comparisons) * std::sqrt(bias_variance)};
+          bias + cached_deviations(comparisons) * std::sqrt(bias_variance),
+          std::max(spread.loss, 0.0)};
 }
 
 RowBudget::RowBudget(const Replays& replays, Index row, Format dtype, Index all_rows, Spread& pool)
@@ -196,7 +203,8 @@ void RowBudget::bound_elements(const Replays& replays, Index row, Index all_rows
     element.reference = reference[j];
     const double size = std::abs(reference[j]);
     const double deviation = std::sqrt(variance[j]);
-    const double reach = drift[j] + by_recipe[j] + deviations * deviation;
+    const double loss = std::abs(loss_at(replays, row, static_cast<Index>(j)));
+    const double reach = drift[j] + loss + by_recipe[j] + deviations * deviation;
     if (!std::isfinite(size)) {
       element.kind = Kind::non_finite;
     } else if (!std::isfinite(round_to(format, size + reach))) {
@@ -205,7 +213,7 @@ void RowBudget::bound_elements(const Replays& replays, Index row, Index all_rows
     } else {
       last_rounding[j] = ulp_at(last_format, size + deviation) / 2;
       element.bound = reach + ulp_at(last_format, size + reach) / 2;
-      element.drift = drift[j];
+      element.drift = drift[j] + loss;
       element.precision = 1 / std::sqrt(variance[j] + last_rounding[j] * last_rounding[j] / 3);
     }
   }
@@ -215,11 +223,13 @@ Spread RowBudget::measure_spread(const Replays& replays, Index row,
                                  const std::vector<double>& last_rounding) const {
   const auto cols = static_cast<Index>(elements_.size());
   Spread spread;
-  for (const Element& element : elements_) {
+  for (Index col = 0; const Element& element : elements_) {
+    const double loss = loss_at(replays, row, col++);
     if (element.kind == Kind::judged) {
       const double gain = std::abs(element.reference) * element.precision;
       spread.count += 1;
-      spread.drift_bias += gain * element.drift * element.precision;
+      spread.drift_bias += gain * (element.drift - std::abs(loss)) * element.precision;
+      spread.loss -= element.reference * element.precision * loss * element.precision;
       spread.signal += gain * gain;
     }
   }
@@ -256,6 +266,15 @@ double RowBudget::share(std::size_t col, double value) const {
     default:
       return ulp_distance(layout(dtype_), value, round_to(dtype_, element.reference));
   }
+}
+
+bool RowBudget::is_within_bounds(std::span<const double> values) const {
+  for (std::size_t col = 0; col < values.size(); ++col) {
+    if (share(col, values[col]) > 1) {
+      return false;
+    }
+  }
+  return true;
 }
 
 }  // namespace ulpgate

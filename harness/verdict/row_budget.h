@@ -27,6 +27,7 @@ struct Spread {
   std::vector<Sample> permitted;
   std::vector<Sample> drifted;
   double drift_bias = 0;  ///< the most bias that drift can cause
+  double loss = 0;        ///< the bias toward zero that a short accumulator can add to that
   double signal = 0;      ///< the bias of an output that is twice too large
 
   Spread& operator+=(const Spread& other);
@@ -36,6 +37,7 @@ struct Limits {
   double count = 0;
   double rms = 0;
   double bias = 0;
+  double loss = 0;  ///< more bias, toward zero alone
 
   [[nodiscard]] double rms_share(const Sample& sample) const;
   [[nodiscard]] double bias_share(const Sample& sample) const;
@@ -73,6 +75,7 @@ class RowBudget {
   [[nodiscard]] Sample sample(std::span<const double> values) const;
   /// The share of its own bound that an element's value uses.
   [[nodiscard]] double share(std::size_t col, double value) const;
+  [[nodiscard]] bool is_within_bounds(std::span<const double> values) const;
 
  private:
   void bound_elements(const Replays& replays, Index row, Index all_rows,

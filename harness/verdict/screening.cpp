@@ -55,24 +55,28 @@ ULPGATE_VECTORISED double summed_variance(const double* noisy, const double* ref
 
 }  // namespace
 
-double rms_noise(std::span<const double> noisy, std::span<const double> reference,
-                 const Layout& format) {
-  return std::sqrt(summed_variance(noisy.data(), reference.data(), std::ssize(noisy), format) /
-                   static_cast<double>(noisy.size()));
+void Screening::set_noise(Index row, std::span<const double> noisy, std::span<const double> exact,
+                          const Layout& format) {
+  const Index cols = std::ssize(noisy);
+  row_noise[static_cast<std::size_t>(row)] = std::sqrt(
+      summed_variance(noisy.data(), exact.data(), cols, format) / static_cast<double>(cols));
+  std::ranges::transform(noisy, exact, errors.begin() + row * cols, [](double value, double right) {
+    return static_cast<float>(value - right);
+  });
 }
 
 Screening screen(const Slicer& slicer, const Points& allowed) {
   const Problem& problem = slicer.problem();
   const Roundings roundings = noisiest_roundings(problem, allowed);
-  Screening screening{{}, std::vector<double>(static_cast<std::size_t>(slicer.rows()))};
+  Screening screening(slicer.rows(), slicer.cols());
   screening.reference = slicer.sweep([&](const Slice& slice, Index first_row) {
     Survey survey(Care::rough);
     Array reference = problem.op->formula(survey, slice);
     Noise noise(survey, roundings, 0, static_cast<std::uint64_t>(first_row));
     const Array noisy = problem.op->formula(noise, slice);
     for (Index row = 0; row < reference.rows(); ++row) {
-      screening.row_noise[static_cast<std::size_t>(first_row + row)] =
-          rms_noise(noisy.row(row), reference.row(row), layout(problem.dtype));
+      screening.set_noise(first_row + row, noisy.row(row), reference.row(row),
+                          layout(problem.dtype));
     }
     return reference;
   });

@@ -11,13 +11,18 @@ namespace ulpgate {
 struct Screening {
   Array reference;
   std::vector<double> row_noise;  ///< the RMS error of a correct kernel, by row
+  std::vector<float> errors;      ///< of each element in the noisy replay
+
+  Screening() = default;
+  Screening(Index rows, Index cols)
+      : row_noise(static_cast<std::size_t>(rows)), errors(static_cast<std::size_t>(rows * cols)) {}
+
+  /// From a row's noisy replay, and the last rounding to `format`. Threads may set other rows.
+  void set_noise(Index row, std::span<const double> noisy, std::span<const double> exact,
+                 const Layout& format);
 };
 
 Screening screen(const Slicer& slicer, const Points& allowed);
-
-/// One row's, from one noisy replay and the last rounding to `format`.
-double rms_noise(std::span<const double> noisy, std::span<const double> reference,
-                 const Layout& format);
 
 /// The rows of `out` that are furthest off, by each of several measures.
 Rows suspect_rows(const Screening& screening, const Tensor& out);

@@ -5,6 +5,7 @@
 
 #include "reference/fillers.h"
 #include "reference/masks.h"
+#include "reference/replay.h"
 
 namespace ulpgate {
 namespace {
@@ -46,8 +47,8 @@ void drop_keys_ahead(Slice& in) {
     return std::all_of(totals.data(), totals.data() + totals.size(),
                        [](double x) { return std::isfinite(x); });
   };
-  if (in.flag("causal") && !in.has("keep") && is_finite_beyond("v") &&
-      (!in.has("grad_out") || is_finite_beyond("k"))) {
+  if (in.flag("causal") && !in.has("keep") && !in.is("empty_rows", "unmasked") &&
+      is_finite_beyond("v") && (!in.has("grad_out") || is_finite_beyond("k"))) {
     in.inputs["k"] = row_range(in["k"], 0, seen);
     in.inputs["v"] = row_range(in["v"], 0, seen);
   }
@@ -228,6 +229,15 @@ double empty_at_sink(const Draw& d) {
   return d.position == 0 ? 0 : 2 + d.normal();
 }
 
+/// With a common channel in q, late keys score far above the others. A maximum that takes them in
+/// where they are hidden, or a mask that only lowers them, then shows.
+double large_late_keys(const Draw& d) {
+  if (d.col > 0) {
+    return d.normal();
+  }
+  return is_late_key(d.position, d.length) ? 320 : 0;
+}
+
 double repeated_token(const Draw& d) {
   return d.at(d.row - d.position, d.col).normal();
 }
@@ -274,6 +284,12 @@ std::vector<Case> feature_cases() {
        values,
        {{"batch", 2}, {"seq", 40}},
        {{"q", with_common_channel(320)}, {"k", with_common_channel(-320)}, {"keep", right}},
+       {},
+       {"mask"}},
+      {"padded_large_hidden",
+       values,
+       {{"seq", 90}, {"dim", 32}},
+       {{"q", with_common_channel(320)}, {"k", large_late_keys}, {"keep", early_keys_mask}},
        {},
        {"mask"}},
       {"cross", typical, {{"seq", 37}, {"keys", 150}}, {}, {}, cross},
@@ -380,6 +396,11 @@ std::vector<Case> plain_cases(Format dtype) {
       {"long_causal", sizes, {{"heads", 1}, {"seq", 4133}, {"dim", 16}}, {}, causal},
       {"many_heads", sizes, {{"heads", 1031}, {"seq", 3}, {"dim", 8}}},
       {"many_batches", sizes, {{"batch", 1031}, {"heads", 1}, {"seq", 5}, {"dim", 8}}, {}, causal},
+      {"large_hidden",
+       values,
+       {{"heads", 1}, {"seq", 150}, {"dim", 32}},
+       {{"q", with_common_channel(320)}, {"k", large_late_keys}},
+       causal},
   };
 }
 
@@ -410,6 +431,37 @@ double flops(const Sizes& sizes, const Attributes& attributes) {
   return 4 * size("batch") * size("heads") * scores * size("dim");
 }
 
+std::vector<SizeSweep> sweeps() {
+  // With a mean in v, a key that is dropped or added changes the whole row.
+  const auto both_masks = [](const std::string& prefix, const Sizes& sizes,
+                             const Features& features) {
+    Case full = {.name = prefix,
+                 .sizes = sizes,
+                 .fillers = {{"v", normal(1, 1)}, {"keep", ragged_mask}},
+                 .attributes = {{"scale", 0.3}},
+                 .features = features};
+    Case causal = full;
+    causal.attributes["causal"] = true;
+    if (features.contains("cross_length")) {
+      causal.attributes["align"] = "bottom_right";
+    }
+    return std::vector{full, causal};
+  };
+  const Sizes narrow = {{"heads", 1}, {"dim", 16}};
+  const Sizes grouped = {{"heads", 2}, {"kv_heads", 2}, {"seq", 19}, {"dim", 16}};
+  const Sizes cross = {{"heads", 1}, {"keys", 128}, {"dim", 16}};
+  return {{"seq", {1024, 4096}, {256, 2048}, both_masks("", narrow, {}), "heads", 64},
+          {"dim",
+           {256, 2048},
+           {256, 2048},
+           both_masks("", {{"heads", 1}, {"seq", 35}}, {}),
+           "batch",
+           32},
+          {"keys", {2048, 8192}, {512, 4096}, both_masks("", cross, {"cross_length"}), "seq", 1024},
+          {"seq", {0, 2048}, {0, 512}, both_masks("mask_", narrow, {"mask"}), "batch", 16},
+          {"heads", {32, 128}, {0, 64}, both_masks("gqa_", grouped, {"gqa"})}};
+}
+
 }  // namespace
 
 Op attention_op(const Features& features) {
@@ -428,12 +480,14 @@ Op attention_op(const Features& features) {
                     settle,
                     "heads is a multiple of kv_heads"},
       .attributes = {{"causal", Attribute::Kind::flag, always(false)},
-                     {"scale", Attribute::Kind::positive, default_scale}},
+                     {"scale", Attribute::Kind::positive, default_scale},
+                     empty_rows_attribute()},
       .points = {{"weights"},
                  {"summands"},
                  {.name = "probabilities", .instead_of = "weights"},
                  {.name = "scores", .allowed_by_default = false},
-                 {.name = "tf32", .allowed_by_default = false}},
+                 {.name = "tf32", .allowed_by_default = false},
+                 {.name = partial_sums_point, .allowed_by_default = false}},
       .recipes = {{"math", {}},
                   {"flash", {"weights"}},
                   {"eager", {"scores", "probabilities"}},
@@ -441,7 +495,11 @@ Op attention_op(const Features& features) {
                   {"", {"probabilities"}}},
       .formula = attention,
       .cases = cases,
+      .sweeps = sweeps(),
       .mistakes = mistakes,
+      .precedents = {{"tf32", "Triton's tl.dot, and cuBLAS where PyTorch's allow_tf32 is set"},
+                     {"scores", "attention written with matmul and softmax in PyTorch"},
+                     {"empty_rows_unmasked", "cuDNN's attention"}},
       .backward = {.gradients = {{"q", grad_q, gradient_mistakes},
                                  {"k", grad_k, gradient_mistakes},
                                  {"v", grad_v, gradient_mistakes}},
@@ -467,6 +525,7 @@ Op attention_op(const Features& features) {
       .bench_sizes = {{"batch", 1}, {"heads", 16}, {"seq", 2048}, {"dim", 128}},
       .flops = flops,
       .trim = drop_keys_ahead,
+      .ignored_rows = ignored_empty_rows,
   };
   if (features.contains("mask")) {
     op.inputs.push_back(

@@ -1,6 +1,7 @@
 // out = log(sum(exp(logits))) - (1 - smoothing) · logits[target] - smoothing · mean(logits)
 #include "reference/fillers.h"
 #include "reference/mistake.h"
+#include "reference/replay.h"
 
 namespace ulpgate {
 namespace {
@@ -147,6 +148,11 @@ double with_minus_infinity(const Draw& d) {
   return is_masked && d.col != target_of(d.row, d.cols) ? -infinity : d.normal();
 }
 
+/// The rows that are ignored hold far larger logits than the others.
+double large_where_ignored(const Draw& d) {
+  return d.normal() * (d.row % 3 == 2 ? 8000 : 2);
+}
+
 /// Shards whose largest logits lie far apart.
 double sloped(const Draw& d) {
   return d.normal() + (d.row % 2 == 0 ? 12 : -12) * d.ascending();
@@ -183,6 +189,11 @@ std::vector<Case> cases(Format /*dtype*/) {
       {"odd", sizes, {{"rows", 33}, {"vocab", 67}}, {{"target", some_ignored}}, smoothed},
       {"large_vocabulary", sizes, {{"rows", 3}, {"vocab", 66001}}, {}, smoothed},
       {"many_rows", sizes, {{"rows", 65543}, {"vocab", 3}}},
+      {"large_ignored",
+       values,
+       {},
+       {{"logits", large_where_ignored}, {"target", some_ignored}},
+       smoothed},
       {"shards", typical, {}, {{"target", some_ignored}}, sharded(4, 0), {"shards"}},
       {"smoothed_shards", typical, {}, {{"logits", sloped}}, sharded(8, 0.1), {"shards"}},
       {"uneven_shards",
@@ -192,6 +203,26 @@ std::vector<Case> cases(Format /*dtype*/) {
        sharded(3, 0),
        {"shards"}},
   };
+}
+
+/// The first or the last class has a large share of the sum. Some rows would overflow exp.
+double heavy_ends(const Draw& d) {
+  const bool is_heavy = d.col == (d.row % 2 == 0 ? d.cols - 1 : 0);
+  return (is_heavy ? 5 : 2 * d.normal()) + (d.row % 4 == 1 ? 96 : 0);
+}
+
+std::vector<SizeSweep> sweeps() {
+  const Case plain = {.name = "", .fillers = {{"logits", heavy_ends}, {"target", targets(-100)}}};
+  const Case smoothed = {
+      .name = "",
+      .fillers = {{"logits", heavy_ends}, {"target", targets(1)}},
+      .attributes = {{"label_smoothing", 0.2}, {"ignore_index", std::int64_t{1}}}};
+  Case sharded = smoothed;
+  sharded.name = "shards_";
+  sharded.attributes["shards"] = std::int64_t{2};
+  sharded.features = {"shards"};
+  return {{"vocab", {8192, 65536}, {8192, 65536}, {plain, smoothed}, "rows", 1 << 15},
+          {"vocab", {0, 16384}, {0, 16384}, {sharded}, "rows", 1 << 14}};
 }
 
 }  // namespace
@@ -208,10 +239,11 @@ Op cross_entropy_op(const Features& features) {
       .find_bad_index = find_bad_target,
       .attributes = {{"ignore_index", Attribute::Kind::integer, always(std::int64_t{-100})},
                      {"label_smoothing", Attribute::Kind::share, always(0.0)}},
-      .points = {},
+      .points = {{.name = partial_sums_point, .allowed_by_default = false}},
       .recipes = {},
       .formula = cross_entropy,
       .cases = cases,
+      .sweeps = sweeps(),
       .mistakes = mistakes,
       // A rounded probability near 1 loses all of the target's gradient.
       .backward = {.gradients = {{"logits", grad_logits, mistakes}},

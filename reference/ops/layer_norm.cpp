@@ -1,6 +1,7 @@
 // out = (x - mean(x)) / sqrt(variance(x) + eps) · weight + bias
 #include "reference/fillers.h"
 #include "reference/mistake.h"
+#include "reference/replay.h"
 
 namespace ulpgate {
 namespace {
@@ -53,10 +54,18 @@ std::vector<Mistake> mistakes(const Setting& setting) {
   };
   const Change unbiased = [n](const Array& z, const Slice& /*seen*/) { return z * n / (n - 1); };
   const Change narrow = rounding_to(setting.storage);
+  // About the most by which the two fp32 sums of mean(x²) - mean(x)² err.
+  const Change one_pass = [n](const Array& z, const Slice& seen) {
+    return z + (z + seen["mean"] * seen["mean"]) * (4 * fp32_unit * std::sqrt(n));
+  };
   std::vector<Mistake> all = {
       {"eps_outside", "eps is added outside the square root", {{"inverse", outside}}},
       {"other_eps", "eps is left out", {}, with_attribute("eps", 0.0)},
       {"divisor", "the variance is divided by n - 1", {{"variance", unbiased}}},
+      {.name = "one_pass_variance",
+       .text = "the variance is taken in one pass, as mean(x²) - mean(x)², which cancels",
+       .changes = {{"variance", one_pass}},
+       .evidence = Evidence::direction},
       {"no_mean", "the mean is not subtracted, as in rms_norm", {{"mean", set_to(0)}}},
       {"no_bias", "the bias is left out", {}, with_input("bias", [](auto& z) { return z * 0; })},
       {"weight_offset",
@@ -110,6 +119,11 @@ std::vector<Case> cases(Format dtype) {
   };
 }
 
+std::vector<SizeSweep> sweeps() {
+  const Case plain = {.name = "", .fillers = {{"x", mixed_rows}}, .attributes = {{"eps", 1e-3}}};
+  return {{"n", {8192, 32768}, {8192, 16384}, {plain}, "rows", 1 << 14}};
+}
+
 }  // namespace
 
 Op layer_norm_op(const Features& /*features*/) {
@@ -121,17 +135,22 @@ Op layer_norm_op(const Features& /*features*/) {
                  {"bias", {"n"}, Role::shared}},
       .output_dimensions = {"rows", "n"},
       .attributes = {{"eps", Attribute::Kind::non_negative, always(1e-5)}},
-      .points = {{"normalised"}, {"scaled"}},
+      .points = {{"normalised"},
+                 {"scaled"},
+                 {.name = partial_sums_point, .allowed_by_default = false}},
       .recipes = {{"fused", {}}, {"apex", {"normalised", "scaled"}}, {"", {"normalised"}}},
       .recipes_fix_bits = true,
       .formula = layer_norm,
       .cases = cases,
+      .sweeps = sweeps(),
       .mistakes = mistakes,
       .backward = {.gradients = {{"x", grad_x, mistakes},
                                  {"weight", grad_weight, mistakes},
                                  {"bias", grad_bias}},
                    .points = {{"statistics"}, {"grad_normalised"}, {"products"}},
                    .orders = {{"normalised", "grad_normalised", "products"}, {"statistics"}},
+                   .precedents = {{partial_sums_point,
+                                   "PyTorch's layer_norm on CUDA, over very many rows"}},
                    .left_out = {"tiny_other_eps"}},
       .golden_cases = {{"normal", {{"rows", 2}}}, {"offset", {{"rows", 2}}}, {"odd", {}}},
       .bench_sizes = {{"rows", 4096}, {"n", 4096}},

@@ -135,6 +135,18 @@ double flops(const Sizes& sizes, const Attributes& /*attributes*/) {
   return 2 * size("tokens") * size("k") * size("n");
 }
 
+std::vector<SizeSweep> sweeps() {
+  const auto at = [](const Sizes& sizes) { return Case{.name = "", .sizes = sizes}; };
+  const Case fp8 = {.name = "fp8_",
+                    .sizes = {{"n", 24}},
+                    .fillers = scaled(quantised(), true),
+                    .features = {"fp8"}};
+  return {{"k", {4096, 16384}, {2048, 8192}, {at({{"n", 24}})}, "tokens", 1 << 11},
+          {"n", {2048, 16384}, {2048, 8192}, {at({{"k", 40}})}, "tokens", 1 << 10},
+          {"tokens", {0, 4096}, {0, 4096}, {at({{"k", 72}, {"n", 40}})}},
+          {"k", {0, 8192}, {}, {fp8}, "tokens", 1 << 11}};
+}
+
 }  // namespace
 
 Op linear_op(const Features& features) {
@@ -145,11 +157,17 @@ Op linear_op(const Features& features) {
       .inputs = {{"x", {"tokens", "k"}, Role::per_row}, {"weight", {"n", "k"}, Role::shared}},
       .output_dimensions = {"tokens", "n"},
       .attributes = {},
-      .points = {{.name = "tf32", .allowed_by_default = false}},
+      .points = {{.name = "tf32", .allowed_by_default = false},
+                 {.name = partial_sums_point, .allowed_by_default = false}},
       .recipes = {{"fused", {}}},
       .formula = linear,
       .cases = cases,
+      .sweeps = sweeps(),
       .mistakes = mistakes,
+      .precedents = {{"tf32", "Triton's tl.dot, and cuBLAS where PyTorch's allow_tf32 is set"},
+                     {partial_sums_point,
+                      "cuBLAS, which splits long sums unless PyTorch's "
+                      "allow_fp16_reduced_precision_reduction, or that for bf16, is False"}},
       .backward = {.gradients = {{"x", grad_x}, {"weight", grad_weight}}},
       .golden_cases = {{"normal", {{"tokens", 8}}}, {"odd", {}}, {"deep", {}}, {"fp8_odd", {}}},
       .bench_sizes = {{"tokens", 2048}, {"k", 4096}, {"n", 4096}},

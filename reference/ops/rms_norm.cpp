@@ -1,6 +1,7 @@
 // out = x / sqrt(mean(x²) + eps) · weight
 #include "reference/fillers.h"
 #include "reference/mistake.h"
+#include "reference/replay.h"
 
 namespace ulpgate {
 namespace {
@@ -184,6 +185,16 @@ std::vector<Case> cases(Format /*dtype*/) {
   };
 }
 
+std::vector<SizeSweep> sweeps() {
+  const Case plain = {.name = "", .fillers = {{"x", mixed_rows}}, .attributes = {{"eps", 1e-3}}};
+  Case offset = plain;
+  offset.name = "offset_";
+  offset.attributes["weight_offset"] = 1.0;
+  offset.features = {"weight_offset"};
+  return {{"n", {8192, 32768}, {8192, 16384}, {plain}, "rows", 1 << 14},
+          {"n", {0, 16384}, {0, 8192}, {offset}, "rows", 1 << 13}};
+}
+
 }  // namespace
 
 Op rms_norm_op(const Features& features) {
@@ -194,11 +205,12 @@ Op rms_norm_op(const Features& features) {
       .inputs = {{"x", {"rows", "n"}, Role::per_row}, {"weight", {"n"}, Role::shared}},
       .output_dimensions = {"rows", "n"},
       .attributes = {{"eps", Attribute::Kind::non_negative, always(1e-6)}},
-      .points = {{"normalised"}},
+      .points = {{"normalised"}, {.name = partial_sums_point, .allowed_by_default = false}},
       .recipes = {{"fused", {}}, {"llama", {"normalised"}}},
       .recipes_fix_bits = true,
       .formula = rms_norm,
       .cases = cases,
+      .sweeps = sweeps(),
       .mistakes = mistakes,
       .backward = {.gradients = {{"x", grad_x, grad_x_mistakes}, {"weight", grad_weight, mistakes}},
                    .points = {{"statistics"}, {"grad_normalised"}, {"products"}},

@@ -126,6 +126,16 @@ void settle(Sizes& sizes) {
   sizes["pairs"] = std::min(sizes.at("pairs"), sizes.at("dim") / 2);
 }
 
+std::vector<SizeSweep> sweeps() {
+  const auto both_ways = [](const Sizes& sizes) {
+    return std::vector<Case>{{.name = "", .sizes = sizes},
+                             {.name = "", .sizes = sizes, .attributes = {{"interleaved", true}}}};
+  };
+  const Sizes one_head = {{"heads", 1}, {"dim", 12}, {"pairs", 4}};
+  return {{"dim", {512, 2048}, {512, 2048}, both_ways({{"batch", 1}, {"seq", 5}}), "heads", 256},
+          {"seq", {2048, 8192}, {2048, 8192}, both_ways(one_head), "batch", 256}};
+}
+
 }  // namespace
 
 Op rope_op(const Features& /*features*/) {
@@ -146,6 +156,7 @@ Op rope_op(const Features& /*features*/) {
       .recipes_fix_bits = true,
       .formula = rope,
       .cases = cases,
+      .sweeps = sweeps(),
       .mistakes = mistakes,
       .backward = {.gradients = {{"x", grad_x, mistakes}}, .orders = {{"table"}}},
       .golden_cases = {{"normal", {{"seq", 5}}}, {"odd", {}}, {"odd_interleaved", {}}},

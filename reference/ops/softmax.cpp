@@ -3,6 +3,7 @@
 
 #include "reference/fillers.h"
 #include "reference/masks.h"
+#include "reference/replay.h"
 
 namespace ulpgate {
 namespace {
@@ -18,13 +19,13 @@ Array softmax(Arithmetic& a, const Slice& in) {
   return a.div(weights(), total);
 }
 
-/// Kernels save the rounded output, and not x.
+/// Kernels save the rounded output, and not x. PyTorch rounds grad_out · out, and uses it twice.
 Array grad_x(Arithmetic& a, const Slice& in) {
   const Array out = a.store("output", softmax(a, in));
-  const Array row_sums = a.mark("row_sums", a.row_sum(a.mul(in["grad_out"], out)));
-  const Array centred = a.sub(a.fp32(in["grad_out"], 2), a.fp32(row_sums, 2));
-  return a.mark("gradient",
-                a.fp32(a.store("grad_scores", a.mul(out, centred)) * in.number("scale"), 2));
+  const Array products = a.store("products", a.mul(in["grad_out"], out));
+  const Array row_sums = a.mark("row_sums", a.row_sum(products));
+  const Array grad_scores = a.fp32(a.fp32(products, 2) - a.fp32(out * row_sums, 3), 2);
+  return a.mark("gradient", a.fp32(a.store("grad_scores", grad_scores) * in.number("scale"), 2));
 }
 
 std::vector<Mistake> mistakes(const Setting& setting) {
@@ -58,6 +59,14 @@ double rising(const Draw& d) {
   return 12 * d.ascending();
 }
 
+/// A maximum that takes in hidden scores, or a mask that only lowers them, then shows.
+Filler large_where_hidden(bool is_causal) {
+  return [=](const Draw& d) {
+    const bool is_hidden = is_causal ? d.col > d.position : is_late_key(d.col, d.cols);
+    return d.normal() + (is_hidden ? (d.position % 2 == 0 ? 200 : 30000) : 0);
+  };
+}
+
 std::vector<Case> cases(Format dtype) {
   using enum Purpose;
   const Attributes causal = {{"causal", true}, {"scale", 0.37}};
@@ -79,6 +88,17 @@ std::vector<Case> cases(Format dtype) {
       {"long", sizes, {{"heads", 1}, {"seq", 1063}}},
       {"many_heads", sizes, {{"heads", 1031}, {"seq", 3}}, {}, causal},
       {"many_batches", sizes, {{"batch", 1031}, {"heads", 1}, {"seq", 2}}},
+      {"large_hidden",
+       values,
+       {{"heads", 1}, {"seq", 150}},
+       {{"x", large_where_hidden(true)}},
+       {{"causal", true}}},
+      {"padded_large_hidden",
+       values,
+       small,
+       {{"x", large_where_hidden(false)}, {"keep", early_keys_mask}},
+       {},
+       {"mask"}},
       {"padded", values, small, {{"keep", right}}, {{"scale", 0.37}}, {"mask"}},
       {"padded_left", values, small, {{"keep", padding_mask(true)}}, causal, {"mask"}},
       {"ragged", values, {}, {{"keep", ragged_mask}}, {}, {"mask"}},
@@ -89,6 +109,24 @@ std::vector<Case> cases(Format dtype) {
        {},
        {"mask"}},
   };
+}
+
+std::vector<SizeSweep> sweeps() {
+  // Some rows would overflow exp, and some underflow it.
+  const Filler x = [](const Draw& d) {
+    return 4 * d.normal() + std::array{0.0, 256.0, 0.0, -256.0}.at(d.position % 4);
+  };
+  const Case full = {.name = "", .fillers = {{"x", x}}, .attributes = {{"scale", 0.6}}};
+  Case causal = full;
+  causal.attributes["causal"] = true;
+  const auto with_mask = [](Case each) {
+    each.name = "mask_";
+    each.fillers["keep"] = ragged_mask;
+    each.features = {"mask"};
+    return each;
+  };
+  return {{"seq", {1024, 4096}, {512, 2048}, {full, causal}, "heads", 128},
+          {"seq", {0, 2048}, {0, 1024}, {with_mask(full), with_mask(causal)}, "batch", 64}};
 }
 
 }  // namespace
@@ -102,20 +140,29 @@ Op softmax_op(const Features& features) {
       .inputs = {{"x", dimensions, Role::per_row}},
       .output_dimensions = dimensions,
       .attributes = {{"scale", Attribute::Kind::positive, always(1.0)},
-                     {"causal", Attribute::Kind::flag, always(false)}},
-      .points = {{.name = "scores", .allowed_by_default = false}},
+                     {"causal", Attribute::Kind::flag, always(false)},
+                     empty_rows_attribute()},
+      .points = {{.name = "scores", .allowed_by_default = false},
+                 {.name = partial_sums_point, .allowed_by_default = false}},
       .recipes = {{"fused", {}}, {"eager", {"scores"}}},
       .recipes_fix_bits = true,
       .formula = softmax,
       .cases = cases,
+      .sweeps = sweeps(),
       .mistakes = mistakes,
+      .precedents = {{"empty_rows_nan", "PyTorch's softmax"}},
       .backward = {.gradients = {{"x", grad_x, mistakes}},
-                   .points = {{"output"}, {"grad_scores"}},
-                   .orders = {{"output"}}},
+                   .points = {{"output"}, {"products"}, {"grad_scores"}},
+                   .orders = {{"output", "grad_scores"}},
+                   .recipes = {{"fused", {"output"}},
+                               {"pytorch", {"output", "products", "grad_scores"}}},
+                   .precedents = {{partial_sums_point,
+                                   "Liger's softmax, whose backward pass has no upcast"}}},
       .golden_cases = {{"normal", {{"heads", 1}, {"seq", 40}}},
                        {"odd", {}},
                        {"ragged", {{"seq", 24}}}},
       .bench_sizes = {{"batch", 1}, {"heads", 16}, {"seq", 1024}},
+      .ignored_rows = ignored_empty_rows,
   };
   if (features.contains("mask")) {
     op.inputs.push_back({"keep", dimensions, Role::per_row, Holds::flags, true});

@@ -52,6 +52,13 @@ std::vector<Case> cases(Format dtype) {
   };
 }
 
+std::vector<SizeSweep> sweeps() {
+  // Past where exp overflows fp32 in some rows.
+  const Filler gate = [](const Draw& d) { return d.normal() * (d.row % 3 == 1 ? 40 : 2); };
+  const Case plain = {.name = "", .fillers = {{"gate", gate}}};
+  return {{"n", {8192, 32768}, {8192, 16384}, {plain}, "rows", 1 << 14}};
+}
+
 }  // namespace
 
 Op swiglu_op(const Features& /*features*/) {
@@ -66,6 +73,7 @@ Op swiglu_op(const Features& /*features*/) {
       .recipes_fix_bits = true,
       .formula = swiglu,
       .cases = cases,
+      .sweeps = sweeps(),
       .mistakes = mistakes,
       .backward = {.gradients = {{"gate", grad_gate, grad_gate_mistakes},
                                  {"up", grad_up, mistakes}},

@@ -1,6 +1,7 @@
 // out = (silu(x w_gateᵀ) · x w_upᵀ) w_downᵀ
 #include "reference/activation.h"
 #include "reference/fillers.h"
+#include "reference/replay.h"
 
 namespace ulpgate {
 namespace {
@@ -146,6 +147,13 @@ double flops(const Sizes& sizes, const Attributes& /*attributes*/) {
          static_cast<double>(sizes.at("h") * sizes.at("i"));
 }
 
+std::vector<SizeSweep> sweeps() {
+  const auto at = [](const Sizes& sizes) { return Case{.name = "", .sizes = sizes}; };
+  return {{"h", {1024, 8192}, {512, 4096}, {at({{"i", 24}})}, "tokens", 1 << 9},
+          {"i", {1024, 8192}, {512, 4096}, {at({{"h", 24}})}, "tokens", 1 << 9},
+          {"tokens", {0, 4096}, {0, 4096}, {at({{"h", 24}, {"i", 40}})}}};
+}
+
 }  // namespace
 
 Op swiglu_mlp_op(const Features& /*features*/) {
@@ -158,15 +166,24 @@ Op swiglu_mlp_op(const Features& /*features*/) {
                  {"w_down", {"h", "i"}, Role::shared}},
       .output_dimensions = {"tokens", "h"},
       .attributes = {},
-      .points =
-          {{"gate"}, {"up"}, {"silu"}, {"hidden"}, {.name = "tf32", .allowed_by_default = false}},
+      .points = {{"gate"},
+                 {"up"},
+                 {"silu"},
+                 {"hidden"},
+                 {.name = "tf32", .allowed_by_default = false},
+                 {.name = partial_sums_point, .allowed_by_default = false}},
       .recipes = {{"fused", {"hidden"}},
                   {"eager", {"gate", "up", "silu", "hidden"}},
                   {"fused_activation", {"gate", "up", "hidden"}},
                   {"math", {}}},
       .formula = swiglu_mlp,
       .cases = cases,
+      .sweeps = sweeps(),
       .mistakes = mistakes,
+      .precedents = {{"tf32", "Triton's tl.dot, and cuBLAS where PyTorch's allow_tf32 is set"},
+                     {partial_sums_point,
+                      "cuBLAS, which splits long sums unless PyTorch's "
+                      "allow_fp16_reduced_precision_reduction, or that for bf16, is False"}},
       .backward =
           {.gradients = {{"x", grad_x},
                          {"w_gate", grad_projection_weight<&Projections::gate>},

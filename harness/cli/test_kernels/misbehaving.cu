@@ -57,7 +57,7 @@ ulpgate::Kernel kernel_with(const char* name, Vice own) {
     auto* out = call.output().data<float>();
     std::printf("chatter from %d\n", n);
     if (vice == Vice::crashes_host) {
-      std::raise(SIGKILL);
+      std::raise(SIGSEGV);
     }
     if (vice == Vice::hangs_host) {
       std::raise(SIGSTOP);

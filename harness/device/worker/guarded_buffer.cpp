@@ -17,14 +17,21 @@ GuardedBuffer::GuardedBuffer(const Runtime& runtime, std::string name, std::size
       name_(std::move(name)),
       bytes_(bytes),
       start_(runtime.allocate(bytes + 2 * guard_bytes)) {
-  runtime.fill(start_, guard_bytes + (is_sparse ? 0 : bytes), poison);
+  runtime.fill(start_, guard_bytes, poison);
   runtime.fill(data() + bytes, guard_bytes, poison);
-  runtime.forget(data(), is_sparse ? 0 : bytes);
+  if (!is_sparse) {
+    clear();
+  }
   runtime.confine(data(), bytes);
 }
 
 std::byte* GuardedBuffer::data() const {
   return start_ + guard_bytes;
+}
+
+void GuardedBuffer::clear() const {
+  runtime_->fill(data(), bytes_, poison);
+  runtime_->forget(data(), bytes_);
 }
 
 void GuardedBuffer::check_guards() const {

@@ -17,6 +17,8 @@ class GuardedBuffer {
                 bool is_sparse = false);
 
   [[nodiscard]] std::byte* data() const;
+  /// Makes it uninitialised, as it starts.
+  void clear() const;
   /// Throws a KernelFailure if a guard zone has changed.
   void check_guards() const;
   /// Not in a destructor, so that it can report. After any failure the worker ends instead.

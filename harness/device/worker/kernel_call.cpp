@@ -100,6 +100,11 @@ Reply call_kernel(const Runtime& runtime, const LoadedKernel& kernel, const RunK
   const auto allocate = [&](const std::string& name, std::size_t bytes) {
     return buffers.emplace_back(runtime, name, bytes).data();
   };
+  // These take the addresses of the last call, for which a cache would hold the right values.
+  for (const NamedTensor& input :
+       request.follows_other_call ? request.inputs : std::vector<NamedTensor>()) {
+    allocate(input.name, input.tensor.bytes().size());
+  }
   std::vector<PlacedInput> inputs;
   for (std::size_t i = 0; i < request.inputs.size(); ++i) {
     buffers.push_back(
@@ -114,6 +119,16 @@ Reply call_kernel(const Runtime& runtime, const LoadedKernel& kernel, const RunK
 
   const auto launch = [&] { kernel.entry.launch(kernel.entry.context, &call, &status); };
   const auto finish = [&] { runtime.finish_launch(complaint_of(status)); };
+  if (request.follows_other_call) {
+    std::ranges::for_each(inputs,
+                          [](const PlacedInput& each) { each.upload(/*is_shifted=*/true); });
+    launch();
+    finish();
+    std::ranges::for_each(inputs,
+                          [](const PlacedInput& each) { each.upload(/*is_shifted=*/false); });
+    std::ranges::for_each(std::span(buffers).last(outputs.size() + 1), &GuardedBuffer::clear);
+    runtime.synchronise();
+  }
   if (request.turns_warps) {
     runtime.turn_warp_order();
   }

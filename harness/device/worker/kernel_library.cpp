@@ -4,6 +4,8 @@
 
 #include <cstring>
 
+#include "harness/base/strings.h"
+
 namespace ulpgate {
 namespace {
 
@@ -53,6 +55,22 @@ LoadedKernel read_kernel(const UlpgateKernel* declared, const std::string& path)
   return {info, entry};
 }
 
+/// For a library that calls another of NVIDIA's, and is not linked to it.
+std::string remedy_for(const std::string& reason, const Runtime& runtime) {
+  for (const char* name : {"cublasLt", "cublas", "cudnn", "curand", "cusparse", "cusolver", "cufft",
+                           "nvrtc", "nccl"}) {
+    if (contains(reason, fmt::format("undefined symbol: {}", name))) {
+      return fmt::format(". Link it with -l{0}: for a .cu file, --nvcc-flag=-l{0}.{1}", name,
+                         runtime.simulated() ? " That library runs on a GPU alone. For the "
+                                               "simulator, leave out the code that calls it."
+                                             : "");
+    }
+  }
+  return contains(reason, "undefined symbol") ? ". Link what defines it: for a .cu file, with "
+                                                "--nvcc-flag=-lNAME or --nvcc-flag=other.cu."
+                                              : "";
+}
+
 SharedLibrary open_library(const Runtime& runtime, const std::string& path) {
   try {
     return {path, RTLD_LOCAL};
@@ -62,7 +80,7 @@ SharedLibrary open_library(const Runtime& runtime, const std::string& path) {
     if (runtime.simulated() && reason.find("version " ULPGATE_CUDART_NAME) != std::string::npos) {
       throw Error("it calls a CUDA function that the simulator lacks (" + reason + ")");
     }
-    throw Error("cannot be loaded: " + reason);
+    throw Error("cannot be loaded: " + reason + remedy_for(reason, runtime));
   }
 }
 

@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "harness/device/protocol.h"
+#include "harness/device/worker/heartbeat.h"
 #include "harness/device/worker/kernel_call.h"
 
 namespace ulpgate {
@@ -15,6 +16,8 @@ namespace {
 
 class Server {
  public:
+  explicit Server(Channel& channel) : channel_(channel) {}
+
   Reply operator()(const OpenRuntime& request) {
     return {.gpus = runtime_.emplace(request).gpus()};
   }
@@ -30,6 +33,7 @@ class Server {
   Reply operator()(const RunKernel& request) {
     for (const LoadedKernel& kernel : kernels_of(request.kernel.library)) {
       if (kernel.info.name == request.kernel.name) {
+        const Heartbeat heartbeat(runtime(), channel_);
         return call_kernel(runtime(), kernel, request);
       }
     }
@@ -51,6 +55,7 @@ class Server {
     return libraries_.at(path);
   }
 
+  Channel& channel_;
   std::optional<Runtime> runtime_;
   std::map<std::string, std::vector<LoadedKernel>> libraries_;
 };
@@ -79,7 +84,7 @@ void end_with_parent() {
 
 [[noreturn]] void serve() {
   Channel channel{Descriptor(worker_descriptor)};
-  Server server;
+  Server server(channel);
   while (true) {
     const Reply reply = answer(server, receive_request(channel));
     std::fflush(stdout);

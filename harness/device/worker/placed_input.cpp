@@ -62,8 +62,17 @@ PlacedInput::PlacedInput(const Runtime& runtime, const NamedTensor& input, const
       images_(images_of(input.tensor, strides)),
       buffer_(runtime, name_, images_.rbegin()->first + images_.rbegin()->second.bytes().size(),
               /*is_sparse=*/true) {
+  upload(/*is_shifted=*/false);
+}
+
+void PlacedInput::upload(bool is_shifted) const {
   for (const auto& [offset, image] : images_) {
-    runtime.upload(buffer_.data() + offset, image.bytes());
+    const ByteSpan bytes = image.bytes();
+    const std::size_t cut = is_shifted ? bytes_of(image.format()) : 0;
+    runtime_->upload(buffer_.data() + offset, bytes.subspan(cut));
+    if (is_shifted) {
+      runtime_->upload(buffer_.data() + offset + bytes.size() - cut, bytes.first(cut));
+    }
   }
 }
 

@@ -13,6 +13,8 @@ class PlacedInput {
   PlacedInput(const Runtime& runtime, const NamedTensor& input, const Shape& strides);
 
   [[nodiscard]] const GuardedBuffer& buffer() const { return buffer_; }
+  /// Puts its values there, or else the same ones moved on by one place.
+  void upload(bool is_shifted) const;
   /// Throws a KernelFailure if any of it, or of its gaps, has changed.
   void require_unchanged() const;
 

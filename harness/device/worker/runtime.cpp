@@ -4,6 +4,7 @@
 
 #include <cstdlib>
 
+#include "harness/base/strings.h"
 #include "harness/sim/hooks.h"
 
 // The name goes through a second macro, since CUDA's headers rename some functions.
@@ -145,6 +146,10 @@ void Runtime::turn_warp_order() const {
   }
 }
 
+std::uint64_t Runtime::activity() const {
+  return simulated_ ? ULPGATE_INVOKE(ulpgate_sim_activity) : 0;
+}
+
 std::size_t Runtime::cache_bytes() const {
   int ordinal = 0;
   cudaDeviceProp properties{};
@@ -198,6 +203,17 @@ void Runtime::finish_launch(const std::string& complaint) const {
         cause.find(ULPGATE_INVOKE(cudaGetErrorName, mismatch)) != std::string::npos) {
       throw Error(cause + ". Build the library for this GPU's arch.");
     }
+  }
+  for (const cudaError_t of_machine :
+       {cudaErrorECCUncorrectable, cudaErrorNvlinkUncorrectable, cudaErrorDevicesUnavailable,
+        cudaErrorNoDevice, cudaErrorSystemNotReady, cudaErrorSystemDriverMismatch,
+        cudaErrorMpsRpcFailure, cudaErrorOperatingSystem}) {
+    if (status == of_machine || contains(cause, ULPGATE_INVOKE(cudaGetErrorName, of_machine))) {
+      throw Error(cause + ". That is a fault of the machine, and not of the kernel.");
+    }
+  }
+  if (status == cudaErrorMemoryAllocation) {
+    throw LackOfMemory("the device has no room for what the launcher allocates");
   }
   throw KernelFailure(finding.empty() ? cause : finding, status == cudaErrorLaunchTimeout);
 }

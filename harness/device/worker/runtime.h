@@ -52,6 +52,8 @@ class Runtime {
   // On a GPU these do nothing.
   [[nodiscard]] ptx::Counts take_counts() const;
   void turn_warp_order() const;
+  /// See ulpgate_sim_activity.
+  [[nodiscard]] std::uint64_t activity() const;
 
   // For timing, on a GPU alone. Fills and records are only queued on the stream.
   [[nodiscard]] std::size_t cache_bytes() const;

@@ -125,6 +125,10 @@ bool LaneAccess::read(void* value, void* doubt) const {
     host = &line->bytes[generic_ % line_bytes];
     host_doubt = &line->doubt[generic_ % line_bytes];
   }
+  if (AccessLog* log = log_for(warp_, step_);
+      space_ == Space::global && log != nullptr && log->logs_reads_of(region_)) {
+    log->read(generic_, bytes_, step_.origin);
+  }
   std::memcpy(value, host, bytes_);
   if (host_doubt == nullptr) {
     std::memset(doubt, 0, bytes_);
@@ -163,6 +167,9 @@ bool LaneAccess::write(const void* value, const void* doubt) const {
     watch_write(warp_, lane_, touch_of(warp_, step_, lane_, manner), offset, bytes_, is_new);
   } else if (line != nullptr) {
     writes.changes += is_new ? 1 : 0;
+    if (AccessLog* log = log_for(warp_, step_)) {
+      log->write(region_, generic_, value, bytes_, is_new, step_.origin);
+    }
     if (is_doubtful) {
       writes.blame(generic_, bytes_, [&] { return doubt_finding(warp_, step_, lane_); });
     }
@@ -170,6 +177,12 @@ bool LaneAccess::write(const void* value, const void* doubt) const {
   std::memcpy(host, value, bytes_);
   is_doubtful ? std::memcpy(host_doubt, doubt, bytes_) : std::memset(host_doubt, 0, bytes_);
   return is_new;
+}
+
+void LaneAccess::log_sum() const {
+  if (space_ == Space::global && !warp_.is_twin && warp_.block->log != nullptr) {
+    warp_.block->log->sum(region_, generic_, bytes_, step_.origin);
+  }
 }
 
 Step& emit_access(Lowering& l, Handler handler, const Registers& outputs, const Location& where,

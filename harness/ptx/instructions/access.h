@@ -37,6 +37,8 @@ class LaneAccess {
   bool read(void* value, void* doubt) const;
   /// `doubt` may be null. Returns whether the value is new there.
   bool write(const void* value, const void* doubt) const;
+  /// Notes that this was a floating-point atomic, which orders nothing.
+  void log_sum() const;
 
   [[nodiscard]] Space space() const { return space_; }
   /// "shared memory", and so on.

@@ -4,6 +4,7 @@
 #include "harness/ptx/block.h"
 #include "harness/ptx/instructions/access.h"
 #include "harness/ptx/instructions/all.h"
+#include "harness/ptx/instructions/spaces.h"
 #include "harness/ptx/twin.h"
 
 namespace ulpgate::ptx {
@@ -79,6 +80,7 @@ void update_lanes(Warp& warp, const Step& step) {
   const Form& form = forms.at(*warp.lanes<std::uint32_t>(step.operands[4]));
   const Mask unsure = unsure_lanes(warp, step);
   Space space = Space::generic;
+  const bool is_sum = form.operation == "add" && !form.type.empty();
   bool is_new = false;
   for_each_lane(warp.active, [&](unsigned lane) {
     LaneAccess access(warp, step, lane, sizeof(T));
@@ -104,11 +106,17 @@ void update_lanes(Warp& warp, const Step& step) {
     doubt |= form.operation.starts_with('m') && warp.twin != nullptr ? old ^ twin_old : 0;
     access.is_counted = true;
     is_new = access.write(&value, &doubt) || is_new;
+    if (is_sum) {
+      access.log_sum();
+    }
     warp.twin_lanes<U64>(step.operands[0])[lane] = twin_old;
     warp.lanes<U64>(step.operands[0])[lane] = old;
   });
   if (warp.is_twin) {
     return;
+  }
+  if (!is_sum) {
+    synchronise_blocks(warp, step);
   }
   if (!is_new) {
     note_poll(warp, step);

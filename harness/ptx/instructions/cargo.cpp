@@ -65,6 +65,11 @@ void load_together(Warp& warp, const Step& step, const Together& at, Cargo<Bytes
   }
   if (at.space == Space::global) {
     count(warp, false, std::popcount(warp.active), Bytes);
+    if (AccessLog* log = log_for(warp, step); log != nullptr && log->logs_reads_of(at.region)) {
+      for_each_lane(warp.active, [&](unsigned lane) {
+        log->read(at.region.start + at.offsets[lane], Bytes, step.origin);
+      });
+    }
   } else if (at.space == Space::shared) {
     for_each_lane(warp.active, [&](unsigned lane) {
       watch_read(warp, lane, touch_of(warp, step, lane, manner_of(step)), at.offsets[lane], Bytes);
@@ -77,12 +82,17 @@ template <std::size_t Bytes>
 void store_together(Warp& warp, const Step& step, const Together& at, const Cargo<Bytes>& cargo) {
   if (at.space == Space::global) {
     WriteBuffer& writes = *warp.block->writes;
+    AccessLog* log = log_for(warp, step);
     bool is_new = false;
     for_each_lane(warp.active, [&](unsigned lane) {
       const Address address = at.region.start + at.offsets[lane];
       WriteBuffer::Line& line = writes.claim(at.region, address, Bytes);
       std::byte* host = &line.bytes[address % line_bytes];
-      is_new = is_new || std::memcmp(host, &cargo.values[lane], Bytes) != 0;
+      const bool changes = std::memcmp(host, &cargo.values[lane], Bytes) != 0;
+      is_new = is_new || changes;
+      if (log != nullptr) {
+        log->write(at.region, address, &cargo.values[lane], Bytes, changes, step.origin);
+      }
       std::memcpy(host, &cargo.values[lane], Bytes);
       std::memset(&line.doubt[address % line_bytes], 0, Bytes);
     });
@@ -143,6 +153,7 @@ void load_cargo(Warp& warp, const Step& step, Cargo<Bytes>& cargo) {
   }
   if (step.is_strong && !warp.is_twin) {
     note_poll(warp, step);
+    synchronise_blocks(warp, step);
   }
   for_each_lane(cargo.has_doubts && warp.twin == nullptr ? warp.active : 0, [&](unsigned lane) {
     if (has_doubt(&cargo.doubts[lane], Bytes)) {
@@ -158,6 +169,9 @@ void load_cargo(Warp& warp, const Step& step, Cargo<Bytes>& cargo) {
 template <std::size_t Bytes>
 void store_cargo(Warp& warp, const Step& step, Cargo<Bytes>& cargo) {
   add_unsure(warp, step, cargo);
+  if (step.is_strong) {
+    synchronise_blocks(warp, step);
+  }
   if (warp.has_run_butterfly && (step.space == Space::shared || step.space == Space::generic) &&
       space_of(to_generic(step.space, address_of(warp, step, warp.first_lane()))) ==
           Space::shared) {

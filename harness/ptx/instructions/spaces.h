@@ -2,6 +2,7 @@
 #pragma once
 
 #include "harness/ptx/block.h"
+#include "harness/ptx/global_races.h"
 #include "harness/ptx/warp.h"
 
 namespace ulpgate::ptx {
@@ -60,6 +61,18 @@ inline void watch_write(Warp& warp, unsigned lane, const Touch& touch, std::uint
   std::optional<RaceFinder>& races = warp.block->races;
   if (const Touch* earlier = races ? races->write(touch, offset, bytes, is_new) : nullptr) {
     report_race(warp, lane, *earlier, offset, true);
+  }
+}
+
+/// The block's log, if a step's accesses to global memory belong in it.
+inline AccessLog* log_for(const Warp& warp, const Step& step) {
+  return step.is_strong || warp.is_twin ? nullptr : warp.block->log;
+}
+
+/// After a strong access, through which blocks may have told each other to go on.
+inline void synchronise_blocks(const Warp& warp, const Step& step) {
+  if (step.space <= Space::global && !warp.is_twin && warp.block->log != nullptr) {
+    warp.block->log->synchronise();
   }
 }
 

@@ -15,6 +15,8 @@ from ulpgate._calls import Arguments, Tensors, Traced, describe, run_kernel, tra
 from ulpgate._core import SetupError
 from ulpgate._frameworks import PyTorch, format_of
 from ulpgate._guards import describe_raised
+from ulpgate._machine import Undecided, describe_breakdown
+from ulpgate._non_finite import hidden_non_finite
 from ulpgate._replay import UnmodelledError
 from ulpgate._tensors import LONG_NAMES, bits_of, short_name
 from ulpgate._witness import Witness
@@ -27,6 +29,8 @@ SCALES = {
     "first_large": (2.0**8, 1.0),
     "all_small": (2.0**-10, 2.0**-10),
     "all_large": (2.0**3, 2.0**3),
+    # Going backward: the given values, and the gradient that `out.sum().backward()` sends.
+    "grad_of_sum": (1.0, 1.0),
 }
 
 
@@ -48,8 +52,8 @@ class Request:
     def __post_init__(self) -> None:
         for what, names, known in (
             ("allow", self.allow, ["tf32"]),
-            ("features", self.features, ["in_place"]),
-            ("require", self.require, ["deterministic"]),
+            ("features", self.features, ["in_place", "reuses_output"]),
+            ("require", self.require, ["deterministic", "propagates-nan"]),
             ("cases", self.cases or [], list(SCALES)),
         ):
             if unknown := [name for name in names if name not in known]:
@@ -65,7 +69,8 @@ class Finding:
     judgement: _core.Judgement | None = None
     faults: list[str] = field(default_factory=list)
     doubts: list[str] = field(default_factory=list)
-    is_deterministic: bool | None = None
+    properties: dict[str, bool] = field(default_factory=dict)
+    is_of_machine: bool = False
 
     def has_failed(self) -> bool:
         return bool(self.faults) or (
@@ -136,8 +141,10 @@ def _judge(
 
 
 def _examine(
-    request: Request, traced: Traced, given: Tensors, found: dict[str, Any] | str
+    request: Request, traced: Traced, given: Tensors, found: dict[str, Any] | str | Undecided
 ) -> list[Finding]:
+    if isinstance(found, Undecided):
+        return [Finding(doubts=[found.reason], is_of_machine=True)]
     if isinstance(found, str):
         return [Finding(faults=[found])]
     dtypes = _dtypes_for(traced, given, found)
@@ -173,30 +180,64 @@ def _try_case(
 ) -> tuple[list[Finding], Any]:
     """The findings, and the outputs that they are of."""
 
-    def run() -> dict[str, Any] | str:
-        return run_kernel(request.fn, arguments, given, traced, "in_place" in request.features)
+    def run(is_second: bool, follows_other_call: bool) -> dict[str, Any] | str | Undecided:
+        return witness.watch(
+            lambda: run_kernel(
+                request.fn, arguments, given, traced, request.features, follows_other_call
+            ),
+            turns_warps=is_second,
+        )
 
-    first = witness.watch(run, turns_warps=False)
+    def any_fail(findings: list[Finding]) -> bool:
+        return any(each.has_failed() for each in findings)
+
+    first = run(is_second=False, follows_other_call=False)
     findings = _examine(request, traced, given, first)
-    if isinstance(first, str) or any(each.has_failed() or each.is_undecided() for each in findings):
+    if not isinstance(first, dict) or any(e.has_failed() or e.is_undecided() for e in findings):
         return findings, first
-    second = witness.watch(run, turns_warps=True)
+    second = run(is_second=True, follows_other_call=True)
     again = _examine(request, traced, given, second) if not _are_same(first, second) else None
+    why = "only its second run fails, as with a race"
+    if again and any_fail(again):
+        third = run(is_second=True, follows_other_call=False)
+        if not any_fail(_examine(request, traced, given, third)):
+            why = (
+                "it fails only after a call with other values in the same memory, so it keeps "
+                "stale state, such as a cache by pointer"
+            )
     for finding in again or findings:
-        finding.is_deterministic = again is None
+        finding.properties["deterministic"] = again is None
         if finding.has_failed():
-            finding.faults.append("only its second run fails, as with a race")
-        elif again and "deterministic" in request.require:
+            finding.faults.append(why)
+        elif again and not finding.is_undecided() and "deterministic" in request.require:
             finding.faults.append("it is not deterministic: two runs differ")
     return (again, second) if again else (findings, first)
 
 
-def _are_same(first: dict[str, Any], second: dict[str, Any] | str) -> bool:
+def _try_non_finite_inputs(
+    request: Request, arguments: Arguments, given: Tensors, traced: Traced, witness: Witness
+) -> tuple[bool, list[str]]:
+    """Whether they reach the output, and the fault if they must."""
+
+    def run(function: Callable[..., Any], tensors: Tensors) -> Any:
+        forward = Traced(traced.tape, traced.outputs, traced.changed)
+        return run_kernel(function, arguments, tensors, forward, request.features)
+
+    hidden = hidden_non_finite(
+        {name: given[name] for name in arguments.reals},
+        lambda reals: witness.watch(lambda: run(request.fn, given | reals), turns_warps=False),
+        lambda reals: run(request.reference, given | reals),
+    )
+    is_fault = hidden and "propagates-nan" in request.require
+    return not hidden, [f"no output shows {', nor '.join(hidden)}"] if is_fault else []
+
+
+def _are_same(first: dict[str, Any], second: Any) -> bool:
     def identity(values: dict[str, Any]) -> Any:
         tensors = {name: each for name, each in values.items() if isinstance(each, torch.Tensor)}
         return describe(tensors), [bits_of(each).tobytes() for each in tensors.values()]
 
-    return not isinstance(second, str) and identity(first) == identity(second)
+    return isinstance(second, dict) and identity(first) == identity(second)
 
 
 def _save(path: Path, given: Tensors, traced: Traced, found: Any, findings: _core.Findings) -> str:
@@ -225,16 +266,20 @@ def _check_in(
     given: Tensors,
     findings: _core.Findings,
     witness: Witness,
+    launched: list[str],
 ) -> None:
+    """Adds to `launched` each case that it has tried."""
     dtype = short_name(given[arguments.reals[0]].dtype)
     left_out = []
     for case, tensors in _rescaled(arguments, given, request.cases):
+        if case == "grad_of_sum" and not request.backward:
+            continue
         is_optional = case != "given" and not request.cases
         try:
             seed = request.seed if request.backward else None
-            traced = trace(request.reference, arguments, tensors, seed)
+            traced = trace(request.reference, arguments, tensors, seed, case == "grad_of_sum")
         except Exception as error:
-            if is_optional:
+            if is_optional and "CUDA" not in str(error):
                 left_out.append(case)
                 continue
             raised = describe_raised(error)
@@ -242,8 +287,15 @@ def _check_in(
         if not any(each.is_floating_point() and each.numel() for each in traced.outputs.values()):
             raise SetupError("the reference neither returns nor changes a floating-point tensor")
         results, found = _try_case(request, arguments, tensors, traced, witness)
+        launched.append(f"{case} in {dtype}")
+        is_clean = not any(each.has_failed() or each.is_undecided() for each in results)
+        if is_clean and (case == "given" or "propagates-nan" in request.require):
+            holds, faults = _try_non_finite_inputs(request, arguments, tensors, traced, witness)
+            results[0].properties["propagates-nan"] = holds
+            results[0].faults += faults
         has_failed = any(each.has_failed() for each in results)
-        if is_optional and not has_failed and any(each.is_undecided() for each in results):
+        is_open = any(each.is_undecided() and not each.is_of_machine for each in results)
+        if is_optional and not has_failed and is_open:
             left_out.append(case)
             continue
         path = Path(request.failures, f"{_core.file_name_part(request.name)}.{dtype}.{case}.pt")
@@ -258,7 +310,7 @@ def _check_in(
                     each.judgement,
                     each.faults,
                     each.doubts,
-                    each.is_deterministic,
+                    each.properties,
                     saved if each.has_failed() else "",
                 )
     if left_out:
@@ -282,11 +334,18 @@ def check(
     findings = _core.Findings(
         request.name, name_of(request.reference, "reference"), witness.target(place), rule
     )
-    for dtype in [getattr(torch, LONG_NAMES[format_of(each)]) for each in dtypes] or [None]:
-        given = {}
-        for name, tensor in arguments.tensors.items():
-            wanted = dtype if dtype is not None and name in arguments.reals else tensor.dtype
-            moved = tensor.detach().to(tensor.device if device is None else place, wanted)
-            given[name] = _alike(tensor, moved)
-        _check_in(request, arguments, given, findings, witness)
+    launched: list[str] = []
+    try:
+        for dtype in [getattr(torch, LONG_NAMES[format_of(each)]) for each in dtypes] or [None]:
+            given = {}
+            for name, tensor in arguments.tensors.items():
+                wanted = dtype if dtype is not None and name in arguments.reals else tensor.dtype
+                moved = tensor.detach().to(tensor.device if device is None else place, wanted)
+                given[name] = _alike(tensor, moved)
+            _check_in(request, arguments, given, findings, witness, launched)
+    except Exception as error:
+        cause = error.__cause__ or error
+        if not launched or "CUDA" not in str(cause):
+            raise
+        findings.leave_unchecked(f"the cases after {launched[-1]}", describe_breakdown(cause))
     return findings.results

@@ -8,8 +8,10 @@ from typing import Any
 from ulpgate import _core
 from ulpgate._core import SetupError
 from ulpgate._frameworks import Framework
-from ulpgate._guards import Placed, describe_raised, fresh_memory_as_nan, row_major
+from ulpgate._guards import Placed, fresh_memory_as_nan, row_major
+from ulpgate._machine import Undecided, blame, describe_breakdown
 from ulpgate._simulate import as_the_forward_pass
+from ulpgate._state import Inputs, after_other_call
 from ulpgate._tensors import is_tensor, view_of
 from ulpgate._witness import Witness
 
@@ -28,88 +30,111 @@ def misfit(out: Any, dtype: str, shape: list[int], name: str = "") -> str:
     return ""
 
 
+Outputs = dict[str, tuple[str, list[int]]]
+
+
 @dataclass
 class Launcher:
     fn: Callable[..., Any]
     framework: Framework
-    may_change_inputs: bool
+    features: list[str]
     witness: Witness
+    #: Why it can launch nothing more. The core reads it after each call.
+    breakdown: str = ""
+    has_launched: bool = False
 
     def __call__(
         self,
         inputs: dict[str, tuple[Any, str]],
         strides: dict[str, list[int]],
         attributes: dict[str, Any],
-        outputs: dict[str, tuple[str, list[int]]],
+        outputs: Outputs,
         turns_warps: bool,
-    ) -> dict[str, _core.View] | str | None:
-        """The outputs, or why the kernel fails, or None if spread-out inputs do not fit."""
-        return self.witness.watch(
-            lambda: self._launch(inputs, strides, attributes, outputs), turns_warps
-        )
-
-    def _launch(
-        self,
-        inputs: dict[str, tuple[Any, str]],
-        strides: dict[str, list[int]],
-        attributes: dict[str, Any],
-        outputs: dict[str, tuple[str, list[int]]],
-    ) -> dict[str, _core.View] | str | None:
+        follows_other_call: bool,
+    ) -> dict[str, _core.View] | str | Undecided:
+        """The outputs, or why the kernel fails, or why that cannot be told."""
         try:
             placed = {
                 name: Placed(bits, dtype, strides.get(name, row_major(bits.shape)), self.framework)
                 for name, (bits, dtype) in inputs.items()
             }
         except MemoryError:
-            if strides:
-                return None
-            raise
-        tensors = {name: each.tensor for name, each in placed.items()}
+            return Undecided("the device lacks the memory for these inputs and their strides")
+        except RuntimeError as error:
+            if not self.has_launched:
+                raise
+            self.breakdown = describe_breakdown(error)
+            return Undecided(self.breakdown)
+        self.has_launched = True
+        return self.witness.watch(
+            lambda: self._launch(placed, attributes, outputs, follows_other_call), turns_warps
+        )
+
+    def _launch(
+        self, placed: Inputs, attributes: dict[str, Any], outputs: Outputs, follows_other_call: bool
+    ) -> dict[str, _core.View] | str | Undecided:
+        def forward(inputs: Inputs) -> Any:
+            return self._forward(inputs, attributes, outputs)[0]
+
+        def call(inputs: Inputs, in_between: Callable[[], object] | None) -> dict[str, Any]:
+            out, leaves = self._forward(inputs, attributes, outputs)
+            if not leaves or misfit(out, *outputs["out"]):
+                return {"out": out}
+            return _with_gradients(out, leaves, inputs["grad_out"].tensor, in_between)
+
         dtype, shape = outputs["out"]
+        found: dict[str, Any] | str
         try:
             with fresh_memory_as_nan(
                 self.framework, math.prod(shape) * (4 if dtype == "fp32" else 2)
             ):
-                if "grad_out" in tensors:
-                    found = self._with_gradients(tensors, attributes, outputs)
+                if follows_other_call:
+                    may_reuse = "reuses_output" in self.features
+                    placed, found = after_other_call(placed, call, forward, may_reuse)
                 else:
-                    found = {"out": self.fn(*tensors.values(), **attributes)}
+                    found = call(placed, None)
+            if isinstance(found, str):
+                return found
             # A GPU reports a fault when its result is fetched.
             faults = [
                 misfit(each, *outputs[name], name * (name != "out")) for name, each in found.items()
             ]
-            faults += [each.harm(name, self.may_change_inputs) for name, each in placed.items()]
+            faults += [each.harm(name, "in_place" in self.features) for name, each in placed.items()]
             return "; ".join(filter(None, faults)) or {
                 name: view_of(each) for name, each in found.items()
             }
         except Exception as error:
-            return f"it raised {describe_raised(error)}"
+            return blame(error)
 
-    def _with_gradients(
-        self,
-        tensors: dict[str, Any],
-        attributes: dict[str, Any],
-        outputs: dict[str, tuple[str, list[int]]],
-    ) -> dict[str, Any]:
+    def _forward(
+        self, inputs: Inputs, attributes: dict[str, Any], outputs: Outputs
+    ) -> tuple[Any, dict[str, Any]]:
+        """The output, and the inputs whose gradients are wanted."""
+        tensors = {name: each.tensor for name, each in inputs.items()}
+        if tensors.pop("grad_out", None) is None:
+            return self.fn(*tensors.values(), **attributes), {}
         import torch
 
-        grad_out = tensors.pop("grad_out")
         leaves = {
             name: each.requires_grad_()
             for name, each in tensors.items()
             if f"grad_{name}" in outputs
         }
         with torch.enable_grad():
-            # Autograd does not let a leaf be changed.
-            tensors |= {
-                name: leaf.clone() for name, leaf in leaves.items() if self.may_change_inputs
-            }
-            out = self.fn(*tensors.values(), **attributes)
-        if misfit(out, *outputs["out"]):
-            return {"out": out}
-        found = {"out": out.detach().clone()}
-        with as_the_forward_pass():
-            gradients = torch.autograd.grad(
-                out, list(leaves.values()), grad_out, materialize_grads=True
-            )
-        return found | dict(zip((f"grad_{name}" for name in leaves), gradients, strict=True))
+            if "in_place" in self.features:  # autograd does not let a leaf be changed
+                tensors |= {name: leaf.clone() for name, leaf in leaves.items()}
+            return self.fn(*tensors.values(), **attributes), leaves
+
+
+def _with_gradients(
+    out: Any, leaves: dict[str, Any], grad_out: Any, in_between: Callable[[], object] | None
+) -> dict[str, Any]:
+    import torch
+
+    if in_between is not None:
+        in_between()
+    # A backward pass may use its memory again.
+    found = {"out": out.detach().clone()}
+    with as_the_forward_pass():
+        gradients = torch.autograd.grad(out, list(leaves.values()), grad_out, materialize_grads=True)
+    return found | dict(zip((f"grad_{name}" for name in leaves), gradients, strict=True))

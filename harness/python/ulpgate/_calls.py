@@ -10,8 +10,10 @@ from torch.utils import _pytree as pytree
 
 from ulpgate._core import SetupError
 from ulpgate._frameworks import PyTorch
-from ulpgate._guards import Placed, describe_raised, fresh_memory_as_nan
+from ulpgate._guards import Placed, fresh_memory_as_nan
+from ulpgate._machine import Undecided, blame
 from ulpgate._simulate import as_the_forward_pass
+from ulpgate._state import Inputs, after_other_call
 from ulpgate._tape import Tape
 from ulpgate._tensors import bits_of, is_tensor, short_name
 from ulpgate._tracing import Tracer
@@ -69,11 +71,18 @@ def _place(tensor: torch.Tensor) -> Placed:
     )
 
 
+def _copy_of(gradient: torch.Tensor, output: torch.Tensor) -> torch.Tensor:
+    """In the output's dtype. One with strides of zero keeps them."""
+    if gradient.numel() > 1 and not any(gradient.stride()):
+        return gradient[(0,) * gradient.dim()].to(output, copy=True).expand(gradient.shape)
+    return gradient.to(output, copy=True)
+
+
 def _gradients(outputs: Tensors, grad_outputs: Tensors, leaves: Tensors) -> Tensors:
     gradients = torch.autograd.grad(
         [outputs[name] for name in grad_outputs],
         list(leaves.values()),
-        [each.clone() for each in grad_outputs.values()],
+        [_copy_of(each, outputs[name]) for name, each in grad_outputs.items()],
         allow_unused=True,
         materialize_grads=True,
     )
@@ -91,8 +100,13 @@ class Traced:
     grad_outputs: Tensors = field(default_factory=dict)
 
 
-def trace(reference: Any, arguments: Arguments, given: Tensors, seed: int | None) -> Traced:
-    """With a `seed` for the gradients of the outputs, it goes backward too."""
+def trace(
+    reference: Any, arguments: Arguments, given: Tensors, seed: int | None, is_of_sum: bool = False
+) -> Traced:
+    """With a `seed` for the gradients of the outputs, it goes backward too.
+
+    If it `is_of_sum`, they are ones with strides of zero, as `out.sum().backward()` sends.
+    """
     is_backward = seed is not None
     tracer = Tracer()
     with torch.inference_mode(False), torch.set_grad_enabled(is_backward):
@@ -111,7 +125,10 @@ def trace(reference: Any, arguments: Arguments, given: Tensors, seed: int | None
         if seed is not None:
             generator = torch.Generator().manual_seed(seed)
             for name, each in outputs.items():
-                if each.requires_grad:
+                if each.requires_grad and is_of_sum:
+                    one = torch.ones((), dtype=each.dtype, device=each.device)
+                    traced.grad_outputs[name] = one.expand(each.shape)
+                elif each.requires_grad:
                     values = torch.randn(each.shape, generator=generator, device="cpu")
                     traced.grad_outputs[name] = values.to(_gradient_dtype(each, given)).to(each)
             with tracer.tracing():
@@ -128,40 +145,60 @@ def _gradient_dtype(output: torch.Tensor, given: Tensors) -> torch.dtype:
 
 
 def run_kernel(
-    fn: Any, arguments: Arguments, given: Tensors, traced: Traced, may_change_inputs: bool
-) -> dict[str, Any] | str:
-    """Its outputs, with the tensors among them on the CPU; or why it fails."""
+    fn: Any,
+    arguments: Arguments,
+    given: Tensors,
+    traced: Traced,
+    features: list[str],
+    follows_other_call: bool = False,
+) -> dict[str, Any] | str | Undecided:
+    """Its outputs, with the tensors among them on the CPU; or why it has none."""
     is_backward = bool(traced.grad_outputs)
+    may_change_inputs = "in_place" in features
+
+    def forward(inputs: Inputs) -> tuple[dict[str, Any], Tensors]:
+        tensors = {name: each.tensor for name, each in inputs.items()}
+        leaves = {
+            name: tensors[name].requires_grad_() for name in arguments.differentiated * is_backward
+        }
+        for name in leaves.keys() & (tensors if may_change_inputs else traced.changed):
+            tensors[name] = leaves[name].clone()
+        outputs = _named_leaves(arguments.call(fn, tensors), "out")
+        return outputs | {name: tensors[name] for name in traced.changed}, leaves
+
+    def call(inputs: Inputs, in_between: Callable[[], object] | None) -> dict[str, Any] | str:
+        outputs, leaves = forward(inputs)
+        if missing := traced.grad_outputs.keys() - outputs.keys():
+            return f"it did not return {', '.join(sorted(missing))}"
+        if not is_backward:
+            return outputs
+        if in_between is not None:
+            in_between()
+        # A backward pass may use their memory again.
+        found = _copied(outputs)
+        with as_the_forward_pass():
+            return found | _gradients(outputs, traced.grad_outputs, leaves)
+
     placed = {name: _place(tensor) for name, tensor in given.items()}
-    tensors = {name: each.tensor for name, each in placed.items()}
     first = next(iter(traced.outputs.values()))
     try:
         with (
             torch.set_grad_enabled(is_backward),
             fresh_memory_as_nan(PyTorch(first.device), first.nbytes),
         ):
-            leaves = {
-                name: tensors[name].requires_grad_()
-                for name in arguments.differentiated * is_backward
-            }
-            for name in leaves.keys() & (tensors if may_change_inputs else traced.changed):
-                tensors[name] = leaves[name].clone()
-            outputs = _named_leaves(arguments.call(fn, tensors), "out")
-            if missing := traced.grad_outputs.keys() - outputs.keys():
-                return f"it did not return {', '.join(sorted(missing))}"
-            # A backward pass may use their memory again.
-            found = _copied(outputs | {name: tensors[name] for name in traced.changed})
-            if is_backward:
-                grads = {name: g.to(outputs[name]) for name, g in traced.grad_outputs.items()}
-                with as_the_forward_pass():
-                    found |= _copied(_gradients(outputs, grads, leaves))
+            if follows_other_call:
+                placed, found = after_other_call(placed, call, forward, "reuses_output" in features)
+            else:
+                found = call(placed, None)
+        if isinstance(found, str):
+            return found
         harms = [
             each.harm(name, may_change_inputs or name in traced.changed)
             for name, each in placed.items()
         ]
-        return "; ".join(filter(None, harms)) or found
+        return "; ".join(filter(None, harms)) or _copied(found)
     except Exception as error:
-        return f"it raised {describe_raised(error)}"
+        return blame(error)
 
 
 def _copied(values: dict[str, Any]) -> dict[str, Any]:

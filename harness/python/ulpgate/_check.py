@@ -79,8 +79,10 @@ def check(
         shapes: sizes such as `{"rows": 2048, "n": 4096}`, in place of the cases' own.
         limits: the sizes that `fn` takes, as `{"dim": (least, most, multiple_of)}`.
         cases: the names of those to run.
-        features: "in_place", "strided", "any_strides", "huge_index", or the op's, such as "mask".
-        require: "deterministic" or "batch-invariant", which are otherwise only reported.
+        features: "in_place", "reuses_output", "strided", "any_strides", "huge_index", or the op's,
+            such as "mask".
+        require: "deterministic", "batch-invariant" or "propagates-nan", which are otherwise only
+            reported.
         allow: rounding points to add to the contract; `forbid` takes some away.
         recipe: a rounding order that the output must follow.
         ulp: the rule is then this many ULP from fp64, and not the budget.
@@ -146,7 +148,7 @@ def check(
             raise SetupError(
                 "backward=True goes through autograd, so it needs PyTorch and its dtypes"
             )
-        launcher = Launcher(fn, framework, "in_place" in names_in(features), witness)
+        launcher = Launcher(fn, framework, names_in(features), witness)
         return plan.run(witness.target(framework.device), launcher)
 
     return _session.publish(witnessed(run))

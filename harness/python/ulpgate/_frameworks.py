@@ -18,6 +18,8 @@ class Framework(Protocol):
 
     def download(self, buffer: Any) -> Any: ...
 
+    def copy(self, target: Any, source: Any) -> None: ...
+
     def view(self, buffer: Any, dtype: str, shape: Any, strides: Any, offset: int) -> Any:
         """The strides and the offset are in elements."""
 
@@ -33,6 +35,9 @@ class NumPy:
 
     def download(self, buffer: Any) -> Any:
         return buffer
+
+    def copy(self, target: Any, source: Any) -> None:
+        target[...] = source
 
     def view(self, buffer: Any, dtype: str, shape: Any, strides: Any, offset: int) -> Any:
         element = np.dtype(self._named(dtype))
@@ -75,6 +80,9 @@ class PyTorch:
 
     def download(self, buffer: Any) -> Any:
         return buffer.detach().cpu().numpy()
+
+    def copy(self, target: Any, source: Any) -> None:
+        target.copy_(source)
 
     def view(self, buffer: Any, dtype: str, shape: Any, strides: Any, offset: int) -> Any:
         element = getattr(self._torch, LONG_NAMES.get(dtype, dtype))

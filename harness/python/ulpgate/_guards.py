@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from ulpgate._frameworks import Framework
+from ulpgate._tensors import LONG_NAMES
 
 GUARD_BYTES = 16384
 #: All ones are NaN in every format.
@@ -33,6 +34,7 @@ class Placed:
 
     def __init__(self, bits: Any, dtype: str, strides: Sequence[int], framework: Framework) -> None:
         self._bits = bits
+        self._layout = dtype, list(strides)
         self._strides = [stride * bits.itemsize for stride in strides]
         self._framework = framework
         span = sum((size - 1) * s for size, s in zip(bits.shape, self._strides, strict=True))
@@ -52,6 +54,21 @@ class Placed:
 
     def _values_in(self, buffer: Any) -> Any:
         return np.ndarray(self._bits.shape, self._bits.dtype, buffer, GUARD_BYTES, self._strides)
+
+    def shifted(self) -> "Placed":
+        """Another copy. If its values are real, and none overlap, each is moved on by one place."""
+        bits = np.roll(self._bits, 1) if self._can_shift() else self._bits
+        return Placed(bits, *self._layout, self._framework)
+
+    def overwrite_with(self, other: "Placed") -> None:
+        """Takes the values of what it was shifted from, as an optimiser's step would put them."""
+        self._framework.copy(self._buffer, other._buffer)
+        self._bits = other._bits
+
+    def _can_shift(self) -> bool:
+        dtype, strides = self._layout
+        elements = 1 + sum((n - 1) * s for n, s in zip(self._bits.shape, strides, strict=True))
+        return dtype in LONG_NAMES and elements >= self._bits.size and 0 not in strides
 
     def harm(self, name: str, may_change: bool) -> str:
         """What the kernel should not have done to it, if anything."""

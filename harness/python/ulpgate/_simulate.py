@@ -47,7 +47,7 @@ def simulate(
         autotune: which of its configs a tuned kernel takes. Those that do not fit are passed over.
         reachable: tensors that kernels may touch beside their arguments, as through a table of
             addresses.
-        races: whether to look for races on shared memory.
+        races: whether to look for races: on shared memory, and between blocks on global memory.
         uninitialised: whether to look for uninitialised values that reach a tensor.
         instruction_limit: for one block, beyond which a loop counts as endless.
         threads: of the host. The default is all cores, and results do not depend on it.

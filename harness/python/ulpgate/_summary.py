@@ -3,6 +3,8 @@
 from collections import Counter
 from typing import Any
 
+from ulpgate import _core
+
 Json = dict[str, Any]
 ORDER = ["pass", "inconclusive", "fail"]
 IDENTITY = "kernel", "op", "dtype", "device", "arch"
@@ -17,7 +19,7 @@ def of_test(report: Json, test: str, excuse: str | None) -> Json:
 
 
 def _verdict(cases: list[Json]) -> str:
-    verdicts = ["pass" if case["known_failure"] else case["verdict"] for case in cases]
+    verdicts = [case["verdict"] for case in cases if not case["known_failure"]]
     return max(verdicts, key=ORDER.index, default="inconclusive")
 
 
@@ -64,7 +66,8 @@ def lines(report: Json) -> list[str]:
             tally += (
                 f"; a pass used at most {float(_most(passed, 'budget_used')):.0%} of the budget"
             )
-        heading = "KNOWN" if _verdict(cases) == "pass" and counts["expected"] else _verdict(cases)
-        rows.append([heading.upper(), kernel, op, dtype, f"{device} {arch}", tally])
+        is_known = counts["expected"] and not counts["fail"] + counts["inconclusive"]
+        heading = "KNOWN" if is_known else _verdict(cases)
+        rows.append([heading.upper(), _core.printable(kernel), _core.printable(op), dtype, f"{device} {arch}", tally])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]

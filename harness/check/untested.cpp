@@ -1,4 +1,4 @@
-#include "harness/check/coverage.h"
+#include "harness/check/untested.h"
 
 #include <algorithm>
 
