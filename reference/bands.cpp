@@ -19,14 +19,16 @@ std::vector<Index> cheap_sizes_in_band(Index low) {
   return {low + 1, low + std::max<Index>(low / 8, 2)};
 }
 
-Case band_case(const Op& form, const SizeSweep& sweep, Case each, const Sizes& swept) {
+Case band_case(const Op& form, const SizeSweep& sweep, Case each, Sizes swept, const Sizes& plain) {
   each.purpose = Purpose::sizes;
   each.swept = sweep.dimension;
   each.name += sweep.dimension + std::to_string(swept.at(sweep.dimension));
   if (!sweep.partner.empty()) {
     each.name += "_" + sweep.partner + std::to_string(swept.at(sweep.partner));
   }
-  each.sizes = resized(form, each.sizes, swept);
+  // A size that the variant names does not follow the swept one.
+  swept.merge(each.sizes);
+  each.sizes = resized(form, plain, swept);
   return each;
 }
 
@@ -41,7 +43,6 @@ void add_cases(const Op& op, const SizeSweep& sweep, const Sizes& plain, std::ve
       // In a thorough band, each of two variants meets an odd and an even size.
       const std::size_t turn = band + (is_thorough ? kind / 2 : kind);
       Case each = sweep.variants[turn % sweep.variants.size()];
-      each.sizes.insert(plain.begin(), plain.end());
       if (op.is_backward()) {
         each.features.insert(backward_feature);
       }
@@ -54,7 +55,9 @@ void add_cases(const Op& op, const SizeSweep& sweep, const Sizes& plain, std::ve
         const Index other = std::min(sweep.area / low, last_partner_band);
         swept[sweep.partner] = other == 0 ? 1 : sizes_in_band(other).at((kind + 2) % 5);
       }
-      each = band_case(*form, sweep, std::move(each), swept);
+      Sizes usual = plain;
+      usual.insert(each.sizes.begin(), each.sizes.end());
+      each = band_case(*form, sweep, std::move(each), swept, usual);
       if (std::ranges::count(cases, each.name, &Case::name) == 0) {
         cases.push_back(std::move(each));
       }

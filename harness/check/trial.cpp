@@ -230,11 +230,13 @@ void Trial::repeat(const Problem& problem, Panel& panel, Outcome& outcome) const
     result.take(ruling);
     outcome.outputs = second;
     const bool may_be_stale = std::exchange(run.follows_other_call, false);
-    result.objections.push_back(
-        {Verdict::fail, may_be_stale && passes(run, problem, panel)
-                            ? "it fails only after a call with other values in the same memory, so "
-                              "it keeps stale state, such as a cache by pointer"
-                            : "only its second run fails, as with a race"});
+    const std::string stale = fmt::format(
+        "it fails only after a call with other values in the same memory{}, so it keeps stale "
+        "state, such as a cache by pointer",
+        kernel_.info.uses_autograd ? ", or a backward pass over the same graph" : "");
+    result.objections.push_back({Verdict::fail, may_be_stale && passes(run, problem, panel)
+                                                    ? stale
+                                                    : "only its second run fails, as with a race"});
   }
 }
 

@@ -101,6 +101,8 @@ std::vector<Case> cases(Format dtype) {
       {"one_token", sizes, {{"tokens", 1}, {"k", 1040}, {"n", 136}}},
       {"odd", sizes, {{"tokens", 13}, {"k", 67}, {"n", 101}}},
       {"many_tokens", sizes, {{"tokens", 4133}, {"k", 24}, {"n", 17}}},
+      {"many_tiles", sizes, {{"tokens", 1163}, {"k", 16}, {"n", 392}}},
+      {"past_grid_limit", sizes, {{"tokens", 65543}, {"k", 8}, {"n", 8}}},
       {"wide", sizes, {{"tokens", 5}, {"k", 40}, {"n", 4104}}},
       {"deep",
        sizes,

@@ -111,6 +111,7 @@ std::vector<Case> cases(Format dtype) {
       {"stretched", values, {}, {{"cos", stretched(cosine)}, {"sin", stretched(sine)}}},
       {"odd", sizes, odd},
       {"odd_interleaved", sizes, odd, {}, interleaved},
+      {"partial_interleaved", sizes, {{"seq", 19}, {"dim", 80}, {"pairs", 12}}, {}, {{"interleaved", true}}},
       {"one_token", sizes, {{"batch", 5}, {"seq", 1}}},
       {"wide", sizes, {{"batch", 1}, {"seq", 3}, {"dim", 2056}, {"pairs", 1028}}},
       {"long", sizes, {{"batch", 1}, {"heads", 1}, {"seq", 65543}, {"dim", 2}, {"pairs", 1}}},

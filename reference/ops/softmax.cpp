@@ -88,6 +88,7 @@ std::vector<Case> cases(Format dtype) {
       {"long", sizes, {{"heads", 1}, {"seq", 1063}}},
       {"many_heads", sizes, {{"heads", 1031}, {"seq", 3}}, {}, causal},
       {"many_batches", sizes, {{"batch", 1031}, {"heads", 1}, {"seq", 2}}},
+      {"low_scores_odd", values, {{"seq", 77}}, {{"x", normal(16, -60000)}}, {{"scale", 2.0}}},
       {"large_hidden",
        values,
        {{"heads", 1}, {"seq", 150}},

@@ -142,7 +142,7 @@ def softmax_row_tiles_floored(x, keep=None, scale=1.0, causal=False, *, bug):
     return Kernel.apply(partial(right.softmax, keep=keep, scale=scale, causal=causal), gradients, x)
 
 
-@fault("rope", torch.float16, "https://github.com/pytorch/pytorch/issues/194719", ("strided",))
+@fault("rope", torch.float16, "https://github.com/pytorch/pytorch/issues/194719", ("any_strides",))
 def rope_dout_read_with_input_strides(x, cos, sin, interleaved=False, *, bug):
     """The incoming gradient is addressed with x's strides instead of its own."""
 

@@ -202,8 +202,9 @@ def _try_case(
         third = run(is_second=True, follows_other_call=False)
         if not any_fail(_examine(request, traced, given, third)):
             why = (
-                "it fails only after a call with other values in the same memory, so it keeps "
-                "stale state, such as a cache by pointer"
+                "it fails only after a call with other values in the same memory"
+                + ", or a backward pass over the same graph" * request.backward
+                + ", so it keeps stale state, such as a cache by pointer"
             )
     for finding in again or findings:
         finding.properties["deterministic"] = again is None

@@ -10,7 +10,6 @@ from ulpgate._core import SetupError
 from ulpgate._frameworks import Framework
 from ulpgate._guards import Placed, fresh_memory_as_nan, row_major
 from ulpgate._machine import Undecided, blame, describe_breakdown
-from ulpgate._simulate import as_the_forward_pass
 from ulpgate._state import Inputs, after_other_call
 from ulpgate._tensors import is_tensor, view_of
 from ulpgate._witness import Witness
@@ -80,7 +79,17 @@ class Launcher:
             out, leaves = self._forward(inputs, attributes, outputs)
             if not leaves or misfit(out, *outputs["out"]):
                 return {"out": out}
-            return _with_gradients(out, leaves, inputs["grad_out"].tensor, in_between)
+            from ulpgate._gradients import gradients_of
+
+            if in_between is not None:
+                in_between()
+            # A backward pass may use its memory again.
+            return {"out": out.detach().clone()} | gradients_of(
+                [out],
+                lambda: [inputs["grad_out"].tensor],
+                leaves,
+                is_repeated=in_between is not None and "in_place" not in self.features,
+            )
 
         dtype, shape = outputs["out"]
         found: dict[str, Any] | str
@@ -124,17 +133,3 @@ class Launcher:
             if "in_place" in self.features:  # autograd does not let a leaf be changed
                 tensors |= {name: leaf.clone() for name, leaf in leaves.items()}
             return self.fn(*tensors.values(), **attributes), leaves
-
-
-def _with_gradients(
-    out: Any, leaves: dict[str, Any], grad_out: Any, in_between: Callable[[], object] | None
-) -> dict[str, Any]:
-    import torch
-
-    if in_between is not None:
-        in_between()
-    # A backward pass may use its memory again.
-    found = {"out": out.detach().clone()}
-    with as_the_forward_pass():
-        gradients = torch.autograd.grad(out, list(leaves.values()), grad_out, materialize_grads=True)
-    return found | dict(zip((f"grad_{name}" for name in leaves), gradients, strict=True))

@@ -10,9 +10,9 @@ from torch.utils import _pytree as pytree
 
 from ulpgate._core import SetupError
 from ulpgate._frameworks import PyTorch
+from ulpgate._gradients import gradients_of
 from ulpgate._guards import Placed, fresh_memory_as_nan
 from ulpgate._machine import Undecided, blame
-from ulpgate._simulate import as_the_forward_pass
 from ulpgate._state import Inputs, after_other_call
 from ulpgate._tape import Tape
 from ulpgate._tensors import bits_of, is_tensor, short_name
@@ -78,15 +78,15 @@ def _copy_of(gradient: torch.Tensor, output: torch.Tensor) -> torch.Tensor:
     return gradient.to(output, copy=True)
 
 
-def _gradients(outputs: Tensors, grad_outputs: Tensors, leaves: Tensors) -> Tensors:
-    gradients = torch.autograd.grad(
+def _gradients(
+    outputs: Tensors, grad_outputs: Tensors, leaves: Tensors, is_repeated: bool = False
+) -> Tensors:
+    return gradients_of(
         [outputs[name] for name in grad_outputs],
-        list(leaves.values()),
-        [_copy_of(each, outputs[name]) for name, each in grad_outputs.items()],
-        allow_unused=True,
-        materialize_grads=True,
+        lambda: [_copy_of(each, outputs[name]) for name, each in grad_outputs.items()],
+        leaves,
+        is_repeated,
     )
-    return dict(zip((f"grad_{name}" for name in leaves), gradients, strict=True))
 
 
 @dataclass
@@ -175,9 +175,8 @@ def run_kernel(
         if in_between is not None:
             in_between()
         # A backward pass may use their memory again.
-        found = _copied(outputs)
-        with as_the_forward_pass():
-            return found | _gradients(outputs, traced.grad_outputs, leaves)
+        is_repeated = in_between is not None and not may_change_inputs
+        return _copied(outputs) | _gradients(outputs, traced.grad_outputs, leaves, is_repeated)
 
     placed = {name: _place(tensor) for name, tensor in given.items()}
     first = next(iter(traced.outputs.values()))
