@@ -117,6 +117,7 @@ Results check_callable(const CallableCheck& check, Launcher& launcher) {
     const Trial trial(check.request, kernels.front(), launcher, job.rule);
     Trial::Outcome outcome = trial.run(problem, panel);
     trial.try_non_finite_inputs(problem, job.is_plain(), outcome);
+    trial.try_backward_twice(problem, job.is_plain(), panel, outcome);
     CaseResult& result = outcome.result;
     result.name = job.name;
     if (check.shapes.size() > 1) {

@@ -23,13 +23,19 @@ enum class Property : std::uint8_t {
   deterministic,
   batch_invariant,
   propagates_nan,  ///< a NaN or an infinity in an input reaches the output
+  backward_twice,  ///< a second backward pass over one graph is right, or raises
 };
 inline constexpr std::array all_properties = {Property::deterministic, Property::batch_invariant,
-                                              Property::propagates_nan};
+                                              Property::propagates_nan, Property::backward_twice};
+
+/// Whether a sentence can say that a kernel is, or is not, the property's name.
+constexpr bool is_adjective(Property property) {
+  return property == Property::deterministic || property == Property::batch_invariant;
+}
 
 constexpr std::string_view name_of(Property property) {
   constexpr std::array<std::string_view, all_properties.size()> names = {
-      "deterministic", "batch-invariant", "propagates-nan"};
+      "deterministic", "batch-invariant", "propagates-nan", "backward-twice"};
   return names.at(static_cast<std::size_t>(property));
 }
 

@@ -200,9 +200,7 @@ void Trial::record(Property property, const std::string& breach, CaseResult& res
   result.properties[property] = breach.empty();
   if (!breach.empty() && request_.required.contains(property)) {
     result.objections.push_back(
-        {Verdict::fail, property == Property::propagates_nan
-                            ? breach
-                            : fmt::format("it is not {}: {}", name_of(property), breach)});
+        {Verdict::fail, is_adjective(property) ? fmt::format("it is not {}: {}", name_of(property), breach) : breach});
   }
 }
 
@@ -230,14 +228,25 @@ void Trial::repeat(const Problem& problem, Panel& panel, Outcome& outcome) const
     result.take(ruling);
     outcome.outputs = second;
     const bool may_be_stale = std::exchange(run.follows_other_call, false);
-    const std::string stale = fmt::format(
-        "it fails only after a call with other values in the same memory{}, so it keeps stale "
-        "state, such as a cache by pointer",
-        kernel_.info.uses_autograd ? ", or a backward pass over the same graph" : "");
-    result.objections.push_back({Verdict::fail, may_be_stale && passes(run, problem, panel)
-                                                    ? stale
-                                                    : "only its second run fails, as with a race"});
+    result.objections.push_back(
+        {Verdict::fail, may_be_stale && passes(run, problem, panel)
+                            ? "it fails only after a call with other values in the same memory, so "
+                              "it keeps stale state, such as a cache by pointer"
+                            : "only its second run fails, as with a race"});
   }
+}
+
+void Trial::try_backward_twice(const Problem& problem, bool is_plain, Panel& panel,
+                               Outcome& outcome) const {
+  const bool is_wanted = is_plain || request_.required.contains(Property::backward_twice);
+  if (!is_wanted || !problem.op->is_backward() || outcome.result.verdict() != Verdict::pass) {
+    return;
+  }
+  RunKernel run = request_for(problem);
+  run.repeats_backward = true;
+  record(Property::backward_twice,
+         passes(run, problem, panel) ? "" : "a second backward pass over one graph is wrong",
+         outcome.result);
 }
 
 void Trial::run_alone(const Problem& problem, Outcome& outcome) const {

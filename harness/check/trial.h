@@ -34,6 +34,9 @@ class Trial {
   /// or on any if that is required.
   void try_non_finite_inputs(const Problem& problem, bool is_plain, Outcome& outcome) const;
 
+  /// Records whether a second backward pass over one graph is right, on the same cases.
+  void try_backward_twice(const Problem& problem, bool is_plain, Panel& panel, Outcome& outcome) const;
+
   /// Shrinks a failure and saves it, and puts the file and the command that replays it in the
   /// result. Returns a note if it could not: the verdict stands without its file.
   std::string save(const Problem& problem, Outcome& failed) const;

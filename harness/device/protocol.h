@@ -56,6 +56,7 @@ struct RunKernel {
   std::map<std::string, Shape> strides{};  ///< of the inputs that are not row-major
   /// Call it first with other values in the same memory, to show state that it keeps.
   bool follows_other_call = false;
+  bool repeats_backward = false;  ///< of a Python callable: give the second pass over one graph
 };
 
 using Request = std::variant<OpenRuntime, DescribeLibrary, RunKernel>;

@@ -71,6 +71,17 @@ std::string table(const Results& results, const TextStyle& style) {
   return verdict_table(rows, "<<<<>>>>><>><", verdicts, style);
 }
 
+std::string describe_lack(Property property, const std::string& kernels) {
+  if (is_adjective(property)) {
+    return fmt::format("Not {}: {}.", name_of(property), kernels);
+  }
+  return fmt::format("{}: {}.",
+                     property == Property::propagates_nan
+                         ? "A NaN or an infinity in an input does not reach the output of"
+                         : "A second backward pass, as with retain_graph=True, gives wrong gradients in",
+                     kernels);
+}
+
 /// Which kernels have each property, unless all do.
 std::vector<std::string> property_lines(const Results& results) {
   std::vector<std::string> held;
@@ -86,13 +97,10 @@ std::vector<std::string> property_lines(const Results& results) {
       }
     }
     if (!lacking.empty()) {
-      lines.push_back(property == Property::propagates_nan
-                          ? "A NaN or an infinity in an input does not reach the output of: " +
-                                join(lacking) + "."
-                          : fmt::format("Not {}: {}.", name_of(property), join(lacking)));
+      lines.push_back(describe_lack(property, join(lacking)));
     } else if (is_tested && property == Property::propagates_nan) {
       lines.emplace_back("A NaN or an infinity in an input reaches the output.");
-    } else if (is_tested) {
+    } else if (is_tested && is_adjective(property)) {
       held.emplace_back(name_of(property));
     }
   }

@@ -3,6 +3,8 @@
 import faulty_backward
 import faulty_forward
 import pytest
+import reported_backward
+import reported_forward
 import torch
 from pytorch_ops import FEATURES, implementations
 from sweep_ops import OPS, case_names, sharing_budgets, sweep
@@ -75,3 +77,19 @@ def test_every_fault_fails_and_no_control_does(module):
     for control in module.CONTROLS:
         arguments = {"op": control.op, "dtype": control.dtype, "backward": backward}
         ulpgate.assert_kernel(control.fn, cases=["normal", "odd"], **arguments)
+
+
+@pytest.mark.parametrize(
+    "fault", reported_forward.FAULTS + reported_backward.FAULTS, ids=lambda fault: fault.name
+)
+def test_a_reported_fault_fails_a_case_that_its_fix_passes(fault):
+    options = {
+        "op": fault.op,
+        "dtype": fault.dtype,
+        "features": fault.features,
+        "backward": fault.backward,
+        "require": ["backward-twice"] * fault.name.endswith("saved_buffers_overwritten"),
+    }
+    names = case_names(fault.op, fault.backward, fault.features)
+    failing = (n for n in names if ulpgate.check(fault.faulty, cases=n, **options).verdict == "fail")
+    ulpgate.assert_kernel(fault.fixed, cases=next(failing), **options)

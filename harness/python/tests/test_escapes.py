@@ -131,3 +131,18 @@ def test_a_write_past_the_output_fails():
 
     for report in both_ways(kernel):
         assert "it wrote past the end of a tensor" in report.cases[0].message
+
+
+def test_a_second_backward_pass_is_reported_and_can_be_required():
+    def kernel(x, weight, eps=1e-6):
+        out = rms_norm(x, weight, eps)
+        passes = []
+        if out.requires_grad:
+            out.register_hook(lambda grad: passes.append(None) or grad * len(passes))
+        return out
+
+    assert all(both_ways(rms_norm, backward=True, require="backward-twice"))
+    for report in both_ways(kernel, backward=True):
+        assert report
+        assert "A second backward pass, as with retain_graph=True" in str(report)
+    assert not any(both_ways(kernel, backward=True, require="backward-twice"))

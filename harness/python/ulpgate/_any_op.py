@@ -53,7 +53,7 @@ class Request:
         for what, names, known in (
             ("allow", self.allow, ["tf32"]),
             ("features", self.features, ["in_place", "reuses_output"]),
-            ("require", self.require, ["deterministic", "propagates-nan"]),
+            ("require", self.require, ["deterministic", "propagates-nan", "backward-twice"]),
             ("cases", self.cases or [], list(SCALES)),
         ):
             if unknown := [name for name in names if name not in known]:
@@ -202,9 +202,8 @@ def _try_case(
         third = run(is_second=True, follows_other_call=False)
         if not any_fail(_examine(request, traced, given, third)):
             why = (
-                "it fails only after a call with other values in the same memory"
-                + ", or a backward pass over the same graph" * request.backward
-                + ", so it keeps stale state, such as a cache by pointer"
+                "it fails only after a call with other values in the same memory, so it keeps "
+                "stale state, such as a cache by pointer"
             )
     for finding in again or findings:
         finding.properties["deterministic"] = again is None
@@ -231,6 +230,21 @@ def _try_non_finite_inputs(
     )
     is_fault = hidden and "propagates-nan" in request.require
     return not hidden, [f"no output shows {', nor '.join(hidden)}"] if is_fault else []
+
+
+def _try_backward_twice(
+    request: Request, arguments: Arguments, given: Tensors, traced: Traced, witness: Witness
+) -> tuple[bool, list[str]]:
+    """Whether a second pass over one graph is right, and the fault if it must be."""
+    found = witness.watch(
+        lambda: run_kernel(
+            request.fn, arguments, given, traced, request.features, repeats_backward=True
+        ),
+        turns_warps=False,
+    )
+    is_wrong = any(each.has_failed() for each in _examine(request, traced, given, found))
+    is_fault = is_wrong and "backward-twice" in request.require
+    return not is_wrong, ["a second backward pass over one graph is wrong"] if is_fault else []
 
 
 def _are_same(first: dict[str, Any], second: Any) -> bool:
@@ -290,10 +304,14 @@ def _check_in(
         results, found = _try_case(request, arguments, tensors, traced, witness)
         launched.append(f"{case} in {dtype}")
         is_clean = not any(each.has_failed() or each.is_undecided() for each in results)
-        if is_clean and (case == "given" or "propagates-nan" in request.require):
-            holds, faults = _try_non_finite_inputs(request, arguments, tensors, traced, witness)
-            results[0].properties["propagates-nan"] = holds
-            results[0].faults += faults
+        trials = {"propagates-nan": _try_non_finite_inputs}
+        if traced.grad_outputs:
+            trials["backward-twice"] = _try_backward_twice
+        for name, try_property in trials.items():
+            if is_clean and (case == "given" or name in request.require):
+                holds, faults = try_property(request, arguments, tensors, traced, witness)
+                results[0].properties[name] = holds
+                results[0].faults += faults
         has_failed = any(each.has_failed() for each in results)
         is_open = any(each.is_undecided() and not each.is_of_machine for each in results)
         if is_optional and not has_failed and is_open:

@@ -50,6 +50,7 @@ class Launcher:
         outputs: Outputs,
         turns_warps: bool,
         follows_other_call: bool,
+        repeats_backward: bool,
     ) -> dict[str, _core.View] | str | Undecided:
         """The outputs, or why the kernel fails, or why that cannot be told."""
         try:
@@ -66,11 +67,11 @@ class Launcher:
             return Undecided(self.breakdown)
         self.has_launched = True
         return self.witness.watch(
-            lambda: self._launch(placed, attributes, outputs, follows_other_call), turns_warps
+            lambda: self._launch(placed, attributes, outputs, follows_other_call, repeats_backward), turns_warps
         )
 
     def _launch(
-        self, placed: Inputs, attributes: dict[str, Any], outputs: Outputs, follows_other_call: bool
+        self, placed: Inputs, attributes: dict[str, Any], outputs: Outputs, follows_other_call: bool, repeats_backward: bool
     ) -> dict[str, _core.View] | str | Undecided:
         def forward(inputs: Inputs) -> Any:
             return self._forward(inputs, attributes, outputs)[0]
@@ -88,7 +89,7 @@ class Launcher:
                 [out],
                 lambda: [inputs["grad_out"].tensor],
                 leaves,
-                is_repeated=in_between is not None and "in_place" not in self.features,
+                repeats_backward,
             )
 
         dtype, shape = outputs["out"]

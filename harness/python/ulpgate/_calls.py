@@ -151,6 +151,7 @@ def run_kernel(
     traced: Traced,
     features: list[str],
     follows_other_call: bool = False,
+    repeats_backward: bool = False,
 ) -> dict[str, Any] | str | Undecided:
     """Its outputs, with the tensors among them on the CPU; or why it has none."""
     is_backward = bool(traced.grad_outputs)
@@ -175,8 +176,7 @@ def run_kernel(
         if in_between is not None:
             in_between()
         # A backward pass may use their memory again.
-        is_repeated = in_between is not None and not may_change_inputs
-        return _copied(outputs) | _gradients(outputs, traced.grad_outputs, leaves, is_repeated)
+        return _copied(outputs) | _gradients(outputs, traced.grad_outputs, leaves, repeats_backward)
 
     placed = {name: _place(tensor) for name, tensor in given.items()}
     first = next(iter(traced.outputs.values()))

@@ -81,8 +81,8 @@ def check(
         cases: the names of those to run.
         features: "in_place", "reuses_output", "strided", "any_strides", "huge_index", or the op's,
             such as "mask".
-        require: "deterministic", "batch-invariant" or "propagates-nan", which are otherwise only
-            reported.
+        require: "deterministic", "batch-invariant", "propagates-nan" or "backward-twice", which
+            are otherwise only reported.
         allow: rounding points to add to the contract; `forbid` takes some away.
         recipe: a rounding order that the output must follow.
         ulp: the rule is then this many ULP from fp64, and not the budget.
@@ -95,6 +95,9 @@ def check(
     """
     if not callable(fn):
         raise SetupError(f"the kernel must be callable, and {type(fn).__name__} is not")
+    backward = backward or "backward" in names_in(features)
+    if "backward-twice" in names_in(require) and not backward:
+        raise SetupError('require="backward-twice" needs backward=True')
     session = _session.current
     name = name or _arguments.name_of(fn, session.test_name)
     folder = os.fspath(session.failures if failures is None else failures)
@@ -125,7 +128,6 @@ def check(
     if op is None:
         raise SetupError("name a built-in op=, or give a reference= and its inputs=")
     _refuse("is for reference=; assert_output judges your own tensors", inputs=inputs)
-    backward = backward or "backward" in names_in(features)
     plan = _core.Plan(
         op, name, rule, _arguments.attribute_texts(attributes), folder, session.cache()
     )
