@@ -127,6 +127,7 @@ Trial::Outcome Trial::run(const Problem& problem, Panel& panel) const {
     blame_strides(problem, panel, result);
   } else if (result.verdict() == Verdict::pass) {
     repeat(problem, panel, outcome);
+    run_after_other_call(problem, panel, outcome);
     run_alone(problem, outcome);
   }
   if (result.verdict() == Verdict::pass && request_.measures_cost) {
@@ -200,15 +201,15 @@ void Trial::record(Property property, const std::string& breach, CaseResult& res
   result.properties[property] = breach.empty();
   if (!breach.empty() && request_.required.contains(property)) {
     result.objections.push_back(
-        {Verdict::fail, is_adjective(property) ? fmt::format("it is not {}: {}", name_of(property), breach) : breach});
+        {Verdict::fail, is_adjective(property)
+                            ? fmt::format("it is not {}: {}", name_of(property), breach)
+                            : breach});
   }
 }
 
 void Trial::repeat(const Problem& problem, Panel& panel, Outcome& outcome) const {
   RunKernel run = request_for(problem);
   run.turns_warps = true;
-  // The built-in kernels keep nothing between calls, and the gaps between strides hold no values.
-  run.follows_other_call = run.strides.empty() && !kernel_.is_built_in();
   const Reply reply = launch(run, problem);
   CaseResult& result = outcome.result;
   outcome.has_hung = reply.has_hung;
@@ -227,12 +228,37 @@ void Trial::repeat(const Problem& problem, Panel& panel, Outcome& outcome) const
       ruling.verdict() == Verdict::fail) {
     result.take(ruling);
     outcome.outputs = second;
-    const bool may_be_stale = std::exchange(run.follows_other_call, false);
+    result.objections.push_back({Verdict::fail, "only its second run fails, as with a race"});
+  }
+}
+
+void Trial::run_after_other_call(const Problem& problem, Panel& panel, Outcome& outcome) const {
+  RunKernel run = request_for(problem);
+  CaseResult& result = outcome.result;
+  // The built-in kernels keep nothing between calls, and the gaps between strides hold no values.
+  if (result.verdict() != Verdict::pass || !run.strides.empty() || kernel_.is_built_in()) {
+    return;
+  }
+  run.follows_other_call = true;
+  const Reply reply = launch(run, problem);
+  outcome.has_hung = reply.has_hung;
+  if (reply.outputs.empty()) {
+    result.objections.push_back(objection_to(reply, "on a later run: "));
+    return;
+  }
+  const Tensors later = outputs_of(reply);
+  if (difference(outcome.outputs, later).elements == 0) {
+    return;
+  }
+  if (const Ruling ruling = panel.judge(later, /*was_filled=*/true);
+      ruling.verdict() == Verdict::fail) {
+    result.take(ruling);
+    outcome.outputs = later;
     result.objections.push_back(
-        {Verdict::fail, may_be_stale && passes(run, problem, panel)
+        {Verdict::fail, passes(request_for(problem), problem, panel)
                             ? "it fails only after a call with other values in the same memory, so "
                               "it keeps stale state, such as a cache by pointer"
-                            : "only its second run fails, as with a race"});
+                            : "only its later runs fail"});
   }
 }
 

@@ -27,7 +27,8 @@ class Trial {
     bool has_hung = false;
   };
 
-  /// A kernel that passes runs again, after a call with other values, and on a part of its batch.
+  /// A kernel that passes runs again, then after a call with other values, and then on a part of
+  /// its batch.
   [[nodiscard]] Outcome run(const Problem& problem, Panel& panel) const;
 
   /// Records whether a NaN or an infinity in each input reaches an output: on the op's plain case,
@@ -35,7 +36,8 @@ class Trial {
   void try_non_finite_inputs(const Problem& problem, bool is_plain, Outcome& outcome) const;
 
   /// Records whether a second backward pass over one graph is right, on the same cases.
-  void try_backward_twice(const Problem& problem, bool is_plain, Panel& panel, Outcome& outcome) const;
+  void try_backward_twice(const Problem& problem, bool is_plain, Panel& panel,
+                          Outcome& outcome) const;
 
   /// Shrinks a failure and saves it, and puts the file and the command that replays it in the
   /// result. Returns a note if it could not: the verdict stands without its file.
@@ -50,6 +52,7 @@ class Trial {
   [[nodiscard]] bool passes(const RunKernel& run, const Problem& problem, Panel& panel) const;
   void measure(const Problem& problem, CaseResult& result) const;
   void repeat(const Problem& problem, Panel& panel, Outcome& outcome) const;
+  void run_after_other_call(const Problem& problem, Panel& panel, Outcome& outcome) const;
   void run_alone(const Problem& problem, Outcome& outcome) const;
   void blame_strides(const Problem& problem, Panel& panel, CaseResult& result) const;
   void record(Property property, const std::string& breach, CaseResult& result) const;

@@ -63,7 +63,7 @@ TEST_F(Gate, ShardsMergeIntoTheWholeAndAMissingOneIsNoPass) {
   EXPECT_THAT(report("merge 1.json 2.json 3.json", 0)["cases"],
               ::testing::UnorderedElementsAreArray(whole["cases"].get<std::vector<Json>>()));
   EXPECT_EQ(report("merge 1.json 3.json --junit j", 3)["verdict"], "inconclusive");
-  EXPECT_THAT(sh("cat j"), HasSubstr("a shard is missing"));
+  EXPECT_THAT(sh("cat j"), HasSubstr("Shards are missing"));
   sh("ulpgate merge 1.json 3.json --json >part.json || true");
   EXPECT_EQ(report("merge part.json", 3)["verdict"], "inconclusive");
   sh("ulpgate check --kernel rms_norm_no_upcast --dtype bf16 --case normal --json >f.json || true");

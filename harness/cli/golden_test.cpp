@@ -21,10 +21,7 @@ TEST_F(Golden, TheCommittedOnesHold) {
   }
   EXPECT_EQ(verified["verdict"], "pass")
       << "If that is meant, run: scripts/run golden record --arch sm_80,sm_90";
-  EXPECT_EQ(verified["cases"].size(), 312);
-  EXPECT_EQ(report("golden verify --backward --dir $source/goldens --arch sm_80,sm_90", 0)["cases"]
-                .size(),
-            24);
+  EXPECT_EQ(verified["cases"].size(), 336);
   EXPECT_LT(std::stol(sh("cat $source/goldens/sim-*/* | wc -c")), 5000000);
 }
 

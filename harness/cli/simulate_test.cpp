@@ -184,7 +184,7 @@ TEST_F(Simulate, NotesWhatIsNoFinding) {
             "note: a call returned cudaErrorInvalidValue: a copy's source has 12 bytes left in its "
             "allocation, and needs 16 bytes\n"
             "note: a copy of 12 bytes to the host held 8 bytes that nothing had written\n");
-  EXPECT_THAT(says(0, "-- true"), StartsWith("note: no kernel was launched"));
+  EXPECT_THAT(says(3, "-- true"), StartsWith("note: no kernel was launched"));
 }
 
 TEST_F(Simulate, OtherwiseItIsAsTheProgramDid) {
@@ -231,9 +231,9 @@ TEST_F(Simulate, RefusesLibrariesThatNeedAGpuEvenIfTheyAreMissing) {
 }
 
 TEST_F(Simulate, LoadsLibrariesWithStaticThreadStorageAsAllocatorsHave) {
-  exits(0, R"(echo '__thread char t[4096]; char* f(void) { return t; }' |
+  exits(7, R"(echo '__thread char t[4096]; char* f(void) { return t; }' |
               cc -shared -fPIC -ftls-model=initial-exec -x c - -o lib.so &&
-              echo 'int main(void) { return 0; }' | cc -Wl,--no-as-needed ./lib.so -x c - -o program &&
+              echo 'int main(void) { return 7; }' | cc -Wl,--no-as-needed ./lib.so -x c - -o program &&
               ulpgate simulate -- ./program)");
 }
 

@@ -14,9 +14,12 @@ const Launch many_blocks{.grid = {600, 1, 1}, .block = {64, 1, 1}};
 std::set<Words> results_of(const std::string& body, const Launch& launch = many_blocks) {
   std::set<Words> results;
   for (std::uint64_t seed = 0; seed < 6; ++seed) {
-    const Words first =
-        run_snippet(body, Words(600), launch, {.schedule_seed = seed, .threads = 1});
-    EXPECT_EQ(run_snippet(body, Words(600), launch, {.schedule_seed = seed, .threads = 3}), first);
+    const auto run = [&](unsigned threads) {
+      return run_snippet(body, Words(600), launch,
+                         {.schedule_seed = seed, .threads = threads, .finds_races = false});
+    };
+    const Words first = run(1);
+    EXPECT_EQ(run(3), first);
     results.insert(first);
   }
   return results;

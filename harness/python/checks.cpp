@@ -33,8 +33,9 @@ class CallableLauncher final : public Launcher {
     }
     const std::map<std::string, AttributeValue> attributes(request.attributes.begin(),
                                                            request.attributes.end());
-    const nb::object result = launch_(inputs, request.strides, attributes, outputs,
-                                      request.turns_warps, request.follows_other_call, request.repeats_backward);
+    const nb::object result =
+        launch_(inputs, request.strides, attributes, outputs, request.turns_warps,
+                request.follows_other_call, request.repeats_backward);
     breakdown_ = nb::cast<std::string>(launch_.attr("breakdown"));
     if (nb::hasattr(result, "reason")) {
       return {.doubt = nb::cast<std::string>(result.attr("reason"))};

@@ -75,11 +75,12 @@ std::string describe_lack(Property property, const std::string& kernels) {
   if (is_adjective(property)) {
     return fmt::format("Not {}: {}.", name_of(property), kernels);
   }
-  return fmt::format("{}: {}.",
-                     property == Property::propagates_nan
-                         ? "A NaN or an infinity in an input does not reach the output of"
-                         : "A second backward pass, as with retain_graph=True, gives wrong gradients in",
-                     kernels);
+  return fmt::format(
+      "{}: {}.",
+      property == Property::propagates_nan
+          ? "A NaN or an infinity in an input does not reach the output of"
+          : "A second backward pass, as with retain_graph=True, gives wrong gradients in",
+      kernels);
 }
 
 /// Which kernels have each property, unless all do.

@@ -133,15 +133,17 @@ TEST_F(Torch, NoTensorIsDropped) {
       {as_x(tensor({6}, {1}, 0, storage(), dict(text("new") + "\x88"))), "the flag 'new'"},
       {as_x(call("torch._utils", "_rebuild_sparse_tensor", tensor())), "'x' is sparse"},
       {as_x(call("torch._utils", "_rebuild_qtensor", storage())), "'x' is quantized"},
-      {as_x(call("my", "Thing", tensor())), "'x' is a pickled my.Thing"},
-      {as_x(object + "q\1" + tuple("h\1" + tensor()) + "b"), "'x' is a pickled my.Thing"},
-      {as_x(object + tensor() + "a"), "'x' is a pickled my.Thing"},
-      {as_x(object + "N" + tensor() + "s"), "'x' is a pickled my.Thing"},
+      {as_x(object + "q\1" + tuple("h\1" + tensor()) + "b"),
+       "'x.__state__.0' is a pickled my.Thing"},
       {as_x(dict(tensor() + "N")), "'x' is a pickled dict"},
       {as_x("(" + tensor() + "\x91"), "'x' is a pickled set"},
       {as_x("C\x04PK\x03\x04"), "'x' is a pickled bytes"},
       {as_x(call("collections", "OrderedDict", "") + tensor() + "b"), "'x.__dict__'"},
   });
+  for (const std::string& holder :
+       {call("my", "Thing", tensor()), object + tensor() + "a", object + "N" + tensor() + "s"}) {
+    EXPECT_EQ(read(as_x(holder)).tensors.size(), 1);
+  }
 }
 
 TEST_F(Torch, DamageIsNamed) {

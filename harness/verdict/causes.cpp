@@ -216,8 +216,10 @@ class Inquiry {
     Index outside = 0;
     Index were_outside = 0;
     for (const Rows& block : blocks_) {
-      // With all the noise that is allowed, a wrong scale would fit a truncation.
-      const Replays replays = replay(op, slicer_, block, allowed_, /*is_rounding_noisy=*/false);
+      // With all the noise that is allowed, a wrong scale would fit a truncation. Another
+      // convention is no mistake, and gets the whole budget.
+      const Replays replays =
+          replay(op, slicer_, block, allowed_, /*is_rounding_noisy=*/!mistake.setting.empty());
       const Array actual = out_.gather(block);
       for (Index i = 0; i < actual.rows(); ++i, ++rows) {
         Spread own;

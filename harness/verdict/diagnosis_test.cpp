@@ -97,12 +97,13 @@ TEST(Diagnosis, OffersNoPointThatLeavesAFewRowsWrong) {
   EXPECT_THAT(Judge(problem, {{}, "", {}, {"normalised"}}).judge(out).causes, IsEmpty());
 }
 
-TEST(Diagnosis, OffersNothingForAnOutputOfNans) {
+TEST(Diagnosis, BlamesAnOutputOfNansOnHighScoresOnAMissingMaximum) {
   const Problem problem = stress_problem("attention", "high_scores", Format::bf16);
   const Judgement judgement =
       judged(problem, altered(emulate(problem), [](double, Index) { return not_a_number; }));
   EXPECT_EQ(judgement.whereabouts.manner, Manner::non_finite);
-  EXPECT_THAT(judgement.causes, IsEmpty());
+  ASSERT_EQ(judgement.causes.size(), 1);
+  EXPECT_EQ(judgement.causes.front().name, "unstable_softmax");
 }
 
 void expect_mistakes_alike_in_any_block(Problem problem, const Op& output) {

@@ -54,7 +54,7 @@ TEST(Inputs, HaveTheSameBitsOnEveryMachine) {
     }
   }
   // This changes when a case does, and must not change with the compiler or the processor.
-  EXPECT_EQ(hash, 3420211182617868289U);
+  EXPECT_EQ(hash, 8167700111529569443U);
 }
 
 TEST(Budget, CatchesAScaleErrorOfAFifthOfAnUlp) {

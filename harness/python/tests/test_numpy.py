@@ -42,7 +42,7 @@ def message_of(fn, **arguments):
 @pytest.mark.parametrize("dtype", [np.float32, np.float16, BF16])
 def test_a_correct_kernel_passes_the_whole_suite(dtype):
     report = ulpgate.assert_kernel(rms_norm, op="rms_norm", dtype=dtype)
-    assert len(report.cases) == 22
+    assert len(report.cases) == 86
     assert {(case.kernel, case.device, case["verdict"]) for case in report.cases} == {
         ("rms_norm", "cpu", "pass")
     }

@@ -188,30 +188,31 @@ def _try_case(
             turns_warps=is_second,
         )
 
-    def any_fail(findings: list[Finding]) -> bool:
-        return any(each.has_failed() for each in findings)
-
     first = run(is_second=False, follows_other_call=False)
     findings = _examine(request, traced, given, first)
     if not isinstance(first, dict) or any(e.has_failed() or e.is_undecided() for e in findings):
         return findings, first
-    second = run(is_second=True, follows_other_call=True)
-    again = _examine(request, traced, given, second) if not _are_same(first, second) else None
+    second = run(is_second=True, follows_other_call=False)
+    is_deterministic = _are_same(first, second)
+    found: Any = first
     why = "only its second run fails, as with a race"
-    if again and any_fail(again):
-        third = run(is_second=True, follows_other_call=False)
-        if not any_fail(_examine(request, traced, given, third)):
+    if not is_deterministic:
+        findings, found = _examine(request, traced, given, second), second
+    if not any(each.has_failed() or each.is_undecided() for each in findings):
+        third = run(is_second=False, follows_other_call=True)
+        if not _are_same(first, third):
+            findings, found = _examine(request, traced, given, third), third
             why = (
                 "it fails only after a call with other values in the same memory, so it keeps "
                 "stale state, such as a cache by pointer"
             )
-    for finding in again or findings:
-        finding.properties["deterministic"] = again is None
+    for finding in findings:
+        finding.properties["deterministic"] = is_deterministic
         if finding.has_failed():
-            finding.faults.append(why)
-        elif again and not finding.is_undecided() and "deterministic" in request.require:
+            finding.faults.append(why if isinstance(found, dict) else "that was on a later run")
+        elif not (is_deterministic or finding.is_undecided()) and "deterministic" in request.require:
             finding.faults.append("it is not deterministic: two runs differ")
-    return (again, second) if again else (findings, first)
+    return findings, found
 
 
 def _try_non_finite_inputs(
