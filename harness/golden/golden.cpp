@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <ranges>
 
 #include "harness/base/error.h"
 #include "harness/base/hash.h"
@@ -183,8 +184,13 @@ Results record_goldens(CheckRequest request, const Path& folder,
   results.command = "golden record";
   excuse(results, known);
   const Groups groups = by_file(results);
+  const auto is_recordable = [](const auto& group) {
+    return std::ranges::all_of(group, [](const CaseResult* each) {
+      return each->verdict() == Verdict::pass || !each->known_failure.empty();
+    });
+  };
   // Another writer's cases must not be lost between the read and the write.
-  const bool has_any = results.coverage().passed > 0;
+  const bool has_any = std::ranges::any_of(groups | std::views::values, is_recordable);
   const Descriptor lock = has_any ? lock_folder(folder) : Descriptor();
   // A file that cannot be read stops it before any is written.
   std::map<GoldenKey, Goldens> stored;
@@ -196,9 +202,7 @@ Results record_goldens(CheckRequest request, const Path& folder,
   std::size_t refused = 0;
   for (const auto& [key, group] : groups) {
     const Path file = golden_path(folder, key);
-    const bool is_sound = std::ranges::all_of(group, [](const CaseResult* each) {
-      return each->verdict() == Verdict::pass || !each->known_failure.empty();
-    });
+    const bool is_sound = is_recordable(group);
     Metadata provenance = provenance_of(group);
     provenance["commit"] = commit;
     bool has_changed = is_sound && prunes && prune(stored[key], group);

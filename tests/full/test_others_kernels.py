@@ -86,7 +86,7 @@ def liger_rms_norm(x, weight, eps, casting_mode="llama"):
 
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_ligers_rms_norm(dtype):
-    assert len(assert_passes(liger_rms_norm, "rms_norm", dtype=dtype).cases) == 22
+    assert len(assert_passes(liger_rms_norm, "rms_norm", dtype=dtype).cases) == 86
 
 
 @pytest.mark.parametrize(("mode", "recipe"), [("llama", "llama"), ("gemma", "fused")])
