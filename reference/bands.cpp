@@ -36,7 +36,7 @@ void add_cases(const Op& op, const SizeSweep& sweep, const Sizes& plain, std::ve
   constexpr Index last_partner_band = 2048;
   const SizeSweep::Reach reach = op.is_backward() ? sweep.backward : sweep.forward;
   std::size_t band = 0;
-  for (Index low = 2; low < reach.last; low *= 2, ++band) {
+  for (Index low = sweep.first; low < reach.last; low *= 2, ++band) {
     const bool is_thorough = low < reach.thorough;
     const std::vector<Index> sizes = is_thorough ? sizes_in_band(low) : cheap_sizes_in_band(low);
     for (std::size_t kind = 0; kind < sizes.size(); ++kind) {

@@ -138,6 +138,7 @@ struct SizeSweep {
   /// Another dimension, which goes down through its bands so that their product stays near `area`.
   std::string partner{};
   Index area = 0;
+  Index first = 2;  ///< the lowest band starts above this
 };
 
 /// Libraries that are known to make a mistake or follow a convention, by its name.

@@ -104,6 +104,7 @@ class Checker {
     }
     for (const Kernel& kernel : kernels_) {
       survey(kernel);
+      note_if_left_out(kernel);
       for (const Target& target : results_.targets) {
         builds_[{&kernel, target.arch}] = {
             build_target(kernel, target.arch),
@@ -139,6 +140,16 @@ class Checker {
   };
   /// The op, the kernel, the dtype, the device and the job.
   using Place = std::tuple<const Op*, const Kernel*, Format, std::size_t, std::size_t>;
+
+  void note_if_left_out(const Kernel& kernel) {
+    const auto has_it = [&](const Job& job) {
+      return std::ranges::count(job.kernels, &kernel) > 0;
+    };
+    if (!request_.kernels.empty() && std::ranges::none_of(jobs_, has_it)) {
+      results_.left_out.push_back({kernel.info.name, "the options select none of its cases"});
+      results_.notes.push_back("The options select no case of " + kernel.info.name + ".");
+    }
+  }
 
   /// What the whole plan can show of a kernel, whichever shard this is.
   void survey(const Kernel& kernel) {

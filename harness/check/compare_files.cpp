@@ -113,8 +113,8 @@ class Comparer {
           view_of(map_file(expected)) != view_of(map_file(actual))) {
         item.verdict = Verdict::inconclusive;
         item.reason = expected.empty() || actual.empty()
-                          ? "this file is on one side alone, and its format is unknown"
-                          : "these files differ, and their format is unknown";
+                          ? "this file is on one side alone, and is no tensor file"
+                          : "these files differ, and are no tensor files";
       }
     }
     note_unread("Not read, since they are logs, notes or code", folders.documents);

@@ -22,6 +22,13 @@ bool is_document(const Path& name) {
          name.stem() == "README";
 }
 
+/// Such as a model's config.json, which decides what its weights compute.
+bool holds_settings(const Path& name) {
+  const std::string stem = lower_case(name.stem().native());
+  return (contains(stem, "config") || contains(stem, "params")) &&
+         (name.extension() == ".json" || name.extension() == ".yaml" || name.extension() == ".yml");
+}
+
 /// `enclosing` holds the real paths of the folders above, to which a link may lead back.
 void list_files(const Path& root, const Path& inner, std::set<Path> enclosing,
                 std::vector<Path>& names) {
@@ -51,7 +58,7 @@ class Pairing {
       if (is_tensor_file_name(name) ||
           (fs::is_regular_file(folder / name) && starts_as_tensor_file(folder / name))) {
         by_stem.emplace(stem_of(name), name);
-      } else if (is_document(name)) {
+      } else if (is_document(name) && !holds_settings(name)) {
         documents.insert(name);
       } else {
         unknown[name].*side = folder / name;

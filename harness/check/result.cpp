@@ -47,6 +47,7 @@ Coverage Results::coverage() const {
       coverage.excused.push_back({what, result.known_failure});
     }
   }
+  coverage.excused.insert(coverage.excused.end(), left_out.begin(), left_out.end());
   return coverage;
 }
 

@@ -150,6 +150,8 @@ struct Results {
   bool at_given_shape = false;
   bool is_from_python = false;  ///< so options are worded as keywords
 
+  std::vector<Omission> left_out;  ///< kernels that were named, and that the options rule out
+
   /// A known failure is excused.
   [[nodiscard]] Coverage coverage() const;
   [[nodiscard]] Verdict verdict() const { return verdict_of(coverage()); }

@@ -254,6 +254,9 @@ void Trial::run_after_other_call(const Problem& problem, Panel& panel, Outcome& 
       ruling.verdict() == Verdict::fail) {
     result.take(ruling);
     outcome.outputs = later;
+    if (result.judgement) {
+      result.judgement->causes.clear();  // no rounding explains it
+    }
     result.objections.push_back(
         {Verdict::fail, passes(request_for(problem), problem, panel)
                             ? "it fails only after a call with other values in the same memory, so "

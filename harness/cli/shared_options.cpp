@@ -24,7 +24,9 @@ auto read_each_once(const std::vector<std::string>& names, Find find) {
 std::set<Property> read_required(const Arguments& arguments) {
   std::set<Property> required;
   for (const std::string& given : arguments.list("require")) {
-    required.insert(property_named(given));
+    if (*required.insert(property_named(given)).first == Property::backward_twice) {
+      throw Error("backward-twice is a property of autograd functions, which Python checks");
+    }
   }
   return required;
 }

@@ -77,7 +77,7 @@ std::vector<std::string> notes_of(const Json& report) {
   auto notes = report.value("notes", std::vector<std::string>());
   if (std::ranges::any_of(report.at("cases"),
                           [](const Json& row) { return text_at(row, "device") == "sim"; })) {
-    notes.emplace_back(simulator_note);
+    notes.insert(notes.end(), {simulator_note, untested_on_simulator});
   }
   for (const Json& known : report.value("known_failures", Json::array())) {
     if (known.at("failures") > 0 ||

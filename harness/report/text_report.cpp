@@ -230,6 +230,7 @@ std::vector<std::string> footnotes(const Results& results) {
       say(fmt::format("cuda {} is {}.", target.arch, target.gpu_name));
     } else if (target.simulated) {
       say(simulator_note);
+      say(untested_on_simulator);
     }
   }
   for (const KnownFailure& known : results.known_failures) {

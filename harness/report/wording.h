@@ -9,6 +9,9 @@ namespace ulpgate {
 
 inline constexpr const char* simulator_note =
     "sim is the simulator: those results are not from a GPU.";
+inline constexpr const char* untested_on_simulator =
+    "Untested there: register limits, fences, waits between streams, and the errors of approximate "
+    "functions (--approx-seed).";
 
 /// "the error budget", "within 2 ULP of fp64".
 std::string describe(const Rule& rule);

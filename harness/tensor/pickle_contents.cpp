@@ -194,8 +194,22 @@ class Walker {
         file.digests[name] = digests_.of({&value});
       }
       note_attributes(found->extras, name, depth);
+      if (!hides_tensor(found->extras)) {
+        std::ranges::for_each(found->extras,
+                              [&](const Value* each) { walk_attributes(*each, name, depth); });
+      }
     }
     return found.has_value();
+  }
+
+  /// Those of a tensor, such as its scale. Names with an underscore are a library's own marks.
+  void walk_attributes(const Value& state, const std::string& name, int depth) {
+    spend(state.entries.size());
+    for (const auto& [key, item] : state.entries) {
+      if (key->kind == Kind::text && !key->text.starts_with('_')) {
+        walk(*item, name + "." + std::string(key->text), depth + 1);
+      }
+    }
   }
 
   void note_attributes(const std::vector<const Value*>& values, const std::string& name,

@@ -153,7 +153,7 @@ double flops(const Sizes& sizes, const Attributes& /*attributes*/) {
 std::vector<SizeSweep> sweeps() {
   const auto at = [](const Sizes& sizes) { return Case{.name = "", .sizes = sizes}; };
   return {{"h", {1024, 8192}, {512, 4096}, {at({{"i", 24}})}, "tokens", 1 << 9},
-          {"i", {1024, 8192}, {512, 4096}, {at({{"h", 24}})}, "tokens", 1 << 9},
+          {"i", {1024, 8192}, {512, 4096}, {at({{"h", 24}})}, "tokens", 1 << 9, 8},
           {"tokens", {0, 4096}, {0, 4096}, {at({{"h", 24}, {"i", 40}})}}};
 }
 

@@ -104,7 +104,7 @@ def test_ligers_rms_norm_overflows_when_it_is_told_not_to_upcast():
 
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_ligers_swiglu(dtype):
-    assert len(assert_passes(LigerSiLUMulFunction.apply, "swiglu", dtype=dtype).cases) == 11
+    assert len(assert_passes(LigerSiLUMulFunction.apply, "swiglu", dtype=dtype).cases) == 75
 
 
 def test_ligers_swiglu_fails_with_its_gate_a_hundredth_off():

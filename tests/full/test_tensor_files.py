@@ -104,6 +104,19 @@ def refuses(ulpgate, path):
     return check
 
 
+@pytest.fixture
+def leaves_unread(ulpgate, path, tmp_path):
+    """The member `odd` is named with the reason, and never passes for a plain tensor."""
+
+    def check(word):
+        safetensors.numpy.save_file({"odd": np.ones(2, np.float32)}, tmp_path / "plain.safetensors")
+        report = ulpgate("compare", tmp_path / "plain.safetensors", path, "--ignore", "good")
+        assert report["verdict"] != "pass"
+        assert word in str(report)
+
+    return check
+
+
 def save_npy(path, array, version=None):
     with path.open("wb") as file:
         np.lib.format.write_array(file, array, version)
@@ -177,9 +190,9 @@ def test_dtype_option_changes_no_named_dtype(path, holds):
         (np.zeros(2, [("a]", "f4"), ("b", "i2", (2,))]), "structured"),
     ],
 )
-def test_numpy_refusals(path, refuses, array, word):
+def test_numpy_refusals(path, leaves_unread, array, word):
     save_npz(path, {"good": sample("float32"), "odd": array})
-    refuses("'odd'", word)
+    leaves_unread(word)
 
 
 @pytest.mark.parametrize("is_zip", [True, False])
@@ -256,19 +269,19 @@ def with_attribute(tensor):
         (lambda x: x.to_sparse(), "sparse"),
         (lambda x: x.to("meta"), "meta"),
         (lambda x: torch.quantize_per_tensor(x, 0.1, 0, torch.qint8), "quantized"),
-        (lambda x: argparse.Namespace(inner=[{"x": x}]), "argparse.Namespace"),
-        (lambda x: argparse.Namespace(x=x.numpy()), "argparse.Namespace"),
-        (lambda x: torch.nn.Linear(2, 2), "with tensors in it"),
+        (lambda x: argparse.Namespace(inner=[{"x": x}]), "odd.inner.0.x"),
+        (lambda x: argparse.Namespace(x=x.numpy()), "odd.x"),
+        (lambda x: torch.nn.Linear(2, 2), "odd._parameters.weight"),
         (lambda x: {x: 1}, "dict"),
-        (saved, "BytesIO"),
-        (with_attribute, "attribute"),
-        (lambda x: with_attribute(torch.nn.Parameter(x)), "attribute"),
+        (saved, "bytes with tensors"),
+        (with_attribute, "odd.__dict__"),
+        (lambda x: with_attribute(torch.nn.Parameter(x)), "odd.__dict__"),
     ],
 )
-def test_torch_refusals(path, refuses, make, word, is_zip):
+def test_torch_refusals(path, leaves_unread, make, word, is_zip):
     tensors = {"good": torch.ones(2), "odd": make(torch.rand(2, 2))}
     torch.save(tensors, path, _use_new_zipfile_serialization=is_zip)
-    refuses("'odd", word)
+    leaves_unread(word)
 
 
 @pytest.mark.parametrize(
@@ -327,9 +340,19 @@ def add_virtual(file, other):
         (lambda file, _: file.create_dataset("odd", (2**40,), "f4", chunks=(8,)), "claims"),
     ],
 )
-def test_hdf5_refusals(tmp_path, path, refuses, add, word):
+def test_hdf5_refusals(tmp_path, path, leaves_unread, add, word):
     with h5py.File(tmp_path / "other.h5", "w") as other:
         other["x"] = np.ones(2)
     with h5py.File(path, "w") as file:
         add(file, str(tmp_path / "other.h5"))
-    refuses("'odd'", word)
+    leaves_unread(word)
+
+
+def test_hdf5_attributes_and_the_order_of_saving_count(tmp_path, ulpgate):
+    for name, scale, shift in (("a.h5", 1.0, 0), ("b.h5", 2.0, 0), ("c.h5", 1.0, 1)):
+        with h5py.File(tmp_path / name, "w", track_order=True) as file:
+            for layer in ("z", "y"):
+                file[layer] = np.ones(4, np.float32) + shift
+            file["y"].attrs["scale"] = scale
+    assert ulpgate("compare", "a.h5", "b.h5")["verdict"] == "fail"
+    assert ulpgate("compare", "a.h5", "c.h5")["first_difference"] == "z"

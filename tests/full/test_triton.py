@@ -141,7 +141,7 @@ class Tripled(torch.autograd.Function):
 
     @staticmethod
     def backward(context, grad_out):
-        return scaled(grad_out)
+        return scaled(grad_out.contiguous())
 
 
 def test_a_decorated_function_is_judged_on_the_simulator_going_backward_too():

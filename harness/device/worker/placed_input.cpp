@@ -48,6 +48,17 @@ std::map<std::size_t, Tensor> images_of(const Tensor& tensor, const Shape& strid
   return images;
 }
 
+/// So that a statistic that is kept, such as a largest value or a norm, is out of date.
+Tensor quartered(const Tensor& tensor) {
+  if (!is_real(tensor.format())) {
+    return tensor;
+  }
+  const Array values = tensor.slice(0, tensor.rows()) * 0.25;
+  Tensor result(tensor.format(), tensor.shape());
+  result.write(0, {values.data(), static_cast<std::size_t>(values.size())});
+  return result;
+}
+
 }  // namespace
 
 Shape dense_strides(const Shape& shape) {
@@ -67,7 +78,8 @@ PlacedInput::PlacedInput(const Runtime& runtime, const NamedTensor& input, const
 
 void PlacedInput::upload(bool is_shifted) const {
   for (const auto& [offset, image] : images_) {
-    const ByteSpan bytes = image.bytes();
+    const Tensor values = is_shifted ? quartered(image) : image;
+    const ByteSpan bytes = values.bytes();
     const std::size_t cut = is_shifted ? bytes_of(image.format()) : 0;
     runtime_->upload(buffer_.data() + offset, bytes.subspan(cut));
     if (is_shifted) {

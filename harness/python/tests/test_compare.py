@@ -146,3 +146,18 @@ def test_a_name_stays_text(shell):
     assert "forged" in text
     assert "\x9b" not in text
     assert not [line for line in text.splitlines() if line.lstrip().startswith(("::", "PASS"))]
+
+
+def test_a_tensors_attribute_and_a_models_config_count(compare, compare_saved):
+    def scaled(scale):
+        tensor = torch.ones(2)
+        tensor.scale = scale
+        return {"w": tensor}
+
+    assert compare_saved(scaled(1.0), scaled(2.0))["verdict"] == "fail"
+    for folder in ("relu", "gelu"):
+        Path(folder).mkdir()
+        torch.save(scaled(1.0), f"{folder}/model.pt")
+        Path(folder, "config.json").write_text(json.dumps({"act": folder}))
+    assert compare("relu gelu")["verdict"] == "inconclusive"
+    assert compare("relu gelu --ignore config.json")["verdict"] == "pass"

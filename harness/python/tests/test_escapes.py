@@ -146,3 +146,35 @@ def test_a_second_backward_pass_is_reported_and_can_be_required():
         assert report
         assert "A second backward pass, as with retain_graph=True" in str(report)
     assert not any(both_ways(kernel, backward=True, require="backward-twice"))
+
+
+def test_a_statistic_that_is_cached_by_pointer_fails():
+    scales = {}
+
+    def kernel(x, weight, eps=1e-6):
+        own = (x.float().square().mean(-1, keepdim=True) + eps).rsqrt()
+        scale = scales.setdefault((x.data_ptr(), x.shape), (x, own))[1]
+        return (x.float() * scale * weight.float()).to(x.dtype)
+
+    inputs = torch.randn(1, 4096).bfloat16(), torch.randn(4096).bfloat16()
+    assert "stale state" in str(ulpgate.check(kernel, reference=rms_norm, inputs=inputs))
+
+
+def test_a_cache_by_version_a_resize_and_a_checkpoint_are_no_faults():
+    copies = {}
+
+    def by_version(x, weight, eps=1e-6):
+        kept = copies.setdefault((id(weight), weight._version), (weight, weight.clone()))
+        return rms_norm(x, kept[1], eps)
+
+    def resized(x, weight, eps=1e-6):
+        return x.new_empty(8).resize_(x.shape).copy_(rms_norm(x, weight, eps))
+
+    def checkpointed(x, weight, eps=1e-6):
+        return checkpoint(rms_norm, x, weight, eps, use_reentrant=True)
+
+    from torch.utils.checkpoint import checkpoint
+
+    assert all(both_ways(by_version))
+    assert all(both_ways(resized))
+    assert all(both_ways(checkpointed, backward=True))

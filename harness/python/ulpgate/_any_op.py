@@ -209,7 +209,7 @@ def _try_case(
     for finding in findings:
         finding.properties["deterministic"] = is_deterministic
         if finding.has_failed():
-            finding.faults.append(why if isinstance(found, dict) else "that was on a later run")
+            finding.faults += [why] * isinstance(found, dict)
         elif not (is_deterministic or finding.is_undecided()) and "deterministic" in request.require:
             finding.faults.append("it is not deterministic: two runs differ")
     return findings, found

@@ -82,7 +82,7 @@ class PyTorch:
         return buffer.detach().cpu().numpy()
 
     def copy(self, target: Any, source: Any) -> None:
-        target.data.copy_(source)  # as fused optimisers do, which leaves its version as it is
+        target.detach().copy_(source)  # which counts as a new version, as an optimiser's step does
 
     def view(self, buffer: Any, dtype: str, shape: Any, strides: Any, offset: int) -> Any:
         element = getattr(self._torch, LONG_NAMES.get(dtype, dtype))

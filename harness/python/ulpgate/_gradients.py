@@ -22,9 +22,19 @@ def gradients_of(
     """
 
     def backward(keeps_graph: bool) -> Tensors:
-        gradients = torch.autograd.grad(
-            outputs, list(leaves.values()), grad_outputs(), keeps_graph, materialize_grads=True
-        )
+        wanted = list(leaves.values())
+        try:
+            gradients = torch.autograd.grad(
+                outputs, wanted, grad_outputs(), keeps_graph, materialize_grads=True
+            )
+        except RuntimeError as error:
+            # A reentrant checkpoint works only under backward(), which also adds to every `.grad`.
+            if "use_reentrant" not in str(error):
+                raise
+            for leaf in wanted:
+                leaf.grad = torch.zeros_like(leaf)
+            torch.autograd.backward(outputs, grad_outputs(), keeps_graph)
+            gradients = tuple(leaf.grad for leaf in wanted)
         return {f"grad_{name}": each for name, each in zip(leaves, gradients, strict=True)}
 
     found = None

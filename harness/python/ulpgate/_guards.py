@@ -29,6 +29,18 @@ def row_major(shape: Sequence[int]) -> list[int]:
     return strides
 
 
+MANTISSA_BITS = {"fp64": 52, "fp32": 23, "fp16": 10, "bf16": 7, "e4m3": 3, "e5m2": 2}
+
+
+def _quartered(bits: Any, mantissa_bits: int) -> Any:
+    """All but the least magnitudes, and those in the top binade, where NaN lies."""
+    unsigned = bits.view(f"u{bits.itemsize}")
+    top = (1 << (8 * bits.itemsize - 1 - mantissa_bits)) - 1
+    exponents = (unsigned >> mantissa_bits) & top
+    is_scaled = (exponents > 2) & (exponents < top)
+    return np.asarray(unsigned - (is_scaled.astype(unsigned.dtype) << (mantissa_bits + 1))).view(bits.dtype)
+
+
 class Placed:
     """A copy of an input, between guard zones of NaN and with NaN in its gaps."""
 
@@ -56,8 +68,10 @@ class Placed:
         return np.ndarray(self._bits.shape, self._bits.dtype, buffer, GUARD_BYTES, self._strides)
 
     def shifted(self) -> "Placed":
-        """Another copy. If its values are real, and none overlap, each is moved on by one place."""
-        bits = np.roll(self._bits, 1) if self._can_shift() else self._bits
+        """Another copy. If its values are real and none overlap, they are moved and scaled."""
+        bits = self._bits
+        if self._can_shift():
+            bits = _quartered(np.roll(bits, 1), MANTISSA_BITS[self._layout[0]])
         return Placed(bits, *self._layout, self._framework)
 
     def overwrite_with(self, other: "Placed") -> None:
@@ -68,7 +82,7 @@ class Placed:
     def _can_shift(self) -> bool:
         dtype, strides = self._layout
         elements = 1 + sum((n - 1) * s for n, s in zip(self._bits.shape, strides, strict=True))
-        return dtype in LONG_NAMES and elements >= self._bits.size and 0 not in strides
+        return dtype in MANTISSA_BITS and elements >= self._bits.size and 0 not in strides
 
     def harm(self, name: str, may_change: bool) -> str:
         """What the kernel should not have done to it, if anything."""

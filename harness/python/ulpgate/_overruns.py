@@ -17,10 +17,12 @@ class _Guarded(TorchDispatchMode):
 
     def __init__(self) -> None:
         super().__init__()
-        self.made: list[tuple[torch.Tensor, torch.Size, torch.Tensor]] = []
+        self.made: list[tuple[torch.Size, torch.Tensor]] = []
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
+        if func._schema.is_mutable and isinstance(result, torch.Tensor) and self.made:
+            self._forget_if_grown(result)
         if (
             func.name().removeprefix("aten::").startswith(FACTORIES)
             and not func._schema.is_mutable
@@ -34,8 +36,18 @@ class _Guarded(TorchDispatchMode):
                 memory.untyped_storage(), 0, result.shape, result.stride()
             )
             result = moved.copy_(result)
-            self.made.append((result, result.shape, memory[size:]))
+            self.made.append((result.shape, memory[size:]))
         return result
+
+    def _forget_if_grown(self, tensor: torch.Tensor) -> None:
+        """One that is resized, also as an `out=`, grows into its guard zone."""
+        if tensor.layout == torch.strided:
+            storage = tensor.untyped_storage().data_ptr()
+            self.made = [
+                (shape, guard)
+                for shape, guard in self.made
+                if guard.untyped_storage().data_ptr() != storage or tensor.numel() <= shape.numel()
+            ]
 
 
 def find_overrun(call: Callable[[], object]) -> str:
@@ -44,8 +56,7 @@ def find_overrun(call: Callable[[], object]) -> str:
     # Whatever else goes wrong shows in the other calls, which have no mode.
     with contextlib.suppress(Exception), torch.compiler.set_stance("force_eager"), mode:
         call()
-    for tensor, shape, guard in mode.made:
-        # One that was resized has grown into its guard zone.
-        if tensor.shape == shape and bool((guard != FILL).any()):
+    for shape, guard in mode.made:
+        if bool((guard != FILL).any()):
             return f"it wrote past the end of a tensor of shape {list(shape)} that it allocated"
     return ""

@@ -57,7 +57,7 @@ def after_other_call(
     if changed := sorted(dict(kept.items() - _contents(earlier).items())):
         return inputs, (
             f"a later call overwrote the {changed[0]} that an earlier one returned. If it is meant "
-            'to, declare features=["reuses_output"].'
+            'to, declare features=["reuses_output"]'
         )
     # The simulator checks each access itself.
     if any(is_torch(each.tensor) for each in given.values()) and not current_call().archs:
