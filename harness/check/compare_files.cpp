@@ -45,6 +45,14 @@ CaseResult judge_side(TensorFile inputs, const TensorFile& file, const std::stri
   return result;
 }
 
+/// `prefix` names the file within a folder.
+std::string name_in_report(const std::string& prefix, const std::string& name, const Path& file) {
+  if (prefix.empty()) {
+    return name.empty() ? file.stem().string() : name;
+  }
+  return name.empty() ? prefix : prefix + ":" + name;
+}
+
 class Comparer {
  public:
   explicit Comparer(const CompareRequest& request) : request_(request) {
@@ -83,12 +91,12 @@ class Comparer {
   }
 
   /// A pattern that names a dict, a group or a file covers all that is in it.
-  bool ignores(const std::string& name, const std::string& name_in_file) {
+  bool ignores(const std::string& shown, const std::string& name) {
     for (const std::string& pattern : request_.ignore) {
       for (const std::string& each : {pattern, pattern + "[.:@/]*"}) {
-        if (fnmatch(each.c_str(), name.c_str(), 0) == 0 ||
-            fnmatch(each.c_str(), name_in_file.c_str(), 0) == 0) {
-          results_.ignored.push_back({name, "--ignore " + pattern});
+        if (fnmatch(each.c_str(), shown.c_str(), 0) == 0 ||
+            fnmatch(each.c_str(), name.c_str(), 0) == 0) {
+          results_.ignored.push_back({shown, "--ignore " + pattern});
           return true;
         }
       }
@@ -135,17 +143,15 @@ class Comparer {
     int tensors = 0;
     std::vector<std::pair<std::string, std::size_t>> differing;
     for (const std::string& name : names_in(expected, actual)) {
-      std::string full_name =
-          fmt::format("{}{}{}", prefix, prefix.empty() || name.empty() ? "" : ":", name);
-      full_name = full_name.empty() ? actual_path.stem().string() : full_name;
-      if (ignores(full_name, name)) {
+      const std::string shown = name_in_report(prefix, name, actual_path);
+      if (ignores(shown, name)) {
         continue;
       }
       Compared item = compare_named(name, expected, actual, request_.ulp);
-      item.name = full_name;
+      item.name = shown;
       if (!is_lone && is_label(name, expected, actual)) {
         if (item.verdict != Verdict::pass) {
-          labels_.push_back(full_name);
+          labels_.push_back(shown);
         }
         continue;
       }

@@ -65,6 +65,17 @@ bool is_left_to_other_dtype(const CheckRequest& request, const Kernel& kernel, F
   return is_survey && dtypes[number % dtypes.size()] != dtype;
 }
 
+/// For a case that needs a feature which the kernel lacks. Where all the built-in kernels run, some
+/// need not have it.
+void refuse_if_named(const CheckRequest& request, const SuiteChoice& choice, const Kernel& kernel,
+                     const std::string& name, const std::string& lacking) {
+  if ((!kernel.is_built_in() || !request.kernels.empty()) &&
+      std::ranges::count(choice.cases, name) > 0) {
+    throw Error(fmt::format("the case {} is for kernels that declare \"{}\", and {} does not", name,
+                            lacking, kernel.info.name));
+  }
+}
+
 /// Returns how many cases had to be resized for the kernel.
 Index add_suite_jobs(const CheckRequest& request, const SuiteChoice& choice,
                      const std::string& prefix, const Kernel& kernel, Format dtype,
@@ -84,12 +95,7 @@ Index add_suite_jobs(const CheckRequest& request, const SuiteChoice& choice,
   std::set<std::tuple<std::string, Sizes, Attributes, Features>> bands;
   const auto add = [&](Case each, const Spacings& spacings, const std::string& lacking) {
     if (!lacking.empty()) {
-      // Where all the built-in kernels run, some need not have it.
-      if ((!kernel.is_built_in() || !request.kernels.empty()) &&
-          std::ranges::count(choice.cases, each.name) > 0) {
-        throw Error(fmt::format("the case {} is for kernels that declare \"{}\", and {} does not",
-                                each.name, lacking, kernel.info.name));
-      }
+      refuse_if_named(request, choice, kernel, each.name, lacking);
       return;
     }
     const Op& form = *find_form(op, each.features);

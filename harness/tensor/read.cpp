@@ -92,7 +92,7 @@ bool starts_as_tensor_file(const Path& path) {
   // A zip archive's first member is named from its 31st byte on.
   const std::string_view start = bytes.substr(0, 1024);
   return is_safetensors(bytes) || bytes.starts_with(npy_magic) || is_hdf5(bytes) ||
-         (is_pickle(bytes) && contains(start, legacy_torch_magic)) ||
+         (is_pickle(bytes) && start.find(legacy_torch_magic) != std::string_view::npos) ||
          (is_zip(bytes) && (contains(start, "/data.pkl") || contains(start, ".npy")));
 }
 

@@ -137,6 +137,7 @@ void read_metadata(const Json& entries, TensorFile& file) {
 /// saving.
 std::vector<std::string> order_of_saving(const Json& header, const TensorFile& file) {
   std::vector<std::pair<std::uint64_t, std::string>> placed;
+  placed.reserve(file.tensors.size());
   for (const auto& [name, tensor] : file.tensors) {
     placed.emplace_back(header[name]["data_offsets"][0], name);
   }
