@@ -15,7 +15,6 @@ dependencies:
   - fmt
   - hdf5
   - libboost-devel
-  - libgit2
   - libzip
   - lz4-c
   - nlohmann_json

@@ -28,7 +28,8 @@ struct Evidence {
   bool drifts = false;              ///< it depends on the machine, and on the time of day
   double least_change = 0;          ///< between the ends, to count as a regression
   double least_share = 0;           ///< of that change, for one commit to be named
-  double least_step = 0;            ///< or else this much, if it is not 0
+  double largest_harmless = 0;  ///< a change that need not be ruled out, if above `least_change`
+  double least_step = 0;        ///< or else this much, if it is not 0
 
   /// The bad end is the older one, so the culprit is the commit that fixed it.
   [[nodiscard]] bool seeks_fix() const { return bad < good; }

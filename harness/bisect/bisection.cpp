@@ -24,7 +24,8 @@ class Sitting {
         journal_(request.journal.empty() ? home / "ulpgate-bisect" / identity_.substr(0, 12)
                                          : request.journal,
                  identity_, request.start_afresh),
-        lab_(journal_, *executor_, request.commands),
+        lab_(journal_, *executor_, request.commands,
+             request.kind == Kind::commits ? Path() : fs::current_path()),
         earlier_runs_(lab_.runs()) {}
 
   Workshop& lab() { return lab_; }
@@ -35,6 +36,11 @@ class Sitting {
     result.runs = lab_.runs();
     result.new_runs = result.runs - earlier_runs_;
     result.journal = folder();
+    if (!lab_.edited_scripts().empty()) {
+      result.notes.push_back(
+          "The journal's earlier runs were not used, since these have changed: " +
+          join(lab_.edited_scripts(), [](const Path& file) { return file.string(); }));
+    }
     return result;
   }
 
@@ -125,12 +131,13 @@ Result conclude(const Space& space, const Outcome& outcome, const Criteria& crit
     for (const Trial& trial : outcome.trials.all) {
       const bool has_failed = is_untestable(*trial.record, criteria) ||
                               !signature_of(*trial.record, Metric::crash).empty();
-      if (has_failed || !trial.record->unread.empty()) {
+      if (has_failed || !trial.record->unread.empty() || outcome.stop == Stop::resumes) {
         Journal::set_aside(trial.record->folder);
       }
     }
   }
-  if (outcome.stop == Stop::unusable_end) {
+  if (outcome.stop == Stop::unusable_end || outcome.stop == Stop::stopped_working ||
+      outcome.stop == Stop::resumes) {
     throw Error(result.notes.front());
   }
   return result;

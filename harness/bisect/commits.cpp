@@ -97,7 +97,8 @@ class CommitSearch {
     Result within = result_of(range.space, outcome, plan.criteria);
     follow_up(*inner, range, moved.path + "/", within);
     adopt(within, culprit, moved, result);
-    if (outcome.stop == Stop::interrupted || outcome.stop == Stop::out_of_runs) {
+    if (outcome.stop == Stop::interrupted || outcome.stop == Stop::out_of_runs ||
+        outcome.stop == Stop::stopped_working || outcome.stop == Stop::resumes) {
       result.verdict = Verdict::inconclusive;
     } else if (outcome.stop == Stop::unusable_end || outcome.stop == Stop::ends_fail) {
       return give_up("It does not run with the older one, so the search ends at it.");
@@ -122,6 +123,7 @@ class CommitSearch {
       row.is_good_end = row.is_bad_end = false;
       result.measurements.push_back(std::move(row));
     }
+    std::ranges::move(within.other_changes, std::back_inserter(result.other_changes));
     std::ranges::move(within.candidates, std::back_inserter(result.candidates));
     if (result.verdict == Verdict::found && within.verdict == Verdict::ambiguous) {
       result.verdict = Verdict::ambiguous;

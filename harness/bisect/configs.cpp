@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <span>
 
 #include "harness/base/text.h"
 #include "harness/bisect/bisection.h"
@@ -15,21 +16,84 @@ namespace {
 
 using Taken = std::set<std::size_t>;
 
+/// Stands for a set of settings, and grows by one at a time, so that a row of them costs little.
+class Key {
+ public:
+  explicit Key(const Taken& taken) {
+    std::ranges::for_each(taken, [&](std::size_t each) { add(each); });
+  }
+  void add(std::size_t setting) { sum_ += std::hash<std::string>()(std::to_string(setting)); }
+  [[nodiscard]] Subject subject() const { return {.value = std::to_string(sum_)}; }
+
+ private:
+  std::size_t sum_ = 0;
+};
+
+/// The good config, and then configs that each have some more settings than the last.
 struct Row {
   Space space;
-  std::vector<Taken> sets;
+  std::vector<Taken> additions;
+
+  [[nodiscard]] Taken at(Node node) const {
+    Taken taken;
+    for (const Taken& each : std::span(additions).first(node + 1)) {
+      taken.insert(each.begin(), each.end());
+    }
+    return taken;
+  }
+};
+
+/// Writes a config out only when it is run.
+class ConfigLab : public Lab {
+ public:
+  ConfigLab(const ConfigPair& configs, Lab& lab) : configs_(configs), lab_(lab) {
+    for (const Record& record : lab.records()) {
+      records_.emplace_back(record).subject =
+          Key(configs.taken_in(record.subject.config)).subject();
+    }
+  }
+
+  Outcome search_in(const Row& row, const Plan& plan) {
+    row_ = &row;
+    return search(row.space, plan, *this);
+  }
+
+  [[nodiscard]] const std::deque<Record>& records() const override { return records_; }
+  [[nodiscard]] std::size_t width(bool is_timed) const override { return lab_.width(is_timed); }
+
+  bool measure(const std::vector<Subject>& subjects, bool is_timed) override {
+    std::vector<Subject> configs;
+    std::map<Subject, Subject> keys;
+    for (const Subject& subject : subjects) {
+      const std::vector<Subject>& all = row_->space.subjects;
+      const auto node = static_cast<Node>(std::ranges::find(all, subject) - all.begin());
+      keys[configs.emplace_back(Subject{.config = configs_.mixed(row_->at(node))})] = subject;
+    }
+    const bool has_all = lab_.measure(configs, is_timed);
+    while (records_.size() < lab_.records().size()) {
+      Record& record = records_.emplace_back(lab_.records()[records_.size()]);
+      record.subject = keys.at(record.subject);
+    }
+    return has_all;
+  }
+
+ private:
+  const ConfigPair& configs_;
+  Lab& lab_;
+  const Row* row_ = nullptr;
+  std::deque<Record> records_;
 };
 
 class SettingSearch {
  public:
   SettingSearch(const ConfigPair& configs, const Plan& plan, Lab& lab)
-      : configs_(configs), plan_(plan), lab_(lab) {}
+      : configs_(configs), plan_(plan), lab_(configs, lab) {}
 
   Result run() {
     std::vector<std::size_t> all(configs_.differences().size());
     std::iota(all.begin(), all.end(), 0);
     const Row row = row_of({}, all);
-    const Outcome outcome = search(row.space, plan_, lab_);
+    const Outcome outcome = lab_.search_in(row, plan_);
     result_ = conclude(row.space, outcome, plan_.criteria);
     if (result_.verdict != Verdict::found && result_.verdict != Verdict::ambiguous) {
       return result_;
@@ -57,24 +121,29 @@ class SettingSearch {
                 : fmt::format("{} settings up to {}", taken.size(), name(*taken.rbegin()))};
   }
 
-  /// The good config, then `kept` if there are any, and then those with one more of `rest` each.
-  [[nodiscard]] Row row_of(Taken kept, const std::vector<std::size_t>& rest) const {
-    Row row{{}, {Taken()}};
-    if (!kept.empty()) {
-      row.sets.push_back(kept);
-    }
-    const bool has_kept = !kept.empty();
-    for (const std::size_t setting : rest) {
-      kept.insert(setting);
-      row.sets.push_back(kept);
-    }
-    row.space.graph = chain(row.sets.size());
-    // As likely as not, the kept ones are all that it takes.
-    row.space.graph.weights[1] = has_kept ? std::max(static_cast<double>(rest.size()), 1.0) : 1;
-    for (const Taken& taken : row.sets) {
-      row.space.subjects.push_back({.config = configs_.mixed(taken)});
+  [[nodiscard]] Row row_of(const std::vector<Taken>& additions) const {
+    Row row{{chain(additions.size() + 1), {}, {}}, {Taken()}};
+    row.additions.insert(row.additions.end(), additions.begin(), additions.end());
+    Taken taken;
+    Key key(taken);
+    for (const Taken& more : row.additions) {
+      taken.insert(more.begin(), more.end());
+      std::ranges::for_each(more, [&](std::size_t each) { key.add(each); });
+      row.space.subjects.push_back(key.subject());
       row.space.labels.push_back(label_of(taken));
     }
+    return row;
+  }
+
+  /// The good config, then `kept` if there are any, and then those with one more of `rest` each.
+  [[nodiscard]] Row row_of(const Taken& kept, const std::vector<std::size_t>& rest) const {
+    std::vector<Taken> additions(kept.empty() ? 0 : 1, kept);
+    for (const std::size_t setting : rest) {
+      additions.push_back({setting});
+    }
+    Row row = row_of(additions);
+    // As likely as not, the kept ones are all that it takes.
+    row.space.graph.weights[1] = kept.empty() ? 1 : std::max(static_cast<double>(rest.size()), 1.0);
     return row;
   }
 
@@ -82,7 +151,7 @@ class SettingSearch {
   std::optional<Suspect> last_suspect(const Row& row, Metric metric) {
     Plan plan = plan_;
     plan.criteria.metrics = {metric};
-    const Outcome outcome = search(row.space, plan, lab_);
+    const Outcome outcome = lab_.search_in(row, plan);
     last_ = result_of(row.space, outcome, plan.criteria);
     for (Measurement& each : last_.measurements) {
       each.is_bad_end = each.label.id == "the bad config";
@@ -106,10 +175,9 @@ class SettingSearch {
     for (const std::size_t setting : group.size() > 1 ? group : Taken()) {
       Taken tried = before;
       tried.insert(setting);
-      Row row = row_of(tried, {});
-      row.space.graph = chain(3);
-      row.space.subjects.push_back({.config = configs_.mixed(after)});
-      row.space.labels.push_back(label_of(after));
+      Taken others = group;
+      others.erase(setting);
+      const Row row = row_of(std::vector{tried, others});
       if (const auto suspect = last_suspect(row, metric);
           suspect && suspect->nodes == std::vector<Node>{1}) {
         return {setting};
@@ -124,12 +192,12 @@ class SettingSearch {
     std::optional<Suspect> suspect = finding.advice.suspects.back();
     for (; suspect; suspect = last_suspect(row, finding.metric)) {
       confidence *= suspect->confidence;
-      const Taken& after = row.sets[suspect->nodes.back()];
+      const Taken after = row.at(suspect->nodes.back());
       if (after == kept) {
         name(kept, confidence);
         return;
       }
-      Taken before = row.sets[suspect->nodes.front() - 1];
+      Taken before = row.at(suspect->nodes.front() - 1);
       before.insert(kept.begin(), kept.end());
       std::vector<std::size_t> rest;
       std::ranges::set_difference(before, kept, std::back_inserter(rest));
@@ -143,7 +211,7 @@ class SettingSearch {
     }
     result_.verdict = Verdict::inconclusive;
     std::ranges::move(last_.notes, std::back_inserter(result_.notes));
-    for (const Setting& setting : settings_of(row.sets.back())) {
+    for (const Setting& setting : settings_of(row.at(row.additions.size() - 1))) {
       result_.candidates.push_back({setting.name});
     }
   }
@@ -166,7 +234,7 @@ class SettingSearch {
 
   const ConfigPair& configs_;
   const Plan& plan_;
-  Lab& lab_;
+  ConfigLab lab_;
   Result result_;
   Result last_;  ///< of the latest search
 };

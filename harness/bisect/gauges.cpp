@@ -108,6 +108,9 @@ Gauged gauge(Metric metric, const Trials& trials, const Criteria& criteria) {
   for (const Reading& reading : evidence.readings) {
     evidence.skipped.erase(reading.node);
   }
+  // One log may be cut by bad luck.
+  std::erase_if(evidence.skipped,
+                [&](Node node) { return gauged.cut.contains(node) && trials.at(node).size() < 2; });
   return gauged;
 }
 

@@ -19,6 +19,7 @@ struct Criteria {
   bool is_wall_clock = false;
   bool is_flaky = false;
   bool may_share_machine = false;
+  bool reads_last_half = false;  ///< the loss is its mean there, however far apart the ends lie
 };
 
 struct Trial {
@@ -40,6 +41,10 @@ struct Gauged {
   bool is_absent = false;    ///< the ends ran, and one of them printed no such thing
   bool is_harmless = false;  ///< the ends' losses differ by no more than rounding
   std::string subject{};     ///< what is measured, where that is not plain: a benchmark's rows
+  std::string doubt{};       ///< what the ends leave uncompared, so that they are not shown alike
+  bool is_clear = false;     ///< the ends' losses lie far apart, for their noise
+  bool is_worse = true;      ///< the bad end's loss is the higher one
+  std::set<Node> cut{};      ///< whose log stopped early, and is left out
 };
 
 /// It did not build, or it asked to be skipped.

@@ -21,14 +21,14 @@ Finished try_git(const Path& folder, const Command& arguments) {
   Command command = {"git", "-C", folder};
   for (const char* setting :
        {"core.hooksPath=/dev/null", "core.sparseCheckout=false", "core.fsmonitor=false",
-        "submodule.recurse=false", "gc.auto=0", "maintenance.auto=false", "rerere.enabled=false"}) {
+        "submodule.recurse=false", "gc.auto=0", "maintenance.auto=false", "rerere.enabled=false",
+        // It would mark the user's repository as unreadable for older versions of git.
+        "worktree.useRelativePaths=false"}) {
     command.insert(command.end(), {"-c", setting});
   }
   command.insert(command.end(), arguments.begin(), arguments.end());
   Surroundings surroundings = apart_from_git();
   surroundings.variables["GIT_TERMINAL_PROMPT"] = "0";
-  // libgit2 does not follow them, and the two must see one history.
-  surroundings.variables["GIT_NO_REPLACE_OBJECTS"] = "1";
   return run(command, surroundings);
 }
 

@@ -1,5 +1,4 @@
-// The git program, which makes the checkouts: libgit2 runs no filters, and so would leave LFS
-// pointers in them.
+// The git program.
 #pragma once
 
 #include "harness/base/process.h"

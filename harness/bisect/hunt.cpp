@@ -99,14 +99,25 @@ class Hunt {
     if (belief_.ends_differ > likely && is_large) {
       return Stage::searching;
     }
-    if (advice_.largest_change <= evidence_.least_change ||
-        (advice_.largest_change < within_reach * belief_.noise && belief_.ends_differ < 0.5)) {
+    const double harmless = std::max(evidence_.least_change, evidence_.largest_harmless);
+    const bool is_ruled_out = advice_.largest_change <= harmless;
+    const bool is_quiet =
+        advice_.largest_change < within_reach * belief_.noise && belief_.ends_differ < 0.5;
+    if (advice_.largest_change <= evidence_.least_change || (is_quiet && is_ruled_out)) {
       return Stage::same;
+    }
+    // What the ends' last runs could rule out, were the change to stay as it is.
+    const double in_the_end = advice_.change + 4 * belief_.noise / std::sqrt(double{most_end_runs});
+    if (is_quiet && end_runs() >= most_end_runs / 2 && in_the_end > 2 * harmless) {
+      return Stage::undecided;
     }
     if (end_runs() < most_end_runs) {
       return Stage::ends;
     }
-    return is_large && belief_.ends_differ > 0.5 ? Stage::searching : Stage::same;
+    if (is_large && belief_.ends_differ > 0.5) {
+      return Stage::searching;
+    }
+    return is_ruled_out ? Stage::same : Stage::undecided;
   }
 
   /// From a probability for each group to one for each node, with a sum of 1.
@@ -290,6 +301,11 @@ class Hunt {
     const double elsewhere = 1 - shares[leader] / rest;
     if (advice_.probes.empty() || (elsewhere < (1 - sure) / 4 && splits_within(leader).empty())) {
       probe_sides(groups_[leader]);
+    }
+    // An end that has run once may be a stray run, which no run elsewhere can settle.
+    if (const Node last = graph_.size() - 1;
+        runs_at(last) == 1 && order_.size() > 2 * noiseless_runs(graph_)) {
+      advice_.probes.back() = last;
     }
     const auto since_baseline = std::ranges::find(order_.rbegin(), order_.rend(), evidence_.good);
     if (evidence_.drifts &&

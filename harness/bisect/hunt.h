@@ -17,6 +17,7 @@ struct Suspect {
 
 enum class Stage : std::uint8_t {
   ends,       ///< it is not yet clear whether they differ
+  undecided,  ///< and no affordable number of runs would make it so
   same,       ///< they do not
   searching,  ///< they do
   spread,     ///< they do, and no node has a large share in it

@@ -76,7 +76,8 @@ void write_job(const Path& folder, const Job& job) {
                        {"run", from_text(job.run)},
                        {"log", from_text(job.log)},
                        {"timeout", job.timeout},
-                       {"variables", from_map(job.variables)}};
+                       {"variables", from_map(job.variables)},
+                       {"cleans_up", job.cleans_up}};
   write_atomically(folder / job_file, object.dump(2) + "\n");
 }
 
@@ -93,7 +94,8 @@ Job read_job(const Path& folder) {
                to_text(object.at("run")),
                to_text(object.at("log")),
                object.at("timeout").get<double>(),
-               to_map(object.at("variables"))};
+               to_map(object.at("variables")),
+               object.value("cleans_up", false)};
   });
 }
 
@@ -103,7 +105,8 @@ void write_result(const Path& folder, const JobResult& result) {
                        {"signal", result.ending.signal},
                        {"seconds", result.seconds},
                        {"machine", from_text(result.machine)},
-                       {"hit_timeout", result.hit_timeout}};
+                       {"hit_timeout", result.hit_timeout},
+                       {"had_full_disk", result.had_full_disk}};
   write_atomically(folder / result_file, object.dump(2) + "\n");
 }
 
@@ -118,7 +121,8 @@ JobResult read_result(const Path& folder) {
                      {object.at("code").get<int>(), object.at("signal").get<int>()},
                      object.at("seconds").get<double>(),
                      to_text(object.at("machine")),
-                     object.at("hit_timeout").get<bool>()};
+                     object.at("hit_timeout").get<bool>(),
+                     object.value("had_full_disk", false)};
   });
 }
 

@@ -24,6 +24,7 @@ struct Job {
   Path log{};
   double timeout = 0;  ///< seconds for the build, and again for the run; 0 for no limit
   std::map<std::string, std::string> variables{};
+  bool cleans_up = false;  ///< what the run makes in its worktree is removed, such as a checkpoint
 };
 
 struct JobResult {
@@ -31,7 +32,8 @@ struct JobResult {
   Ending ending{};
   double seconds = 0;
   std::string machine{};
-  bool hit_timeout = false;  ///< in the build or the run
+  bool hit_timeout = false;    ///< in the build or the run
+  bool had_full_disk = false;  ///< when a command failed
 };
 
 /// By the shell's statuses for a program that is missing, or cannot be run.

@@ -12,6 +12,7 @@
 #include "harness/base/text.h"
 #include "harness/runs/json_logs.h"
 #include "harness/runs/remarks.h"
+#include "harness/runs/secrets.h"
 #include "harness/runs/source.h"
 
 namespace ulpgate::bisect {
@@ -55,7 +56,7 @@ std::string tail_of(const Path& file) {
   if (!fs::exists(file)) {
     return "";
   }
-  return last_lines(view_of(map_file(file)), 5);
+  return runs::redacted(last_lines(view_of(map_file(file)), 5));
 }
 
 /// A benchmark's report, after the progress that it printed on its standard error.
@@ -67,7 +68,7 @@ std::optional<runs::Run> read_closing_report(const Path& file) {
     return std::nullopt;
   }
   try {
-    runs::Run run = runs::read_json_document(text.substr(start), "");
+    runs::Run run = runs::read_json_document(text.substr(start), {});
     return run.benchmarks.empty() ? std::nullopt : std::optional(std::move(run));
   } catch (const Error&) {
     return std::nullopt;
@@ -113,7 +114,12 @@ Journal::Journal(const Path& folder, const std::string& identity, bool start_afr
     throw system_error("cannot make the journal " + folder_.string() + " (see --journal)",
                        code.value());
   }
-  if (!fs::exists(file) && !fs::exists(folder_ / "lock") && !fs::is_empty(folder_)) {
+  // Another bisection that has just begun there has made its lock, and perhaps a part of its head.
+  const auto is_foreign = [](const fs::directory_entry& entry) {
+    return entry.path().filename() != "lock" &&
+           !contains(entry.path().filename().native(), head_file);
+  };
+  if (std::any_of(fs::directory_iterator(folder_), {}, is_foreign) && !fs::exists(file)) {
     throw Error(folder_.string() + " holds other files. --journal takes a new or an empty folder.");
   }
   std::optional<Descriptor> lock = try_lock(folder_ / "lock");
@@ -124,7 +130,7 @@ Journal::Journal(const Path& folder, const std::string& identity, bool start_afr
   lock_ = std::move(*lock);
   const Head head = fs::exists(file) ? read_head(file) : Head{identity};
   if (start_afresh) {
-    fs::remove_all(folder_ / "runs");
+    std::ranges::for_each(probes(), [](const Path& probe) { fs::remove_all(probe); });
   } else if (head.identity != identity) {
     throw Error(folder_.string() +
                 " is the journal of a bisection with other ends or commands. Name another folder "
@@ -172,6 +178,9 @@ Record read_record(const Path& probe, const runs::ReadOptions& options) {
     return record;
   }
   record.run = read_output(probe / run_log, options, record.unread);
+  if (!record.run.crash && record.ending.code != 0) {
+    record.run.crash = record.run.late_traceback;
+  }
   if (!job.log.empty()) {
     runs::Run printed = std::exchange(record.run, {});
     try {

@@ -1,7 +1,11 @@
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "harness/bisect/gauges.h"
+#include "harness/runs/completeness.h"
 #include "harness/runs/loss_verdict.h"
 #include "harness/runs/statistics.h"
 
@@ -14,6 +18,9 @@ using runs::Values;
 /// Harmless changes of rounding have been measured at 4e-5 of the loss, and the mildest real change
 /// at 1.2e-3.
 constexpr double rounding = 3e-4;
+
+/// Runs that differ by luck need only be shown to differ by less than other seeds do.
+constexpr double least_regression = 0.005;
 
 std::vector<runs::Run> runs_at(const Trials& trials, Node node) {
   std::vector<runs::Run> found;
@@ -115,10 +122,44 @@ std::vector<Reading> projections(const Trials& trials, const Ends& ends, bool is
   return readings;
 }
 
+/// Without the runs that stop before the longest of their own end, or before both ends.
+Trials without_cut_runs(Trials trials, Gauged& gauged) {
+  const auto longest = [&](Node end) {
+    const std::vector<const Record*> records = trials.at(end);
+    const auto found = std::ranges::max_element(
+        records, {}, [](const Record* record) { return record->run.progress().size(); });
+    return found == records.end() ? nullptr : *found;
+  };
+  const Record* good = longest(trials.good);
+  const Record* bad = longest(trials.bad);
+  if (good == nullptr || bad == nullptr) {
+    return trials;
+  }
+  std::erase_if(trials.all, [&](const Trial& trial) {
+    const runs::Run& run = trial.record->run;
+    // A run that stops at its NaN has shown all that it can.
+    const bool is_cut = run.has_loss() && std::isfinite(run.progress().back().value) &&
+                        (trial.node == trials.bad || runs::ends_before(run, good->run)) &&
+                        (trial.node == trials.good || runs::ends_before(run, bad->run));
+    if (is_cut) {
+      gauged.cut.insert(trial.node);
+    }
+    return is_cut;
+  });
+  if (runs::ends_before(good->run, bad->run) || runs::ends_before(bad->run, good->run)) {
+    gauged.doubt = fmt::format("The good end's log stops at step {}, and the bad end's at step {}.",
+                               good->run.progress().back().step, bad->run.progress().back().step);
+  } else if (good->run.has_loss() && !std::isfinite(good->run.progress().back().value)) {
+    gauged.doubt = "The good end's loss is not finite.";
+  }
+  return trials;
+}
+
 }  // namespace
 
-void gauge_loss(const Trials& sound, const Criteria& criteria, Gauged& gauged) {
+void gauge_loss(const Trials& finished, const Criteria& criteria, Gauged& gauged) {
   Evidence& evidence = gauged.evidence;
+  const Trials sound = without_cut_runs(finished, gauged);
   const std::vector<runs::Run> goods = runs_at(sound, sound.good);
   if (goods.empty()) {
     return;
@@ -149,16 +190,28 @@ void gauge_loss(const Trials& sound, const Criteria& criteria, Gauged& gauged) {
     return;
   }
   gauged.is_absent = ends.steps.empty();
+  if (gauged.is_absent && gauged.doubt.empty()) {
+    gauged.doubt = "The ends have no step with a finite loss in common.";
+  }
+  gauged.is_clear = is_clear;
+  gauged.is_worse = std::reduce(ends.gap.begin() + std::ssize(ends.gap) / 2, ends.gap.end()) >= 0;
+  const bool projects = is_clear && !criteria.reads_last_half;
+  // On other batches, luck may hide a regression.
+  const auto is_smooth = [](const runs::LossVerdict& each) {
+    return each.bands.empty() || !runs::is_amplified(each.aligned, each.bands.back());
+  };
   gauged.is_harmless =
-      is_clear && goods.size() + bads.size() > 2 && std::ranges::all_of(verdicts, [](auto& each) {
+      is_clear && std::ranges::all_of(verdicts, is_smooth) && goods.size() + bads.size() > 2 &&
+      std::ranges::all_of(verdicts, [](auto& each) {
         return each.outcome == runs::LossOutcome::same && each.noise <= runs::Noise::rounding;
       });
-  evidence.least_change = is_clear ? 0 : rounding;
+  evidence.least_change = projects ? 0 : rounding;
+  evidence.largest_harmless = projects ? 0 : least_regression;
   evidence.least_share = 0.25;
   Trials whole = sound;
   std::erase_if(whole.all,
                 [&](const Trial& trial) { return is_broken(verdict_of(trial.record->run)); });
-  evidence.readings = projections(whole, ends, is_clear);
+  evidence.readings = projections(whole, ends, projects);
 }
 
 }  // namespace ulpgate::bisect

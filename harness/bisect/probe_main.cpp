@@ -17,9 +17,11 @@
 #include <iostream>
 #include <thread>
 
+#include "harness/base/strings.h"
 #include "harness/bisect/git.h"
 #include "harness/bisect/interrupt.h"
 #include "harness/bisect/job.h"
+#include "harness/bisect/written_files.h"
 
 namespace ulpgate::bisect {
 namespace {
@@ -62,45 +64,52 @@ class Probe {
     result_.machine = name.data();
   }
 
-  void run() {
+  /// Returns whether it has written a result.
+  bool run() {
     if (!job_.build.empty()) {
       if (!step(job_.build, build_log)) {
-        return;
+        return false;
       }
       if (result_.ending.code != 0 || result_.hit_timeout) {
         result_.status = Status::not_built;
         write_result(folder_, result_);
-        return;
+        return true;
       }
     }
-    const Path log = job_.directory / job_.log;
-    std::error_code ignored;
-    if (!job_.log.empty() && job_.is_private) {
-      fs::remove_all(log, ignored);
-    }
-    const auto before = stamp_of(log);
-    if (step(job_.run, run_log)) {
-      if (!job_.log.empty() && stamp_of(log) != before) {
-        fs::copy(log, folder_ / kept_log, fs::copy_options::recursive, ignored);
-        flush(folder_ / kept_log);
+    std::optional<Snapshot> log;
+    if (!job_.log.empty()) {
+      if (job_.is_private) {
+        remove_if_inside(job_.directory / job_.log, job_.directory);
       }
-      flush(folder_ / run_log);
-      result_.status = result_.hit_timeout ? Status::timed_out : Status::ran;
-      write_result(folder_, result_);
+      log.emplace(job_.directory / job_.log);
     }
+    const std::optional<Snapshot> built =
+        job_.cleans_up ? std::optional(Snapshot(job_.directory)) : std::nullopt;
+    if (!step(job_.run, run_log)) {
+      return false;
+    }
+    if (log) {
+      log->copy_written(folder_ / kept_log);
+      flush(folder_ / kept_log);
+    }
+    flush(folder_ / run_log);
+    if (built) {
+      built->remove_new();
+    }
+    result_.status = result_.hit_timeout ? Status::timed_out : Status::ran;
+    write_result(folder_, result_);
+    return true;
   }
 
  private:
-  /// Changes when the file, or anything in the folder, is written.
-  [[nodiscard]] fs::file_time_type stamp_of(const Path& log) const {
-    std::error_code ignored;
-    fs::file_time_type latest = fs::last_write_time(log, ignored);
-    if (!job_.log.empty()) {
-      for (const auto& entry : fs::recursive_directory_iterator(log, ignored)) {
-        latest = std::max(latest, entry.last_write_time(ignored));
-      }
+  /// With a grace time, Slurm signals the job's steps, and lets this process go on.
+  [[nodiscard]] bool is_preempted() const {
+    const std::optional<std::string> id = environment("SLURM_JOB_ID");
+    if (is_tied_ || !id || !find_program("scontrol")) {
+      return false;
     }
-    return latest;
+    const std::string facts = ulpgate::run({"scontrol", "show", "job", *id}).out;
+    return contains(facts, "PreemptTime=") && !contains(facts, "PreemptTime=None");
   }
 
   static void flush(const Path& file) {
@@ -151,6 +160,9 @@ class Probe {
       allow(process, 2s);
     }
     result_.ending = process.kill();
+    std::error_code unknown;
+    result_.had_full_disk =
+        result_.ending.code != 0 && fs::space(job_.directory, unknown).available == 0;
     // A build may leave a server that the run needs, such as a compiler cache.
     if (log_name == run_log || result_.ending.code != 0 || !has_finished) {
       end_descendants(process.id());
@@ -162,7 +174,7 @@ class Probe {
       std::this_thread::sleep_for(100ms);
     }
     const bool is_stopped = is_interrupted() && result_.ending.code != 0;
-    return (has_finished || result_.hit_timeout) && !is_stopped;
+    return (has_finished || result_.hit_timeout) && !is_stopped && !is_preempted();
   }
 
   Path folder_;
@@ -185,8 +197,7 @@ int main(int count, char** arguments) try {
   }
   ::prctl(PR_SET_CHILD_SUBREAPER, 1);
   ulpgate::bisect::catch_interrupts();
-  ulpgate::bisect::Probe(arguments[1], count > 2).run();
-  return 0;
+  return ulpgate::bisect::Probe(arguments[1], count > 2).run() ? 0 : 1;
 } catch (const std::exception& error) {
   std::cerr << error.what() << "\n";
   return 2;

@@ -13,8 +13,7 @@ namespace {
 
 using Commits = std::unordered_map<std::string, Commit>;
 
-/// `tip` and its ancestors that are not in `known`, parents first. libgit2's own walk cannot stop
-/// where a shallow clone does.
+/// `tip` and its ancestors that are not in `known`, parents first.
 std::vector<Commit> walk(const Repository& repository, const std::string& tip, const Commits& known,
                          bool first_parent) {
   std::vector<Commit> order;
@@ -65,17 +64,22 @@ void check_whole(const Repository& repository, const std::vector<Commit>& commit
 /// A filter only makes the other commits unlikely, so one that is too narrow costs runs and does
 /// not mislead.
 void weigh(Range& range, const Repository& repository, const std::vector<Commit>& commits,
-           std::vector<std::string> paths) {
+           const RangeOptions& options) {
   constexpr double doubt = 0.002;
+  std::vector<std::string> paths = options.paths;
   for (std::string& path : paths) {
     path = Path(path).lexically_normal().string();
     path = path == "." ? "*" : path.substr(0, path.find_last_not_of('/') + 1);
   }
+  const std::set<std::string> touching =
+      paths.empty()
+          ? std::set<std::string>()
+          : repository.touching(commits.front().id, commits.back().id, paths, options.first_parent);
   std::vector<double>& weights = range.space.graph.weights;
   weights.assign(commits.size(), 0);
   for (Node node = 1; node < commits.size(); ++node) {
     const bool is_candidate =
-        !range.bases.contains(node) && (paths.empty() || repository.touches(commits[node], paths));
+        !range.bases.contains(node) && (paths.empty() || touching.contains(commits[node].id));
     weights[node] = is_candidate ? 1 : 0;
   }
   const auto candidates = static_cast<double>(std::ranges::count(weights, 1.0));
@@ -126,7 +130,7 @@ Range range_between(const Repository& repository, const std::string& good, const
     }
     add(commit, parents);
   }
-  weigh(range, repository, commits, options.paths);
+  weigh(range, repository, commits, options);
   return range;
 }
 

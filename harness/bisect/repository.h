@@ -1,15 +1,14 @@
-// A repository's history, read through libgit2. Nothing here writes to it.
+// A repository's history, read by the user's own git, which knows all its formats and settings.
+// Nothing here writes to it.
 #pragma once
 
-#include <memory>
 #include <optional>
 #include <set>
 #include <string>
+#include <unordered_map>
 #include <vector>
 
 #include "harness/base/file.h"
-
-struct git_repository;  // NOLINT(readability-identifier-naming): libgit2 names it.
 
 namespace ulpgate::bisect {
 
@@ -38,9 +37,9 @@ class Repository {
   explicit Repository(const Path& folder);
 
   /// The git directory that all its worktrees share.
-  [[nodiscard]] Path git_dir() const;
+  [[nodiscard]] const Path& git_dir() const { return git_dir_; }
   /// Empty if it is bare.
-  [[nodiscard]] Path checkout() const;
+  [[nodiscard]] const Path& checkout() const { return checkout_; }
 
   /// The full id. Throws an Error with the remedy if there is no such commit.
   [[nodiscard]] std::string resolve(const std::string& revision) const;
@@ -50,12 +49,20 @@ class Repository {
   [[nodiscard]] bool is_shallow() const { return !cuts_.empty(); }
 
   [[nodiscard]] Changes changes(const Commit& commit) const;
-  /// Whether it differs from each of its parents in something that `paths` matches.
-  [[nodiscard]] bool touches(const Commit& commit, const std::vector<std::string>& paths) const;
+  /// The commits after `older`, up to `newer`, that differ from each of their parents in something
+  /// that `paths` matches.
+  [[nodiscard]] std::set<std::string> touching(const std::string& older, const std::string& newer,
+                                               const std::vector<std::string>& paths,
+                                               bool first_parent) const;
 
  private:
+  [[nodiscard]] std::string log(std::vector<std::string> arguments) const;
+
   Path folder_;
-  std::shared_ptr<git_repository> handle_;
+  Path git_dir_;
+  Path checkout_;
+  /// A commit is read together with all its ancestors.
+  mutable std::unordered_map<std::string, Commit> commits_;
   std::set<std::string> cuts_;
 };
 

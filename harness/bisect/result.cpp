@@ -7,6 +7,7 @@
 
 #include "harness/base/text.h"
 #include "harness/bisect/job.h"
+#include "harness/results/coverage.h"
 #include "harness/runs/statistics.h"
 
 namespace ulpgate::bisect {
@@ -70,6 +71,16 @@ std::string why_stopped(const Space& space, const Outcome& outcome, const Criter
           "Both ends fail in the same way, so this is a broken set-up and not a regression: each "
           "{}. {}",
           how_it_ended(record), quote(record));
+    case Stop::stopped_working:
+      return fmt::format(
+          "What could be tested before no longer can, so the set-up has broken: the last probe {}. "
+          "Mend that, and the same command goes on. {}",
+          how_it_ended(record), quote(record));
+    case Stop::resumes:
+      return "--run does not start from the beginning when it runs again, so it seems to resume "
+             "from "
+             "its own checkpoint. Have it remove that first, or write to a new folder each time. " +
+             quote(record);
     case Stop::good_fails:
       return fmt::format("The good end {}, and the bad end did not. Are they swapped? {}",
                          how_it_ended(record), quote(record));
@@ -86,7 +97,7 @@ std::string why_stopped(const Space& space, const Outcome& outcome, const Criter
 
 std::string why_same(const Finding& finding, const Trials& trials) {
   const Advice& advice = finding.advice;
-  if (finding.gauged.is_harmless) {
+  if (finding.gauged.is_harmless && finding.changes.empty()) {
     return "The ends' losses differ by no more than rounding. --exact looks for any change.";
   }
   if (finding.gauged.evidence.is_binary) {
@@ -102,13 +113,26 @@ std::string why_same(const Finding& finding, const Trials& trials) {
                        counted(std::ssize(trials.at(trials.bad)), "run"));
   }
   if (finding.metric == Metric::loss) {
-    return "The ends' losses do not differ beyond their noise.";
+    return finding.changes.empty() ? "The ends' losses do not differ beyond their noise."
+                                   : "No commit makes the loss worse.";
   }
   return fmt::format("The bad end takes {:.3f} times the good end's time{}.",
                      std::exp(advice.change),
                      advice.largest_change <= advice.change
                          ? ""
                          : fmt::format(", and at most {:.3f}", std::exp(advice.largest_change)));
+}
+
+std::string why_undecided(const Finding& finding) {
+  if (!finding.gauged.doubt.empty()) {
+    return finding.gauged.doubt;
+  }
+  const bool is_time = finding.metric == Metric::time;
+  return fmt::format(
+      "The runs are too noisy to show a regression in {}, or to rule out one of {:.1f}%. {}",
+      name_of(finding.metric), 100 * std::expm1(finding.advice.largest_change),
+      is_time ? "Use a quieter machine or longer runs, or raise --min-slowdown."
+              : "Fix the seed, or run longer.");
 }
 
 Culprit culprit_of(const Space& space, const Trials& trials, const Finding& finding,
@@ -202,7 +226,18 @@ void add_finding(Result& result, const Space& space, const Trials& trials, const
           name_of(finding.metric), counted(std::ssize(suspect.nodes), "candidate")));
     }
   }
-  if (advice.stage == Stage::searching) {
+  for (const LossChange& change : finding.changes) {
+    result.other_changes.push_back({space.labels[change.node], change});
+    if (change.may_be_worse) {
+      result.notes.push_back(
+          fmt::format("{:.12} leaves the loss worse by more than luck usually does, and by too "
+                      "little to be sure. Compare it with its parent over several seeds.",
+                      space.labels[change.node].id));
+    }
+  }
+  if (advice.stage == Stage::undecided) {
+    result.notes.push_back(why_undecided(finding));
+  } else if (advice.stage == Stage::searching) {
     add_candidates(result, space, advice.candidates);
   } else if (advice.stage == Stage::spread) {
     result.notes.push_back(fmt::format(
@@ -228,9 +263,14 @@ Verdict verdict_of(const Outcome& outcome, const Result& result) {
   if (!result.culprits.empty()) {
     return Verdict::found;
   }
-  const auto is_same = [](const Finding& finding) { return finding.advice.stage == Stage::same; };
-  return std::ranges::all_of(outcome.findings, is_same) ? Verdict::no_regression
-                                                        : Verdict::inconclusive;
+  Coverage coverage;
+  for (const Finding& finding : outcome.findings) {
+    const bool is_ruled_out = finding.advice.stage == Stage::same &&
+                              std::ranges::none_of(finding.changes, &LossChange::may_be_worse);
+    coverage.add(is_ruled_out ? ulpgate::Verdict::pass : ulpgate::Verdict::inconclusive);
+  }
+  return ulpgate::verdict_of(coverage) == ulpgate::Verdict::pass ? Verdict::no_regression
+                                                                 : Verdict::inconclusive;
 }
 
 }  // namespace

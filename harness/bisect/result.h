@@ -32,6 +32,12 @@ struct Culprit {
   std::vector<Setting> settings{};
 };
 
+/// What changes the loss and is no culprit.
+struct OtherChange {
+  Label label;
+  LossChange change;
+};
+
 /// The runs of one commit, value or config.
 struct Measurement {
   Label label;
@@ -54,6 +60,7 @@ struct Result {
   std::vector<Label> candidates{};  ///< for a culprit that is not named
   std::vector<std::string> notes{};
   std::vector<Measurement> measurements{};
+  std::vector<OtherChange> other_changes{};
   std::size_t runs = 0;
   std::size_t new_runs = 0;  ///< those that were not in the journal
   Path journal{};

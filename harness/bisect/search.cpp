@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "harness/bisect/job.h"
+#include "harness/bisect/loss_changes.h"
+#include "harness/bisect/set_up.h"
 
 namespace ulpgate::bisect {
 namespace {
@@ -24,7 +26,10 @@ class Search {
     for (;;) {
       gather();
       Progress progress{lab_.runs(), plan_.criteria.metrics.front(), 0, 0, {}};
-      std::vector<Node> probes = vet_ends();
+      std::vector<Node> probes = vet_set_up();
+      if (probes.empty() && outcome_.stop == Stop::finished) {
+        probes = vet_ends();
+      }
       if (outcome_.stop != Stop::finished) {
         outcome_.findings.clear();
         return outcome_;
@@ -62,6 +67,19 @@ class Search {
     outcome_.stop = why;
     outcome_.witness = witness;
     return {};
+  }
+
+  /// After many probes that cannot be tested, the good end shows whether anything still can.
+  std::vector<Node> vet_set_up() {
+    constexpr std::size_t patience = 16;
+    if (const Record* record = run_that_resumed(trials())) {
+      return stop(Stop::resumes, record);
+    }
+    if (const Record* record = probe_that_stopped_working(trials(), plan_.criteria)) {
+      return stop(Stop::stopped_working, record);
+    }
+    return untestable_streak(trials(), plan_.criteria) >= patience ? std::vector{trials().good}
+                                                                   : std::vector<Node>();
   }
 
   /// Runs each end once, and stops the search if they cannot serve as ends.
@@ -141,6 +159,17 @@ class Search {
     return own;
   }
 
+  [[nodiscard]] Finding finding_for(Metric metric, const Trials& own, std::size_t width) const {
+    if (metric == Metric::loss) {
+      return assess_loss(space_.graph, own, plan_.criteria, width);
+    }
+    Finding finding{metric, gauge(metric, own, plan_.criteria), {}};
+    if (!finding.gauged.is_absent) {
+      finding.advice = advise(space_.graph, finding.gauged.evidence, width);
+    }
+    return finding;
+  }
+
   void assess(std::size_t width) {
     outcome_.findings.clear();
     for (const Metric metric : plan_.criteria.metrics) {
@@ -148,16 +177,26 @@ class Search {
       if (!own) {
         continue;
       }
-      Finding finding{metric, gauge(metric, *own, plan_.criteria), {}};
+      Finding finding = finding_for(metric, *own, width);
       const Evidence& evidence = finding.gauged.evidence;
       const auto is_hopeless = [&](Node end) {
         return evidence.skipped.contains(end) && own->at(end).size() > 2;
       };
-      if (finding.gauged.is_absent || is_hopeless(own->good) || is_hopeless(own->bad)) {
+      if (finding.gauged.is_absent && finding.gauged.doubt.empty()) {
         continue;
       }
-      finding.advice =
-          finding.gauged.is_harmless ? Advice{Stage::same} : advise(space_.graph, evidence, width);
+      if (is_hopeless(own->good) || is_hopeless(own->bad)) {
+        finding.gauged.doubt =
+            "The runs of one end give no " + std::string(name_of(metric)) + " to compare.";
+        finding.advice = {Stage::undecided};
+      } else if (!finding.gauged.doubt.empty() &&
+                 (finding.gauged.is_absent || finding.advice.stage == Stage::same)) {
+        // One run may be cut short by bad luck.
+        std::vector<Node> ends = {own->good, own->bad};
+        std::erase_if(ends, [&](Node end) { return own->at(end).size() > 1; });
+        finding.advice = {ends.empty() ? Stage::undecided : Stage::ends, ends};
+        finding.advice.ends_differ = 1;
+      }
       outcome_.findings.push_back(std::move(finding));
     }
   }
@@ -204,12 +243,15 @@ class Search {
 
   /// Without --max-runs: about three times what a change of 2 standard deviations takes.
   [[nodiscard]] std::size_t runs_left() {
+    if (plan_.max_runs && lab_.records().size() - lab_.runs() >= *plan_.max_runs) {
+      return 0;  // builds that fail cost time too
+    }
     if (plan_.max_runs) {
       return *plan_.max_runs - std::min(*plan_.max_runs, lab_.runs());
     }
     std::size_t culprits = 1;
     for (const Finding& finding : outcome_.findings) {
-      culprits += finding.advice.suspects.size();
+      culprits += finding.advice.suspects.size() + finding.changes.size();
       // A pass or a failure says far less than a number does.
       culprits +=
           finding.gauged.evidence.is_binary && finding.advice.stage == Stage::searching ? 1 : 0;

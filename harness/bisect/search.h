@@ -35,10 +35,21 @@ struct Plan {
   std::function<void(const Progress&)> show = [](const Progress&) {};
 };
 
+/// A node that changes the loss and does not make it worse, as far as one can tell.
+struct LossChange {
+  enum class Kind : std::uint8_t { rounding, seed, data_order, improvement };
+  Node node = 0;
+  Node before = 0;
+  Kind kind = Kind::rounding;
+  double effect = 0;          ///< on the last half's mean, as a share of it; lower is better
+  bool may_be_worse = false;  ///< it is too large for luck alone to be sure, and too small to blame
+};
+
 struct Finding {
   Metric metric = Metric::exit;
   Gauged gauged;
   Advice advice;
+  std::vector<LossChange> changes{};
 };
 
 /// Why a search ended.
@@ -46,10 +57,12 @@ enum class Stop : std::uint8_t {
   finished,
   out_of_runs,
   interrupted,
-  unusable_end,  ///< it does not build, lacks a program or prints no metric
-  both_fail,     ///< in the same way
-  good_fails,    ///< and the bad end does not
-  ends_fail,     ///< each in its own way, or the bad one where only a loss or time is sought
+  unusable_end,     ///< it does not build, lacks a program or prints no metric
+  both_fail,        ///< in the same way
+  good_fails,       ///< and the bad end does not
+  ends_fail,        ///< each in its own way, or the bad one where only a loss or time is sought
+  stopped_working,  ///< what was built or ran before no longer does
+  resumes,          ///< a run goes on from where an earlier one ended
 };
 
 struct Outcome {

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <iostream>
 
 #include "harness/bisect/result.h"
 #include "harness/bisect/simulated_lab.h"
+#include "harness/runs/completeness.h"
 #include "reference/random.h"
 
 namespace ulpgate::bisect {
@@ -236,6 +238,102 @@ TEST(Search, DoesNotBlameAChangeOfRounding) {
   EXPECT_THAT(named(play(60, {}, world)), ElementsAre(40));
   EXPECT_EQ(play(30, {}, world).verdict, Verdict::no_regression);
   EXPECT_THAT(named(play(30, {{.tolerance = 0}}, world)), ElementsAre(10));
+}
+
+/// A seeded training whose batches two commits reshuffle.
+struct ReshuffledWorld {
+  std::uint64_t seed = 0;
+  std::array<Node, 2> reshuffles{};
+  Node culprit = 0;
+  double regression = 0;  ///< as a share of the loss
+  double rounding = 0;    ///< how far two runs of one commit scatter, in the same unit
+
+  Record operator()(Node node, std::size_t run) const {
+    constexpr Index steps = 200;
+    const auto normal = [&](Index stream, Index step) {
+      return Draw{seed, stream, step, 1000, steps + 1, 0, 1}.normal();
+    };
+    const Index order = (node >= reshuffles[0] ? 1 : 0) + (node >= reshuffles[1] ? 1 : 0);
+    const auto own = static_cast<Index>(run) + 3;
+    Record record;
+    for (Index step = 0; step < steps; ++step) {
+      const double ramp = std::min(static_cast<double>(step) / 50, 1.0);
+      const double luck = rounding * (normal(own, step) + normal(own, steps));
+      record.run.loss.set(
+          step, (3 + 1.5 * std::exp(-static_cast<double>(step) / 20) + 0.1 * normal(order, step)) *
+                    (1 + ramp * (luck + (node >= culprit ? regression : 0))));
+    }
+    return record;
+  }
+};
+
+TEST(Search, NamesTheRegressionAloneBetweenTwoReshuffles) {
+  const std::uint64_t trials = std::stoul(environment("ULPGATE_TRIALS").value_or("40"));
+  std::uint64_t right = 0;
+  std::vector<std::size_t> runs;
+  for (std::uint64_t seed = 0; seed < trials; ++seed) {
+    const Node culprit = 2 + random_bits(seed, 0) % 62;
+    const ReshuffledWorld world{seed,
+                                {1 + random_bits(seed, 1) % (culprit - 1),
+                                 culprit + 1 + random_bits(seed, 2) % (64 - culprit)},
+                                culprit,
+                                0.02,
+                                seed % 2 == 0 ? 0 : 0.001};
+    const Result result = play(64, {}, world);
+    right += named(result) == std::vector{culprit} ? 1 : 0;
+    runs.push_back(result.runs);
+  }
+  std::ranges::sort(runs);
+  std::cout << right << " of " << trials << " are right, in a median of " << runs[trials / 2]
+            << " runs\n";
+  EXPECT_GE(100 * right, 97 * trials);
+}
+
+TEST(Search, ListsReshufflesAndImprovementsApart) {
+  const Result reshuffled = play(64, {}, ReshuffledWorld{1, {9, 40}});
+  EXPECT_EQ(reshuffled.verdict, Verdict::no_regression);
+  ASSERT_EQ(reshuffled.other_changes.size(), 2);
+  EXPECT_EQ(reshuffled.other_changes[0].change.kind, LossChange::Kind::data_order);
+  const Result hidden = play(64, {}, [](Node node, auto) {
+    return trains([&](Index) { return (node >= 20 ? -0.5 : 0) + (node >= 45 ? 0.1 : 0); });
+  });
+  EXPECT_THAT(named(hidden), ElementsAre(45));
+  ASSERT_EQ(hidden.other_changes.size(), 1);
+  EXPECT_LT(hidden.other_changes[0].change.effect, 0);
+}
+
+TEST(Search, NoiseThatCouldHideARegressionIsNoProofOfNone) {
+  for (std::uint64_t seed = 0; seed < 10; ++seed) {
+    EXPECT_NE(
+        play(24, plan_for(Metric::time),
+             [&](Node node, std::size_t run) {
+               return takes((node >= 9 ? 1.15 : 1) * std::exp(0.12 * draw(seed, run).normal()));
+             })
+            .verdict,
+        Verdict::no_regression);
+  }
+}
+
+TEST(Search, OneCutLogChangesNothing) {
+  for (std::size_t unlucky = 0; unlucky < 7; ++unlucky) {
+    EXPECT_THAT(named(play(8, {},
+                           [&](Node node, std::size_t run) {
+                             Record record = trains(
+                                 [&](Index step) { return node >= 5 && step > 35 ? 0.3 : 0; });
+                             runs::cut_after(run == unlucky ? 30 : 50, record.run);
+                             return record;
+                           })),
+                ElementsAre(5))
+        << unlucky;
+  }
+}
+
+TEST(Search, StopsWhenNothingBuildsAnyMore) {
+  SimulatedLab lab([](Node node, std::size_t run) {
+    return run < 3 ? exits(node > 300 ? 1 : 0) : Record{.status = Status::not_built};
+  });
+  EXPECT_EQ(search(numbered(chain(1000)), plan_for(Metric::exit), lab).stop, Stop::stopped_working);
+  EXPECT_LT(lab.records().size(), 25);
 }
 
 TEST(Search, FindsASlowdownAndADivergenceBeforeACrash) {

@@ -9,6 +9,7 @@
 
 #include "harness/base/error.h"
 #include "harness/base/text.h"
+#include "harness/runs/secrets.h"
 
 namespace ulpgate::bisect {
 namespace {
@@ -23,18 +24,19 @@ struct Tree {
   std::vector<Tree> keys{};
   std::vector<Tree> values{};
 
+  std::map<std::string, std::size_t> places{};  ///< of the keys
+
   [[nodiscard]] const Tree* find(const Tree& key) const {
-    const auto found = std::ranges::find(keys, key.text, &Tree::text);
-    return found == keys.end() ? nullptr : &values[static_cast<std::size_t>(found - keys.begin())];
+    const auto found = places.find(key.text);
+    return found == places.end() ? nullptr : &values[found->second];
   }
 
   void set(const Tree& key, Tree value) {
-    const auto found = std::ranges::find(keys, key.text, &Tree::text);
-    if (found == keys.end()) {
+    if (const auto [found, is_new] = places.try_emplace(key.text, keys.size()); is_new) {
       keys.push_back(key);
       values.push_back(std::move(value));
     } else {
-      values[static_cast<std::size_t>(found - keys.begin())] = std::move(value);
+      values[found->second] = std::move(value);
     }
   }
 };
@@ -177,12 +179,35 @@ ConfigPair::ConfigPair(const Path& good, const Path& bad)
   trees_->good = read_tree(good, trees_->good_text);
   trees_->bad = read_tree(bad, trees_->bad_text);
   mix(trees_->good, trees_->bad, "", [&](const Setting& setting) {
-    differences_.push_back(setting);
+    const auto shown = [&](const std::optional<std::string>& value) {
+      const std::string line = runs::redacted(setting.name + "=" + value.value_or(""));
+      return value ? std::optional(line.substr(std::min(setting.name.size() + 1, line.size())))
+                   : value;
+    };
+    differences_.push_back({setting.name, shown(setting.good), shown(setting.bad)});
     return false;
   });
   if (differences_.empty()) {
     throw Error(fmt::format("{} and {} have the same settings", good.string(), bad.string()));
   }
+}
+
+std::set<std::size_t> ConfigPair::taken_in(const std::string& text) const {
+  std::set<std::pair<std::string, std::optional<std::string>>> changed;
+  mix(trees_->good, read_tree("a config in the journal", text), "", [&](const Setting& setting) {
+    changed.emplace(setting.name, setting.good);
+    return false;
+  });
+  std::set<std::size_t> taken;
+  std::size_t place = 0;
+  mix(trees_->good, trees_->bad, "", [&](const Setting& setting) {
+    if (changed.contains({setting.name, setting.good})) {
+      taken.insert(place);
+    }
+    ++place;
+    return false;
+  });
+  return taken;
 }
 
 std::string ConfigPair::mixed(const std::set<std::size_t>& taken) const {

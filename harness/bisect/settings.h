@@ -13,7 +13,7 @@ namespace ulpgate::bisect {
 
 struct Setting {
   std::string name;  ///< its keys, joined by dots
-  /// As JSON or YAML, on one line. Nothing where the file lacks it.
+  /// As JSON or YAML, on one line and without secrets. Nothing where the file lacks it.
   std::optional<std::string> good{};
   std::optional<std::string> bad{};
 };
@@ -28,6 +28,8 @@ class ConfigPair {
   /// The good file with these of the differences as the bad file has them. With none, or all, it is
   /// that file's own text.
   [[nodiscard]] std::string mixed(const std::set<std::size_t>& taken) const;
+  /// The reverse.
+  [[nodiscard]] std::set<std::size_t> taken_in(const std::string& text) const;
 
  private:
   struct Trees;

@@ -40,6 +40,13 @@ TEST(Settings, JsonStaysJson) {
             "{\"a\": 1e-5, \"b\": \"1\", \"c\": {}, \"d\": \"\xf0\x9f\x98\x80\\n\"}\n");
 }
 
+TEST(Settings, AMixtureIsKnownAgainAndSecretsAreNotShown) {
+  const ConfigPair configs =
+      pair_of("a: 1\nb: {c: 2, api_key: first-one}\n", "a: 3\nb: {c: 4, api_key: other-one}\n");
+  EXPECT_EQ(configs.taken_in(configs.mixed({0, 2})), (std::set<std::size_t>{0, 2}));
+  EXPECT_EQ(configs.differences()[2].bad, "***");
+}
+
 TEST(Settings, RefusesWhatItCannotSearch) {
   for (const auto& [text, words] :
        std::vector<std::pair<std::string, std::string>>{{"", "one mapping"},

@@ -5,6 +5,8 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
 #include <chrono>
 
 #include "harness/base/error.h"
@@ -21,6 +23,41 @@ using Clock = std::chrono::steady_clock;
 using namespace std::chrono_literals;
 
 constexpr const char* name_file = "slurm-job";
+constexpr const char* cluster_file = "slurm-cluster";
+constexpr const char* ended_file = "slurm-ended";
+/// NFS may go on saying for a minute that a file is not there.
+constexpr auto result_delay = 90s;
+
+/// Without the variables by which a user filters what these commands see.
+Finished run_unfiltered(Command command, const Path& folder) {
+  Surroundings surroundings{.has_own_session = true};
+  for (char* const* each = environ; *each != nullptr; ++each) {
+    if (const std::string_view entry = *each;
+        entry.starts_with("SQUEUE_") || entry.starts_with("SCANCEL_")) {
+      surroundings.variables[std::string(entry.substr(0, entry.find('=')))] = std::nullopt;
+    }
+  }
+  command.push_back("--name=" + read_text(folder / name_file));
+  if (std::filesystem::exists(folder / cluster_file)) {
+    command.push_back("--clusters=" + read_text(folder / cluster_file));
+  }
+  return run(command, surroundings);
+}
+
+/// Empty if the queue does not have the job.
+std::string state_in(const std::string& listing) {
+  std::vector<std::string> lines = split(listing, '\n');
+  std::erase_if(
+      lines, [](const std::string& line) { return line.empty() || line.starts_with("CLUSTER:"); });
+  return lines.empty() ? "" : lines.back();
+}
+
+bool has_failed(const std::string& state) {
+  constexpr std::array<std::string_view, 8> states = {"BOOT_FAIL", "CANCELLED", "DEADLINE",
+                                                      "FAILED",    "NODE_FAIL", "OUT_OF_MEMORY",
+                                                      "PREEMPTED", "TIMEOUT"};
+  return std::ranges::count(states, state) > 0;
+}
 
 class SlurmExecutor : public Executor {
  public:
@@ -51,14 +88,23 @@ class SlurmExecutor : public Executor {
         command.end(),
         {"--no-requeue", "--job-name=" + name, "--chdir=" + folder.string(),
          std::string("--output=") + executor_log, folder / "job.sh", probe_program(), folder});
-    if (const Finished finished = run(command, {.has_own_session = true});
-        finished.ending.code != 0) {
+    const Finished finished = run(command, {.has_own_session = true});
+    if (finished.ending.code != 0) {
+      write_atomically(folder / ended_file, "");
       throw Error("Slurm refused the job: " + last_lines(finished.err, 3) + "\nCheck --sbatch.");
+    }
+    // With --clusters, it prints "number;cluster".
+    if (const std::size_t mark = finished.out.rfind(';'); mark != std::string::npos) {
+      write_atomically(folder / cluster_file, stripped(finished.out.substr(mark + 1)));
     }
   }
 
   bool is_running(const Path& folder) override {
-    if (std::filesystem::exists(folder / result_file)) {
+    // Listing a folder makes NFS look at it again.
+    const auto shows_end = [](const std::filesystem::directory_entry& entry) {
+      return entry.path().filename() == result_file || entry.path().filename() == ended_file;
+    };
+    if (std::any_of(std::filesystem::directory_iterator(folder), {}, shows_end)) {
       return false;
     }
     // The controller serves a whole cluster, so it is asked ever less often.
@@ -68,19 +114,32 @@ class SlurmExecutor : public Executor {
     }
     watch.next = Clock::now() + watch.interval;
     watch.interval = std::min<Clock::duration>(watch.interval * 3 / 2, 30s);
-    const Finished queue = run({"squeue", "--noheader", "--format=%i", name_option(folder)},
-                               {.has_own_session = true});
+    const Finished queue =
+        run_unfiltered({"squeue", "--noheader", "--all", "--states=all", "--format=%T"}, folder);
     watch.silences = queue.ending.code == 0 ? 0 : watch.silences + 1;
     if (watch.silences > 20) {
       throw Error("Slurm does not answer: " + last_lines(queue.err, 2) +
                   "\nWhen it does, the same command goes on.");
     }
-    // A shared file system may show the result a little after the job has gone.
-    return queue.ending.code != 0 || !stripped(queue.out).empty() || ++watch.absences < 2;
+    const std::string state = state_in(queue.out);
+    if (queue.ending.code != 0 || (!state.empty() && state != "COMPLETED" && !has_failed(state))) {
+      watch.gone_at.reset();
+      return true;
+    }
+    // A probe exits with 0 only once it has written its result.
+    watch.gone_at = watch.gone_at.value_or(Clock::now());
+    if (Clock::now() - *watch.gone_at <
+        (has_failed(state) ? Clock::duration(100ms) : result_delay)) {
+      return true;
+    }
+    write_atomically(folder / ended_file, state);
+    return false;
   }
 
   void cancel(const Path& folder) override {
-    run({"scancel", name_option(folder)}, {.has_own_session = true});
+    if (run_unfiltered({"scancel"}, folder).ending.code == 0) {
+      write_atomically(folder / ended_file, "CANCELLED");
+    }
   }
 
  private:
@@ -88,12 +147,8 @@ class SlurmExecutor : public Executor {
     Clock::time_point next;
     Clock::duration interval = 500ms;
     int silences = 0;
-    int absences = 0;
+    std::optional<Clock::time_point> gone_at;
   };
-
-  static std::string name_option(const Path& folder) {
-    return "--name=" + read_text(folder / name_file);
-  }
 
   std::vector<std::string> options_;
   std::map<Path, Watch> watches_;

@@ -3,6 +3,7 @@
 
 #include "harness/base/text.h"
 #include "harness/bisect/gauges.h"
+#include "harness/runs/completeness.h"
 #include "harness/runs/statistics.h"
 #include "harness/runs/time_verdict.h"
 
@@ -44,8 +45,10 @@ double log_of_last_time(const runs::Run& run, bool from_throughput) {
   return curve.empty() ? NAN : std::log(curve.back().value) * (from_throughput ? -1 : 1);
 }
 
-double log_ratio_of_steps(const std::vector<runs::Run>& reference, const runs::Run& run) {
-  if (const std::optional<runs::Ratio> ratio = runs::judge_time(reference, run, 0).ratio) {
+double log_ratio_of_steps(const std::vector<runs::Run>& reference, const runs::Run& run,
+                          double min_slowdown) {
+  if (const std::optional<runs::Ratio> ratio =
+          runs::judge_time(reference, run, min_slowdown).ratio) {
     return std::log(ratio->value);
   }
   const bool from_throughput = reference.front().step_ms.empty();
@@ -75,6 +78,14 @@ void gauge_time(const Trials& sound, const Criteria& criteria, Gauged& gauged) {
   if (!criteria.is_wall_clock && !first.run.benchmarks.empty()) {
     rows = slower_rows(timed, first.run, evidence.least_change);
     gauged.subject = join(rows);
+    for (const Record* bad : timed.at(timed.bad)) {
+      for (const Omission& each : runs::omissions_between(first.run, bad->run)) {
+        gauged.doubt = "The ends are not compared in " + each.what + ": " + each.reason + ".";
+      }
+    }
+  }
+  if (!criteria.is_wall_clock && !first.run.unsure_time.empty()) {
+    gauged.doubt = first.run.unsure_time + ".";
   }
   for (const Trial& trial : timed.all) {
     std::vector<double> logs;
@@ -83,8 +94,9 @@ void gauge_time(const Trials& sound, const Criteria& criteria, Gauged& gauged) {
       logs.push_back(log_time_of(trial.record->run, row) - log_time_of(first.run, row));
     }
     if (rows.empty()) {
-      logs.push_back(criteria.is_wall_clock ? std::log(trial.record->seconds / first.seconds)
-                                            : log_ratio_of_steps(reference, trial.record->run));
+      logs.push_back(criteria.is_wall_clock
+                         ? std::log(trial.record->seconds / first.seconds)
+                         : log_ratio_of_steps(reference, trial.record->run, criteria.min_slowdown));
     }
     if (std::isfinite(runs::mean(logs))) {
       evidence.readings.push_back(reading_of(trial, runs::mean(logs)));

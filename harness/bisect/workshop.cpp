@@ -1,6 +1,7 @@
 #include "harness/bisect/workshop.h"
 
 #include <fmt/format.h>
+#include <re2/re2.h>
 
 #include <algorithm>
 #include <thread>
@@ -32,6 +33,13 @@ Error no_result(const Path& probe) {
       "job's time limit, and that the nodes see the journal, the worktrees and ulpgate "
       "itself.",
       most_attempts, probe.string(), fs::exists(log) ? last_lines(read_text(log), 3) : "")};
+}
+
+bool ran_out_of_space(const Record& record) {
+  static const RE2 words(R"((?i)No space left on device|Disk quota exceeded|\bE(NOSPC|DQUOT)\b)");
+  const std::string crash = record.run.crash ? record.run.crash->message : "";
+  return (!record.has_run() || record.ending.code != 0) &&
+         RE2::PartialMatch(record.last_words + crash, words);
 }
 
 /// Waits for probes, and cancels those that still run if it is left early.
@@ -82,12 +90,17 @@ void await_earlier_sitting(const std::vector<Path>& probes) {
 
 }  // namespace
 
-Workshop::Workshop(Journal& journal, Executor& executor, Commands commands)
+Workshop::Workshop(Journal& journal, Executor& executor, Commands commands, const Path& folder)
     : journal_(journal),
       executor_(executor),
       commands_(std::move(commands)),
+      scripts_(commands_.build + "\n" + commands_.run, folder, journal.folder() / "scripts.json"),
       slots_(commands_.jobs + spare_worktrees) {
   await_earlier_sitting(journal.probes());
+  if (!scripts_.edited().empty()) {
+    std::ranges::for_each(journal.probes(), Journal::set_aside);
+  }
+  scripts_.remember();
   for (const Path& probe : journal.probes()) {
     if (!has_result(probe)) {
       continue;
@@ -96,9 +109,15 @@ Workshop::Workshop(Journal& journal, Executor& executor, Commands commands)
     const JobResult result = read_result(probe);
     const bool has_more_time =
         commands_.timeout == 0 || commands_.timeout > read_job(probe).timeout;
-    if (result.status != Status::not_checked_out && !(result.hit_timeout && has_more_time)) {
+    if (result.status != Status::not_checked_out && !result.had_full_disk &&
+        !(result.hit_timeout && has_more_time)) {
       records_.push_back(read_record(probe, commands_.reading));
     }
+  }
+  std::erase_if(records_, ran_out_of_space);
+  // No later build shows that these failed by their commits' fault.
+  for (; !records_.empty() && !records_.back().has_run(); records_.pop_back()) {
+    Journal::set_aside(records_.back().folder);
   }
 }
 
@@ -134,6 +153,7 @@ Path Workshop::launch(const Subject& subject, bool is_timed, bool has_company) {
     Slot& slot = slots_[number];
     job.directory = worktrees_->folder(number);
     job.is_private = job.log.is_relative() && !job.log.lexically_normal().string().starts_with(".");
+    job.cleans_up = !worktrees_->is_incremental();
     job.variables["ULPGATE_COMMIT"] = subject.commit;
     is_in_place = slot.subject == subject;
     try {
@@ -161,6 +181,28 @@ Path Workshop::launch(const Subject& subject, bool is_timed, bool has_company) {
   return probe;
 }
 
+bool Workshop::collect(const Subject& subject, const Path& probe) {
+  last_built_.reset();
+  if (!has_result(probe)) {
+    // It may have left a checkpoint behind.
+    for (Slot& slot : slots_) {
+      slot.subject = slot.subject == subject ? std::nullopt : slot.subject;
+    }
+    return false;
+  }
+  Record record = read_record(probe, commands_.reading);
+  if (ran_out_of_space(record) || read_result(probe).had_full_disk) {
+    Journal::set_aside(probe);
+    throw Error(fmt::format(
+        "a disk is full, which is no commit's fault: see {}. Free some space, or name another "
+        "folder with --worktrees. The same command then goes on from here.\n{}",
+        probe.string(), record.last_words));
+  }
+  last_built_ = record.has_run() ? std::optional(subject) : std::nullopt;
+  records_.push_back(std::move(record));
+  return true;
+}
+
 bool Workshop::measure(const std::vector<Subject>& subjects, bool is_timed) {
   const bool has_company =
       executor_.has_one_machine() ? subjects.size() > 1 : !is_timed || commands_.may_share_machine;
@@ -179,12 +221,12 @@ bool Workshop::measure(const std::vector<Subject>& subjects, bool is_timed) {
       }
       batch.wait();
     }
+    scripts_.forget_outputs();
     for (const auto& [subject, probe] : probes) {
-      last_built_.reset();
-      if (has_result(probe)) {
-        records_.push_back(read_record(probe, commands_.reading));
-        last_built_ = records_.back().has_run() ? std::optional(subject) : std::nullopt;
-      } else if (attempt < most_attempts || is_interrupted()) {
+      if (collect(subject, probe)) {
+        continue;
+      }
+      if (attempt < most_attempts || is_interrupted()) {
         wanted.push_back(subject);
       } else {
         throw no_result(probe);

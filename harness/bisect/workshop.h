@@ -3,6 +3,7 @@
 
 #include "harness/bisect/executor.h"
 #include "harness/bisect/journal.h"
+#include "harness/bisect/scripts.h"
 #include "harness/bisect/worktrees.h"
 
 namespace ulpgate::bisect {
@@ -21,10 +22,12 @@ struct Commands {
 class Workshop : public Lab {
  public:
   /// Waits for the probes that an earlier sitting left running. Without worktrees, commands run in
-  /// the current folder.
-  Workshop(Journal& journal, Executor& executor, Commands commands);
+  /// the current folder, which `folder` then names.
+  Workshop(Journal& journal, Executor& executor, Commands commands, const Path& folder);
   void use(Worktrees& worktrees) { worktrees_ = &worktrees; }
 
+  /// Files whose edit has voided the journal's runs.
+  [[nodiscard]] const std::vector<Path>& edited_scripts() const { return scripts_.edited(); }
   [[nodiscard]] const std::deque<Record>& records() const override { return records_; }
   [[nodiscard]] std::size_t width(bool is_timed) const override;
   bool measure(const std::vector<Subject>& subjects, bool is_timed) override;
@@ -38,10 +41,13 @@ class Workshop : public Lab {
 
   std::size_t slot_for(const Subject& subject);
   Path launch(const Subject& subject, bool is_timed, bool has_company);
+  /// Returns whether the probe has a result.
+  bool collect(const Subject& subject, const Path& probe);
 
   Journal& journal_;
   Executor& executor_;
   Commands commands_;
+  Scripts scripts_;
   Worktrees* worktrees_ = nullptr;
   std::vector<Slot> slots_;
   std::size_t round_ = 0;

@@ -21,7 +21,7 @@ bool is_within(const Path& path, const Path& folder) {
 }
 
 std::string setting(const Path& git_dir, const std::string& name) {
-  return stripped(try_git(git_dir, {"config", "--get", name}).out);
+  return stripped(try_git(git_dir, {"--git-dir=.", "config", "--get", name}).out);
 }
 
 bool has_commit(const Path& git_dir, const std::string& commit) {
@@ -152,7 +152,10 @@ Path Worktrees::source_of(const std::string& path, const Subject& subject) {
 }
 
 void Worktrees::forget(const Path& folder) {
-  fs::remove_all(folder);
+  // A run may have put a link to the user's own files in place of a folder above it.
+  if (is_within(fs::weakly_canonical(folder.parent_path()), root_)) {
+    fs::remove_all(folder);
+  }
   std::erase_if(added_, [&](const auto& each) { return is_within(each.first, folder); });
 }
 

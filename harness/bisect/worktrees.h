@@ -25,6 +25,7 @@ class Worktrees {
   Worktrees& operator=(const Worktrees&) = delete;
   ~Worktrees();
 
+  [[nodiscard]] bool is_incremental() const { return is_incremental_; }
   [[nodiscard]] Path folder(std::size_t slot) const;
 
   /// Returns a remark, if a patch did not apply.

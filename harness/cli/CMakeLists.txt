@@ -29,7 +29,7 @@ if(ULPGATE_TESTS)
   target_compile_options(other_version PRIVATE -std=c99 -pedantic-errors)
   set_target_properties(other_version PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${folder})
 
-  ulpgate_test(cli_test SOURCES bisect_journal_test.cpp bisect_test.cpp check_test.cpp
+  ulpgate_test(cli_test SOURCES bisect_journal_test.cpp bisect_set_up_test.cpp bisect_test.cpp check_test.cpp
                compare_test.cpp doctor_test.cpp earned_pass_test.cpp files_test.cpp gate_test.cpp
                golden_test.cpp ops_test.cpp own_kernel_test.cpp runs_test.cpp
                stored_formats_test.cpp test_command.cpp

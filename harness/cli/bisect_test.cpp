@@ -234,7 +234,7 @@ TEST_F(Bisect, NamesSubjectsAndValuesStayText) {
 TEST_F(Bisect, RefusesBadInputAtOnce) {
   make_line(6);
   sh(R"(git clone -q --depth 2 "file://$PWD/r" shallow; git -C shallow fetch -q --depth 1 origin tag c1
-        git init -q --object-format=sha256 sha; mkdir plain; cd r; git switch -q --orphan other; commit 50)");
+        mkdir plain; cd r; git switch -q --orphan other; commit 50)");
   for (const auto& [arguments, words] :
        std::vector<std::pair<std::string, std::vector<std::string>>>{
            {"--repo r --good v9 --bad main --run true", {"unknown revision 'v9'", "git fetch"}},
@@ -242,7 +242,6 @@ TEST_F(Bisect, RefusesBadInputAtOnce) {
            {"--repo r --good c6 --bad main --run true", {"same commit"}},
            {"--repo shallow --good c1 --bad HEAD --run true", {"shallow", "--unshallow"}},
            {"--repo shallow --good c0 --bad HEAD --run true", {"shallow", "--unshallow"}},
-           {"--repo sha --good a --bad b --run true", {"libgit2 cannot read", "SHA-1"}},
            {"--repo plain --good a --bad b --run true", {"plain", "--repo"}},
            {ends + "--run no-such-program", {"no-such-program", "Install it"}},
            {ends + "--run true --build no-such-tool", {"--build", "no-such-tool"}},

@@ -146,6 +146,29 @@ TEST_F(Nightly, FindsAShiftWhoseCommandFindsItsCommit) {
   EXPECT_EQ(sh("cksum h.db"), before);
 }
 
+TEST_F(Nightly, ASlowdownAndAnAbsenceStayInTheNews) {
+  for (int day = 1; day <= 14; ++day) {
+    sh("sh log " + std::string(day > 8 ? "200" : "100") +
+       " 2.5 >a.log; sh log 100 2.5 >b.log; ulpgate history add a.log " +
+       (day > 11 ? "" : "b.log") + " --db h.db --commit c --date 2026-01-" +
+       std::to_string(10 + day));
+    EXPECT_EQ(report("dashboard --db h.db --out site", 0)["verdict"] == "pass", day <= 8) << day;
+  }
+  EXPECT_THAT(sh("cat site/index.html"),
+              ::testing::AllOf(HasSubstr("Regressed"), HasSubstr("Did not run")));
+}
+
+TEST_F(Nightly, LogsOfOneNameAnEmptyLogAndAMissingShardAreEachKept) {
+  sh(R"(mkdir x y; sh log 100 2.5 >x/train.log; sh log 300 2.5 >y/train.log; : >dead.log
+        ulpgate check --kernel rms_norm_fused --dtype bf16 --case normal,odd --shard 1/2 --json >1.json
+        ulpgate history add x/train.log y/train.log dead.log 1.json --db h.db --commit c --run 'MY_TOKEN=opensesame go')");
+  EXPECT_EQ(report("dashboard --db h.db --out site", 0)["verdict"], "inconclusive");
+  for (const char* words : {"x/train", "y/train", "the file is empty", "of 2, there is only 1"}) {
+    EXPECT_THAT(sh("cat site/index.html"), HasSubstr(words));
+  }
+  sh("! grep -r opensesame h.db site");
+}
+
 TEST_F(Nightly, WritersAtOnceKillsAndAFullDiskLoseNothing) {
   sh(R"(sh log 100 2.5 >a.log; add() { ulpgate history add a.log --db h.db --commit c --date "$@"; }
         for day in 1 2 3 4 5 6 7 8; do add 2026-01-0$day & ids="$ids $!"; done; for id in $ids; do wait $id; done

@@ -9,6 +9,7 @@
 #include "harness/cli/log_options.h"
 #include "harness/history/database.h"
 #include "harness/history/date.h"
+#include "harness/history/names.h"
 #include "harness/report/dashboard.h"
 
 namespace ulpgate::cli {
@@ -48,24 +49,46 @@ int add(const Arguments& arguments) {
   }
   const std::optional<std::string> date = arguments.single("date");
   const std::int64_t time = date ? history::parse_date(*date) : std::time(nullptr);
-  std::vector<history::Entry> entries;
-  for (const std::string& file : arguments.operands()) {
-    const Path whole = file.substr(0, file.find_last_not_of('/') + 1);
-    entries.push_back(history::read_entry(file, arguments.single("name").value_or(whole.stem()),
-                                          read_reading_options(arguments)));
-  }
   const auto [commit, subject] = commit_of(arguments);
+  const std::vector<Path> files(arguments.operands().begin(), arguments.operands().end());
+  std::error_code missing;
+  const bool has_history = std::filesystem::file_size(database, missing) > 0 && !missing;
+  const std::vector<history::Entry> earlier =
+      has_history ? history::read_entries(database) : std::vector<history::Entry>();
+  const std::vector<std::string> names = history::series_names(files, earlier, commit, time);
+  const runs::ReadOptions options = read_reading_options(arguments);
+  std::vector<history::Entry> entries;
+  // One job that died must not cost the night the others' results.
+  std::vector<std::string> unread;
+  for (std::size_t place = 0; place < files.size(); ++place) {
+    const std::string name = arguments.single("name").value_or(names[place]);
+    try {
+      entries.push_back(history::read_entry(files[place], name, options));
+    } catch (const Error& error) {
+      entries.push_back(
+          history::unread_entry(files[place], name, unread.emplace_back(error.what())));
+    }
+  }
+  if (unread.size() == files.size()) {
+    throw Error(unread.front());
+  }
+  for (const std::string& why : unread) {
+    std::cerr << "warning: added as inconclusive: " << printable_lines(why) << "\n";
+  }
   for (history::Entry& entry : entries) {
     entry.commit = commit;
     entry.subject = subject;
     entry.time = time;
     entry.build = arguments.single("build").value_or("");
     entry.run = arguments.single("run").value_or("");
+    history::redact(entry);
   }
+  std::erase_if(entries,
+                [&](const history::Entry& entry) { return history::is_copy(entry, earlier); });
   const std::size_t added = history::add_entries(database, entries);
-  const std::size_t known = entries.size() - added;
+  const std::size_t known = files.size() - added;
   std::cout << (arguments.has("json")
-                    ? json_of_additions(added, known)
+                    ? json_of_additions(added, known, unread)
                     : fmt::format("Added {} to {}{}.\n",
                                   counted(static_cast<std::int64_t>(added), "file"),
                                   printable(database.string()),

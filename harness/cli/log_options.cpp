@@ -4,15 +4,22 @@
 
 namespace ulpgate::cli {
 Options reading_options() {
-  return {{"series", "NAME", "the column, tag or run that holds the loss"},
-          {"loss-pattern", "REGEX", "one group for the loss, or two for the step and the loss"},
-          {"time-pattern", "REGEX", "the same for the time of a step, in ms"}};
+  return {
+      {"series", "NAME", "the column, tag or run that holds the loss"},
+      {"role", "NAME=ROLE,...",
+       "what a series is: loss, val_loss, grad_norm, step_time, clock, throughput, step or other"},
+      {"loss-pattern", "REGEX", "one group for the loss, or two for the step and the loss"},
+      {"time-pattern", "REGEX", "the same for the time of a step, in ms"}};
 }
 
 runs::ReadOptions read_reading_options(const Arguments& arguments, std::string_view own_series) {
-  return {arguments.single(own_series).value_or(arguments.single("series").value_or("")),
-          arguments.single("loss-pattern").value_or(""),
-          arguments.single("time-pattern").value_or("")};
+  runs::ReadOptions options{
+      arguments.single(own_series).value_or(arguments.single("series").value_or("")),
+      arguments.single("loss-pattern").value_or(""), arguments.single("time-pattern").value_or("")};
+  for (const auto& [name, role] : arguments.pairs("role")) {
+    options.roles[name] = runs::role_named(role);
+  }
+  return options;
 }
 
 Options compare_options() {

@@ -1,6 +1,7 @@
 #include <iostream>
 
 #include "harness/base/error.h"
+#include "harness/check/names.h"
 #include "harness/cli/log_options.h"
 #include "harness/report/run_html.h"
 #include "harness/report/run_json.h"
@@ -27,7 +28,10 @@ int compare(const Arguments& arguments) {
   const std::vector<std::string> paths = arguments.files("baseline");
   const std::optional<std::string> candidate = arguments.single("candidate");
   const std::optional<std::string> page = arguments.single("html");
-  const runs::CompareOptions options = read_compare_options(arguments);
+  runs::CompareOptions options = read_compare_options(arguments);
+  if (const std::optional<std::string> text = arguments.single("until-step")) {
+    options.until_step = static_cast<runs::Step>(parse_whole("--until-step", *text, 0));
+  }
   if (paths.empty() || !candidate) {
     throw Error("name the runs with --baseline FILE and --candidate FILE");
   }
@@ -67,6 +71,7 @@ Subcommand runs_compare_command() {
       "",
       Options{{"baseline", "FILE", "a run that is known to be good; more of them tighten the band"},
               {"candidate", "FILE", "the run to judge"},
+              {"until-step", "N", "compare up to this step, where one run is meant to be shorter"},
               {"html", "FILE", "also write a page with the curves"}} +
           compare_options() + reading_options() +
           Options{{"baseline-series", "NAME", "--series, for the baselines alone"},

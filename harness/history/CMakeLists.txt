@@ -1,5 +1,5 @@
 ulpgate_library(history
-  SOURCES change_points.cpp database.cpp date.cpp entry.cpp timeline.cpp
+  SOURCES change_points.cpp database.cpp date.cpp entry.cpp names.cpp timeline.cpp
   USES runs
   PRIVATE nlohmann_json::nlohmann_json PkgConfig::RE2 PkgConfig::SQLite)
 

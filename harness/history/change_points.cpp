@@ -155,16 +155,26 @@ std::vector<ChangePoint> change_points(const Values& values, double least_share)
   return changes;
 }
 
-bool ends_in_a_jump(const Values& values, double least_share) {
-  if (values.size() < 6) {
-    return false;
+std::size_t length_of_jump(const Values& values, double least_share) {
+  constexpr std::size_t longest = 5;
+  constexpr double plain_jump = 0.5;  // which needs no measure of the noise
+  for (std::size_t length = 1; length <= longest && length < values.size(); ++length) {
+    const std::size_t earlier = values.size() - length;
+    const std::span<const double> before =
+        std::span(values).first(earlier).last(std::min<std::size_t>(earlier, 30));
+    const double limit =
+        before.size() < 5
+            ? std::max(plain_jump * std::abs(before.back()), 4 * runs::deviation(before))
+            : std::max(least_share * std::abs(before.back()),
+                       runs::student_t(0.6 * static_cast<double>(before.size()), 1e-5) *
+                           noise_of(before));
+    const double level =
+        std::max(median_of(before.last(std::min<std::size_t>(before.size(), 5))), before.back());
+    if (std::ranges::min(std::span(values).last(length)) > level + limit) {
+      return length;
+    }
   }
-  const std::span<const double> before =
-      std::span(values).first(values.size() - 1).last(std::min<std::size_t>(values.size() - 1, 30));
-  const double limit =
-      std::max(least_share * std::abs(before.back()),
-               runs::student_t(0.6 * static_cast<double>(before.size()), 1e-5) * noise_of(before));
-  return values.back() > std::max(median_of(before.last(5)), before.back()) + limit;
+  return 0;
 }
 
 }  // namespace ulpgate::history

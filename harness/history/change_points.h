@@ -16,7 +16,8 @@ struct ChangePoint {
 /// of the level.
 std::vector<ChangePoint> change_points(const std::vector<double>& values, double least_share);
 
-/// Whether the last value lies far above those before it. It may yet prove a single outlier.
-bool ends_in_a_jump(const std::vector<double>& values, double least_share);
+/// How many of the last values lie far above those before them, if they are too few for a shift.
+/// One alone may yet prove an outlier.
+std::size_t length_of_jump(const std::vector<double>& values, double least_share);
 
 }  // namespace ulpgate::history

@@ -9,8 +9,10 @@
 #include "harness/base/error.h"
 #include "harness/base/hash.h"
 #include "harness/base/json_text.h"
+#include "harness/base/strings.h"
 #include "harness/base/text.h"
 #include "harness/runs/json_logs.h"
+#include "harness/runs/secrets.h"
 #include "harness/runs/source.h"
 #include "harness/runs/statistics.h"
 
@@ -93,6 +95,30 @@ void add_benchmarks(const Json& rows, std::vector<Sample>& samples) {
   }
 }
 
+/// What the report leaves unchecked, and which shard it is.
+void add_coverage(const Json& report, std::vector<Sample>& samples) {
+  const Json& first = report["cases"].front();
+  const std::string name = fmt::format("{} on {} {}", text_at(report, "command"),
+                                       text_at(first, "device"), text_at(first, "arch"));
+  const Json shard = report.value("shard", Json::object());
+  if (shard.value("count", 1) > 1) {
+    samples.push_back({.key = {.kernel = text_at(shard, "plan"),
+                               .dtype = shard.at("number").dump(),
+                               .metric = "shard"},
+                       .value = shard["count"],
+                       .detail = name});
+  }
+  const auto is_undecided = [](const Sample& each) { return each.verdict == "inconclusive"; };
+  if (report["verdict"] == "inconclusive" && std::ranges::none_of(samples, is_undecided)) {
+    const Json gaps = report.value("coverage", Json::object()).value("not_checked", Json::array());
+    samples.push_back(
+        {{.metric = "coverage", .name = name},
+         0,
+         "inconclusive",
+         "Not checked: " + join(gaps, [](const Json& each) { return text_at(each, "what"); })});
+  }
+}
+
 std::vector<Sample> samples_of_report(const Json& report) {
   if (report.at("schema") != 1 || !report.contains("cases") || report["cases"].empty()) {
     throw Error(
@@ -108,6 +134,7 @@ std::vector<Sample> samples_of_report(const Json& report) {
     }
   }
   add_benchmarks(report.value("benchmarks", Json::array()), samples);
+  add_coverage(report, samples);
   return merged(std::move(samples));
 }
 
@@ -119,6 +146,14 @@ std::vector<double> tail_of(const runs::Curve& curve, double share) {
     values.push_back(curve[place].value);
   }
   return values;
+}
+
+/// The usual step's, unless stalls that come more than once add much to it.
+double time_of_step(std::vector<double> times) {
+  const double usual = runs::trimmed_mean(times);
+  std::ranges::sort(times);
+  const double all = runs::mean(std::span(times).first(times.size() - (times.size() > 1 ? 1 : 0)));
+  return all > 1.02 * usual ? all : usual;
 }
 
 std::vector<Sample> samples_of_run(const runs::Run& run, const std::string& name) {
@@ -133,12 +168,22 @@ std::vector<Sample> samples_of_run(const runs::Run& run, const std::string& name
              run.crash ? run.crash->type + ": " + run.crash->message
                        : "its loss or gradient is not finite"}};
   }
+  if (!run.unfinished.empty()) {
+    return {{samples.front().key, 0, "inconclusive", "it did not finish: " + run.unfinished}};
+  }
+  for (const auto& [row, error] : run.failed_benchmarks) {
+    samples.push_back(
+        {{.metric = "time", .name = fmt::format("{}: {}", name, row)}, NAN, "fail", error});
+  }
   if (!run.step_ms.empty()) {
     samples.push_back(
-        {{.metric = "time", .name = name}, runs::trimmed_mean(tail_of(run.step_ms, 0.1)) / 1000});
+        {{.metric = "time", .name = name}, time_of_step(tail_of(run.step_ms, 0.1)) / 1000});
   } else if (!run.throughput.empty()) {
-    samples.push_back({{.metric = "time", .name = name + ", for each unit of throughput"},
-                       1 / runs::trimmed_mean(tail_of(run.throughput, 0.1))});
+    std::vector<double> times = tail_of(run.throughput, 0.1);
+    std::erase_if(times, [](double rate) { return !(rate > 0); });
+    std::ranges::transform(times, times.begin(), [](double rate) { return 1 / rate; });
+    samples.push_back(
+        {{.metric = "time", .name = name + ", for each unit of throughput"}, time_of_step(times)});
   }
   for (const runs::Benchmark& row : run.benchmarks) {
     samples.push_back({{.metric = "time", .name = name + ": " + row.name}, row.seconds});
@@ -152,7 +197,8 @@ Json report_in(const Path& path) {
       return {};
     }
     runs::Source source(path);
-    if (!runs::starts_json_document(source.peek(runs::longest_line))) {
+    if (const std::string_view head = source.peek(runs::longest_line);
+        !runs::starts_json_document(head) || !contains(head, "\"schema\"")) {
       return {};
     }
     return parse_json<Json>(source.peek(runs::largest_json), /*may_throw=*/false);
@@ -181,7 +227,7 @@ std::vector<Sample> merged(std::vector<Sample> samples) {
     const std::vector<std::int64_t> more = counts_in(sample.histogram);
     counts.resize(std::max(counts.size(), more.size()));
     std::ranges::transform(more, counts, counts.begin(), std::plus());
-    if (!is_worst_case || rank(sample) > rank(kept)) {
+    if (rank(sample) > rank(kept)) {
       kept = std::move(sample);
     }
     kept.value = is_worst_case ? value : kept.value;
@@ -209,7 +255,7 @@ int severity_of(const std::string& verdict) {
 }
 
 Entry read_entry(const Path& path, const std::string& name, const runs::ReadOptions& options) {
-  Entry entry{path.filename()};
+  Entry entry{whole_path(path)};
   if (const Json report = report_in(path);
       report.contains("schema") && report.contains("verdict")) {
     try {
@@ -225,6 +271,23 @@ Entry read_entry(const Path& path, const std::string& name, const runs::ReadOpti
     return fmt::format("{} {} {} {}", each.key.metric, each.key.name, each.value, each.detail);
   }));
   return entry;
+}
+
+Entry unread_entry(const Path& path, const std::string& name, const std::string& why) {
+  return {.file = whole_path(path),
+          .hash = hash_of(name + " " + why),
+          .samples = {{{.metric = "run", .name = name}, 0, "inconclusive", why}}};
+}
+
+void redact(Entry& entry) {
+  for (std::string* text : {&entry.subject, &entry.build, &entry.run}) {
+    *text = runs::redacted(*text);
+  }
+  for (Sample& sample : entry.samples) {
+    if (sample.verdict != "pass") {
+      sample.detail = runs::redacted(sample.detail);
+    }
+  }
 }
 
 }  // namespace ulpgate::history

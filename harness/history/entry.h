@@ -17,7 +17,8 @@ struct Key {
   std::string dtype{};
   std::string device{};
   std::string arch{};
-  /// error, golden, time, count or loss; or run, which has a verdict and no number.
+  /// error, golden, time, count or loss; or run or coverage, which have a verdict and no
+  /// number; or shard, whose number is how many there are.
   std::string metric{};
   std::string name{};  ///< of a benchmark or a log
 
@@ -33,7 +34,7 @@ struct Sample {
   std::string command{};         ///< that measures it again, as far as the file says
 };
 
-/// One for each key: of errors and goldens the worst case, and of the rest the last.
+/// One for each key: the worst.
 std::vector<Sample> merged(std::vector<Sample> samples);
 std::vector<std::int64_t> counts_in(const std::string& histogram);
 /// From 0 for a pass to 3 for a failure.
@@ -50,7 +51,16 @@ struct Entry {
   std::vector<Sample> samples{};
 };
 
+inline Path whole_path(const Path& file) {
+  return std::filesystem::absolute(file).lexically_normal();
+}
+
 /// One of ulpgate's JSON reports, or whatever read_run takes, whose series go by `name`.
 Entry read_entry(const Path& path, const std::string& name, const runs::ReadOptions& options);
+/// Stands for a file that could not be read, as the log of a job that died at its start.
+Entry unread_entry(const Path& path, const std::string& name, const std::string& why);
+
+/// Takes tokens and passwords out of its texts.
+void redact(Entry& entry);
 
 }  // namespace ulpgate::history

@@ -86,8 +86,10 @@ TEST(ChangePoints, WithNoNoiseThreeValuesMakeAShiftAndOneDoesNot) {
   EXPECT_THAT(places({5, 5, 5, 9, 5, 5, 5, 5, 5, 5, 6, 6, 6}), ElementsAre(10));
   EXPECT_THAT(places({5, 5, 5, 5, 5, 5, 5, 9}), ElementsAre());
   EXPECT_THAT(places({5, 5, 5, 5, 5.01, 5.01, 5.01, 5.01}), ElementsAre());
-  EXPECT_TRUE(ends_in_a_jump({5, 5, 5, 5, 5, 5, 5, 9}, 0.02));
-  EXPECT_FALSE(ends_in_a_jump({5, 5, 5, 5, 5, 5, 9, 9}, 0.02));
+  EXPECT_EQ(length_of_jump({5, 5, 5, 5, 5, 5, 5, 9}, 0.02), 1);
+  EXPECT_EQ(length_of_jump({5, 5, 5, 5, 5, 5, 9, 9}, 0.02), 2);
+  EXPECT_EQ(length_of_jump({5, 5, 10, 10, 10}, 0.02), 3);
+  EXPECT_EQ(length_of_jump({5, 5, 5, 5, 5, 5, 9, 5}, 0.02), 0);
 }
 
 TEST(Dates, AreInUtc) {

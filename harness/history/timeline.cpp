@@ -10,6 +10,7 @@
 #include "harness/base/text.h"
 #include "harness/history/change_points.h"
 #include "harness/history/date.h"
+#include "harness/results/coverage.h"
 
 namespace ulpgate::history {
 namespace {
@@ -22,7 +23,23 @@ bool is_failing(const Moment& moment) {
   return severity_of(moment.sample.verdict) > 1;
 }
 
-void find_changes(Series& series, std::int64_t last_night, std::int64_t night_before) {
+/// A rise stays open until the series is back at a level that it had before.
+News news_of_level(const Series& series, const std::vector<double>& values, double least_share) {
+  double best = HUGE_VAL;
+  double latest = 0;
+  for (const Change& change : series.changes) {
+    best = change.is_of_verdict ? best : std::min(best, change.before);
+    latest = change.is_of_verdict ? latest : change.after;
+  }
+  const std::size_t jump = length_of_jump(values, least_share);
+  const bool is_back = values.empty() || values.back() <= best;
+  if (jump > 1 || (latest > best + least_share * std::abs(best) && !is_back)) {
+    return News::regressed;
+  }
+  return jump == 1 ? News::jumped : News::none;
+}
+
+void find_changes(Series& series, std::int64_t last_night, std::int64_t oldest_missed) {
   static const std::map<std::string, double> least_shares = {
       {"error", 0.05}, {"time", 0.02}, {"count", 0.005}, {"loss", 0.001}};
   const std::vector<Moment>& moments = series.moments;
@@ -54,20 +71,67 @@ void find_changes(Series& series, std::int64_t last_night, std::int64_t night_be
   }
   series.is_current = own_night == last_night;
   if (!series.is_current) {
-    series.news = own_night == night_before ? News::missing : News::none;
+    series.news =
+        own_night >= oldest_missed && series.key.metric != "coverage" ? News::missing : News::none;
   } else if (is_failing(moments.back())) {
     series.news = was_failing ? News::still_failing : News::broke;
-  } else if (was_failing) {
-    series.news = News::fixed;
-  } else if (least != least_shares.end() && series.last().verdict == "pass" &&
-             ends_in_a_jump(values, least->second)) {
-    series.news = News::jumped;
+  } else {
+    const bool is_measured = least != least_shares.end() && series.last().verdict == "pass";
+    series.news = is_measured ? news_of_level(series, values, least->second) : News::none;
+    series.news = series.news == News::none && was_failing ? News::fixed : series.news;
+  }
+}
+
+/// In place of the shards of each night, a sample for each set of them that is not whole.
+void settle_shards(std::vector<Entry>& entries) {
+  std::map<std::tuple<std::int64_t, std::string, std::string, double>,
+           std::pair<Entry*, std::vector<Sample>>>
+      sets;
+  for (Entry& entry : entries) {
+    std::erase_if(entry.samples, [&](const Sample& sample) {
+      if (sample.key.metric == "shard") {
+        auto& [last, shards] =
+            sets[{night_of(entry), entry.commit, sample.key.kernel, sample.value}];
+        last = &entry;
+        shards.push_back(sample);
+      }
+      return sample.key.metric == "shard";
+    });
+  }
+  for (const auto& [key, set] : sets) {
+    const std::vector<Sample> shards = merged(set.second);
+    if (static_cast<double>(shards.size()) < shards.front().value) {
+      set.first->samples.push_back(
+          {{.metric = "coverage", .name = shards.front().detail},
+           0,
+           "inconclusive",
+           fmt::format("Shards are missing: of {}, there is only {}.", shards.front().value,
+                       join(shards, [](const Sample& each) { return each.key.dtype; }))});
+    }
   }
 }
 
 }  // namespace
 
+Verdict Series::verdict() const {
+  if (news == News::regressed || (is_current && severity_of(last().verdict) > 2)) {
+    return Verdict::fail;
+  }
+  return news < News::fixed ? Verdict::inconclusive : Verdict::pass;
+}
+
+Verdict Timeline::verdict() const {
+  Coverage coverage;
+  for (const Series& each : series) {
+    coverage.add(each.verdict());
+  }
+  return verdict_of(coverage);
+}
+
 Timeline timeline_of(std::vector<Entry>& entries) {
+  constexpr std::ptrdiff_t nights_missed = 30;  // after which a series counts as retired
+  std::ranges::for_each(entries, redact);
+  settle_shards(entries);
   std::ranges::stable_sort(entries, {}, &Entry::time);
   std::map<Key, std::vector<Moment>> all;
   std::set<std::int64_t> nights;
@@ -87,7 +151,7 @@ Timeline timeline_of(std::vector<Entry>& entries) {
   Timeline timeline{{}, nights.size(), entries.empty() ? nullptr : &entries.back()};
   for (auto& [key, moments] : all) {
     find_changes(timeline.series.emplace_back(Series{key, std::move(moments)}), *nights.rbegin(),
-                 nights.size() > 1 ? *std::next(nights.rbegin()) : -1);
+                 *std::next(nights.rbegin(), std::min(std::ssize(nights) - 1, nights_missed)));
   }
   return timeline;
 }
@@ -96,12 +160,12 @@ std::string bisect_command(const Series& series, const Change& change) {
   const Moment& after = series.moments[change.place];
   std::string good = series.moments[change.previous].entry->commit;
   std::string bad = after.entry->commit;
-  if (good == bad) {
+  if (good == bad || series.key.metric == "coverage") {
     return "";
   }
   const std::string& metric = series.key.metric;
-  // Of an improvement, the newer end is the good one. A loss that changes either way has diverged.
-  if (!change.is_of_verdict && metric != "loss" && change.after < change.before) {
+  // Of an improvement, the newer end is the good one.
+  if (!change.is_of_verdict && change.after < change.before) {
     std::swap(good, bad);
   }
   std::string run = after.sample.command.empty() ? after.entry->run : after.sample.command;

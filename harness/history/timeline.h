@@ -2,6 +2,7 @@
 #pragma once
 
 #include "harness/history/entry.h"
+#include "harness/results/verdict.h"
 
 namespace ulpgate::history {
 
@@ -20,7 +21,7 @@ struct Change {
 };
 
 /// How a series stands on the last night, the worst first.
-enum class News : std::uint8_t { broke, missing, jumped, still_failing, fixed, none };
+enum class News : std::uint8_t { broke, regressed, missing, jumped, still_failing, fixed, none };
 
 struct Series {
   Key key;
@@ -30,12 +31,16 @@ struct Series {
   bool is_current = true;  ///< it has a sample from the last night
 
   [[nodiscard]] const Sample& last() const { return moments.back().sample; }
+  /// Of the last night.
+  [[nodiscard]] Verdict verdict() const;
 };
 
 struct Timeline {
   std::vector<Series> series;  ///< in the order of their keys
   std::size_t nights = 0;
   const Entry* latest = nullptr;
+
+  [[nodiscard]] Verdict verdict() const;
 };
 
 /// It points into `entries`, whose samples it takes.

@@ -77,6 +77,15 @@ std::string json_report(const bisect::Result& result) {
   for (const bisect::Culprit& culprit : result.culprits) {
     object["culprits"].push_back(to_json(culprit, result.kind));
   }
+  object["other_changes"] = Json::array();
+  for (const auto& [label, change] : result.other_changes) {
+    constexpr std::array kinds = {"rounding", "seed", "data_order", "improvement"};
+    object["other_changes"].push_back(identify(label, result.kind));
+    object["other_changes"].back().update(
+        {{"kind", kinds.at(static_cast<std::size_t>(change.kind))},
+         {"direction", change.effect > 0 ? "higher" : "lower"},
+         {"effect", json::number(change.effect)}});
+  }
   for (const bisect::Label& label : result.candidates) {
     object["candidates"].push_back(label.id);
   }

@@ -9,6 +9,7 @@
 #include "harness/report/markup.h"
 #include "harness/report/run_wording.h"
 #include "harness/report/wording.h"
+#include "harness/runs/secrets.h"
 
 namespace ulpgate {
 namespace {
@@ -21,13 +22,13 @@ using bisect::Result;
 constexpr std::size_t most_listed = 12;
 
 std::string short_id(const Label& label) {
-  const bool is_commit =
-      label.id.size() == 40 && label.id.find_first_not_of("0123456789abcdef") == std::string::npos;
+  const bool is_commit = (label.id.size() == 40 || label.id.size() == 64) &&
+                         label.id.find_first_not_of("0123456789abcdef") == std::string::npos;
   return is_commit ? label.id.substr(0, 12) : label.id;
 }
 
 std::string line_of(const Label& label) {
-  return stripped(short_id(label) + " " + label.title);
+  return runs::redacted(stripped(short_id(label) + " " + label.title));
 }
 
 std::string headline(const Result& result) {
@@ -119,13 +120,28 @@ std::vector<TableRow> measurement_rows(const Result& result) {
   std::vector<TableRow> rows = {{heads.at(static_cast<std::size_t>(result.kind)), "runs", "failed",
                                  "last loss", "time", "found", "subject"}};
   for (const bisect::Measurement& row : result.measurements) {
-    rows.push_back({short_id(row.label), std::to_string(row.runs),
+    rows.push_back({runs::redacted(short_id(row.label)), std::to_string(row.runs),
                     row.failures == 0 ? "" : std::to_string(row.failures),
                     row.loss ? fmt::format("{:.6g}", *row.loss) : "",
                     row.time ? fmt::format("{:.3f}x", *row.time) : "", role_of(result, row),
                     row.label.title.substr(0, 60)});
   }
   return rows;
+}
+
+std::vector<std::string> other_change_lines(const Result& result) {
+  constexpr std::array words = {"changes the rounding", "changes the seed",
+                                "changes the order of the batches", "improves the loss"};
+  std::vector<std::string> lines;
+  for (const auto& [label, change] : result.other_changes) {
+    const bool undoes_fix =
+        change.kind == bisect::LossChange::Kind::improvement && change.effect > 0;
+    lines.push_back(
+        fmt::format("{}: {}; the loss is {}% {} from here on", line_of(label),
+                    undoes_fix ? "is no fix" : words.at(static_cast<std::size_t>(change.kind)),
+                    figure(100 * std::abs(change.effect)), change.effect > 0 ? "higher" : "lower"));
+  }
+  return lines;
 }
 
 std::string title_of(const Result& result) {
@@ -164,6 +180,10 @@ std::string text_report(const Result& result) {
                 ? ""
                 : "  its log, against the one before:\n" + log_changes(culprit, "    ");
   }
+  if (!result.other_changes.empty()) {
+    text += "\nOther changes of the loss:\n  " +
+            join(other_change_lines(result), printable, "\n  ") + "\n";
+  }
   for (const std::string& note : result.notes) {
     text += "\n" + replaced(note, "\n", "\n  ") + "\n";
   }
@@ -194,6 +214,10 @@ std::string markdown_report(const Result& result) {
       text += "\nIts log, against the one before:\n\n" +
               markdown_block(log_changes(culprit, ""), "diff");
     }
+  }
+  if (!result.other_changes.empty()) {
+    text += "\nOther changes of the loss:\n\n" +
+            markdown_block(join(other_change_lines(result), std::identity(), "\n"), "text");
   }
   for (const std::string& note : result.notes) {
     text += "\n" + markdown_block(note, "text");

@@ -48,10 +48,17 @@ std::string link_to(const Key& key) {
                      escaped(name_of_cell(key).substr(0, 200)));
 }
 
+std::string standing_of(const Series& series) {
+  if (series.news == News::regressed || series.news == News::jumped) {
+    return series.news == News::regressed ? "regressed" : "inconclusive";
+  }
+  return series.is_current ? series.last().verdict : "absent";
+}
+
 std::string verdict_of(const Cell& cell) {
   std::string worst = "absent";
   for (const Series* series : cell) {
-    const std::string& verdict = series->last().verdict;
+    const std::string verdict = standing_of(*series);
     worst = series->is_current && (worst == "absent" ||
                                    history::severity_of(verdict) > history::severity_of(worst))
                 ? verdict
@@ -73,8 +80,8 @@ std::string section_of(const Series& series, std::size_t nights) {
   const std::string& detail = series.last().detail;
   return fmt::format(
       "<div><h3>{}</h3>{} {}{}{}</div>{}", escaped(dashboard::title_of(series.key)),
-      dashboard::badge(series.is_current ? series.last().verdict : "absent"),
-      dashboard::latest_value(series), dashboard::trend(series, nights, false),
+      dashboard::badge(standing_of(series)), dashboard::latest_value(series),
+      dashboard::trend(series, nights, false),
       detail.empty() ? "" : "<p>Worst case: " + escaped(detail.substr(0, 400)) + "</p>",
       series.key.metric == "error" ? dashboard::histogram(series.last()) : "");
 }
@@ -105,7 +112,8 @@ std::string list_of(std::vector<std::string> items, const std::string& otherwise
 }
 
 std::string news_of(const Timeline& timeline) {
-  constexpr std::array words = {"Broke", "Did not run", "Jumped; one night does not make a change",
+  constexpr std::array words = {"Broke",         "Regressed",
+                                "Did not run",   "Jumped; one night does not make a change",
                                 "Still failing", "Fixed"};
   std::vector<std::string> items;
   for (std::size_t kind = 0; kind < words.size(); ++kind) {
@@ -119,7 +127,8 @@ std::string news_of(const Timeline& timeline) {
                       is_failing ? dashboard::badge(series.last().verdict) : "", words.at(kind),
                       link_to(series.key), escaped(dashboard::title_of(series.key).substr(0, 200)));
       item += is_failing ? "<br>" + escaped(series.last().detail.substr(0, 400)) : "";
-      if (is_failing && !series.changes.empty() && series.changes.back().is_of_verdict) {
+      if (!series.changes.empty() &&
+          (series.changes.back().is_of_verdict ? is_failing : series.news == News::regressed)) {
         item += "<br>" + dashboard::change_item(series, series.changes.back());
       }
       items.push_back(item);
@@ -235,11 +244,14 @@ std::string text_report(const Timeline& timeline, const Path& folder) {
     changes += std::ssize(series.changes);
   }
   return printable_lines(
-      fmt::format("Wrote {}: {} series over {}, with {}. {} broke since the last night.\n",
+      fmt::format("Wrote {}: {} series over {}, with {}. {} broke since the last night, {} stay "
+                  "regressed, and {} did not run.\n",
                   printable((folder / "index.html").string()), timeline.series.size(),
                   counted(static_cast<std::int64_t>(timeline.nights), "night"),
                   counted(changes, "change point"),
-                  std::ranges::count(timeline.series, News::broke, &Series::news)));
+                  std::ranges::count(timeline.series, News::broke, &Series::news),
+                  std::ranges::count(timeline.series, News::regressed, &Series::news),
+                  std::ranges::count(timeline.series, News::missing, &Series::news)));
 }
 
 std::string json_report(const Timeline& timeline, const Path& folder) {
@@ -273,11 +285,12 @@ std::string json_report(const Timeline& timeline, const Path& folder) {
                       {"bisect", json::text_or_null(history::bisect_command(series, change))}});
     }
   }
-  return json::finish("pass", body);
+  return json::finish(name_of(timeline.verdict()), body);
 }
 
-std::string json_of_additions(std::size_t added, std::size_t known) {
-  return json::finish("pass", {{"added", added}, {"known", known}});
+std::string json_of_additions(std::size_t added, std::size_t known,
+                              const std::vector<std::string>& unread) {
+  return json::finish("pass", {{"added", added}, {"known", known}, {"unread", unread}});
 }
 
 }  // namespace ulpgate

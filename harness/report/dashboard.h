@@ -11,6 +11,7 @@ void write_dashboard(const history::Timeline& timeline, const Path& folder);
 std::string text_report(const history::Timeline& timeline, const Path& folder);
 std::string json_report(const history::Timeline& timeline, const Path& folder);
 
-std::string json_of_additions(std::size_t added, std::size_t known);
+std::string json_of_additions(std::size_t added, std::size_t known,
+                              const std::vector<std::string>& unread);
 
 }  // namespace ulpgate

@@ -75,7 +75,8 @@ std::string title_of(const Key& key) {
 }
 
 std::string_view name_of(history::News news) {
-  constexpr std::array names = {"broke", "missing", "jumped", "still_failing", "fixed", "none"};
+  constexpr std::array names = {"broke",         "regressed", "missing", "jumped",
+                                "still_failing", "fixed",     "none"};
   return names.at(static_cast<std::size_t>(news));
 }
 
@@ -93,6 +94,9 @@ std::string badge(const std::string& verdict) {
                                                            {"known", "~ known failure"},
                                                            {"inconclusive", "? inconclusive"},
                                                            {"absent", "&ndash; did not run"}};
+  if (verdict == "regressed") {
+    return R"(<b class="fail">&#9650; regressed</b>)";
+  }
   return words.contains(verdict)
              ? fmt::format(R"(<b class="{}">{}</b>)", verdict, words.at(verdict))
              : R"(<b class="fail">&#10007; FAIL</b>)";
@@ -171,7 +175,9 @@ std::string histogram(const history::Sample& sample) {
 }
 
 std::string latest_value(const Series& series) {
-  return series.key.metric == "run" ? "" : value_text(series.key, series.last().value);
+  return series.key.metric == "run" || series.key.metric == "coverage"
+             ? ""
+             : value_text(series.key, series.last().value);
 }
 
 std::string change_item(const Series& series, const history::Change& change) {
@@ -183,13 +189,17 @@ std::string change_item(const Series& series, const history::Change& change) {
                 "{} from {} to {}", change.after > change.before ? "&#9650; Rose" : "&#9660; Fell",
                 value_text(series.key, change.before), value_text(series.key, change.after));
   const std::string command = history::bisect_command(series, change);
-  return fmt::format(
-      "{} on {}, in {}..{} <small>{}</small>{}", what, history::day_of(after.entry->time),
-      commit_text(*series.moments[change.previous].entry), commit_text(*after.entry),
-      escaped(after.entry->subject.substr(0, 100)),
-      command.empty()
-          ? "<br><small>The commit is the same, so look at the machine or its software.</small>"
-          : "<pre>" + escaped(command) + "</pre>");
+  std::string advice = "<pre>" + escaped(command) + "</pre>";
+  if (command.empty()) {
+    advice =
+        series.key.metric == "coverage"
+            ? ""
+            : "<br><small>The commit is the same, so look at the machine or its software.</small>";
+  }
+  return fmt::format("{} on {}, in {}..{} <small>{}</small>{}", what,
+                     history::day_of(after.entry->time),
+                     commit_text(*series.moments[change.previous].entry), commit_text(*after.entry),
+                     escaped(after.entry->subject.substr(0, 100)), advice);
 }
 
 }  // namespace ulpgate::dashboard

@@ -50,6 +50,8 @@ Json loss_object(const runs::Comparison& comparison) {
   };
   return {{"verdict", name_of(verdict.outcome)},
           {"first_step", verdict.first_step ? Json(*verdict.first_step) : Json()},
+          {"first_difference", verdict.first_difference ? Json(*verdict.first_difference) : Json()},
+          {"passing_gap", verdict.passing_gap ? Json(*verdict.passing_gap) : Json()},
           {"cause", text_or_null(name_of(verdict.cause))},
           {"message", explain_loss(comparison)},
           {"series", verdict.is_validation ? "val_loss" : "loss"},
@@ -93,7 +95,7 @@ void write_json_report(std::ostream& stream, const runs::Run& run) {
                                                  {"format", run.format},
                                                  {"series", text_or_null(run.series)},
                                                  {"crash", crash_object(run.crash)},
-                                                 {"notes", run.notes},
+                                                 {"notes", notes_on(run)},
                                                  {"benchmarks", benchmarks}});
   stream << head.substr(0, head.rfind('}'));
   write_curve(stream, "loss", run.loss);
@@ -109,11 +111,16 @@ std::string json_report(const runs::Comparison& comparison) {
     changes.push_back({{"baseline", text_or_null(change.baseline)},
                        {"candidate", text_or_null(change.candidate)}});
   }
+  Json unchecked = Json::array();
+  for (const Omission& each : comparison.unchecked) {
+    unchecked.push_back({{"what", each.what}, {"reason", each.reason}});
+  }
   return json::finish(name_of(comparison.outcome),
                       {{"loss", loss_object(comparison)},
                        {"time", time_object(comparison)},
                        {"crash", crash_object(comparison.candidate.crash)},
                        {"changes", changes},
+                       {"not_checked", unchecked},
                        {"notes", caveats(comparison)}});
 }
 

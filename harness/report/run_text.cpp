@@ -87,7 +87,7 @@ std::string text_report(const runs::Run& run) {
   if (run.counts_lines && !run.loss.empty()) {
     text += line("note", "The log gives no steps, so its losses are numbered from 1.");
   }
-  for (const std::string& note : run.notes) {
+  for (const std::string& note : notes_on(run)) {
     text += line("note", note);
   }
   return printable_lines(text);

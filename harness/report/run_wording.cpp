@@ -86,6 +86,11 @@ std::string explain_cause(const Comparison& comparison) {
     case LossCause::within_seed_noise:
       return describe_gap(verdict) +
              ". Luck could still do that: give three or more baselines, or fix the seed";
+    case LossCause::both_not_finite:
+      return fmt::format("neither run has a finite loss after step {}",
+                         verdict.aligned.steps.back());
+    case LossCause::incomplete:
+      return "the runs agree on the " + steps + " that they share, but that is not all of them";
     case LossCause::none:
       break;
   }
@@ -110,9 +115,9 @@ std::string_view name_of(runs::LossOutcome outcome) {
 }
 
 std::string_view name_of(LossCause cause) {
-  return pick(cause,
-              {"", "not_finite", "nan_gradient", "missing", "frozen", "spike", "offset", "drift",
-               "excursion", "tolerance", "no_common_steps", "too_few_steps", "within_seed_noise"});
+  return pick(cause, {"", "not_finite", "nan_gradient", "missing", "frozen", "spike", "offset",
+                      "drift", "excursion", "tolerance", "no_common_steps", "too_few_steps",
+                      "within_seed_noise", "both_not_finite", "incomplete"});
 }
 
 std::string_view name_of(runs::TimeOutcome outcome) {
@@ -135,7 +140,17 @@ std::string explain_loss(const Comparison& comparison) {
   if (comparison.loss.outcome == runs::LossOutcome::absent) {
     return "there is none to compare";
   }
-  return (comparison.loss.is_validation ? "on validation, " : "") + explain_cause(comparison);
+  const LossVerdict& verdict = comparison.loss;
+  std::string text = (verdict.is_validation ? "on validation, " : "") + explain_cause(comparison);
+  if (verdict.first_difference && verdict.first_difference != verdict.first_step) {
+    text += fmt::format(". The runs are equal at first, and differ from step {}",
+                        *verdict.first_difference);
+  }
+  if (verdict.passing_gap && verdict.outcome != runs::LossOutcome::diverged) {
+    text += fmt::format(". They part at step {} and meet again, as runs of one commit can",
+                        *verdict.passing_gap);
+  }
+  return text;
 }
 
 std::string describe(const runs::Ratio& ratio) {
@@ -160,17 +175,44 @@ std::string explain_time(const Comparison& comparison) {
                ? "the runs share too few timed steps after warm-up. Run longer"
                : "the runs share no benchmark";
   }
-  const std::string basis =
-      verdict.rows.empty() ? fmt::format(" on {} after warm-up{}",
-                                         counted(std::ssize(verdict.aligned.steps), "step"),
-                                         verdict.from_throughput ? ", from throughput" : "")
-                           : "; " + counted(std::ssize(verdict.rows), "benchmark") + " compared";
-  return describe(*verdict.ratio) + basis +
-         (verdict.outcome == runs::TimeOutcome::inconclusive
-              ? fmt::format(". A slowdown of {}% is neither shown nor ruled out: time more steps "
-                            "or repetitions",
-                            figure(100 * comparison.options.min_slowdown))
-              : "");
+  std::string text = describe(*verdict.ratio);
+  if (!verdict.rows.empty()) {
+    text += "; " + counted(std::ssize(verdict.rows), "benchmark") + " compared";
+  } else if (verdict.basis == runs::Basis::whole_run) {
+    text += " over the whole run";
+  } else {
+    text += fmt::format(" {} {} after warm-up{}",
+                        pick(verdict.basis, {"on", "with the stalls, on", "in the last fifth of"}),
+                        counted(std::ssize(verdict.aligned.steps), "step"),
+                        verdict.from_throughput ? ", from throughput" : "");
+  }
+  if (verdict.outcome != runs::TimeOutcome::inconclusive) {
+    return text;
+  }
+  return text + ". " +
+         (verdict.doubt.empty() ? fmt::format("A slowdown of {}% is neither shown nor ruled out: "
+                                              "time more steps or repetitions",
+                                              figure(100 * comparison.options.min_slowdown))
+                                : verdict.doubt);
+}
+
+std::vector<std::string> notes_on(const runs::Run& run) {
+  std::vector<std::string> notes = run.notes;
+  if (!run.unfinished.empty()) {
+    notes.push_back("It did not finish: " + run.unfinished + ".");
+  }
+  for (const std::string* doubt : {&run.unreadable, &run.unsure_time}) {
+    if (!doubt->empty()) {
+      notes.push_back(*doubt + ".");
+    }
+  }
+  if (run.nan_gradient) {
+    notes.push_back(fmt::format("Its gradient norm is NaN at step {}.", *run.nan_gradient));
+  }
+  for (const auto& [name, error] : run.failed_benchmarks) {
+    notes.push_back(fmt::format("The benchmark {} reports: {}", name, error));
+  }
+  return notes;
 }
 
 std::string changed_lines(std::span<const runs::Change> changes, std::string_view indent,
@@ -202,18 +244,17 @@ std::vector<std::string> caveats(const Comparison& comparison) {
     }
   }
   add_notes(candidate);
-  const runs::Curve& theirs = comparison.baselines.front().loss;
-  if (!theirs.empty() && !candidate.loss.empty() &&
-      theirs.back().step != candidate.loss.back().step) {
-    lines.push_back(
-        fmt::format("The baseline ends at step {} and the candidate at {}. Only the steps that "
-                    "they share are compared.",
-                    theirs.back().step, candidate.loss.back().step));
+  if (candidate.late_traceback && !candidate.crash) {
+    lines.push_back("The candidate went on after an error: " + describe(*candidate.late_traceback));
   }
-  if (!comparison.time.unmatched.empty()) {
-    lines.push_back(fmt::format("The candidate lacks {} of the baseline's, such as {}.",
-                                counted(std::ssize(comparison.time.unmatched), "benchmark"),
-                                comparison.time.unmatched.front()));
+  constexpr std::size_t most_listed = 8;
+  const std::vector<Omission>& unchecked = comparison.unchecked;
+  for (const Omission& each : std::span(unchecked).first(std::min(unchecked.size(), most_listed))) {
+    lines.push_back(fmt::format("Not compared: {}: {}.", each.what, each.reason));
+  }
+  if (unchecked.size() > most_listed) {
+    lines.push_back(
+        fmt::format("And {} more, which --json lists.", unchecked.size() - most_listed));
   }
   if (comparison.time.ratio && !candidate.has_counts() && comparison.baselines.size() == 1) {
     lines.push_back(

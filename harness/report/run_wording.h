@@ -28,4 +28,7 @@ std::string changed_lines(std::span<const runs::Change> changes, std::string_vie
 /// What the reader of a verdict should know besides.
 std::vector<std::string> caveats(const runs::Comparison& comparison);
 
+/// All that a reader should know of one log.
+std::vector<std::string> notes_on(const runs::Run& run);
+
 }  // namespace ulpgate

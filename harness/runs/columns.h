@@ -1,64 +1,70 @@
-// Named series, from tables, JSON, TensorBoard or home-made lines, and the choice among them.
+// Named series, from tables, JSON, TensorBoard, MLflow or home-made lines.
 #pragma once
 
 #include <map>
-#include <string>
-#include <vector>
+#include <span>
 
+#include "harness/runs/ranks.h"
 #include "harness/runs/run.h"
 
 namespace ulpgate::runs {
-
-enum class Role : std::uint8_t { none, step, epoch, loss, val_loss, time, throughput };
-
-/// What a name says of its series.
-struct Meaning {
-  Role role = Role::none;
-  /// 0 for the plainest name of its role, such as "train/loss", and more for "loss_epoch".
-  int remoteness = 0;
-  bool is_special = false;      ///< it has words that we do not know, as "moe_aux_loss" does
-  double to_ms = 1000;          ///< for a time
-  bool may_accumulate = false;  ///< a time that may run on from step to step
-};
-
-Meaning meaning_of(std::string_view name);
 
 class Columns {
  public:
   struct Column {
     Meaning meaning;
+    std::string_view name{};
     Curve curve{};
+    NanKeeper nans{};
+    Curve blanks{};                ///< the steps of records that should have had a value
+    std::uint64_t bit = 0;         ///< stands for it in a set of columns; several may share one
+    std::uint64_t companions = 0;  ///< the columns of the last record that had a value
+  };
+  /// A row's, or a JSON object's. With neither a number nor a text it is blank.
+  struct Cell {
+    Column* column = nullptr;
+    std::optional<double> number{};
+    std::string_view text{};
   };
 
-  /// `series` is the user's choice of the loss: a name, a run's name, or a part of a name.
-  explicit Columns(std::string series) : series_(std::move(series)) {}
+  explicit Columns(ReadOptions options) : options_(std::move(options)) {}
 
   /// It lasts as long as this does.
   Column& operator[](std::string_view name);
+  /// With what the user has said of it.
+  [[nodiscard]] Meaning meaning(std::string_view name) const;
 
-  /// Starts the next record. Steps that start again in each epoch are made to count on.
-  void begin(std::optional<Step> step, std::optional<double> epoch = {});
-  /// Keeps a value of the current record, if its column may be wanted. Returns whether it may.
-  bool add(Column& column, double value) const;
-
-  /// Notes a record whose step or loss is there and cannot be read.
+  /// Starts the next record. Steps that start again in each epoch are made to count on. `source`
+  /// is its line, and must last until the record ends.
+  void begin(std::optional<Step> step, std::optional<double> epoch = {},
+             std::string_view source = {});
+  /// Keeps a value of the current record, if its column is a measurement.
+  void add(Column& column, double value);
+  /// A whole record, in which a key may name the value and a split may mark it as validation.
+  /// Returns whether it has a measurement.
+  bool add_record(std::span<const Cell> cells, std::optional<Step> step,
+                  std::optional<double> epoch);
+  /// Notes a record whose loss is there and cannot be read.
   void note_unreadable(std::int64_t line);
 
   /// How many points its best candidate has.
-  [[nodiscard]] std::size_t weight() const;
-  /// Moves the series into `run`. Throws an Error that lists the candidates if none clearly wins.
+  [[nodiscard]] std::size_t weight() const { return weight_; }
+  /// Moves the series into `run`. Throws an Error that lists the candidates if no loss clearly
+  /// wins.
   void choose(Run& run);
 
  private:
-  using Entries = std::map<std::string, Column, std::less<>>;
-  using Candidates = std::vector<Entries::value_type*>;
-
+  using Candidates = std::vector<Column*>;
+  Column& renamed(const Cell& cell, const std::map<Role, std::string>& labels);
   [[nodiscard]] Candidates with_role(Role role, std::optional<std::string_view> run_name = {});
   [[nodiscard]] Candidates loss_candidates();
+  void choose_speeds(Run& run, std::optional<std::string_view> run_name);
 
-  std::string series_;
-  Entries columns_;
+  ReadOptions options_;
+  std::map<std::string, Column, std::less<>> columns_;
   Column ignored_;
+  std::string_view source_;
+  std::size_t weight_ = 0;
   Step step_ = 0;
   Step offset_ = 0;
   double epoch_ = 0;
@@ -67,8 +73,5 @@ class Columns {
   bool started_ = false;
   bool has_steps_ = false;
 };
-
-/// The time of each step from a clock that runs on. It skips where the clock is reset.
-Curve differences_of(const Curve& clock);
 
 }  // namespace ulpgate::runs

@@ -1,6 +1,7 @@
 // Whether a run crashed, diverged or slowed, against one baseline or several.
 #pragma once
 
+#include "harness/results/coverage.h"
 #include "harness/runs/loss_verdict.h"
 #include "harness/runs/remarks.h"
 #include "harness/runs/time_verdict.h"
@@ -11,8 +12,9 @@ namespace ulpgate::runs {
 enum class Outcome : std::uint8_t { crashed, diverged, slower, inconclusive, same };
 
 struct CompareOptions {
-  std::optional<double> tolerance;  ///< relative; 0 is exact
+  std::optional<double> tolerance{};  ///< relative; 0 is exact
   double min_slowdown = 0.02;
+  std::optional<Step> until_step{};  ///< the user excuses the steps after it
 };
 
 struct Comparison {
@@ -23,6 +25,7 @@ struct Comparison {
   LossVerdict loss{};
   TimeVerdict time{};
   std::vector<Change> changes{};
+  std::vector<Omission> unchecked{};
 };
 
 /// Throws an Error if the runs have neither a loss nor a time to compare.

@@ -164,6 +164,89 @@ TEST(Time, ThroughputCountsAndOneSlowBenchmarkIsEnough) {
   EXPECT_EQ(verdict.rows.at(1).outcome, TimeOutcome::inconclusive);
 }
 
+TEST(Loss, ASpikeFromWhichAChaoticRunRecoversIsOnlyMentioned) {
+  const auto chaotic = [](std::uint64_t seed, double spike) {
+    return simulated(seed, 0, [=](Step step, double loss) {
+      return loss * (1 + (step < 20 ? 0 : 0.002 * normal(seed, step)) + (step == 90 ? spike : 0));
+    });
+  };
+  const LossVerdict verdict = compare_runs({chaotic(1, 0)}, chaotic(2, 0.2)).loss;
+  EXPECT_EQ(verdict.outcome, LossOutcome::same);
+  EXPECT_EQ(verdict.passing_gap, 90);
+  EXPECT_EQ(verdict.first_difference, 20);
+  EXPECT_EQ(compare_runs({chaotic(1, 0)}, chaotic(2, 1)).loss.cause, LossCause::spike);
+}
+
+TEST(Loss, BaselinesThatRepeatEachOtherDoNotCondemnAReshuffle) {
+  const runs::Run reshuffled = simulated(
+      1, 0, [](Step step, double loss) { return loss * (1.004 + 0.03 * normal(7, step)); });
+  EXPECT_NE(compare_runs({simulated(1, 0), simulated(1, 0), simulated(1, 0)}, reshuffled).outcome,
+            Outcome::diverged);
+}
+
+TEST(Same, NeedsTheWholeRun) {
+  const auto log = [](int last, const std::string& loss = "", const std::string& end = "") {
+    std::string text;
+    for (int step = 1; step <= last; ++step) {
+      text += "step " + std::to_string(step) + " time 5 ms " +
+              (step > 3 && !loss.empty() ? loss : "loss " + std::to_string(9.0 / step)) + "\n";
+    }
+    return read_text(text + end);
+  };
+  EXPECT_EQ(compare_runs({log(30)}, log(30)).outcome, Outcome::same);
+  EXPECT_EQ(compare_runs({log(30)}, log(29)).outcome, Outcome::inconclusive);
+  EXPECT_EQ(compare_runs({log(9)}, log(30)).outcome, Outcome::inconclusive);
+  EXPECT_EQ(compare_runs({log(30)}, log(9), {.until_step = 9}).outcome, Outcome::same);
+  EXPECT_EQ(compare_runs({log(30, "loss nan")}, log(30, "loss nan")).loss.cause,
+            LossCause::both_not_finite);
+  EXPECT_EQ(compare_runs({log(30)}, log(30, "", "*** JOB 1 ON n CANCELLED AT 9 ***\n")).outcome,
+            Outcome::inconclusive);
+  EXPECT_EQ(compare_runs({log(30, "", "step 30 val loss 2\n")}, log(30)).outcome,
+            Outcome::inconclusive);
+}
+
+TEST(Same, NeedsEveryBenchmark) {
+  const auto report = [](const std::string& more) {
+    return read_text(R"({"benchmarks": [{"name": "a", "real_time": 1})" + more + "]}");
+  };
+  const runs::Run whole = report(R"(, {"name": "b", "real_time": 1})");
+  EXPECT_EQ(compare_runs({whole}, report("")).outcome, Outcome::inconclusive);
+  EXPECT_EQ(compare_runs({whole}, report(R"(, {"name": "b", "error_occurred": true})")).outcome,
+            Outcome::crashed);
+}
+
+Run timed(const std::function<double(Step)>& step_ms) {
+  Run run;
+  for (Step step = 1; step <= steps; ++step) {
+    run.step_ms.set(step, step_ms(step));
+  }
+  return run;
+}
+
+TEST(Time, StallsAndACreepCount) {
+  const auto against_steady = [](const std::function<double(Step)>& step_ms) {
+    return compare_runs({timed([](Step) { return 100.0; })}, timed(step_ms)).time;
+  };
+  const TimeVerdict stalls =
+      against_steady([](Step step) { return step % 15 == 0 ? 1000.0 : 100.0; });
+  EXPECT_EQ(stalls.outcome, TimeOutcome::slower);
+  EXPECT_NEAR(stalls.ratio.value_or(Ratio()).value, 1.6, 0.01);
+  EXPECT_EQ(against_steady([](Step step) {
+              return 100 + 15 * std::pow(static_cast<double>(step) / steps, 8);
+            }).outcome,
+            TimeOutcome::slower);
+  EXPECT_EQ(against_steady([](Step step) { return step == 200 ? 500.0 : 100.0; }).outcome,
+            TimeOutcome::same);
+}
+
+TEST(Time, OnABusyMachineOneBaselineShowsOnlyALargeSlowdown) {
+  const auto busy = [](std::uint64_t seed, double step_ms) {
+    return timed([=](Step step) { return step_ms * std::exp(0.2 * normal(seed, step)); });
+  };
+  EXPECT_EQ(compare_runs({busy(1, 100)}, busy(2, 125)).outcome, Outcome::inconclusive);
+  EXPECT_EQ(compare_runs({busy(1, 100)}, busy(2, 200)).outcome, Outcome::slower);
+}
+
 TEST(Changes, AreWhatIsLeftWithoutTimesPathsAndMeasurements) {
   const auto log = [](const std::string& noise, const std::string& rest) {
     return read_text("[rank0]: 2026-01-0" + noise + " 10:00:0" + noise + " saving to /scratch/job" +

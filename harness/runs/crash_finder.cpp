@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "harness/runs/scan.h"
+#include "harness/runs/secrets.h"
 
 namespace ulpgate::runs {
 namespace {
@@ -18,6 +19,8 @@ using Standing = CrashFinder::Standing;
 
 constexpr std::size_t most_events = 100000;
 constexpr std::size_t longest_message = 1000;
+/// What Python may hold of its standard output while its standard error goes ahead.
+constexpr std::size_t largest_buffer = 140 << 10;
 constexpr int longest_traceback = 2000;
 
 bool matches(std::string_view text, const RE2& pattern, auto*... groups) {
@@ -101,7 +104,9 @@ std::string without_digits(const Crash& crash) {
 }  // namespace
 
 void CrashFinder::add(Crash crash, int rank, Standing standing) {
-  crash.message.resize(std::min(crash.message.size(), longest_message));
+  crash.message = redacted(crash.message.substr(0, 2 * longest_message)).substr(0, longest_message);
+  bytes_since_ = 0;
+  is_last_uncaught_ = false;
   if (rank >= 0) {
     crash.ranks = {rank};
   }
@@ -128,12 +133,14 @@ bool CrashFinder::read_traceback(std::string_view text, int rank) {
   Trace& trace = traces_[rank];
   if (contains(text, "Traceback (most recent call last)")) {
     trace.is_open = true;
+    trace.is_uncaught = false;
     alert_lines_ = longest_traceback;
     return true;
   }
   std::array<std::string, 3> parts;
   if (matches(text, frame, parts.data(), &parts[1], &parts[2])) {
     trace.frame = fmt::format("{}:{} in {}", parts[0], parts[1], parts[2]);
+    trace.is_uncaught = trace.is_uncaught || parts[2] == "_run_module_as_main";
     return true;
   }
   if (contains(text, "During handling of the above exception") && trace.last_event) {
@@ -158,6 +165,7 @@ bool CrashFinder::read_traceback(std::string_view text, int rank) {
   }
   add(crash, rank, standing_of(crash));
   trace.is_open = false;
+  is_last_uncaught_ = trace.is_uncaught;
   return true;
 }
 
@@ -233,19 +241,38 @@ void CrashFinder::note_step() {
   }
 }
 
+void CrashFinder::note_line(std::string_view line) {
+  bytes_since_ += line.size() + 1;
+  if (!opening_.empty() && before_steps_.empty() && events_.empty()) {
+    return;
+  }
+  // A log that starts over is of a job that was started again.
+  if (opening_.empty()) {
+    opening_ = line;
+  } else if (line == opening_ && !contains(line, "Traceback")) {
+    bytes_since_ = largest_buffer;
+  }
+}
+
 void CrashFinder::finish(Run& run) const {
   std::vector<Event> events = endings_;
   events.insert(events.end(), events_.begin(), events_.end());
   const auto best = [&] { return std::ranges::min_element(events, {}, &Event::standing); };
   const auto is_requested = [](const Event& event) { return event.standing == Standing::request; };
-  if (!events.empty() && best()->standing >= Standing::effect) {
+  const auto buffered = std::ranges::min_element(before_steps_, {}, &Event::standing);
+  const bool may_be_buffered = bytes_since_ < largest_buffer && buffered != before_steps_.end() &&
+                               buffered->standing <= Standing::effect;
+  if (may_be_buffered) {
+    run.late_traceback = buffered->crash;
+  }
+  if (events.empty() ? may_be_buffered && is_last_uncaught_
+                     : best()->standing >= Standing::effect) {
     // A dying rank flushes its buffered steps after its traceback, and then its launcher speaks.
     events.insert(events.begin(), before_steps_.begin(), before_steps_.end());
   }
   const bool was_stopped = !cancellation_.empty() || std::ranges::any_of(events, is_requested);
   if (was_stopped && (events.empty() || best()->standing != Standing::cause)) {
-    run.notes.push_back("It did not finish: " +
-                        (cancellation_.empty() ? "it was interrupted" : cancellation_) + ".");
+    run.unfinished = cancellation_.empty() ? "it was interrupted" : cancellation_;
     return;
   }
   if (events.empty()) {

@@ -17,6 +17,8 @@ class CrashFinder {
   bool read(std::string_view line);
   /// A step has been reported, so what came before did not end the run.
   void note_step();
+  /// Every line comes here, after the calls above.
+  void note_line(std::string_view line);
   void finish(Run& run) const;
 
   /// From the most telling to the least.
@@ -37,6 +39,7 @@ class CrashFinder {
   struct Trace {
     bool is_open = false;
     std::string frame;
+    bool is_uncaught = false;  ///< it starts above the program, where nothing catches
     std::optional<std::size_t> last_event;
     std::string unfinished_type;  ///< whose message is on the next line
   };
@@ -54,6 +57,9 @@ class CrashFinder {
   std::string cancellation_;
   int first_to_fail_ = -1;  ///< as the launcher saw it
   int alert_lines_ = 0;
+  std::string opening_;          ///< the log's first line
+  std::size_t bytes_since_ = 0;  ///< since the last failure was reported
+  bool is_last_uncaught_ = false;
 };
 
 }  // namespace ulpgate::runs

@@ -91,6 +91,14 @@ TEST(Crashes, ATracebackFollowedByStepsIsNoneUnlessTheLauncherSaysSo) {
   EXPECT_EQ(crash_in(recovered + launcher(1, 0)).type, "OSError");
 }
 
+TEST(Crashes, AnUncaughtTracebackMayComeBeforeBufferedSteps) {
+  EXPECT_EQ(crash_in("Traceback (most recent call last):\n"
+                     "  File \"<frozen runpy>\", line 198, in _run_module_as_main\n"
+                     "OSError: no room\nstep 2 loss 1.9\n")
+                .type,
+            "OSError");
+}
+
 TEST(Crashes, StopsAndHarmlessWordsAreNone) {
   EXPECT_EQ(crash_in("error_injection_rate ... 0\nValueError: mentioned in passing\n0 processes "
                      "Killed by us\n")
@@ -102,7 +110,8 @@ TEST(Crashes, StopsAndHarmlessWordsAreNone) {
             launcher(-15, 0)}) {
     const runs::Run run = read_text("step 1 loss 2.0\n" + stop);
     EXPECT_FALSE(run.crash);
-    EXPECT_THAT(run.notes, ElementsAre(HasSubstr("did not finish")));
+    EXPECT_THAT(run.unfinished,
+                ::testing::AnyOf(HasSubstr("interrupted"), HasSubstr("TIME LIMIT")));
   }
 }
 

@@ -74,4 +74,28 @@ std::vector<Point> Curve::points() const {
   return result;
 }
 
+Step Curve::stride() const {
+  std::vector<Step> distances;
+  const std::size_t skip = size() / 1000 + 1;  // a sample is enough
+  for (std::size_t place = 1; place < size(); place += skip) {
+    distances.push_back((*this)[place].step - (*this)[place - 1].step);
+  }
+  std::ranges::sort(distances);
+  return distances.empty() ? 1 : distances[distances.size() / 2];
+}
+
+Curve differences_of(const Curve& clock) {
+  Curve times;
+  for (std::size_t i = 1, last = 0; i < clock.size(); ++i) {
+    const Point before = clock[last];
+    const Point now = clock[i];
+    if (now.value > before.value) {
+      times.set(now.step, (now.value - before.value) / static_cast<double>(now.step - before.step));
+    }
+    // A clock in whole seconds stands still for some steps.
+    last = now.value == before.value ? last : i;
+  }
+  return times;
+}
+
 }  // namespace ulpgate::runs

@@ -32,6 +32,8 @@ class Curve {
   [[nodiscard]] Point operator[](std::size_t place) const;
   [[nodiscard]] Point back() const { return (*this)[size() - 1]; }
   [[nodiscard]] std::optional<double> at(Step step) const;
+  /// The usual distance between its steps, which is their median. 1 if it has fewer than two.
+  [[nodiscard]] Step stride() const;
   [[nodiscard]] std::vector<Point> points() const;
 
  private:
@@ -48,5 +50,8 @@ class Curve {
   std::map<Step, double> stragglers_;  ///< new steps that came out of order
   Step last_ = 0;
 };
+
+/// The time of each step from a clock that runs on. It skips where the clock is reset.
+Curve differences_of(const Curve& clock);
 
 }  // namespace ulpgate::runs

@@ -4,6 +4,7 @@
 
 #include <cmath>
 
+#include "harness/runs/secrets.h"
 #include "harness/runs/statistics.h"
 
 namespace ulpgate::runs {
@@ -99,6 +100,28 @@ void read_own_rows(const Json& rows, Run& run) {
   }
 }
 
+/// The rows that Google Benchmark, nvbench or hyperfine says went wrong.
+void note_failures(const Json& document, Run& run) {
+  const auto note = [&](const std::string& name, const std::string& error) {
+    run.failed_benchmarks[redacted(name)] = redacted(error);
+  };
+  for (const Json& row : document[document.contains("results") ? "results" : "benchmarks"]) {
+    if (row.value("error_occurred", false)) {
+      note(row.value("name", ""), row.value("error_message", "an error"));
+    }
+    for (const Json& code : row.value("exit_codes", Json::array())) {
+      if (code != 0) {
+        note(row.at("command"), "exit status " + code.dump());
+      }
+    }
+    for (const Json& state : row.value("states", Json::array())) {
+      if (const std::string reason = state.value("skip_reason", ""); contains(reason, "error")) {
+        note(row.value("name", "") + " " + state.value("name", ""), reason);
+      }
+    }
+  }
+}
+
 void read_benchmarks(const Json& document, Run& run) {
   if (document.contains("results")) {
     run.format = "hyperfine";
@@ -139,8 +162,13 @@ bool is_benchmark_report(const Json& document) {
 Run read_benchmark_report(const Json& document) {
   Run run;
   read_benchmarks(document, run);
-  std::erase_if(run.benchmarks, [](const Benchmark& row) {
-    return !std::isnormal(row.seconds) || row.seconds < 0;
+  note_failures(document, run);
+  for (Benchmark& row : run.benchmarks) {
+    row.name = redacted(row.name);  // hyperfine's is a command
+  }
+  std::erase_if(run.benchmarks, [&](const Benchmark& row) {
+    return !std::isnormal(row.seconds) || row.seconds < 0 ||
+           run.failed_benchmarks.contains(row.name);
   });
   return run;
 }

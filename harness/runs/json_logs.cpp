@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "harness/base/error.h"
+#include "harness/base/json_text.h"
 #include "harness/runs/json_benchmarks.h"
 #include "harness/runs/json_numbers.h"
 #include "harness/runs/scan.h"
@@ -16,6 +17,7 @@ namespace {
 std::string made_strict(std::string_view text) {
   std::string strict;
   std::size_t depth = 0;
+  std::size_t values = 0;
   bool in_string = false;
   for (std::size_t at = 0; at < text.size(); ++at) {
     const char c = text[at];
@@ -30,6 +32,7 @@ std::string made_strict(std::string_view text) {
       at += length - 1;
     } else {
       in_string = c == '"';
+      values += c == ',' || c == '[' || c == '{' ? 1 : 0;
       depth += c == '[' || c == '{' ? 1 : 0;
       depth -= (c == ']' || c == '}') && depth > 0 ? 1 : 0;
       strict += c;
@@ -38,6 +41,7 @@ std::string made_strict(std::string_view text) {
       throw Error(fmt::format("its JSON is nested deeper than the limit of {}", deepest_json));
     }
   }
+  require_room_for_json(values);
   return strict;
 }
 
@@ -51,54 +55,65 @@ Json parse_leniently(std::string_view text, bool throws) {
   return Json::parse(strict, nullptr, throws);
 }
 
-using Values = std::vector<std::pair<Columns::Column*, double>>;
+using Cells = std::vector<Columns::Cell>;
 
-/// Returns false if a loss is there and is no number. Some writers turn NaN into null.
-bool gather(const Json& object, const std::string& prefix, Columns& columns, Values& values) {
-  bool is_readable = true;
+void gather(const Json& object, const std::string& prefix, Columns& columns, Cells& cells) {
   for (const auto& [key, value] : object.items()) {
     if (value.is_object()) {
-      is_readable = gather(value, prefix + key + "/", columns, values) && is_readable;
-    } else if (const std::optional<double> number = number_of(value)) {
-      values.emplace_back(&columns[prefix + key], *number);
-    } else if (columns[prefix + key].meaning.role == Role::loss) {
-      is_readable = false;
+      gather(value, prefix + key + "/", columns, cells);
+      continue;
     }
+    Columns::Cell cell{&columns[prefix + key], number_of(value)};
+    if (!cell.number && !value.is_null()) {
+      cell.text = value.is_string() ? std::string_view(value.get_ref<const std::string&>()) : "[]";
+      cell.number = time_in(cell.text, cell.column->meaning);
+    }
+    cells.push_back(cell);
   }
-  return is_readable;
+}
+
+/// A Trainer's closing summary gives means over the whole run.
+bool is_summary(const Json& record) {
+  return record.contains("train_runtime") && !record.contains("loss") &&
+         !record.contains("eval_loss");
 }
 
 bool read_record(const Json& record, std::int64_t number, Columns& columns) {
-  Values values;
-  if (!record.is_object() || !gather(record, "", columns, values)) {
+  Cells cells;
+  if (is_summary(record)) {
+    constexpr const char* rate = "train_steps_per_second";
+    cells = {{&columns[rate], number_at(record, rate)}};
+    return record.contains(rate) &&
+           columns.add_record(cells, as_step(number_at(record, "step", NAN)), {});
+  }
+  if (record.is_object()) {
+    gather(record, "", columns, cells);
+  }
+  if (!record.is_object() || std::ranges::any_of(cells, [](const Columns::Cell& cell) {
+        const Meaning& meaning = cell.column->meaning;
+        return meaning.role == Role::loss && !meaning.is_special && !cell.number &&
+               !cell.text.empty();
+      })) {
     columns.note_unreadable(number);
   }
-  std::ranges::stable_sort(values, {},
-                           [](const auto& entry) { return entry.first->meaning.remoteness; });
-  const auto first = [&](Role role) {
-    const auto found = std::ranges::find(
-        values, role, [](const auto& entry) { return entry.first->meaning.role; });
-    return found == values.end() ? std::nullopt : std::optional(found->second);
+  const auto plainest = [&](Role role) {
+    const Columns::Cell* best = nullptr;
+    for (const Columns::Cell& cell : cells) {
+      const Meaning& meaning = cell.column->meaning;
+      if (meaning.role == role && cell.number &&
+          (best == nullptr || meaning.remoteness < best->column->meaning.remoteness)) {
+        best = &cell;
+      }
+    }
+    return best == nullptr ? std::nullopt : best->number;
   };
-  if (std::ranges::none_of(
-          values, [](const auto& entry) { return entry.first->meaning.role >= Role::loss; })) {
-    return false;
-  }
-  columns.begin(as_step(first(Role::step)), first(Role::epoch));
-  for (const auto& [column, value] : values) {
-    columns.add(*column, value);
-  }
-  return true;
+  return columns.add_record(cells, as_step(plainest(Role::step)), plainest(Role::epoch));
 }
 
 void read_records(const Json& records, Columns& columns) {
   std::int64_t number = 0;
   for (const Json& record : records) {
-    ++number;
-    // A Trainer's closing summary gives means over the whole run.
-    if (!record.contains("train_runtime")) {
-      read_record(record, number, columns);
-    }
+    read_record(record, ++number, columns);
   }
 }
 
@@ -123,12 +138,12 @@ void read_golden(const Json& document, Columns& columns) {
   }
 }
 
-Run read_document(const Json& document, const std::string& series) {
+Run read_document(const Json& document, const ReadOptions& options) {
   if (is_benchmark_report(document)) {
     return read_benchmark_report(document);
   }
   Run run;
-  Columns columns(series);
+  Columns columns(options);
   const auto has_values = [](const Json& item) {
     return item.is_object() && item.contains("values");
   };
@@ -140,7 +155,11 @@ Run read_document(const Json& document, const std::string& series) {
     read_golden(document, columns);
   } else {
     run.format = "json";
-    read_records(document.is_array() ? document : Json::array({document}), columns);
+    if (document.is_array()) {
+      read_records(document, columns);
+    } else {
+      read_record(document, 1, columns);
+    }
   }
   columns.choose(run);
   return run;
@@ -163,9 +182,9 @@ bool starts_json_document(std::string_view head) {
          parse_leniently(head.substr(0, end), false).is_discarded();
 }
 
-Run read_json_document(std::string_view text, const std::string& series) {
+Run read_json_document(std::string_view text, const ReadOptions& options) {
   try {
-    return read_document(parse_leniently(text, true), series);
+    return read_document(parse_leniently(text, true), options);
   } catch (const Json::exception& error) {
     const std::string_view message = error.what();
     throw Error(fmt::format("its JSON is cut short, damaged or of an unknown kind:{}",

@@ -12,7 +12,7 @@ inline constexpr std::size_t largest_json = std::size_t{256} << 20U;
 bool starts_json_document(std::string_view head);
 
 /// Megatron's golden values, trainer_state.json, benchmarks' reports, or a list of records.
-Run read_json_document(std::string_view text, const std::string& series);
+Run read_json_document(std::string_view text, const ReadOptions& options);
 
 /// Returns whether the line is a JSON object with a value that may be wanted.
 bool read_json_line(std::string_view line, std::int64_t number, Columns& columns);

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <utility>
 
-#include "harness/runs/columns.h"
+#include "harness/runs/progress_bars.h"
 #include "harness/runs/scan.h"
 
 namespace ulpgate::runs {
@@ -68,7 +68,9 @@ bool KnownLines::apply(const LineFormat& row, std::string_view line) {
   ++reading.weight;
   run.counts_lines = run.counts_lines || (!has_steps && loss);
   awaits_bar_ = awaits_bar_ || (!has_steps && loss);
-  keep(run.loss, step, loss);
+  if (loss) {
+    run.loss.set(step, reading.nan_losses.kept(step, *loss, line));
+  }
   keep(run.throughput, step, find_any(line, row.throughput));
   keep(row.clock == Clock::running_ms ? reading.clock : run.step_ms, step, find_any(line, row.time),
        row.clock == Clock::seconds ? 1000 : 1);
@@ -76,8 +78,10 @@ bool KnownLines::apply(const LineFormat& row, std::string_view line) {
     const bool can_skip = !row.skipped[0].empty();
     const bool was_taken = !can_skip || find_any(line, row.skipped) == 0;
     mark(run.lost_loss, step, can_skip && was_taken && !loss);
-    mark(run.nan_gradient, step,
-         was_taken && std::isnan(find_any(line, row.grad_norm).value_or(0)));
+    const std::optional<double> norm = find_any(line, row.grad_norm);
+    if (norm && (!std::isfinite(*norm) || !reading.grad_norm.empty())) {
+      reading.grad_norm.set(step, reading.nan_gradients.kept(step, was_taken ? *norm : 0, line));
+    }
   }
   return true;
 }
@@ -100,13 +104,9 @@ bool KnownLines::read(std::string_view line) {
 }
 
 void KnownLines::read_progress_bar(std::string_view line) {
-  const std::optional<Step> step = as_step(find_number(line, "| #/"));
-  const std::optional<double> rate = find_number(line, ", #it/s");
-  const std::optional<double> seconds = find_number(line, ", #s/it");
-  if (step && (rate || seconds)) {
+  if (const std::optional<Bar> bar = bar_in(line); bar && bar->rate) {
     awaits_bar_ = false;
-    bar_steps_.push_back(*step);
-    bar_rates_.set(std::ssize(bar_steps_), rate ? *rate : 1 / seconds.value_or(1));
+    bar_steps_.push_back(bar->done);
   }
 }
 
@@ -117,14 +117,19 @@ void KnownLines::take_steps_from_bars(Run& run) const {
     return;
   }
   const Step stride = bar_steps_.back() - bar_steps_[bar_steps_.size() - 2];
-  run.throughput = bar_rates_;
-  for (Curve* curve : {&run.loss, &run.val_loss, &run.throughput}) {
+  for (Curve* curve : {&run.loss, &run.val_loss}) {
     for (const auto [count, value] : std::exchange(*curve, {}).points()) {
       const auto place = static_cast<std::size_t>(count - 1);
       const Step unmatched = count == 0 ? 0 : bar_steps_.back() + stride;
       curve->set(place < bar_steps_.size() ? bar_steps_[place] : unmatched, value);
     }
     curve->settle();
+  }
+  if (run.nan_gradient > 0) {
+    run.nan_gradient =
+        run.loss[std::min(static_cast<std::size_t>(run.nan_gradient.value_or(1)), run.loss.size()) -
+                 1]
+            .step;
   }
   run.counts_lines = false;
 }
@@ -142,9 +147,12 @@ void KnownLines::choose(Run& run) {
       readings_, {}, [](const auto& entry) { return entry.second.weight; });
   run = std::move(reading.run);
   run.format = format;
-  for (Curve* curve : {&run.loss, &run.val_loss, &run.step_ms, &run.throughput, &reading.clock}) {
+  for (Curve* curve : {&run.loss, &run.val_loss, &run.step_ms, &run.throughput, &reading.clock,
+                       &reading.grad_norm}) {
     curve->settle();
   }
+  // The Trainer skips updates in fp16, and does not say so.
+  note_nan_gradient(reading.grad_norm, /*may_skip=*/format == "hf_stdout", run);
   if (!reading.clock.empty()) {
     run.step_ms = differences_of(reading.clock);
   }

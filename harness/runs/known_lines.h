@@ -4,6 +4,7 @@
 #include <map>
 
 #include "harness/runs/line_formats.h"
+#include "harness/runs/ranks.h"
 #include "harness/runs/run.h"
 
 namespace ulpgate::runs {
@@ -24,6 +25,9 @@ class KnownLines {
   struct Reading {
     Run run;
     Curve clock;
+    Curve grad_norm;  ///< of the steps that were taken; it starts at the first that is not finite
+    NanKeeper nan_losses;
+    NanKeeper nan_gradients;
     Step latest = 0;
     std::size_t weight = 0;  ///< lines that it has claimed
   };
@@ -34,9 +38,8 @@ class KnownLines {
 
   std::map<std::string_view, Reading> readings_;
   const LineFormat* last_row_ = nullptr;
-  /// For lines without steps: the step that tqdm's bar shows just after each, and its rate.
+  /// For lines without steps: the step that tqdm's bar shows just after each.
   std::vector<Step> bar_steps_;
-  Curve bar_rates_;
   bool awaits_bar_ = false;
 };
 

@@ -11,6 +11,10 @@ namespace {
 using Curves = std::vector<const Curve*>;
 using enum LossCause;
 
+// Shares of the loss.
+constexpr double largest_chaotic_spike = 0.5;
+constexpr double largest_chaotic_excursion = 0.1;
+
 /// Keeps the finding that comes first.
 void find(LossVerdict& verdict, LossCause cause, std::optional<Step> step) {
   if (step && (verdict.outcome != LossOutcome::diverged || step < verdict.first_step)) {
@@ -130,21 +134,46 @@ void judge_gap(LossVerdict& verdict) {
       return;
     }
   }
+  // Where training has blown rounding up, it does so most in a spike or a steep fall. Runs of one
+  // commit then part for a while, and only a far larger gap means anything.
+  const bool is_chaotic = is_amplified(aligned, last);
   if (const std::size_t place = find_spike(aligned, verdict.noise); place < size) {
-    find(verdict, spike, aligned.steps[place]);
-    return;
+    const bool has_recovered = aligned.gap.back() < aligned.gap[place] / 2;
+    const std::size_t huge = find_spike(aligned, verdict.noise, largest_chaotic_spike);
+    if (!is_chaotic || !has_recovered || huge < size) {
+      find(verdict, spike, aligned.steps[is_chaotic && has_recovered ? huge : place]);
+      return;
+    }
+    verdict.passing_gap = aligned.steps[place];
   }
   // While the loss falls steeply, other seeds pass each level at other steps.
   const bool is_seeded = verdict.noise <= Noise::rounding;
-  const auto earlier =
-      std::find_if(verdict.bands.begin() + (is_seeded ? 0 : 1), verdict.bands.end(),
-                   [&](const Band& band) { return band.window.size() >= 5 && is_beyond(band); });
-  if (earlier != verdict.bands.end() && is_seeded) {
-    blame(*earlier, excursion);
-  } else if (earlier != verdict.bands.end() || std::abs(last.gap) > last.same) {
-    verdict.band = std::abs(last.gap) > last.same ? last : *earlier;
+  for (const Band& band : std::span(verdict.bands).subspan(is_seeded ? 0 : 1)) {
+    if (band.window.size() < 5 || !is_beyond(band)) {
+      continue;
+    }
+    if (!is_seeded) {
+      verdict.band = std::abs(last.gap) > last.same ? last : band;
+      doubt(verdict, within_seed_noise);
+    } else if (!is_chaotic || std::abs(band.gap) > largest_chaotic_excursion * band.level) {
+      blame(band, excursion);
+    } else {
+      verdict.passing_gap =
+          verdict.passing_gap.value_or(aligned.steps[parting_place(aligned, band)]);
+      continue;
+    }
+    return;
+  }
+  if (std::abs(last.gap) > last.same) {
     doubt(verdict, within_seed_noise);
   }
+}
+
+std::optional<Step> first_difference(const Aligned& aligned) {
+  const auto found = std::ranges::find_if(aligned.gap, [](double gap) { return gap != 0; });
+  return found == aligned.gap.begin() || found == aligned.gap.end()
+             ? std::nullopt
+             : std::optional(aligned.steps[static_cast<std::size_t>(found - aligned.gap.begin())]);
 }
 
 LossVerdict judge_curves(const Curves& baselines, const Curve& candidate,
@@ -160,6 +189,10 @@ LossVerdict judge_curves(const Curves& baselines, const Curve& candidate,
     return verdict;
   }
   verdict.noise = noise_of(aligned);
+  verdict.first_difference = first_difference(aligned);
+  if (!std::isfinite(candidate.back().value)) {
+    doubt(verdict, both_not_finite);
+  }
   if (limit) {
     find(verdict, tolerance, first_beyond(aligned, *limit));
     return verdict;

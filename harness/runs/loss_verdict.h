@@ -25,12 +25,18 @@ enum class LossCause : std::uint8_t {
   no_common_steps,
   too_few_steps,
   within_seed_noise,
+  both_not_finite,
+  incomplete,  ///< the steps that the runs share agree, and there are others
 };
 
 struct LossVerdict {
   LossOutcome outcome = LossOutcome::absent;
   LossCause cause = LossCause::none;
   std::optional<Step> first_step;
+  /// Where runs that start out equal first differ, be it only by noise.
+  std::optional<Step> first_difference;
+  /// A spike, or the start of a stretch apart, from which the candidate recovered.
+  std::optional<Step> passing_gap;
   bool is_validation = false;
   Noise noise = Noise::none;
   Aligned aligned;

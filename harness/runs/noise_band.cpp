@@ -13,6 +13,7 @@ namespace {
 constexpr double usual_rounding_gap = 1e-4;
 constexpr double largest_rounding_gap = 1e-3;
 constexpr double largest_seed_gap = 0.005;
+constexpr double largest_chaotic_gap = 0.012;  // with one seed, where training blows rounding up
 constexpr double largest_data_order_gap = 0.015;
 constexpr double largest_seed_leap = 0.15;  // at one step
 constexpr double least_spike = 0.05;
@@ -47,20 +48,40 @@ Window widened(Window window) {
   return {window.last - wanted, window.last};
 }
 
-/// From the baselines' own spread. Few of them give a poor estimate, so the scatter between two
-/// counts as two more.
-double deviation_between_baselines(const Aligned& aligned, Window window, double largest_gap) {
-  Values means;
+bool share_a_seed(const Aligned& aligned) {
+  for (std::size_t place = 0; place < std::min<std::size_t>(aligned.size(), 3); ++place) {
+    for (const Values& run : aligned.baselines) {
+      if (std::abs(run[place] - aligned.baseline[place]) >
+          usual_rounding_gap * std::abs(run[place])) {
+        return false;
+      }
+    }
+  }
+  return true;
+}
+
+/// From step to step, between any two of them.
+double scatter_between_baselines(const Aligned& aligned, Window window) {
   Values scatters;
   for (const Values& run : aligned.baselines) {
-    means.push_back(mean(window.of(run)));
     Values gap(run.size());
     std::ranges::transform(run, aligned.baseline, gap.begin(), std::minus());
     scatters.push_back(scatter(widened(window).of(gap)));
   }
-  const auto runs = static_cast<double>(means.size());
   // A run lies nearer to the mean that it is a part of than to another run.
-  const double between = median(scatters) * std::sqrt(2 * runs / (runs - 1));
+  const auto runs = static_cast<double>(scatters.size());
+  return median(scatters) * std::sqrt(2 * runs / (runs - 1));
+}
+
+/// From the baselines' own spread. Few of them give a poor estimate, so the scatter between two
+/// counts as two more.
+double deviation_between_baselines(const Aligned& aligned, Window window, double largest_gap) {
+  Values means;
+  for (const Values& run : aligned.baselines) {
+    means.push_back(mean(window.of(run)));
+  }
+  const auto runs = static_cast<double>(means.size());
+  const double between = scatter_between_baselines(aligned, window);
   const double expected = std::hypot(std::min(between, largest_gap / 2),
                                      between / std::sqrt(2.0 * static_cast<double>(window.size())));
   const double seen = deviation(means);
@@ -87,24 +108,30 @@ Noise noise_of(const Aligned& aligned) {
   // On the same batches, subtracting the runs takes out most of each one's roughness.
   const Window late{aligned.size() / 2, aligned.size()};
   const double roughness = scatter(late.of(aligned.baselines.front()));
-  return scatter(late.of(aligned.gap)) < roughness / 2 ? Noise::seed : Noise::data_order;
+  return roughness_of_gap(aligned) < roughness / 2 ? Noise::seed : Noise::data_order;
 }
 
 Band band_over(const Aligned& aligned, Noise noise, Window window) {
   Band band{window, level_of(window.of(aligned.baseline)), mean(window.of(aligned.gap))};
-  const double largest_gap =
+  const double own = scatter(widened(window).of(aligned.gap));
+  double largest_gap =
       band.level * (noise == Noise::data_order ? largest_data_order_gap : largest_seed_gap);
-  if (aligned.baselines.size() > 1) {
+  // Baselines that repeat each other say nothing of another seed's luck, or another rounding's.
+  if (aligned.baselines.size() > 1 &&
+      (!share_a_seed(aligned) || own <= 3 * scatter_between_baselines(aligned, window))) {
     const double spread = deviation_between_baselines(aligned, window, largest_gap);
     band.same = 3 * spread;
     band.diverged = 6 * spread;  // runs' offsets have heavy tails
   } else {
     // Steps are not independent samples: each run keeps an offset, about as large as the scatter,
     // that no averaging removes.
-    const double own = scatter(widened(window).of(aligned.gap));
+    const double reach = noise > Noise::rounding ? 3 : 4;
+    if (noise <= Noise::rounding) {
+      largest_gap = std::clamp(reach * own, largest_gap, largest_chaotic_gap * band.level);
+    }
     const double of_mean = 3 * own / std::sqrt(static_cast<double>(window.size()));
     const double beyond_seeds = std::max(2 * largest_gap, noise == Noise::data_order ? 0 : 4 * own);
-    band.same = std::min(3 * own, largest_gap) + of_mean;
+    band.same = std::min(reach * own, largest_gap) + of_mean;
     band.diverged =
         (noise > Noise::rounding ? beyond_seeds : std::min(8 * own, beyond_seeds)) + of_mean;
     if (noise > Noise::rounding && aligned.size() < enough_steps) {
@@ -119,13 +146,14 @@ Band band_over(const Aligned& aligned, Noise noise, Window window) {
   return band;
 }
 
-std::size_t find_spike(const Aligned& aligned, Noise noise) {
+std::size_t find_spike(const Aligned& aligned, Noise noise, double least_share) {
   constexpr std::size_t reach = 16;
   // The baseline's own largest leap above the candidate is what luck can do.
   const double luck = -std::ranges::min(aligned.gap);
   for (std::size_t place = 1; place < aligned.size(); ++place) {
     const double gap = aligned.gap[place];
-    const double least = noise > Noise::rounding ? largest_seed_leap : least_spike;
+    const double least =
+        std::max(least_share, noise > Noise::rounding ? largest_seed_leap : least_spike);
     if (gap <= 2 * luck || gap <= least * std::abs(aligned.baseline[place])) {
       continue;
     }
@@ -141,6 +169,14 @@ std::size_t find_spike(const Aligned& aligned, Noise noise) {
     }
   }
   return aligned.size();
+}
+
+bool is_amplified(const Aligned& aligned, const Band& band) {
+  return scatter(widened(band.window).of(aligned.gap)) > usual_rounding_gap * band.level;
+}
+
+double roughness_of_gap(const Aligned& aligned) {
+  return scatter(Window{aligned.size() / 2, aligned.size()}.of(aligned.gap));
 }
 
 std::size_t parting_place(const Aligned& aligned, const Band& band) {

@@ -27,7 +27,14 @@ struct Band {
 Band band_over(const Aligned& aligned, Noise noise, Window window);
 
 /// The first place at which the candidate leaps as the baseline never does. The size if none.
-std::size_t find_spike(const Aligned& aligned, Noise noise);
+/// `least_share` of the loss raises the usual limit.
+std::size_t find_spike(const Aligned& aligned, Noise noise, double least_share = 0);
+
+/// Whether the runs differ from step to step, in `band`, by more than rounding alone could make
+/// them.
+bool is_amplified(const Aligned& aligned, const Band& band);
+/// How far the steps of the last half scatter about the gap between the runs.
+double roughness_of_gap(const Aligned& aligned);
 
 /// The place from which the gap keeps to the side that it has in `band`.
 std::size_t parting_place(const Aligned& aligned, const Band& band);

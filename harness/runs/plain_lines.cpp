@@ -52,9 +52,8 @@ std::string_view take_unit(std::string_view& text) {
   const std::string_view next = trimmed(text.substr(end, 2));
   const bool is_label =
       next.starts_with(':') || next.starts_with('=') || (!next.empty() && is_digit(next[0]));
-  const bool is_unit = word == "ms" || word == "s" || word == "us" || word.starts_with("sec") ||
-                       word.starts_with("ms/") || word.starts_with("s/") || word.ends_with("/s") ||
-                       word.ends_with("/sec");
+  const bool is_unit =
+      ms_in(word.substr(0, word.find('/'))) || word.ends_with("/s") || word.ends_with("/sec");
   if (!is_unit || (is_label && start == 1)) {
     return {};
   }
@@ -91,6 +90,7 @@ bool starts_number(std::string_view line, std::size_t at) {
 
 void PlainLines::keep_field(std::string_view label, std::string_view unit, double value,
                             std::size_t place) {
+  unit = unit == "min" ? "mins" : unit;  // in a name, it is a minimum
   const std::string whole = fmt::format("{} {}", label, unit);
   std::string_view name = trimmed(whole);
   // In "INFO step 10" the first word is no part of the name, but in "max step 10" it is.
@@ -98,15 +98,26 @@ void PlainLines::keep_field(std::string_view label, std::string_view unit, doubl
   if (space != std::string_view::npos && stepped_[name].meaning.role == Role::none &&
       !contains(" max min total warmup every ", " " + lower_case(label.substr(0, space + 1)))) {
     const Role role = stepped_[name.substr(space + 1)].meaning.role;
-    const bool stands_alone = role == Role::step || role == Role::epoch || label.ends_with("took");
+    const bool stands_alone = role == Role::step || role == Role::epoch ||
+                              (label.ends_with("took") && !names_validation(label));
     name.remove_prefix(stands_alone ? space + 1 : 0);
   }
-  if (Columns::Column& column = stepped_[name]; column.meaning.role != Role::none) {
-    fields_.push_back({std::string(name), value, place, &column});
+  Field field{std::string(name), value, place, &stepped_[name]};
+  // A time may be in ms on one line and in seconds on the next.
+  const Role role = field.column->meaning.role;
+  if (const std::optional<double> ms = ms_in(unit);
+      ms && (role == Role::time || role == Role::clock)) {
+    field.name = trimmed(field.name.substr(0, name.size() - unit.size()) + "ms");
+    field.column = &stepped_[field.name];
+    field.scale = *ms;
+    field.value *= *ms;
+  }
+  if (role == Role::step || role == Role::epoch || is_measurement(role)) {
+    fields_.push_back(std::move(field));
   }
 }
 
-void PlainLines::split_fields(std::string_view line) {
+const std::vector<PlainLines::Field>& PlainLines::fields_in(std::string_view line) {
   fields_.clear();
   std::size_t previous_end = 0;
   for (std::size_t at = 0; at < line.size() && fields_.size() < most_fields; ++at) {
@@ -135,6 +146,31 @@ void PlainLines::split_fields(std::string_view line) {
     previous_end = line.size() - rest.size();
     at = previous_end - 1;
   }
+  return fields_;
+}
+
+/// A line such as "[val] step 10 loss 2.3" holds no training loss, and no time of a step.
+void PlainLines::mark_validation(std::string_view line) {
+  static const std::string word =
+      "(?:val|valid|validation|validating|eval|evaluation|evaluating|test)";
+  static const RE2 ahead(R"((?i)(?:^|[\s\[(<|]))" + word + R"((?:[\s\])>|:,]|$))", RE2::Latin1);
+  static const RE2 anywhere(
+      R"((?i)[\[(])" + word + R"([\])]|(?:split|phase|mode|stage)\W+)" + word + R"(\b)",
+      RE2::Latin1);
+  const auto role_of = [](const Field& field) { return field.column->meaning.role; };
+  const auto loss = std::ranges::find(fields_, Role::loss, role_of);
+  if (loss == fields_.end() || std::ranges::count(fields_, Role::val_loss, role_of) > 0 ||
+      contains(lower_case(loss->name), "train") ||
+      (!RE2::PartialMatch({line.data(), loss->place}, ahead) &&
+       !RE2::PartialMatch({line.data(), line.size()}, anywhere))) {
+    return;
+  }
+  for (Field& field : fields_) {
+    if (is_measurement(role_of(field))) {
+      field.name.insert(0, "val ");
+      field.column = &stepped_[field.name];
+    }
+  }
 }
 
 std::optional<double> PlainLines::counter(std::span<const Field> fields, Role role) {
@@ -150,8 +186,7 @@ std::optional<double> PlainLines::counter(std::span<const Field> fields, Role ro
 }
 
 std::optional<Step> PlainLines::step_in(std::string_view line) {
-  split_fields(line);
-  return as_step(counter(fields_, Role::step));
+  return as_step(counter(fields_in(line), Role::step));
 }
 
 bool PlainLines::read(std::string_view line) {
@@ -160,8 +195,9 @@ bool PlainLines::read(std::string_view line) {
     RE2::GlobalReplace(&plain, "\u00a0", " ");
     return plain != line && read(plain);
   }
-  split_fields(line);
-  if (!record(fields_)) {
+  fields_in(line);
+  mark_validation(line);
+  if (!record(fields_, line)) {
     return false;
   }
   std::vector<std::size_t> places;
@@ -174,15 +210,15 @@ bool PlainLines::read_again(std::string_view line) {
   for (Form& form : forms_) {
     if (form.stencil.fits(line, values_)) {
       for (std::size_t i = 0; i < values_.size(); ++i) {
-        form.fields[i].value = values_[i];
+        form.fields[i].value = values_[i] * form.fields[i].scale;
       }
-      return record(form.fields);
+      return record(form.fields, line);
     }
   }
   return false;
 }
 
-bool PlainLines::record(std::span<const Field> fields) {
+bool PlainLines::record(std::span<const Field> fields, std::string_view line) {
   std::optional<Step> step = as_step(counter(fields, Role::step));
   const auto has = [&](Role role) {
     return std::ranges::any_of(
@@ -194,17 +230,18 @@ bool PlainLines::record(std::span<const Field> fields) {
     step = as_step(std::exchange(epoch, std::nullopt));
   }
   if (!step && has(Role::loss)) {
-    unstepped_.begin({});
+    unstepped_.begin({}, {}, line);
     for (const Field& field : fields) {
       unstepped_.add(unstepped_[field.name], field.value);
     }
     return !has_steps_ && unstepped_.weight() > 1;
   }
   if (!has(Role::loss) && !has(Role::val_loss) &&
-      !(step && (has(Role::time) || has(Role::throughput)))) {
+      !(step &&
+        (has(Role::time) || has(Role::clock) || has(Role::throughput) || has(Role::grad_norm)))) {
     return false;
   }
-  stepped_.begin(step, epoch);
+  stepped_.begin(step, epoch, line);
   for (const Field& field : fields) {
     // How long a validation took is not how long a step takes.
     if (has(Role::loss) || !has(Role::val_loss) || field.column->meaning.role == Role::val_loss) {

@@ -16,7 +16,17 @@ namespace ulpgate::runs {
 
 class PlainLines {
  public:
-  explicit PlainLines(const std::string& series) : stepped_(series), unstepped_(series) {}
+  explicit PlainLines(const ReadOptions& options) : stepped_(options), unstepped_(options) {}
+
+  struct Field {
+    std::string name;
+    double value = 0;
+    std::size_t place = 0;  ///< of the number, in its line
+    Columns::Column* column = nullptr;
+    double scale = 1;  ///< from the unit in the line to that of the column
+  };
+  /// The labelled numbers of a text that have a role. They last until the next call.
+  const std::vector<Field>& fields_in(std::string_view line);
 
   /// Returns whether the line reports a step.
   bool read(std::string_view line);
@@ -31,22 +41,16 @@ class PlainLines {
   }
 
  private:
-  struct Field {
-    std::string name;
-    double value = 0;
-    std::size_t place = 0;  ///< of the number, in its line
-    Columns::Column* column = nullptr;
-  };
   /// A kind of line, and those of its fields that have a role.
   struct Form {
     Stencil stencil;
     std::vector<Field> fields;
   };
 
-  void split_fields(std::string_view line);
+  void mark_validation(std::string_view line);
   void keep_field(std::string_view label, std::string_view unit, double value, std::size_t place);
   static std::optional<double> counter(std::span<const Field> fields, Role role);
-  bool record(std::span<const Field> fields);
+  bool record(std::span<const Field> fields, std::string_view line);
 
   Columns stepped_;
   Columns unstepped_;

@@ -202,8 +202,8 @@ TEST(Readers, DecimalCommasAreReadOrRefusedButNeverGuessed) {
 
 TEST(Readers, WhatCannotBeReadIsNotDroppedInSilence) {
   for (const char* text : {"step,loss\n1,2.5\n2,#DIV/0!\n",
-                           "\n{\"step\": 1, \"loss\": 2.5}\n{\"step\": 2, \"loss\": null}\n"}) {
-    EXPECT_THAT(read_text(text).notes, ElementsAre(HasSubstr("first at line or record 3"))) << text;
+                           "\n{\"step\": 1, \"loss\": 2.5}\n{\"step\": 2, \"loss\": \"?\"}\n"}) {
+    EXPECT_THAT(read_text(text).unreadable, HasSubstr("first at line or record 3")) << text;
   }
   EXPECT_EQ(read_text("step\u00a01 loss\u00a02.5\n").loss.points(), (Points{{1, 2.5}}));
   EXPECT_THAT([] { read_text("step,loss\n"); }, ThrowsMessage<Error>(HasSubstr("no rows")));
@@ -222,11 +222,11 @@ TEST(Readers, SeveralLossesAreListedAndChosenByName) {
 
 TEST(Readers, AnUnknownLineGetsAPatternThatWorks) {
   const std::string log =
-      "starting 2.0\nstep 7 avg_nll 2.31 wall 12\nstep 8 avg_nll 2.25 wall 14\n";
+      "starting 2.0\nstep 7 avg_cost 2.31 wall 12\nstep 8 avg_cost 2.25 wall 14\n";
   EXPECT_THAT([&] { read_text(log); },
               ThrowsMessage<Error>(
-                  AllOf(HasSubstr("line 2"), HasSubstr("--loss-pattern 'avg_nll ([0-9.]+)'"))));
-  const runs::Run run = read_text(log, {"", "avg_nll ([0-9.]+)", R"(step (\d+).*wall (\d+))"});
+                  AllOf(HasSubstr("line 2"), HasSubstr("--loss-pattern 'avg_cost ([0-9.]+)'"))));
+  const runs::Run run = read_text(log, {"", "avg_cost ([0-9.]+)", R"(step (\d+).*wall (\d+))"});
   EXPECT_EQ(run.loss.points(), (Points{{7, 2.31}, {8, 2.25}}));
   EXPECT_EQ(run.step_ms.at(8), 14);
   for (const char* pattern : {"(", "no group", "absent (x)"}) {

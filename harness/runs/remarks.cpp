@@ -6,6 +6,7 @@
 #include <map>
 
 #include "harness/runs/scan.h"
+#include "harness/runs/secrets.h"
 
 namespace ulpgate::runs {
 namespace {
@@ -102,7 +103,9 @@ void RemarkCollector::read(std::string_view line) {
   }
   static const RE2 number(R"([-+]?\d[\d.,]*(e[-+]?\d+)?)", RE2::Latin1);
   Remark remark;
-  remark.text = masked(std::string(split_prefix(line.substr(0, longest_remark)).text));
+  const std::string safe = redacted(std::string(line.substr(0, 2 * longest_remark)));
+  remark.text =
+      masked(std::string(split_prefix(std::string_view(safe).substr(0, longest_remark)).text));
   remark.shape = remark.text;
   RE2::GlobalReplace(&remark.shape, number, "#");
   if (std::ranges::none_of(remark.shape, is_letter)) {

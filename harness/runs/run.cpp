@@ -1,16 +1,23 @@
 #include "harness/runs/run.h"
 
+#include <cmath>
+
 #include "harness/base/error.h"
 #include "harness/runs/json_logs.h"
+#include "harness/runs/mlflow.h"
+#include "harness/runs/secrets.h"
 #include "harness/runs/tensorboard.h"
 #include "harness/runs/text_log.h"
 
 namespace ulpgate::runs {
 namespace {
 
-Run from_events(Columns& columns) {
+template <class Read>
+Run from_columns(const char* format, const ReadOptions& options, Read read) {
+  Columns columns(options);
+  read(columns);
   Run run;
-  run.format = "tensorboard";
+  run.format = format;
   columns.choose(run);
   return run;
 }
@@ -20,39 +27,71 @@ Run read_file(const Path& path, const ReadOptions& options) {
   const std::string_view head = source.peek(longest_line);
   Run run;
   if (starts_event_file(head)) {
-    Columns columns(options.series);
-    read_events(source, "", columns);
-    run = from_events(columns);
+    run =
+        from_columns("tensorboard", options, [&](Columns& into) { read_events(source, "", into); });
+  } else if (starts_mlflow_metric(head)) {
+    run = from_columns("mlflow", options,
+                       [&](Columns& into) { read_mlflow_metric(source, path.filename(), into); });
+  } else if (head.starts_with("SQLite format 3")) {
+    run = from_columns("mlflow", options, [&](Columns& into) { read_mlflow_database(path, into); });
   } else if (starts_json_document(head) && options.loss_pattern.empty()) {
     const std::string_view text = source.peek(largest_json + 1);
     if (text.size() > largest_json) {
       throw Error("it is JSON beyond the limit of 256 MiB. JSON Lines have no such limit.");
     }
-    run = read_json_document(text, options.series);
+    run = read_json_document(text, options);
   } else if (head.starts_with("PK\x03\x04")) {
     throw Error("it is a zip archive or a workbook. Unpack it, or save it as CSV.");
   } else {
     run = read_text_log(source, options);
   }
   if (source.is_cut()) {
-    run.notes.emplace_back("Its gzip data is cut short, so its end is missing.");
+    run.unfinished = "its gzip data is cut short";
   }
   return run;
 }
 
+Run read_folder(const Path& folder, const ReadOptions& options) {
+  if (const std::vector<Path> stores = mlflow_metric_folders(folder); !stores.empty()) {
+    return from_columns("mlflow", options,
+                        [&](Columns& into) { read_mlflow_folders(stores, into); });
+  }
+  return from_columns("tensorboard", options,
+                      [&](Columns& into) { read_event_folder(folder, into); });
+}
+
 }  // namespace
+
+const Curve& Run::progress() const {
+  for (const Curve* curve : {&loss, &val_loss, &step_ms}) {
+    if (!curve->empty()) {
+      return *curve;
+    }
+  }
+  return throughput;
+}
+
+void note_nan_gradient(const Curve& norms, bool may_skip, Run& run) {
+  constexpr std::size_t max_skipped = 2;
+  std::size_t first = norms.size();
+  for (std::size_t place = norms.size(); place-- > 0;) {
+    if (std::isnan(norms[place].value)) {
+      first = place;
+    } else if (may_skip && std::isfinite(norms[place].value)) {
+      break;
+    }
+  }
+  if (first + (may_skip ? max_skipped : 0) < norms.size()) {
+    run.nan_gradient = std::min(run.nan_gradient.value_or(norms[first].step), norms[first].step);
+  }
+}
 
 Run read_run(const Path& path, const ReadOptions& options) {
   try {
-    Run run;
-    if (std::error_code ignored; std::filesystem::is_directory(path, ignored)) {
-      Columns columns(options.series);
-      read_event_folder(path, columns);
-      run = from_events(columns);
-    } else {
-      run = read_file(path, options);
-    }
-    if (!run.has_loss() && !run.has_time() && !run.crash) {
+    std::error_code ignored;
+    Run run = std::filesystem::is_directory(path, ignored) ? read_folder(path, options)
+                                                           : read_file(path, options);
+    if (!run.has_loss() && !run.has_time() && !run.crash && run.failed_benchmarks.empty()) {
       throw Error(
           "it is " + run.format +
           ", but holds no loss or time. If its loss has another name, give that with --series.");
@@ -60,7 +99,7 @@ Run read_run(const Path& path, const ReadOptions& options) {
     run.path = path;
     return run;
   } catch (const Error& error) {
-    throw Error(path.string() + ": " + error.what());
+    throw Error(path.string() + ": " + redacted(error.what()));
   }
 }
 

@@ -1,12 +1,14 @@
 // What a log says of one training run or benchmark.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "harness/base/file.h"
 #include "harness/runs/curve.h"
+#include "harness/runs/meaning.h"
 
 namespace ulpgate::runs {
 
@@ -43,8 +45,15 @@ struct Run {
   bool counts_lines = false;         ///< the log gives no steps, so its lines are numbered
   std::optional<Step> lost_loss;     ///< the first step that ran and reported no loss
   std::optional<Step> nan_gradient;  ///< the first step that was taken with one
+  double time_resolution_ms = 0;     ///< where the times are printed with few digits
+  std::string unsure_time;           ///< why `step_ms` may be misread, if it may
   std::vector<Benchmark> benchmarks;
+  std::map<std::string, std::string> failed_benchmarks;  ///< the error of each
   std::optional<Crash> crash;
+  /// One that only a buffer's worth of steps follows. It is the cause if the run is short.
+  std::optional<Crash> late_traceback;
+  std::string unfinished;  ///< why the log's end is not the run's, if it says so
+  std::string unreadable;  ///< which of its losses cannot be read, if any
   std::vector<Remark> remarks;
   std::vector<std::string> notes;
 
@@ -55,16 +64,22 @@ struct Run {
   [[nodiscard]] bool has_time() const {
     return !step_ms.empty() || !throughput.empty() || !benchmarks.empty();
   }
+  /// The curve that shows how far it got: its loss, or else its time.
+  [[nodiscard]] const Curve& progress() const;
 };
+
+/// If updates `may_skip`, as under loss scaling, a NaN counts only when the norm never recovers.
+void note_nan_gradient(const Curve& norms, bool may_skip, Run& run);
 
 struct ReadOptions {
   std::string series;
   std::string loss_pattern;
   std::string time_pattern;
+  std::map<std::string, Role, std::less<>> roles{};  ///< of series, as the user gives them
 };
 
-/// Reads a file, or a TensorBoard folder, in whatever format its content shows. Throws an Error
-/// that names the file, and the flag that would help, if there is nothing to read.
+/// Reads a file, or a folder of TensorBoard's or MLflow's, in whatever format its content shows.
+/// Throws an Error that names the file, and the flag that would help, if there is nothing to read.
 Run read_run(const Path& path, const ReadOptions& options = {});
 
 }  // namespace ulpgate::runs

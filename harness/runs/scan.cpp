@@ -63,24 +63,36 @@ std::optional<double> match_here(std::string_view text, std::string_view pattern
   return number;
 }
 
-// Four letters of each word, for the Shift-And search. The first eight are those of metrics, and
-// the others those of trouble: error, traceback, killed, segmentation, exit code, core dumped,
-// cancelled and time-out.
-constexpr std::array<std::string_view, 16> hint_words = {
-    "loss", "step", "iter", "it/s", "s/it", "trl:", "tel:", "mllo",
-    "rror", "race", "kill", "segm", "exit", "dump", "canc", "imeo"};
-constexpr std::uint64_t word_starts = 0x1111111111111111;
-constexpr std::uint64_t metric_ends = 0x88888888;
-
-constexpr std::array<std::uint64_t, 256> letter_places = [] {
-  std::array<std::uint64_t, 256> places{};
-  for (std::size_t i = 0; i < 4 * hint_words.size(); ++i) {
-    const auto letter = static_cast<unsigned char>(hint_words.at(i / 4)[i % 4]);
-    places.at(letter) |= 1ULL << i;
-    places.at(letter >= 'a' ? letter - 32U : letter) |= 1ULL << i;
+/// Finds any of 16 words of four letters, by the Shift-And search. A '?' is any character.
+class WordSearch {
+ public:
+  constexpr explicit WordSearch(std::initializer_list<std::string_view> words) {
+    std::uint64_t place = 1;
+    for (const std::string_view word : words) {
+      for (const char wanted : word) {
+        for (std::size_t c = 0; c < places_.size(); ++c) {
+          const std::size_t lower = c >= 'A' && c <= 'Z' ? c + 32 : c;
+          places_.at(c) |= wanted == '?' || lower == static_cast<unsigned char>(wanted) ? place : 0;
+        }
+        place <<= 1U;
+      }
+    }
   }
-  return places;
-}();
+  [[nodiscard]] std::uint64_t next(std::uint64_t state, char c) const {
+    return (state << 1U | starts) & places_[static_cast<unsigned char>(c)];
+  }
+  static bool has_word(std::uint64_t states) { return (states & starts << 3U) != 0; }
+
+ private:
+  static constexpr std::uint64_t starts = 0x1111111111111111;
+  std::array<std::uint64_t, 256> places_{};
+};
+
+constexpr WordSearch metric_words({"loss", "step", "iter", "it/s", "s/it", "trl:", "tel:", "mllo",
+                                   "epoc", "xent", "?nll", "?ppl", "perp", "ropy", "ch/s", "s/ba"});
+// Of error, traceback, killed, segmentation, exit code, core dumped, cancelled and time-out.
+constexpr WordSearch trouble_words({"rror", "race", "kill", "segm", "exit", "dump", "canc",
+                                    "imeo"});
 
 }  // namespace
 
@@ -150,14 +162,15 @@ std::optional<Step> as_step(std::optional<double> number) {
 }
 
 Hints hints_in(std::string_view line) {
-  std::uint64_t state = 0;
-  std::uint64_t seen = 0;
+  std::uint64_t metric = 0;
+  std::uint64_t trouble = 0;
+  std::uint64_t metrics_seen = 0;
+  std::uint64_t troubles_seen = 0;
   for (const char c : line) {
-    state = (state << 1U | word_starts) & letter_places[static_cast<unsigned char>(c)];
-    seen |= state;
+    metrics_seen |= metric = metric_words.next(metric, c);
+    troubles_seen |= trouble = trouble_words.next(trouble, c);
   }
-  seen &= word_starts << 3U;
-  return {(seen & metric_ends) != 0, (seen & ~metric_ends) != 0};
+  return {WordSearch::has_word(metrics_seen), WordSearch::has_word(troubles_seen)};
 }
 
 Prefixed split_prefix(std::string_view line) {

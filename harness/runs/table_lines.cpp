@@ -24,6 +24,11 @@ std::string plain_digits(std::string_view cell) {
   return text;
 }
 
+bool is_missing(std::string_view cell) {
+  return cell.empty() || cell == "NA" || cell == "N/A" || cell == "None" || cell == "null" ||
+         cell == "-";
+}
+
 /// A header's cells are names: none is a number, and none is a name with its value.
 bool is_name(const std::string& cell) {
   const std::size_t sign = cell.find_last_of(":= ");
@@ -79,13 +84,14 @@ void TableLines::adopt_header(char delimiter) {
 
 void TableLines::offer_header(std::string_view line) {
   const auto is_wanted = [&](const std::string& name) {
-    return name == series_ || meaning_of(name).role >= Role::loss;
+    const Meaning meaning = columns_.meaning(name);
+    return is_measurement(meaning.role) || meaning.is_value;
   };
   line = trimmed(line, "# ");
   if (has_rows_) {
     // A restart may append to the file with other columns.
-    const auto is_step = [](const std::string& name) {
-      return meaning_of(name).role == Role::step;
+    const auto is_step = [&](const std::string& name) {
+      return columns_.meaning(name).role == Role::step;
     };
     split_cells(line, delimiter_);
     if (std::ranges::all_of(cells_, is_name) && std::ranges::any_of(cells_, is_step) &&
@@ -155,24 +161,29 @@ TableLines::Numbers TableLines::read_numbers(std::int64_t number) {
   Numbers values(cells_.size());
   for (std::size_t i = 0; i < header_.size(); ++i) {
     const std::string& cell = cells_[i];
-    const Role role = header_[i]->meaning.role;
-    has_decimal_commas_ = has_decimal_commas_ || (role >= Role::loss && contains(cell, ",") &&
+    const Meaning& meaning = header_[i]->meaning;
+    const Role role = meaning.is_value ? Role::loss : meaning.role;
+    if (cell.empty() || role == Role::none || (role >= Role::split && role <= Role::run)) {
+      continue;
+    }
+    has_decimal_commas_ = has_decimal_commas_ || (is_measurement(role) && contains(cell, ",") &&
                                                   (delimiter_ == ';' || !lone_number(cell)));
-    values[i] = role == Role::none || cell.empty() ? std::nullopt : number_in(cell, role, number);
+    values[i] = number_in(cell, role, number);
+    values[i] = values[i] ? values[i] : time_in(replaced(cell, ",", "."), meaning);
   }
   return values;
 }
 
 bool TableLines::has_unreadable_loss(const Numbers& values) const {
   for (std::size_t i = 0; i < header_.size(); ++i) {
-    if (header_[i]->meaning.role == Role::loss && !cells_[i].empty() && !values[i]) {
+    if (header_[i]->meaning.role == Role::loss && !is_missing(cells_[i]) && !values[i]) {
       return true;
     }
   }
   return false;
 }
 
-bool TableLines::read_row(std::string_view line, std::int64_t number) {
+bool TableLines::read_row(std::string_view line, std::int64_t number, bool is_ended) {
   if (header_.empty()) {
     return false;
   }
@@ -189,8 +200,7 @@ bool TableLines::read_row(std::string_view line, std::int64_t number) {
   const std::optional<Step> step = as_step(values[counter]);
   const bool lacks_step = step_column_ < header_.size() && !step;
   const auto has_value = [](const std::optional<double>& value) { return value.has_value(); };
-  if ((lacks_step || has_unreadable_loss(values)) && is_whole &&
-      std::ranges::any_of(values, has_value)) {
+  if (step && is_whole && has_unreadable_loss(values)) {
     columns_.note_unreadable(number);
   }
   if (lacks_step || std::ranges::none_of(values, has_value) ||
@@ -203,12 +213,15 @@ bool TableLines::read_row(std::string_view line, std::int64_t number) {
     return false;
   }
   has_rows_ = true;
-  columns_.begin(step, counter == step_column_ ? values[epoch_column_] : std::nullopt);
+  std::vector<Columns::Cell> record;
   for (std::size_t i = 0; i < header_.size(); ++i) {
-    if (const std::optional<double> value = values[i]) {
-      columns_.add(*header_[i], *value);
+    // The empty cells of a line that is cut say nothing.
+    if (values[i] || !is_missing(cells_[i]) || (is_whole && is_ended)) {
+      record.push_back(
+          {header_[i], values[i], is_missing(cells_[i]) ? "" : std::string_view(cells_[i])});
     }
   }
+  columns_.add_record(record, step, counter == step_column_ ? values[epoch_column_] : std::nullopt);
   return true;
 }
 

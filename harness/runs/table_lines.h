@@ -10,10 +10,10 @@ namespace ulpgate::runs {
 
 class TableLines {
  public:
-  explicit TableLines(const std::string& series) : series_(series), columns_(series) {}
+  explicit TableLines(const ReadOptions& options) : columns_(options) {}
 
   /// Returns whether the line is a row of the table. Throws an Error for a loss that is ambiguous.
-  bool read_row(std::string_view line, std::int64_t number);
+  bool read_row(std::string_view line, std::int64_t number, bool is_ended);
   /// Takes the line for the header if it could be one. It counts once a row follows.
   void offer_header(std::string_view line);
   /// A file that starts with two numbers is taken for steps and losses.
@@ -36,7 +36,6 @@ class TableLines {
   [[nodiscard]] std::optional<double> number_in(std::string_view cell, Role role,
                                                 std::int64_t line) const;
 
-  std::string series_;
   Columns columns_;
   std::string format_;
   std::vector<std::string> cells_;

@@ -128,7 +128,8 @@ void read_event_folder(const Path& folder, Columns& columns) {
     }
   }
   if (files.empty()) {
-    throw Error("it is a folder with no TensorBoard event file. Name the log itself.");
+    throw Error(
+        "it is a folder with no TensorBoard event file or MLflow metric. Name the log itself.");
   }
   for (const Path& file : files) {
     std::string run_name;

@@ -10,9 +10,12 @@
 #include "harness/runs/crash_finder.h"
 #include "harness/runs/json_logs.h"
 #include "harness/runs/known_lines.h"
+#include "harness/runs/markdown_tables.h"
 #include "harness/runs/plain_lines.h"
+#include "harness/runs/progress_bars.h"
 #include "harness/runs/remarks.h"
 #include "harness/runs/scan.h"
+#include "harness/runs/secrets.h"
 #include "harness/runs/table_lines.h"
 
 namespace ulpgate::runs {
@@ -36,7 +39,7 @@ class NearestLine {
     is_likely_ = RE2::PartialMatch(text, likely, &label);
     if (is_likely_ || number_ == 0 ||
         (label_.empty() && RE2::PartialMatch(text, possible, &label))) {
-      text_ = text;
+      text_ = redacted(std::string(line.substr(0, 1000))).substr(0, 200);
       number_ = number;
       label_ = label;
       if (!is_likely_) {
@@ -101,9 +104,10 @@ class TextReader {
       : options_(options),
         loss_pattern_(options.loss_pattern, "--loss-pattern"),
         time_pattern_(options.time_pattern, "--time-pattern"),
-        plain_(options.series),
-        table_(options.series),
-        json_(options.series) {}
+        plain_(options),
+        table_(options),
+        bars_(options),
+        json_(options) {}
 
   void read(std::string_view line, std::int64_t number, bool is_ended) {
     if (lines_ == 0) {
@@ -113,8 +117,11 @@ class TextReader {
     const std::string_view trusted = is_ended ? line : without_cut_number(line, recent_steps_);
     const bool has_loss = loss_pattern_.read(trusted, plain_);
     const bool has_time = time_pattern_.read(trusted, plain_);
-    const Kind kind = classify(line, trusted, number);
-    if (kind == Kind::step || (kind != Kind::failure && (has_loss || has_time))) {
+    const std::size_t bar_points = bars_.columns().weight();
+    const Kind kind = classify(line, trusted, number, is_ended);
+    crashes_.note_line(line);
+    const bool is_progress = bars_.columns().weight() > bar_points;
+    if (kind == Kind::step || is_progress || (kind != Kind::failure && (has_loss || has_time))) {
       crashes_.note_step();
       recent_steps_.at(steps_++ % recent_steps_.size()) = line;
     } else if (kind == Kind::other) {
@@ -132,6 +139,16 @@ class TextReader {
       run.counts_lines = loss_pattern_.counts_lines();
       run.lost_loss.reset();
     }
+    if (!run.has_loss() && !markdown_.benchmarks().empty()) {
+      run.format = "markdown";
+      run.benchmarks = markdown_.benchmarks();
+    } else if (run.step_ms.empty() && run.throughput.size() <= 1 &&
+               (!run.counts_lines || !run.has_loss())) {
+      if (Curve rates = bars_.rates_up_to(run.loss.empty() ? 0 : run.loss.back().step);
+          !rates.empty()) {
+        run.throughput = std::move(rates);
+      }
+    }
     crashes_.finish(run);
     remarks_.finish(run);
     if (!run.has_loss() && !run.has_time() && !run.crash) {
@@ -146,16 +163,18 @@ class TextReader {
   }
 
  private:
-  enum class Kind : std::uint8_t { step, failure, other };
+  enum class Kind : std::uint8_t { step, bar, failure, other };
 
-  Kind classify(std::string_view line, std::string_view trusted, std::int64_t number) {
+  Kind classify(std::string_view line, std::string_view trusted, std::int64_t number,
+                bool is_ended) {
     if (known_.read_again(trusted)) {
       return after_known(line);
     }
     if (known_.weight() == 0 && plain_.read_again(trusted)) {
       return Kind::step;
     }
-    if (table_.read_row(trusted, number)) {
+    if ((line.starts_with('|') && markdown_.read(line)) ||
+        table_.read_row(trusted, number, is_ended)) {
       return Kind::step;
     }
     const Hints hints = hints_in(line);
@@ -165,9 +184,14 @@ class TextReader {
     if ((hints.trouble || crashes_.is_alert()) && crashes_.read(line)) {
       return Kind::failure;
     }
-    const bool may_be_chosen = !options_.series.empty() && contains(line, options_.series);
+    const bool may_be_chosen =
+        (!options_.series.empty() && contains(line, options_.series)) ||
+        std::ranges::any_of(options_.roles, [&](auto& each) { return contains(line, each.first); });
     if (!hints.metric && !may_be_chosen) {
       return Kind::other;
+    }
+    if (bars_.read(trusted)) {
+      return Kind::bar;  // one is drawn again as its program dies, so it shows no recovery
     }
     if (line.starts_with("{\"") || line.starts_with("{ \"")) {
       return read_json_line(line, number, json_) ? Kind::step : Kind::other;
@@ -196,8 +220,16 @@ class TextReader {
   void choose_reader(Run& run) {
     const std::array<std::pair<Columns*, std::string>, 3> named = {
         {{&table_.columns(), table_.format()}, {&json_, "jsonl"}, {&plain_.columns(), "text"}}};
-    const auto& [columns, format] =
+    auto [columns, format] =
         *std::ranges::max_element(named, {}, [](const auto& each) { return each.first->weight(); });
+    // A bar is drawn by the clock and shows few digits, so it serves only where little is printed.
+    constexpr std::size_t enough_lines = 20;
+    if (bars_.columns().weight() >= std::max<std::size_t>(columns->weight(), 1) &&
+        columns->weight() < enough_lines) {
+      columns = &bars_.columns();
+      format = bars_.format();
+      run.time_resolution_ms = bars_.time_resolution_ms();
+    }
     // A framework's own lines outrank whatever else in its log looks like a step.
     if (known_.weight() > 0 && 10 * known_.weight() >= columns->weight()) {
       known_.choose(run);
@@ -223,6 +255,8 @@ class TextReader {
   KnownLines known_;
   PlainLines plain_;
   TableLines table_;
+  ProgressBars bars_;
+  MarkdownTables markdown_;
   Columns json_;
   CrashFinder crashes_;
   RemarkCollector remarks_;

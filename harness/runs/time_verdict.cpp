@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <numbers>
 
 #include "harness/runs/statistics.h"
 
@@ -55,38 +56,40 @@ Curve warm_times(const Curve& curve, bool is_throughput) {
   return warm;
 }
 
-void judge_steps(const std::vector<Run>& baselines, const Run& candidate, double min_slowdown,
-                 TimeVerdict& verdict) {
-  constexpr std::size_t least_steps = 3;
+/// `curve` at the steps of `other`. Progress bars are drawn by the clock, so two runs' steps
+/// differ. Each of its values is taken to be of the steps since the one before.
+Curve at_steps_of(const Curve& other, const Curve& curve) {
+  Curve result;
+  const Step start = curve.empty() ? 0 : curve[0].step - curve.stride();
+  for (std::size_t place = 0, own = 0; place < other.size(); ++place) {
+    const Step step = other[place].step;
+    while (own < curve.size() && curve[own].step < step) {
+      ++own;
+    }
+    if (own < curve.size() && step > start) {
+      result.set(step, curve[own].value);
+    }
+  }
+  return result;
+}
+
+/// From up to 16 blocks of steps, since neighbouring steps share their luck.
+Ratio ratio_over(const Aligned& aligned, Window steps, bool is_trimmed, double min_slowdown) {
   constexpr std::size_t most_blocks = 16;
-  const auto series = verdict.from_throughput ? &Run::throughput : &Run::step_ms;
-  std::vector<Curve> warm;
-  std::vector<const Curve*> curves;
-  warm.reserve(baselines.size());
-  curves.reserve(baselines.size());
-  for (const Run& run : baselines) {
-    curves.push_back(&warm.emplace_back(warm_times(run.*series, verdict.from_throughput)));
-  }
-  // Step by step, since a schedule may lengthen the steps as the run goes on.
-  const Aligned& aligned = verdict.aligned =
-      align(curves, warm_times(candidate.*series, verdict.from_throughput));
-  if (aligned.size() < least_steps) {
-    return;
-  }
-  const auto log_time = [](std::span<const double> times) {
-    return std::log(trimmed_mean({times.begin(), times.end()}));
+  const auto log_time = [&](Window window, const Values& times) {
+    const std::span<const double> part = window.of(times);
+    return std::log(is_trimmed ? trimmed_mean({part.begin(), part.end()}) : mean(part));
   };
-  // Neighbouring steps share their luck, so blocks of them are the samples.
-  const std::size_t count = std::min(most_blocks, aligned.size());
+  const std::size_t count = std::min(most_blocks, steps.size());
   Values blocks;
   for (std::size_t block = 0; block < count; ++block) {
-    const Window window{block * aligned.size() / count, (block + 1) * aligned.size() / count};
-    blocks.push_back(log_time(window.of(aligned.candidate)) -
-                     log_time(window.of(aligned.baseline)));
+    const Window window{steps.first + block * steps.size() / count,
+                        steps.first + (block + 1) * steps.size() / count};
+    blocks.push_back(log_time(window, aligned.candidate) - log_time(window, aligned.baseline));
   }
   // Tukey and McLaughlin's interval for a trimmed mean, from the winsorised blocks.
   std::ranges::sort(blocks);
-  const std::size_t cut = (count + 5) / 10;
+  const std::size_t cut = is_trimmed ? (count + 5) / 10 : 0;
   const auto kept = static_cast<double>(count - 2 * cut);
   const double low = blocks[cut];
   const double high = blocks[count - 1 - cut];
@@ -96,10 +99,113 @@ void judge_steps(const std::vector<Run>& baselines, const Run& candidate, double
   const double within =
       student_t(kept - 1, miss) * deviation(blocks) * std::sqrt(static_cast<double>(count)) / kept;
   Values logs;
-  std::ranges::transform(aligned.baselines, std::back_inserter(logs), log_time);
-  verdict.ratio = ratio_of(log_time(aligned.candidate) - mean(logs),
-                           std::hypot(within, between_runs(logs)), min_slowdown);
-  verdict.outcome = verdict.ratio->outcome;
+  for (const Values& run : aligned.baselines) {
+    logs.push_back(log_time(steps, run));
+  }
+  return ratio_of(log_time(steps, aligned.candidate) - mean(logs),
+                  std::hypot(within, between_runs(logs)), min_slowdown);
+}
+
+/// How far two runs may differ, in the logarithm, on a machine that is shared. Other work there
+/// makes the steps jitter, and comes and goes too slowly for a run to average it out.
+double luck_of_machine(const Aligned& aligned) {
+  constexpr double quiet_jitter = 0.05;
+  Values own;
+  Values ratios;
+  for (std::size_t place = 0; place < aligned.size(); ++place) {
+    own.push_back(std::log(aligned.baseline[place]));
+    ratios.push_back(std::log(aligned.candidate[place]) - own.back());
+  }
+  // What both runs do at a step is no jitter, and nor is what the candidate alone does.
+  const double jitter = std::min(scatter(ratios), std::numbers::sqrt2 * scatter(own));
+  return 2 * std::max(jitter - quiet_jitter, 0.0);
+}
+
+void judge_aligned(double min_slowdown, TimeVerdict& verdict) {
+  const Aligned& aligned = verdict.aligned;
+  const Window all{0, aligned.size()};
+  Ratio ratio = ratio_over(aligned, all, /*is_trimmed=*/true, min_slowdown);
+  // Stalls cost wall time too, and so does the lack of them.
+  const Ratio total = ratio_over(aligned, all, /*is_trimmed=*/false, min_slowdown);
+  const bool has_stalls = total.value > 1 + min_slowdown && total.value > 1.01 * ratio.value;
+  if ((has_stalls &&
+       (ratio.outcome != TimeOutcome::slower || total.outcome == TimeOutcome::slower)) ||
+      (ratio.outcome == TimeOutcome::slower && total.outcome == TimeOutcome::faster)) {
+    ratio = total;
+    verdict.basis = Basis::all_steps;
+  }
+  // A step that creeps up costs ever more, the longer the run.
+  if (const Window end{all.last - all.last / 5, all.last};
+      end.size() >= 5 && ratio.outcome != TimeOutcome::slower) {
+    const Ratio late = ratio_over(aligned, end, /*is_trimmed=*/true, min_slowdown);
+    if (late.low > 1 + std::max(min_slowdown, day_to_day / 2)) {
+      ratio = late;
+      verdict.basis = Basis::last_steps;
+    }
+  }
+  verdict.ratio = ratio;
+}
+
+/// A difference that lies within `slack`, in the logarithm, is not shown.
+void allow_for(double slack, const char* why, double min_slowdown, TimeVerdict& verdict) {
+  Ratio ratio = verdict.ratio.value_or(Ratio());
+  const double log_ratio = std::log(ratio.value);
+  if (ratio.outcome != TimeOutcome::same && std::abs(log_ratio) <= slack) {
+    const bool was_faster = ratio.outcome == TimeOutcome::faster;
+    ratio = ratio_of(log_ratio, std::max(slack, std::log(ratio.high / ratio.value)), min_slowdown);
+    ratio.outcome = was_faster ? TimeOutcome::same : ratio.outcome;
+    verdict.ratio = ratio;
+    verdict.doubt = why;
+  }
+}
+
+void judge_steps(const std::vector<Run>& baselines, const Run& candidate, double min_slowdown,
+                 TimeVerdict& verdict) {
+  constexpr std::size_t least_steps = 3;
+  const auto series = verdict.from_throughput ? &Run::throughput : &Run::step_ms;
+  const Curve ours = warm_times(candidate.*series, verdict.from_throughput);
+  std::deque<Curve> warm;
+  std::vector<const Curve*> curves;
+  for (const Run& run : baselines) {
+    curves.push_back(
+        &warm.emplace_back(at_steps_of(ours, warm_times(run.*series, verdict.from_throughput))));
+  }
+  // Step by step, since a schedule may lengthen the steps as the run goes on.
+  const Aligned& aligned = verdict.aligned = align(curves, ours);
+  const auto is_summary = [&](const Run& run) {
+    return verdict.from_throughput && run.throughput.size() == 1;
+  };
+  if (is_summary(candidate) && std::ranges::all_of(baselines, is_summary)) {
+    Values logs;
+    for (const Run& run : baselines) {
+      logs.push_back(-std::log(run.throughput[0].value));
+    }
+    verdict.basis = Basis::whole_run;
+    verdict.ratio = ratio_of(-std::log(candidate.throughput[0].value) - mean(logs),
+                             between_runs(logs), min_slowdown);
+    allow_for(baselines.size() == 1 ? std::log1p(day_to_day) : 0,
+              "One timing each shows no noise of its own: give more baselines", min_slowdown,
+              verdict);
+  } else if (aligned.size() >= least_steps) {
+    judge_aligned(min_slowdown, verdict);
+    allow_for(
+        baselines.size() == 1 ? luck_of_machine(aligned) : 0,
+        "The steps jitter as on a busy machine, where runs differ so by luck: give more baselines",
+        min_slowdown, verdict);
+    allow_for(std::log1p(candidate.time_resolution_ms /
+                         std::min(mean(aligned.baseline), mean(aligned.candidate))) *
+                  1.001,
+              "The times are printed with too few digits", min_slowdown, verdict);
+  }
+  verdict.outcome = verdict.ratio ? verdict.ratio->outcome : verdict.outcome;
+  // Beside a baseline whose times are sure, a candidate's that only rise are slower either way.
+  const auto unsure = std::ranges::find_if_not(baselines, &std::string::empty, &Run::unsure_time);
+  if (!verdict.from_throughput &&
+      (unsure != baselines.end() ||
+       (!candidate.unsure_time.empty() && verdict.outcome != TimeOutcome::slower))) {
+    verdict.outcome = TimeOutcome::inconclusive;
+    verdict.doubt = (unsure == baselines.end() ? candidate : *unsure).unsure_time;
+  }
 }
 
 Ratio judge_row(const std::vector<const Benchmark*>& theirs, const Benchmark& ours,
@@ -139,9 +245,6 @@ void judge_benchmarks(const std::vector<Run>& baselines, const Run& candidate, d
       verdict.rows.push_back(
           judge_row(theirs.mapped(), row, candidate.benchmarks.size(), min_slowdown));
     }
-  }
-  for (const auto& [name, rows] : by_name) {
-    verdict.unmatched.emplace_back(name);
   }
   if (verdict.rows.empty()) {
     return;

@@ -24,14 +24,23 @@ struct Ratio {
   bool is_count = false;
 };
 
+/// Which steps a ratio is of.
+enum class Basis : std::uint8_t {
+  usual_step,  ///< all but the fastest and slowest tenths
+  all_steps,   ///< with the stalls
+  last_steps,  ///< the last fifth
+  whole_run,   ///< each run gives one figure, or too few to show their noise
+};
+
 struct TimeVerdict {
   TimeOutcome outcome = TimeOutcome::absent;
   /// Of benchmarks: the slowest row if any is slower, and else the geometric mean.
   std::optional<Ratio> ratio;
   std::vector<Ratio> rows;
-  std::vector<std::string> unmatched;  ///< benchmarks that the candidate lacks
-  Aligned aligned;                     ///< the step times, or 1 / throughput, after warm-up
+  Aligned aligned;  ///< the step times, or 1 / throughput, after warm-up
   bool from_throughput = false;
+  Basis basis = Basis::usual_step;
+  std::string doubt;  ///< why it is inconclusive, if more steps would not help
 };
 
 TimeVerdict judge_time(const std::vector<Run>& baselines, const Run& candidate,

@@ -13,8 +13,8 @@ PAGE = "docs/architecture.md"
 #: These may use less than all that stands above them.
 ONLY = {
     "kernels_under_test": [],
-    "harness/runs": ["harness/base"],
-    "harness/bisect": ["harness/base", "harness/runs"],
+    "harness/runs": ["harness/base", "harness/results"],
+    "harness/bisect": ["harness/base", "harness/results", "harness/runs"],
 }
 #: Any test may draw seeded random numbers.
 FOR_TESTS = "reference/random.h"

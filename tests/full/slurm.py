@@ -23,9 +23,13 @@ ProctrackType=proctrack/linuxproc
 SelectType=select/cons_tres
 SchedulerParameters=batch_sched_delay=0,sched_min_interval=0
 SlurmdParameters=config_overrides
+PreemptType=preempt/partition_prio
+PreemptMode=CANCEL
 MailProg=/bin/true
 NodeName=localhost NodeAddr=127.0.0.1 CPUs=2
 PartitionName=main Nodes=localhost Default=YES State=UP
+PartitionName=hidden Nodes=localhost Hidden=YES State=UP
+PartitionName=spare Nodes=localhost PriorityTier=0 PreemptMode=CANCEL GraceTime=60 State=UP
 """
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 
-#: Nothing of CUDA, HDF5 or libgit2 may be looked for.
+#: Nothing of CUDA, HDF5 or RE2 may be looked for.
 WITHOUT = "-DULPGATE_NVCC=/none -DCMAKE_DISABLE_FIND_PACKAGE_HDF5=ON"
 
 

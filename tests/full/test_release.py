@@ -86,7 +86,7 @@ def test_it_builds_against_conda_forge(root, tmp_path):
     run(*inside, "cmake", "--install", build, "--prefix", prefix)
 
     loaded = run("ldd", prefix / "bin/ulpgate")
-    for name in ("hdf5", "git2", "boost_program_options", "openblas"):
+    for name in ("hdf5", "re2", "boost_program_options", "openblas"):
         assert f"{libraries}/lib/lib{name}" in loaded
     ulpgate = assert_checks(inside, prefix, tmp_path)
     # Goldens that another HDF5 wrote, of inputs that another compiler's code made.

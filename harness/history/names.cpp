@@ -1,0 +1,74 @@
+#include "harness/history/names.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "harness/history/date.h"
+
+namespace ulpgate::history {
+namespace {
+
+/// The shortest first: "train", "sm_80/train", and so on; and last with its extension.
+std::vector<std::string> possible_names(const Path& file) {
+  const std::string text = file.lexically_normal();
+  const Path whole = text.substr(0, text.find_last_not_of('/') + 1);
+  std::vector<std::string> names = {whole.stem()};
+  for (Path folder = whole.parent_path(); folder.has_relative_path();
+       folder = folder.parent_path()) {
+    names.push_back(folder.filename() / names.back());
+  }
+  names.push_back(whole);
+  return names;
+}
+
+}  // namespace
+
+std::vector<std::string> series_names(const std::vector<Path>& files,
+                                      const std::vector<Entry>& known, const std::string& commit,
+                                      std::int64_t time) {
+  std::set<std::string> in_use;
+  std::map<std::string, std::set<Path>> claims;
+  for (const Entry& entry : known) {
+    const bool is_of_tonight =
+        entry.commit == commit && entry.time / seconds_a_day == time / seconds_a_day;
+    for (const Sample& sample : entry.samples) {
+      if (sample.key.metric != "run") {
+        continue;
+      }
+      in_use.insert(sample.key.name);
+      if (is_of_tonight && Path(entry.file).is_absolute()) {
+        claims[sample.key.name].insert(entry.file);
+      }
+    }
+  }
+  for (const Path& file : files) {
+    for (const std::string& name : possible_names(file)) {
+      claims[name].insert(whole_path(file));
+    }
+  }
+  std::vector<std::string> chosen;
+  for (const Path& file : files) {
+    const std::vector<std::string> names = possible_names(file);
+    const auto is_own = [&](const std::string& name) { return claims[name].size() == 1; };
+    const auto earlier = std::find_if(names.rbegin(), names.rend(), [&](const std::string& name) {
+      return in_use.contains(name) && is_own(name);
+    });
+    chosen.push_back(
+        earlier != names.rend() ? *earlier : *std::find_if(names.begin(), names.end() - 1, is_own));
+  }
+  return chosen;
+}
+
+bool is_copy(const Entry& entry, const std::vector<Entry>& known) {
+  const auto is_alike = [](const Sample& ours, const Sample& theirs) {
+    return ours.key.name.ends_with("/" + theirs.key.name) && ours.value == theirs.value &&
+           ours.detail == theirs.detail;
+  };
+  return std::ranges::any_of(known, [&](const Entry& each) {
+    return each.commit == entry.commit && each.time / seconds_a_day == entry.time / seconds_a_day &&
+           std::ranges::equal(entry.samples, each.samples, is_alike);
+  });
+}
+
+}  // namespace ulpgate::history
