@@ -82,7 +82,8 @@ template <std::size_t Bytes>
 void store_together(Warp& warp, const Step& step, const Together& at, const Cargo<Bytes>& cargo) {
   if (at.space == Space::global) {
     WriteBuffer& writes = *warp.block->writes;
-    const AccessLog* log = log_for(warp, step);
+    // NOLINTNEXTLINE(misc-const-correctness): the lambda below changes it.
+    AccessLog* log = log_for(warp, step);
     bool is_new = false;
     for_each_lane(warp.active, [&](unsigned lane) {
       const Address address = at.region.start + at.offsets[lane];
