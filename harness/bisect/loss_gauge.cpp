@@ -52,8 +52,9 @@ struct Ends {
   Values gap;
   double scatter = 0;  ///< the squared distance between two runs of one end
 
-  Ends(const std::vector<runs::Run>& goods, const std::vector<runs::Run>& bads) {
-    series = goods.front().loss.empty() ? &runs::Run::val_loss : series;
+  Ends(const std::vector<runs::Run>& goods, const std::vector<runs::Run>& bads,
+       bool parts_on_validation) {
+    series = parts_on_validation || goods.front().loss.empty() ? &runs::Run::val_loss : series;
     std::vector<const runs::Curve*> curves;
     for (const auto* end : {&goods, &bads}) {
       for (const runs::Run& run : *end) {
@@ -170,7 +171,9 @@ void gauge_loss(const Trials& finished, const Criteria& criteria, Gauged& gauged
   };
   std::vector<runs::LossVerdict> verdicts;
   std::ranges::transform(bads, std::back_inserter(verdicts), verdict_of);
-  const Ends ends(goods, bads.empty() ? goods : bads);
+  const Ends ends(
+      goods, bads.empty() ? goods : bads,
+      !verdicts.empty() && std::ranges::all_of(verdicts, &runs::LossVerdict::is_validation));
   // Unless the ends lie far apart, their difference is mostly these few runs' noise, and a
   // projection on it would flatter them.
   const bool is_clear = dot(ends.gap, ends.gap) > 9 * ends.scatter;

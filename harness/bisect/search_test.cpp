@@ -314,6 +314,20 @@ TEST(Search, NoiseThatCouldHideARegressionIsNoProofOfNone) {
   }
 }
 
+TEST(Search, FindsARegressionOnValidationAlone) {
+  EXPECT_THAT(named(play(20, {},
+                         [](Node node, auto) {
+                           Record record = steady();
+                           for (const runs::Step step : {10, 20, 30, 40, 50}) {
+                             record.run.val_loss.set(
+                                 step,
+                                 (node >= 9 ? 1.4 : 1) * (2 + 9.0 / static_cast<double>(step)));
+                           }
+                           return record;
+                         })),
+              ElementsAre(9));
+}
+
 TEST(Search, OneCutLogChangesNothing) {
   for (std::size_t unlucky = 0; unlucky < 7; ++unlucky) {
     EXPECT_THAT(named(play(8, {},

@@ -169,6 +169,15 @@ TEST_F(Nightly, LogsOfOneNameAnEmptyLogAndAMissingShardAreEachKept) {
   sh("! grep -r opensesame h.db site");
 }
 
+TEST_F(Nightly, AShortLogIsInconclusiveAndValidationIsFollowed) {
+  sh(R"(for day in 1 2; do (sh log 100 2.5; echo step 5 val_loss $((3 * day)).5) >a.log; sh log 100 2.5 | head -$((7 - 2 * day)) >b.log
+          ulpgate history add a.log b.log --db h.db --commit c --date 2026-01-0$day; done
+        ulpgate dashboard --db h.db --out site)");
+  EXPECT_THAT(sh("cat site/index.html"), HasSubstr("it stops at step 3, and usually runs to 5"));
+  EXPECT_THAT(report("dashboard --db h.db --out site", 0)["news"].dump(),
+              HasSubstr("a, on validation"));
+}
+
 TEST_F(Nightly, WritersAtOnceKillsAndAFullDiskLoseNothing) {
   sh(R"(sh log 100 2.5 >a.log; add() { ulpgate history add a.log --db h.db --commit c --date "$@"; }
         for day in 1 2 3 4 5 6 7 8; do add 2026-01-0$day & ids="$ids $!"; done; for id in $ids; do wait $id; done

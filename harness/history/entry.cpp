@@ -171,6 +171,17 @@ std::vector<Sample> samples_of_run(const runs::Run& run, const std::string& name
   if (!run.unfinished.empty()) {
     return {{samples.front().key, 0, "inconclusive", "it did not finish: " + run.unfinished}};
   }
+  if (const std::vector<double> losses = tail_of(run.loss, 0); !std::isfinite(runs::mean(losses))) {
+    return {{samples.front().key, 0, "inconclusive", "its loss is not finite at some steps"}};
+  }
+  samples.front().value =
+      run.progress().empty() ? 0 : static_cast<double>(run.progress().back().step);
+  if (!run.loss.empty() && !run.val_loss.empty()) {
+    const double loss = runs::mean(tail_of(run.val_loss, 0.9));
+    samples.push_back({{.metric = "loss", .name = name + ", on validation"},
+                       loss,
+                       std::isfinite(loss) ? "pass" : "fail"});
+  }
   for (const auto& [row, error] : run.failed_benchmarks) {
     samples.push_back(
         {{.metric = "time", .name = fmt::format("{}: {}", name, row)}, NAN, "fail", error});
@@ -268,7 +279,8 @@ Entry read_entry(const Path& path, const std::string& name, const runs::ReadOpti
   }
   entry.samples = samples_of_run(runs::read_run(path, options), name);
   entry.hash = hash_of(join(entry.samples, [](const Sample& each) {
-    return fmt::format("{} {} {} {}", each.key.metric, each.key.name, each.value, each.detail);
+    return fmt::format("{} {} {} {}", each.key.metric, each.key.name,
+                       each.key.metric == "run" ? 0 : each.value, each.detail);
   }));
   return entry;
 }

@@ -17,8 +17,8 @@ struct Key {
   std::string dtype{};
   std::string device{};
   std::string arch{};
-  /// error, golden, time, count or loss; or run or coverage, which have a verdict and no
-  /// number; or shard, whose number is how many there are.
+  /// error, golden, time, count or loss; run, whose number is its last step; coverage,
+  /// which has only a verdict; or shard, whose number is how many there are.
   std::string metric{};
   std::string name{};  ///< of a benchmark or a log
 

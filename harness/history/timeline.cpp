@@ -11,6 +11,7 @@
 #include "harness/history/change_points.h"
 #include "harness/history/date.h"
 #include "harness/results/coverage.h"
+#include "harness/runs/statistics.h"
 
 namespace ulpgate::history {
 namespace {
@@ -82,6 +83,27 @@ void find_changes(Series& series, std::int64_t last_night, std::int64_t oldest_m
   }
 }
 
+/// A run that is shorter than most of the last five is inconclusive, and its numbers do not count.
+void doubt_short_runs(std::vector<Entry>& entries) {
+  std::map<Key, std::vector<double>> lengths;
+  for (Entry& entry : entries) {
+    if (entry.samples.empty() || entry.samples.front().key.metric != "run" ||
+        entry.samples.front().value <= 0) {
+      continue;
+    }
+    const Sample run = entry.samples.front();
+    std::vector<double>& earlier = lengths[run.key];
+    const double usual = runs::median(
+        {earlier.end() - std::min<std::ptrdiff_t>(std::ssize(earlier), 5), earlier.end()});
+    if (run.value < 0.9 * usual) {
+      entry.samples = {
+          {run.key, run.value, "inconclusive",
+           fmt::format("it stops at step {}, and usually runs to {}", run.value, usual)}};
+    }
+    earlier.push_back(run.value);
+  }
+}
+
 /// In place of the shards of each night, a sample for each set of them that is not whole.
 void settle_shards(std::vector<Entry>& entries) {
   std::map<std::tuple<std::int64_t, std::string, std::string, double>,
@@ -133,6 +155,7 @@ Timeline timeline_of(std::vector<Entry>& entries) {
   std::ranges::for_each(entries, redact);
   settle_shards(entries);
   std::ranges::stable_sort(entries, {}, &Entry::time);
+  doubt_short_runs(entries);
   std::map<Key, std::vector<Moment>> all;
   std::set<std::int64_t> nights;
   for (Entry& entry : entries) {

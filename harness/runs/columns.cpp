@@ -67,6 +67,7 @@ void Columns::add(Column& column, double value) {
   if (is_measurement(role)) {
     column.curve.set(step_, column.nans.kept(step_, value, source_));
   }
+  has_loss_ = has_loss_ || role == Role::loss;
   if (role != Role::grad_norm && role != Role::loss_scale) {
     weight_ = std::max(weight_, column.curve.size());
   }

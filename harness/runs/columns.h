@@ -47,6 +47,7 @@ class Columns {
   /// Notes a record whose loss is there and cannot be read.
   void note_unreadable(std::int64_t line);
 
+  [[nodiscard]] bool has_loss() const { return has_loss_; }
   /// How many points its best candidate has.
   [[nodiscard]] std::size_t weight() const { return weight_; }
   /// Moves the series into `run`. Throws an Error that lists the candidates if no loss clearly
@@ -71,6 +72,7 @@ class Columns {
   std::int64_t unreadable_ = 0;
   std::int64_t first_unreadable_ = 0;
   bool started_ = false;
+  bool has_loss_ = false;
   bool has_steps_ = false;
 };
 

@@ -62,7 +62,7 @@ class Words {
   }
   /// Whether it has one of `counted`, and later "per" and a unit of time.
   [[nodiscard]] bool is_rate_of(std::string_view counted) const {
-    bool has_count = false;
+    bool has_count = !words_.empty() && words_.front() == "per";  // as in "9.6/s"
     for (std::size_t i = 0; i + 1 < words_.size(); ++i) {
       if (has_count && words_[i] == "per" && ms_in(words_[i + 1])) {
         return true;
@@ -80,7 +80,7 @@ class Words {
 std::optional<Meaning> meaning_of_loss(Words words, bool is_validation) {
   const bool is_named_loss = words.take("loss losses");
   const bool is_perplexity = !is_named_loss && words.take("ppl perplexity");
-  if (!is_named_loss && !is_perplexity && !words.take("xent nll crossentropy") &&
+  if (!is_named_loss && !is_perplexity && !words.take("xent nll bpb crossentropy") &&
       !(words.take("cross") && words.take("entropy"))) {
     return std::nullopt;
   }

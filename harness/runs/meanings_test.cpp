@@ -75,6 +75,21 @@ TEST(Meanings, ValidationRowsAndOtherKeysLeaveTheTrainingLossAlone) {
   }
 }
 
+TEST(Meanings, ARecordMaySpanLinesAndBatchesCountOn) {
+  const runs::Run spread =
+      read_text(lines("[step={0}/8]\n    train/CrossEntropyLoss={1}\n    "
+                      "throughput/tokens_per_second=50\n    eval/CrossEntropyLoss=7"));
+  EXPECT_EQ(spread.loss.at(8), 12.5);
+  EXPECT_EQ(spread.throughput.at(8), 50);
+  const std::string epoch =
+      lines("Train: 0 [{0}/8] Loss: {1} Time: 1.5s, 9.5/s") + "Test: [2/2] Loss: 7.5\n";
+  const runs::Run epochs = read_text(epoch + epoch);
+  EXPECT_EQ(epochs.loss.size(), 16);
+  EXPECT_EQ(epochs.val_loss.points(), (Points{{8, 7.5}, {16, 7.5}}));
+  EXPECT_EQ(epochs.step_ms.at(16), 1500);
+  EXPECT_EQ(read_text(lines("step {0} | loss train: {1}, val: 7")).val_loss.at(8), 7);
+}
+
 TEST(Meanings, NoKeyIsDropped) {
   std::string keys;
   for (int key = 0; key < 5000; ++key) {
@@ -157,7 +172,9 @@ TEST(Secrets, AreRedactedAndTokensOfTextAreNot) {
        {"HF_TOKEN=hunter22 python train.py", "--api-key hunter22", "'password': 'a hunter22'",
         "https://me:hunter22@example.invalid/m", "Authorization: Bearer hunter22",
         "401 for hf_hunter22hunter22hunter22", "curl -u me:hunter22 x",
-        "wandb_api_key ..... hunter22"}) {
+        "['go', '--token', 'hunter22']", "| api_key | hunter22 |", "PGPASSWORD=a,hunter22",
+        "docker login -u me -p hunter22", "HF_TOKEN_WRITE=hunter22", "x?a=1&sig=hunter22",
+        "token=None,password=hunter22", "wandb_api_key ..... hunter22"}) {
     EXPECT_THAT(redacted(text), Not(HasSubstr("hunter22")));
   }
   for (const std::string text :

@@ -89,7 +89,11 @@ bool starts_number(std::string_view line, std::size_t at) {
 }  // namespace
 
 void PlainLines::keep_field(std::string_view label, std::string_view unit, double value,
-                            std::size_t place) {
+                            std::size_t place, double total) {
+  // As in "loss train: 2.1, val: 2.9".
+  if (label == "val" && !fields_.empty() && fields_.back().column->meaning.role == Role::loss) {
+    label = "val loss";
+  }
   unit = unit == "min" ? "mins" : unit;  // in a name, it is a minimum
   const std::string whole = fmt::format("{} {}", label, unit);
   std::string_view name = trimmed(whole);
@@ -102,7 +106,7 @@ void PlainLines::keep_field(std::string_view label, std::string_view unit, doubl
                               (label.ends_with("took") && !names_validation(label));
     name.remove_prefix(stands_alone ? space + 1 : 0);
   }
-  Field field{std::string(name), value, place, &stepped_[name]};
+  Field field{std::string(name), value, place, &stepped_[name], 1, total};
   // A time may be in ms on one line and in seconds on the next.
   const Role role = field.column->meaning.role;
   if (const std::optional<double> ms = ms_in(unit);
@@ -128,9 +132,14 @@ const std::vector<PlainLines::Field>& PlainLines::fields_in(std::string_view lin
     }
     double value = *number;
     std::string_view label = label_in(line.substr(previous_end, at - previous_end));
+    double total = 0;
     if (rest.size() > 1 && rest[0] == '/' && (is_digit(rest[1]) || rest[1] == ' ')) {
       // "10/500": a count of steps, if nothing else is said.
-      label = label.empty() || !is_letter(label.back()) ? "batch" : label;
+      if (label.empty() || !is_letter(label.back())) {
+        label = "batch";
+        std::string_view after = trimmed(rest.substr(1));
+        total = take_number(after).value_or(0);
+      }
       rest.remove_prefix(std::min(rest.find_first_not_of("0123456789 ", 1), rest.size()));
     }
     if (label.ends_with("oss")) {
@@ -141,7 +150,7 @@ const std::vector<PlainLines::Field>& PlainLines::fields_in(std::string_view lin
                          (rest[0] == ':' || rest[0] == '-' || rest[0] == '.');
     const std::string_view unit = take_unit(rest);
     if (!is_part && (!label.empty() || !unit.empty())) {
-      keep_field(label, unit, value, at);
+      keep_field(label, unit, value, at, total);
     }
     previous_end = line.size() - rest.size();
     at = previous_end - 1;
@@ -218,6 +227,40 @@ bool PlainLines::read_again(std::string_view line) {
   return false;
 }
 
+void PlainLines::add_all(std::span<const Field> fields, Columns& columns) {
+  const auto role_of = [](const Field& field) { return field.column->meaning.role; };
+  // How long a validation took is not how long a step takes.
+  const bool is_validation = std::ranges::count(fields, Role::val_loss, role_of) > 0 &&
+                             std::ranges::count(fields, Role::loss, role_of) == 0;
+  for (const Field& field : fields) {
+    if (!is_validation || role_of(field) == Role::val_loss) {
+      columns.add(&columns == &stepped_ ? *field.column : columns[field.name], field.value);
+    }
+  }
+}
+
+void PlainLines::place_by_batch(std::span<const Field> fields, bool is_training,
+                                std::optional<Step>& step, std::optional<double>& epoch) {
+  const auto count = std::ranges::find_if(
+      fields, [&](const Field& field) { return field.total > 0 && as_step(field.value) == step; });
+  if (!step || count == fields.end()) {
+    return;
+  }
+  if (!is_training) {
+    step = has_steps_ ? std::nullopt : step;
+    epoch = has_steps_ ? std::nullopt : epoch;
+    return;
+  }
+  if (*step > last_batch_) {
+    batch_stride_ = *step - last_batch_;
+  } else if (*step < last_batch_ &&
+             static_cast<double>(last_batch_ + batch_stride_) >= count->total) {
+    ++epochs_;
+  }
+  last_batch_ = *step;
+  epoch = epoch.value_or(epochs_);
+}
+
 bool PlainLines::record(std::span<const Field> fields, std::string_view line) {
   std::optional<Step> step = as_step(counter(fields, Role::step));
   const auto has = [&](Role role) {
@@ -225,16 +268,23 @@ bool PlainLines::record(std::span<const Field> fields, std::string_view line) {
         fields, [&](const Field& field) { return field.column->meaning.role == role; });
   };
   std::optional<double> epoch = counter(fields, Role::epoch);
+  if (continues_step(line)) {
+    step = step ? step : heading_;
+  } else {
+    heading_ = step;
+  }
+  place_by_batch(fields, !has(Role::val_loss) || has(Role::loss), step, epoch);
   has_steps_ = has_steps_ || (step && has(Role::loss));
   if (!step && !has_steps_) {
     step = as_step(std::exchange(epoch, std::nullopt));
   }
   if (!step && has(Role::loss)) {
     unstepped_.begin({}, {}, line);
-    for (const Field& field : fields) {
-      unstepped_.add(unstepped_[field.name], field.value);
-    }
+    add_all(fields, unstepped_);
     return !has_steps_ && unstepped_.weight() > 1;
+  }
+  if (!has_steps_ && has(Role::val_loss) && unstepped_.has_loss()) {
+    add_all(fields, unstepped_);
   }
   if (!has(Role::loss) && !has(Role::val_loss) &&
       !(step &&
@@ -242,12 +292,7 @@ bool PlainLines::record(std::span<const Field> fields, std::string_view line) {
     return false;
   }
   stepped_.begin(step, epoch, line);
-  for (const Field& field : fields) {
-    // How long a validation took is not how long a step takes.
-    if (has(Role::loss) || !has(Role::val_loss) || field.column->meaning.role == Role::val_loss) {
-      stepped_.add(*field.column, field.value);
-    }
-  }
+  add_all(fields, stepped_);
   return step.has_value();
 }
 

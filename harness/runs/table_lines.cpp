@@ -32,7 +32,7 @@ bool is_missing(std::string_view cell) {
 /// A header's cells are names: none is a number, and none is a name with its value.
 bool is_name(const std::string& cell) {
   const std::size_t sign = cell.find_last_of(":= ");
-  return !lone_number(cell) && cell.size() < 300 &&
+  return !lone_number(cell) && cell.size() < 300 && !cell.ends_with(':') &&
          (sign == std::string::npos || !lone_number(std::string_view(cell).substr(sign + 1)));
 }
 

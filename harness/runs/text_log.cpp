@@ -187,7 +187,7 @@ class TextReader {
     const bool may_be_chosen =
         (!options_.series.empty() && contains(line, options_.series)) ||
         std::ranges::any_of(options_.roles, [&](auto& each) { return contains(line, each.first); });
-    if (!hints.metric && !may_be_chosen) {
+    if (!hints.metric && !may_be_chosen && !plain_.continues_step(line)) {
       return Kind::other;
     }
     if (bars_.read(trusted)) {

@@ -446,11 +446,11 @@ std::vector<SizeSweep> sweeps() {
   // With a mean in v, a key that is dropped or added changes the whole row.
   const auto both_masks = [](const std::string& prefix, const Sizes& sizes,
                              const Features& features) {
-    Case full = {.name = prefix,
-                 .sizes = sizes,
-                 .fillers = {{"v", normal(1, 1)}, {"keep", ragged_mask}},
-                 .attributes = {{"scale", 0.3}},
-                 .features = features};
+    const Case full = {.name = prefix,
+                       .sizes = sizes,
+                       .fillers = {{"v", normal(1, 1)}, {"keep", ragged_mask}},
+                       .attributes = {{"scale", 0.3}},
+                       .features = features};
     Case causal = full;
     causal.attributes["causal"] = true;
     if (features.contains("cross_length")) {

@@ -63,7 +63,8 @@ double rising(const Draw& d) {
 Filler large_where_hidden(bool is_causal) {
   return [=](const Draw& d) {
     const bool is_hidden = is_causal ? d.col > d.position : is_late_key(d.col, d.cols);
-    return d.normal() + (is_hidden ? (d.position % 2 == 0 ? 200 : 30000) : 0);
+    const double height = d.position % 2 == 0 ? 200 : 30000;
+    return d.normal() + (is_hidden ? height : 0);
   };
 }
 

@@ -23,8 +23,13 @@ STEPS, WIDTH, CONTEXT, BATCH = 200, 48, 32, 16
 
 def train(text, rate, clips, rounding, fault=""):
     torch.manual_seed(0)
-    layers = [nn.TransformerEncoderLayer(WIDTH, 4, 2 * WIDTH, 0, batch_first=True, norm_first=True) for _ in range(2)]
-    model = nn.ModuleList([nn.Embedding(256, WIDTH), nn.Embedding(CONTEXT, WIDTH), *layers, nn.Linear(WIDTH, 256)])
+    layers = [
+        nn.TransformerEncoderLayer(WIDTH, 4, 2 * WIDTH, 0, batch_first=True, norm_first=True)
+        for _ in range(2)
+    ]
+    model = nn.ModuleList(
+        [nn.Embedding(256, WIDTH), nn.Embedding(CONTEXT, WIDTH), *layers, nn.Linear(WIDTH, 256)]
+    )
     optimiser = torch.optim.AdamW(model.parameters(), rate)
     mask = nn.Transformer.generate_square_subsequent_mask(CONTEXT)
     noise = torch.Generator().manual_seed(rounding)
@@ -48,7 +53,9 @@ def train(text, rate, clips, rounding, fault=""):
 
 
 def verdicts(ulpgate, pairs):
-    commands = ([ulpgate, "runs", "compare", "--baseline", a, "--candidate", b, "--json"] for a, b in pairs)
+    commands = (
+        [ulpgate, "runs", "compare", "--baseline", a, "--candidate", b, "--json"] for a, b in pairs
+    )
     reports = (subprocess.run(each, capture_output=True, check=False).stdout for each in commands)
     return Counter(json.loads(report)["verdict"] for report in reports)
 
@@ -67,7 +74,11 @@ def score(ulpgate, folder):
     for name in RECIPES:
         harmless = [log(name, rounding) for rounding in range(ROUNDINGS)]
         faulty = [log(name, 0, "dead_layers")]
-        yield name, verdicts(ulpgate, permutations(harmless, 2)), verdicts(ulpgate, product(harmless, faulty))
+        yield (
+            name,
+            verdicts(ulpgate, permutations(harmless, 2)),
+            verdicts(ulpgate, product(harmless, faulty)),
+        )
 
 
 if __name__ == "__main__":

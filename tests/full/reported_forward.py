@@ -15,7 +15,9 @@ FAULTS: list[right.Fault] = []
 fault = partial(right.register, FAULTS)
 
 
-@fault("rms_norm", torch.float16, "https://github.com/ModelTC/LightLLM/issues/1467", ("any_strides",))
+@fault(
+    "rms_norm", torch.float16, "https://github.com/ModelTC/LightLLM/issues/1467", ("any_strides",)
+)
 def rms_norm_column_stride_dropped(x, weight, eps=1e-6, weight_offset=0.0, *, bug):
     """The statistics honour x's column stride, but the scaling pass takes it to be 1."""
     loaded = right.read_with_strides(x, (x.stride(0), 1)) if bug else x

@@ -91,5 +91,7 @@ def test_a_reported_fault_fails_a_case_that_its_fix_passes(fault):
         "require": ["backward-twice"] * fault.name.endswith("saved_buffers_overwritten"),
     }
     names = case_names(fault.op, fault.backward, fault.features)
-    failing = (n for n in names if ulpgate.check(fault.faulty, cases=n, **options).verdict == "fail")
+    failing = (
+        n for n in names if ulpgate.check(fault.faulty, cases=n, **options).verdict == "fail"
+    )
     ulpgate.assert_kernel(fault.fixed, cases=next(failing), **options)

@@ -1,6 +1,6 @@
 import json
-import signal
 import shutil
+import signal
 import subprocess
 import time
 

@@ -82,7 +82,7 @@ def test_a_backward_pass_gets_the_gradient_of_a_sum():
 
     built_in, any_op = both_ways(kernel, backward=True)
     assert built_in
-    assert [case.case for case in any_op.cases if case.verdict == "fail"][0].startswith("grad_of")
+    assert next(case.case for case in any_op.cases if case.verdict == "fail").startswith("grad_of")
     report = ulpgate.check(kernel, op="rms_norm", dtype=BF16, cases="grad_of_sum", backward=True)
     assert "as after out.sum().backward()" in str(report)
 

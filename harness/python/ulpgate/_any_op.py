@@ -210,7 +210,9 @@ def _try_case(
         finding.properties["deterministic"] = is_deterministic
         if finding.has_failed():
             finding.faults += [why] * isinstance(found, dict)
-        elif not (is_deterministic or finding.is_undecided()) and "deterministic" in request.require:
+        elif (
+            not (is_deterministic or finding.is_undecided()) and "deterministic" in request.require
+        ):
             finding.faults.append("it is not deterministic: two runs differ")
     return findings, found
 

@@ -67,11 +67,17 @@ class Launcher:
             return Undecided(self.breakdown)
         self.has_launched = True
         return self.witness.watch(
-            lambda: self._launch(placed, attributes, outputs, follows_other_call, repeats_backward), turns_warps
+            lambda: self._launch(placed, attributes, outputs, follows_other_call, repeats_backward),
+            turns_warps,
         )
 
     def _launch(
-        self, placed: Inputs, attributes: dict[str, Any], outputs: Outputs, follows_other_call: bool, repeats_backward: bool
+        self,
+        placed: Inputs,
+        attributes: dict[str, Any],
+        outputs: Outputs,
+        follows_other_call: bool,
+        repeats_backward: bool,
     ) -> dict[str, _core.View] | str | Undecided:
         def forward(inputs: Inputs) -> Any:
             return self._forward(inputs, attributes, outputs)[0]
@@ -109,7 +115,9 @@ class Launcher:
             faults = [
                 misfit(each, *outputs[name], name * (name != "out")) for name, each in found.items()
             ]
-            faults += [each.harm(name, "in_place" in self.features) for name, each in placed.items()]
+            faults += [
+                each.harm(name, "in_place" in self.features) for name, each in placed.items()
+            ]
             return "; ".join(filter(None, faults)) or {
                 name: view_of(each) for name, each in found.items()
             }

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from ulpgate._frameworks import Framework
-from ulpgate._tensors import LONG_NAMES
 
 GUARD_BYTES = 16384
 #: All ones are NaN in every format.
@@ -38,7 +37,9 @@ def _quartered(bits: Any, mantissa_bits: int) -> Any:
     top = (1 << (8 * bits.itemsize - 1 - mantissa_bits)) - 1
     exponents = (unsigned >> mantissa_bits) & top
     is_scaled = (exponents > 2) & (exponents < top)
-    return np.asarray(unsigned - (is_scaled.astype(unsigned.dtype) << (mantissa_bits + 1))).view(bits.dtype)
+    return np.asarray(unsigned - (is_scaled.astype(unsigned.dtype) << (mantissa_bits + 1))).view(
+        bits.dtype
+    )
 
 
 class Placed:

@@ -1,4 +1,4 @@
-"""Whether a NaN or an infinity in an input reaches a kernel's output, as it does the reference's."""
+"""Whether a NaN or an infinity in an input reaches the output, as it does the reference's."""
 
 from collections.abc import Callable
 from typing import Any
@@ -20,7 +20,9 @@ def hidden_non_finite(reals: dict[str, torch.Tensor], kernel: Run, reference: Ru
     """Such as "a NaN in x". Each is tried in the last element."""
     hidden = []
     for name, tensor in reals.items():
-        for word, value in (("a NaN", torch.nan), ("an infinity", torch.inf)) * (tensor.numel() > 0):
+        for word, value in (("a NaN", torch.nan), ("an infinity", torch.inf)) * (
+            tensor.numel() > 0
+        ):
             spoiled = tensor.clone()
             spoiled[(-1,) * tensor.dim()] = value
             inputs = reals | {name: spoiled}

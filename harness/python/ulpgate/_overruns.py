@@ -51,7 +51,7 @@ class _Guarded(TorchDispatchMode):
 
 
 def find_overrun(call: Callable[[], object]) -> str:
-    """Why the call fails, if it overruns. Compiled code does not run in a mode, so it runs eagerly."""
+    """Why the call fails, if it overruns. Compiled code runs eagerly, as it must in a mode."""
     mode = _Guarded()
     # Whatever else goes wrong shows in the other calls, which have no mode.
     with contextlib.suppress(Exception), torch.compiler.set_stance("force_eager"), mode:

@@ -25,7 +25,9 @@ def _contents(outputs: dict[str, Any]) -> dict[str, bytes]:
 def _copied(outputs: dict[str, Any] | str) -> dict[str, Any] | str:
     if isinstance(outputs, str):
         return outputs
-    return {name: each.detach().clone() if is_torch(each) else each for name, each in outputs.items()}
+    return {
+        name: each.detach().clone() if is_torch(each) else each for name, each in outputs.items()
+    }
 
 
 def after_other_call(

@@ -68,6 +68,15 @@ def lines(report: Json) -> list[str]:
             )
         is_known = counts["expected"] and not counts["fail"] + counts["inconclusive"]
         heading = "KNOWN" if is_known else _verdict(cases)
-        rows.append([heading.upper(), _core.printable(kernel), _core.printable(op), dtype, f"{device} {arch}", tally])
+        rows.append(
+            [
+                heading.upper(),
+                _core.printable(kernel),
+                _core.printable(op),
+                dtype,
+                f"{device} {arch}",
+                tally,
+            ]
+        )
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
