@@ -265,6 +265,21 @@ bool is_like_noise(const Judgement& judgement) {
          use[Test::bias] <= std::max({1.0, use[Test::rms], use[Test::element]});
 }
 
+bool is_worth_trying(const Mistake& mistake, const Op& op, const Judgement& judgement) {
+  // Any small error passes under a wider budget, so that says something only where a library is
+  // known to need it. A gradient's sum may be long though its other sizes are tiny.
+  if (mistake.evidence == Evidence::size) {
+    return op.precedents.contains(mistake.name) && is_like_noise(judgement) &&
+           (judgement.can_tell_causes || op.is_backward());
+  }
+  // Many things overflow where a narrow sum does.
+  if (mistake.evidence == Evidence::sums && judgement.budget.used() == infinity) {
+    return false;
+  }
+  // Another convention changes only its own rows, so even tiny inputs show it.
+  return judgement.can_tell_causes || !mistake.setting.empty();
+}
+
 }  // namespace
 
 void find_causes(const Slicer& slicer, const Points& allowed, const Budget& budget,
@@ -284,14 +299,11 @@ void find_causes(const Slicer& slicer, const Points& allowed, const Budget& budg
   const Inquiry inquiry(slicer, allowed, budget, out);
   for (const Evidence evidence :
        {Evidence::errors, Evidence::sums, Evidence::direction, Evidence::size}) {
-    // Another convention changes only its own rows, so even tiny inputs show it.
-    const auto is_worth_trying = [&](const Mistake& mistake) {
-      return mistake.evidence == evidence &&
-             (evidence == Evidence::size ? is_like_noise(judgement)
-                                         : judgement.can_tell_causes || !mistake.setting.empty());
+    const auto is_wanted = [&](const Mistake& mistake) {
+      return mistake.evidence == evidence && is_worth_trying(mistake, *problem.op, judgement);
     };
     std::vector<Mistake> tried;
-    std::ranges::copy_if(all, std::back_inserter(tried), is_worth_trying);
+    std::ranges::copy_if(all, std::back_inserter(tried), is_wanted);
     judgement.causes = inquiry.causes_among(tried);
     if (!judgement.causes.empty()) {
       return;

@@ -62,6 +62,7 @@ RIGHT_CAUSES = {
     "attn_scale_lowp": "`scale` is rounded",
     "attn_log2e_3_digits": "1.44",
     "(attn|mlp)_tf32": "tf32",
+    "(attn|mlp)_(acc|l|partials|atomics)_lowp": "partial sums may be|sums are accumulated",
     "mlp_gelu": "GELU",
     "mlp_hardswish": "hardswish",
     "mlp_exp_overflow": "which overflows",
