@@ -123,6 +123,23 @@ std::vector<Reading> projections(const Trials& trials, const Ends& ends, bool is
   return readings;
 }
 
+/// 1 for each run whose loss is broken, or spikes if `counts_spikes`. One with no loss gives no
+/// reading, unless it `counts_silence`.
+std::vector<Reading> failures(const Trials& trials, const std::vector<runs::Run>& goods,
+                              const Criteria& criteria, bool counts_spikes, bool counts_silence) {
+  std::vector<Reading> readings;
+  for (const Trial& trial : trials.all) {
+    const runs::Run& run = trial.record->run;
+    if (run.has_loss() || counts_silence) {
+      const runs::LossVerdict verdict = runs::judge_loss(goods, run, criteria.tolerance);
+      const bool is_bad = is_broken(verdict) || !run.has_loss() ||
+                          (counts_spikes && verdict.cause == runs::LossCause::spike);
+      readings.push_back(reading_of(trial, is_bad ? 1 : 0));
+    }
+  }
+  return readings;
+}
+
 /// Without the runs that stop before the longest of their own end, or before both ends.
 Trials without_cut_runs(Trials trials, Gauged& gauged) {
   const auto longest = [&](Node end) {
@@ -182,14 +199,7 @@ void gauge_loss(const Trials& finished, const Criteria& criteria, Gauged& gauged
   evidence.is_binary = criteria.tolerance || spikes || std::ranges::any_of(verdicts, is_broken) ||
                        (bads.empty() && !sound.at(sound.bad).empty());
   if (evidence.is_binary) {
-    for (const Trial& trial : sound.all) {
-      if (trial.record->run.has_loss() || bads.empty()) {
-        const runs::LossVerdict verdict = verdict_of(trial.record->run);
-        const bool is_bad = is_broken(verdict) || !trial.record->run.has_loss() ||
-                            (spikes && verdict.cause == runs::LossCause::spike);
-        evidence.readings.push_back(reading_of(trial, is_bad ? 1 : 0));
-      }
-    }
+    evidence.readings = failures(sound, goods, criteria, spikes, /*counts_silence=*/bads.empty());
     return;
   }
   gauged.is_absent = ends.steps.empty();

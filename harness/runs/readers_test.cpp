@@ -201,8 +201,9 @@ TEST(Readers, DecimalCommasAreReadOrRefusedButNeverGuessed) {
 }
 
 TEST(Readers, WhatCannotBeReadIsNotDroppedInSilence) {
-  for (const char* text : {"step,loss\n1,2.5\n2,#DIV/0!\n",
-                           "\n{\"step\": 1, \"loss\": 2.5}\n{\"step\": 2, \"loss\": \"?\"}\n"}) {
+  for (const char* text :
+       {"step,loss\n1,2.5\n2,#DIV/0!\n", "key,value,step\nloss,2.5,1\nloss,?,2\n",
+        "\n{\"step\": 1, \"loss\": 2.5}\n{\"step\": 2, \"loss\": \"?\"}\n"}) {
     EXPECT_THAT(read_text(text).unreadable, HasSubstr("first at line or record 3")) << text;
   }
   EXPECT_EQ(read_text("step\u00a01 loss\u00a02.5\n").loss.points(), (Points{{1, 2.5}}));

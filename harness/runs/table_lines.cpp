@@ -175,8 +175,14 @@ TableLines::Numbers TableLines::read_numbers(std::int64_t number) {
 }
 
 bool TableLines::has_unreadable_loss(const Numbers& values) const {
+  const auto names_loss = [&](const std::string& key) {
+    return columns_.meaning(key).role == Role::loss;
+  };
   for (std::size_t i = 0; i < header_.size(); ++i) {
-    if (header_[i]->meaning.role == Role::loss && !is_missing(cells_[i]) && !values[i]) {
+    const Meaning& meaning = header_[i]->meaning;
+    if (!values[i] && !is_missing(cells_[i]) &&
+        (meaning.role == Role::loss ||
+         (meaning.is_value && std::ranges::any_of(cells_, names_loss)))) {
       return true;
     }
   }

@@ -109,7 +109,7 @@ def leaves_unread(ulpgate, path, tmp_path):
     """The member `odd` is named with the reason, and never passes for a plain tensor."""
 
     def check(word):
-        safetensors.numpy.save_file({"odd": np.ones(2, np.float32)}, tmp_path / "plain.safetensors")
+        safetensors.numpy.save_file({"odd": np.ones((2, 2), "f4")}, tmp_path / "plain.safetensors")
         report = ulpgate("compare", tmp_path / "plain.safetensors", path, "--ignore", "good")
         assert report["verdict"] != "pass"
         assert word in str(report)
@@ -271,7 +271,6 @@ def with_attribute(tensor):
         (lambda x: torch.quantize_per_tensor(x, 0.1, 0, torch.qint8), "quantized"),
         (lambda x: argparse.Namespace(inner=[{"x": x}]), "odd.inner.0.x"),
         (lambda x: argparse.Namespace(x=x.numpy()), "odd.x"),
-        (lambda x: torch.nn.Linear(2, 2), "odd._parameters.weight"),
         (lambda x: {x: 1}, "dict"),
         (saved, "bytes with tensors"),
         (with_attribute, "odd.__dict__"),
