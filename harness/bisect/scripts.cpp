@@ -93,7 +93,8 @@ void Scripts::follow(std::string_view text, const std::vector<Path>& folders) {
           file.native().starts_with("/sys/")) {
         continue;
       }
-      if (!(stamps_[file] = stamp_of(file)).empty() && fs::file_size(file) <= max_script_bytes &&
+      stamps_[file] = stamp_of(file);
+      if (!stamps_[file].empty() && fs::file_size(file) <= max_script_bytes &&
           RE2::PartialMatch(file.filename().native(), script)) {
         std::vector<Path> nearer = {file.parent_path()};
         nearer.insert(nearer.end(), folders.end() - (folders.empty() ? 0 : 1), folders.end());

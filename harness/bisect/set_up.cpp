@@ -6,10 +6,11 @@
 namespace ulpgate::bisect {
 
 std::size_t untestable_streak(const Trials& trials, const Criteria& criteria) {
-  const auto last = std::find_if(trials.all.rbegin(), trials.all.rend(), [&](const Trial& trial) {
-    return !is_untestable(*trial.record, criteria);
-  });
-  return static_cast<std::size_t>(last - trials.all.rbegin());
+  std::size_t streak = 0;
+  for (const Trial& trial : trials.all) {
+    streak = is_untestable(*trial.record, criteria) ? streak + 1 : 0;
+  }
+  return streak;
 }
 
 const Record* probe_that_stopped_working(const Trials& trials, const Criteria& criteria) {

@@ -51,11 +51,12 @@ std::vector<std::string> series_names(const std::vector<Path>& files,
   for (const Path& file : files) {
     const std::vector<std::string> names = possible_names(file);
     const auto is_own = [&](const std::string& name) { return claims[name].size() == 1; };
-    const auto earlier = std::find_if(names.rbegin(), names.rend(), [&](const std::string& name) {
-      return in_use.contains(name) && is_own(name);
-    });
-    chosen.push_back(
-        earlier != names.rend() ? *earlier : *std::find_if(names.begin(), names.end() - 1, is_own));
+    std::string best = *std::find_if(names.begin(), names.end() - 1, is_own);
+    // The longest that is in use stays so, on nights when the other job is absent.
+    for (const std::string& name : names) {
+      best = in_use.contains(name) && is_own(name) ? name : best;
+    }
+    chosen.push_back(best);
   }
   return chosen;
 }

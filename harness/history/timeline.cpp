@@ -24,6 +24,14 @@ bool is_failing(const Moment& moment) {
   return severity_of(moment.sample.verdict) > 1;
 }
 
+bool fails_before(const std::vector<Moment>& moments, std::int64_t night) {
+  bool fails = false;
+  for (const Moment& moment : moments) {
+    fails = night_of(*moment.entry) < night ? is_failing(moment) : fails;
+  }
+  return fails;
+}
+
 /// A rise stays open until the series is back at a level that it had before.
 News news_of_level(const Series& series, const std::vector<double>& values, double least_share) {
   double best = HUGE_VAL;
@@ -66,10 +74,7 @@ void find_changes(Series& series, std::int64_t last_night, std::int64_t oldest_m
     std::ranges::stable_sort(series.changes, {}, &Change::place);
   }
   const std::int64_t own_night = night_of(*moments.back().entry);
-  bool was_failing = false;
-  for (const Moment& moment : moments) {
-    was_failing = night_of(*moment.entry) < last_night ? is_failing(moment) : was_failing;
-  }
+  const bool was_failing = fails_before(moments, last_night);
   series.is_current = own_night == last_night;
   if (!series.is_current) {
     series.news =

@@ -38,9 +38,8 @@ Summary summary_of(std::span<const CaseResult> cases) {
     summary.moved += result.movement ? result.movement->elements : 0;
     summary.is_excused =
         summary.is_excused && (result.verdict() == Verdict::pass || !result.known_failure.empty());
-    if (result.from_simulator) {
-      summary.from_simulator =
-          summary.from_simulator.value_or(Difference()) + *result.from_simulator;
+    if (const std::optional<Difference> apart = result.from_simulator) {
+      summary.from_simulator = summary.from_simulator.value_or(Difference()) + *apart;
     }
   }
   return summary;

@@ -32,7 +32,7 @@ std::string made_strict(std::string_view text) {
       at += length - 1;
     } else {
       in_string = c == '"';
-      values += c == ',' || c == '[' || c == '{' ? 1 : 0;
+      values += static_cast<std::size_t>(contains(",[{", rest.substr(0, 1)));
       depth += c == '[' || c == '{' ? 1 : 0;
       depth -= (c == ']' || c == '}') && depth > 0 ? 1 : 0;
       strict += c;

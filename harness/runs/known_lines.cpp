@@ -40,6 +40,17 @@ void mark(std::optional<Step>& first, Step step, bool is_wrong) {
 
 }  // namespace
 
+void KnownLines::Reading::note_update(const LineFormat& row, std::string_view line, Step step,
+                                      bool has_loss) {
+  const bool can_skip = !row.skipped[0].empty();
+  const bool was_taken = !can_skip || find_any(line, row.skipped) == 0;
+  mark(run.lost_loss, step, can_skip && was_taken && !has_loss);
+  const std::optional<double> norm = find_any(line, row.grad_norm);
+  if (norm && (!std::isfinite(*norm) || !grad_norm.empty())) {
+    grad_norm.set(step, nan_gradients.kept(step, was_taken ? *norm : 0, line));
+  }
+}
+
 bool KnownLines::apply(const LineFormat& row, std::string_view line) {
   const auto holds = [&](std::string_view word) { return !word.empty() && contains(line, word); };
   if (!contains(line, row.markers[0]) || !contains(line, row.markers[1]) ||
@@ -75,13 +86,7 @@ bool KnownLines::apply(const LineFormat& row, std::string_view line) {
   keep(row.clock == Clock::running_ms ? reading.clock : run.step_ms, step, find_any(line, row.time),
        row.clock == Clock::seconds ? 1000 : 1);
   if (!row.loss[0].empty()) {
-    const bool can_skip = !row.skipped[0].empty();
-    const bool was_taken = !can_skip || find_any(line, row.skipped) == 0;
-    mark(run.lost_loss, step, can_skip && was_taken && !loss);
-    const std::optional<double> norm = find_any(line, row.grad_norm);
-    if (norm && (!std::isfinite(*norm) || !reading.grad_norm.empty())) {
-      reading.grad_norm.set(step, reading.nan_gradients.kept(step, was_taken ? *norm : 0, line));
-    }
+    reading.note_update(row, line, step, loss.has_value());
   }
   return true;
 }

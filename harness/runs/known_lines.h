@@ -30,6 +30,9 @@ class KnownLines {
     NanKeeper nan_gradients;
     Step latest = 0;
     std::size_t weight = 0;  ///< lines that it has claimed
+
+    /// Whether a step that was taken lacks its loss, or has a NaN gradient.
+    void note_update(const LineFormat& row, std::string_view line, Step step, bool has_loss);
   };
 
   bool apply(const LineFormat& row, std::string_view line);

@@ -106,46 +106,35 @@ bool is_still_growing(const std::vector<Band>& bands) {
   return bands.size() >= 3 && size(1) > 1.15 * size(2) && size(2) > 1.15 * size(3);
 }
 
-void judge_gap(LossVerdict& verdict) {
+bool is_beyond(const Band& band) {
+  return std::abs(band.gap) > band.diverged;
+}
+
+void blame(LossVerdict& verdict, const Band& band, LossCause cause) {
+  verdict.band = band;
+  find(verdict, cause, verdict.aligned.steps[parting_place(verdict.aligned, band)]);
+}
+
+// Where training has blown rounding up, it does so most in a spike or a steep fall. Runs of one
+// commit then part for a while, and only a far larger gap means anything. These two return whether
+// they have decided.
+
+bool judge_spikes(LossVerdict& verdict, const Band& last) {
   const Aligned& aligned = verdict.aligned;
-  const std::size_t size = aligned.size();
-  const std::size_t parts = std::min<std::size_t>(5, size);
-  for (std::size_t part = 0; part < parts; ++part) {
-    verdict.bands.push_back(
-        band_over(aligned, verdict.noise, {part * size / parts, (part + 1) * size / parts}));
-  }
-  const auto is_beyond = [](const Band& band) { return std::abs(band.gap) > band.diverged; };
-  const auto blame = [&](const Band& band, LossCause cause) {
-    verdict.band = band;
-    find(verdict, cause, aligned.steps[parting_place(aligned, band)]);
-  };
-  const Band last = verdict.bands.back();
-  const Band very_last =
-      band_over(aligned, verdict.noise, {size - std::max<std::size_t>(size / 20, 1), size});
-  verdict.band = last;
-  if (is_beyond(last) || (very_last.window.size() >= 5 && is_beyond(very_last))) {
-    blame(is_beyond(last) ? last : very_last, is_still_growing(verdict.bands) ? drift : offset);
-    return;
-  }
-  // On other batches the steps are so noisy that a longer stretch shows more.
-  if (verdict.noise == Noise::data_order) {
-    if (const Band half = band_over(aligned, verdict.noise, {size / 2, size}); is_beyond(half)) {
-      blame(half, offset);
-      return;
-    }
-  }
-  // Where training has blown rounding up, it does so most in a spike or a steep fall. Runs of one
-  // commit then part for a while, and only a far larger gap means anything.
-  const bool is_chaotic = is_amplified(aligned, last);
-  if (const std::size_t place = find_spike(aligned, verdict.noise); place < size) {
-    const bool has_recovered = aligned.gap.back() < aligned.gap[place] / 2;
-    const std::size_t huge = find_spike(aligned, verdict.noise, largest_chaotic_spike);
-    if (!is_chaotic || !has_recovered || huge < size) {
-      find(verdict, spike, aligned.steps[is_chaotic && has_recovered ? huge : place]);
-      return;
-    }
+  std::size_t place = find_spike(aligned, verdict.noise);
+  if (place < aligned.size() && is_amplified(aligned, last) &&
+      aligned.gap.back() < aligned.gap[place] / 2) {
     verdict.passing_gap = aligned.steps[place];
+    place = find_spike(aligned, verdict.noise, largest_chaotic_spike);
   }
+  if (place < aligned.size()) {
+    find(verdict, spike, aligned.steps[place]);
+  }
+  return place < aligned.size();
+}
+
+bool judge_earlier_bands(LossVerdict& verdict, const Band& last) {
+  const Aligned& aligned = verdict.aligned;
   // While the loss falls steeply, other seeds pass each level at other steps.
   const bool is_seeded = verdict.noise <= Noise::rounding;
   for (const Band& band : std::span(verdict.bands).subspan(is_seeded ? 0 : 1)) {
@@ -155,16 +144,44 @@ void judge_gap(LossVerdict& verdict) {
     if (!is_seeded) {
       verdict.band = std::abs(last.gap) > last.same ? last : band;
       doubt(verdict, within_seed_noise);
-    } else if (!is_chaotic || std::abs(band.gap) > largest_chaotic_excursion * band.level) {
-      blame(band, excursion);
-    } else {
-      verdict.passing_gap =
-          verdict.passing_gap.value_or(aligned.steps[parting_place(aligned, band)]);
-      continue;
+      return true;
     }
+    if (!is_amplified(aligned, last) ||
+        std::abs(band.gap) > largest_chaotic_excursion * band.level) {
+      blame(verdict, band, excursion);
+      return true;
+    }
+    verdict.passing_gap = verdict.passing_gap.value_or(aligned.steps[parting_place(aligned, band)]);
+  }
+  return false;
+}
+
+void judge_gap(LossVerdict& verdict) {
+  const Aligned& aligned = verdict.aligned;
+  const std::size_t size = aligned.size();
+  const std::size_t parts = std::min<std::size_t>(5, size);
+  for (std::size_t part = 0; part < parts; ++part) {
+    verdict.bands.push_back(
+        band_over(aligned, verdict.noise, {part * size / parts, (part + 1) * size / parts}));
+  }
+  const Band last = verdict.bands.back();
+  const Band very_last =
+      band_over(aligned, verdict.noise, {size - std::max<std::size_t>(size / 20, 1), size});
+  verdict.band = last;
+  if (is_beyond(last) || (very_last.window.size() >= 5 && is_beyond(very_last))) {
+    blame(verdict, is_beyond(last) ? last : very_last,
+          is_still_growing(verdict.bands) ? drift : offset);
     return;
   }
-  if (std::abs(last.gap) > last.same) {
+  // On other batches the steps are so noisy that a longer stretch shows more.
+  if (verdict.noise == Noise::data_order) {
+    if (const Band half = band_over(aligned, verdict.noise, {size / 2, size}); is_beyond(half)) {
+      blame(verdict, half, offset);
+      return;
+    }
+  }
+  if (!judge_spikes(verdict, last) && !judge_earlier_bands(verdict, last) &&
+      std::abs(last.gap) > last.same) {
     doubt(verdict, within_seed_noise);
   }
 }

@@ -16,7 +16,7 @@ namespace fs = std::filesystem;
 
 bool starts_mlflow_metric(std::string_view head) {
   static const RE2 line(R"(^\d{13} \S+ -?\d+(?:\s|$))", RE2::Latin1);
-  return RE2::PartialMatch({head.data(), std::min<std::size_t>(head.size(), 100)}, line);
+  return RE2::PartialMatch(std::string(head.substr(0, 100)), line);
 }
 
 void read_mlflow_metric(Source& source, const std::string& name, Columns& columns) {

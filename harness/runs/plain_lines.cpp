@@ -170,7 +170,7 @@ void PlainLines::mark_validation(std::string_view line) {
   const auto loss = std::ranges::find(fields_, Role::loss, role_of);
   if (loss == fields_.end() || std::ranges::count(fields_, Role::val_loss, role_of) > 0 ||
       contains(lower_case(loss->name), "train") ||
-      (!RE2::PartialMatch({line.data(), loss->place}, ahead) &&
+      (!RE2::PartialMatch(std::string(line.substr(0, loss->place)), ahead) &&
        !RE2::PartialMatch({line.data(), line.size()}, anywhere))) {
     return;
   }

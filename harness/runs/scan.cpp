@@ -66,7 +66,7 @@ std::optional<double> match_here(std::string_view text, std::string_view pattern
 /// Finds any of 16 words of four letters, by the Shift-And search. A '?' is any character.
 class WordSearch {
  public:
-  constexpr explicit WordSearch(std::initializer_list<std::string_view> words) {
+  constexpr WordSearch(std::initializer_list<std::string_view> words) {
     std::uint64_t place = 1;
     for (const std::string_view word : words) {
       for (const char wanted : word) {

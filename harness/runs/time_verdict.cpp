@@ -166,6 +166,7 @@ void judge_steps(const std::vector<Run>& baselines, const Run& candidate, double
   const Curve ours = warm_times(candidate.*series, verdict.from_throughput);
   std::deque<Curve> warm;
   std::vector<const Curve*> curves;
+  curves.reserve(baselines.size());
   for (const Run& run : baselines) {
     curves.push_back(
         &warm.emplace_back(at_steps_of(ours, warm_times(run.*series, verdict.from_throughput))));

@@ -272,8 +272,9 @@ bool is_worth_trying(const Mistake& mistake, const Op& op, const Judgement& judg
     return op.precedents.contains(mistake.name) && is_like_noise(judgement) &&
            (judgement.can_tell_causes || op.is_backward());
   }
-  // Many things overflow where a narrow sum does.
-  if (mistake.evidence == Evidence::sums && judgement.budget.used() == infinity) {
+  // Many things overflow where a narrow sum does, and leave the same zeros or NaN.
+  if (mistake.evidence == Evidence::sums &&
+      (judgement.budget.used() == infinity || judgement.whereabouts.manner == Manner::zero)) {
     return false;
   }
   // Another convention changes only its own rows, so even tiny inputs show it.

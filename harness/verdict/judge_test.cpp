@@ -54,7 +54,7 @@ TEST(Inputs, HaveTheSameBitsOnEveryMachine) {
     }
   }
   // This changes when a case does, and must not change with the compiler or the processor.
-  EXPECT_EQ(hash, 8167700111529569443U);
+  EXPECT_EQ(hash, 15407279123370337458U);
 }
 
 TEST(Budget, CatchesAScaleErrorOfAFifthOfAnUlp) {

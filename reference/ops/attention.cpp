@@ -406,7 +406,7 @@ std::vector<Case> plain_cases(Format dtype) {
       {"low_scores_odd",
        values,
        {{"heads", 1}, {"seq", 77}},
-       {{"q", with_common_channel(768)}, {"k", with_common_channel(-768)}}},
+       {{"q", with_common_channel(640)}, {"k", with_common_channel(-640)}}},
       {"large_hidden",
        values,
        {{"heads", 1}, {"seq", 150}, {"dim", 32}},
