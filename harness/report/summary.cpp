@@ -18,23 +18,28 @@ void add_recipes(std::vector<RecipeMatch>& totals, const std::vector<RecipeMatch
   }
 }
 
+void add_judgements(Summary& summary, const CaseResult& result) {
+  if (result.judgement) {
+    const Judgement& judgement = *result.judgement;
+    summary.accuracy += judgement.accuracy;
+    summary.budget_used = std::max(summary.budget_used, judgement.budget.used());
+    const auto forward = result.outputs.find(result.op->output);
+    add_recipes(summary.recipes,
+                forward == result.outputs.end() ? judgement.recipes : forward->second.recipes);
+  }
+  for (const Op& gradient : result.op->gradients) {
+    if (const auto found = result.outputs.find(gradient.output); found != result.outputs.end()) {
+      add_recipes(summary.gradient_recipes[&gradient], found->second.recipes);
+    }
+  }
+}
+
 Summary summary_of(std::span<const CaseResult> cases) {
   Summary summary;
   summary.cases = cases;
   for (const CaseResult& result : cases) {
     summary.verdict = std::max(summary.verdict, result.verdict());
-    if (result.judgement) {
-      summary.accuracy += result.judgement->accuracy;
-      summary.budget_used = std::max(summary.budget_used, result.judgement->budget.used());
-      const auto forward = result.outputs.find(result.op->output);
-      add_recipes(summary.recipes, forward == result.outputs.end() ? result.judgement->recipes
-                                                                   : forward->second.recipes);
-    }
-    for (const Op& gradient : result.op->gradients) {
-      if (const auto found = result.outputs.find(gradient.output); found != result.outputs.end()) {
-        add_recipes(summary.gradient_recipes[&gradient], found->second.recipes);
-      }
-    }
+    add_judgements(summary, result);
     summary.moved += result.movement ? result.movement->elements : 0;
     summary.is_excused =
         summary.is_excused && (result.verdict() == Verdict::pass || !result.known_failure.empty());
