@@ -19,6 +19,7 @@ dependencies:
   - lz4-c
   - nlohmann_json
   - openblas
+  - pugixml
   - re2
   - sqlite
   - tbb-devel

@@ -13,7 +13,7 @@
 namespace {
 
 constexpr int block_threads = 128;
-constexpr int most_tokens = 1 << 30;
+constexpr int max_tokens = 1 << 30;
 
 /// One query's online softmax.
 struct Softmax {
@@ -298,7 +298,7 @@ template <class T>
 Problem<T> problem_of(const ulpgate::Call& call) {
   const ulpgate::TensorView q = call.input("q");
   const ulpgate::TensorView k = call.input("k");
-  if (k.size(2) > most_tokens) {
+  if (k.size(2) > max_tokens) {
     throw std::length_error("there are more keys than 32-bit positions allow");
   }
   const bool ends_align = call.has_attribute("align") && call.text("align") == "bottom_right";
@@ -345,5 +345,5 @@ void launch(const ulpgate::Call& call) {
 ULPGATE_KERNEL(ulpgate::Kernel("flash_attention", "attention", launch)
                    .features({"gqa", "cross_length", "mask", "backward"})
                    .workspace(backward_bytes)
-                   .limit("seq", 1, most_tokens)
+                   .limit("seq", 1, max_tokens)
                    .limit("dim", 1, 1 << 20));

@@ -38,7 +38,7 @@ struct Problem {
 };
 
 template <class T, int Width>
-__global__ void __launch_bounds__(most_threads) reduce_shards(const Problem<T> p) {
+__global__ void __launch_bounds__(max_threads) reduce_shards(const Problem<T> p) {
   const int64_t row = own_row() / p.shards;
   const int64_t shard = own_row() % p.shards;
   if (row >= p.rows || p.target[row] == p.ignore_index) {
@@ -114,7 +114,7 @@ __global__ void combine_shards(const Problem<T> p, float* out) {
 
 /// grad_logits = grad_out · (p - the smoothed one-hot target).
 template <class T, int Width>
-__global__ void __launch_bounds__(most_threads)
+__global__ void __launch_bounds__(max_threads)
     gradient(const Problem<T> p, const float* grad_out, T* grad_logits) {
   const int64_t row = own_row();
   if (row >= p.rows) {

@@ -19,7 +19,7 @@ struct Problem {
 };
 
 template <class T, int Width>
-__global__ void __launch_bounds__(most_threads) layer_norm(const Problem<T> p) {
+__global__ void __launch_bounds__(max_threads) layer_norm(const Problem<T> p) {
   const int64_t row = own_row();
   if (row >= p.rows) {
     return;

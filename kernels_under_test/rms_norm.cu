@@ -24,7 +24,7 @@ struct Problem {
 };
 
 template <class T, int Width, Order RoundingOrder>
-__global__ void __launch_bounds__(most_threads) rms_norm(const Problem<T> p, T* out) {
+__global__ void __launch_bounds__(max_threads) rms_norm(const Problem<T> p, T* out) {
   const int64_t row = own_row();
   if (row >= p.rows) {
     return;
@@ -60,7 +60,7 @@ __global__ void __launch_bounds__(most_threads) rms_norm(const Problem<T> p, T* 
 }
 
 template <class T, int Width>
-__global__ void __launch_bounds__(most_threads)
+__global__ void __launch_bounds__(max_threads)
     input_gradient(const Problem<T> p, const T* grad_out, T* grad_x) {
   const int64_t row = own_row();
   if (row >= p.rows) {
@@ -106,9 +106,9 @@ __global__ void __launch_bounds__(most_threads)
 // fixed order. A thread takes a column, and blockIdx.y is the band.
 
 int64_t band_count(int64_t rows) {
-  constexpr int64_t least_rows = 16;
-  constexpr int64_t most_bands = 256;
-  return std::min(ceil_div(rows, least_rows), most_bands);
+  constexpr int64_t min_rows = 16;
+  constexpr int64_t max_bands = 256;
+  return std::min(ceil_div(rows, min_rows), max_bands);
 }
 
 template <class T>

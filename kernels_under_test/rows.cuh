@@ -8,7 +8,7 @@
 
 #include "warp.cuh"
 
-constexpr int most_threads = 512;
+constexpr int max_threads = 512;
 
 /// The elements in the widest access.
 template <class T>
@@ -63,7 +63,7 @@ struct RowLaunch {
   RowLaunch(int64_t rows, int64_t chunks) {
     constexpr int chunks_per_thread = 4;
     const int64_t warps = ceil_div(chunks, int64_t{warp_lanes} * chunks_per_thread);
-    block = dim3(std::min<int64_t>(warps * warp_lanes, most_threads), warps == 1 ? 4 : 1);
+    block = dim3(std::min<int64_t>(warps * warp_lanes, max_threads), warps == 1 ? 4 : 1);
     grid = grid_of(ceil_div(rows, block.y));
   }
 };
@@ -83,7 +83,7 @@ __device__ void for_each_chunk(int64_t n, Body body) {
 
 /// Lane w gets warp w's value. A row that takes several warps has its own block.
 __device__ inline float gather_warps(float value, float padding) {
-  __shared__ float values[most_threads / warp_lanes];
+  __shared__ float values[max_threads / warp_lanes];
   const unsigned lane = threadIdx.x % warp_lanes;
   if (lane == 0) {
     values[threadIdx.x / warp_lanes] = value;

@@ -41,7 +41,7 @@ __device__ Chunk<Width> load_masked(const Problem<T>& p, int64_t place, int64_t 
 }
 
 template <class T, int Width>
-__global__ void __launch_bounds__(most_threads) softmax(const Problem<T> p) {
+__global__ void __launch_bounds__(max_threads) softmax(const Problem<T> p) {
   const int64_t row = own_row();
   if (row >= p.rows) {
     return;

@@ -47,6 +47,6 @@ inline unsigned grid_of(int64_t blocks) {
 /// The size of a block in which each thread takes one of `items`, with no idle warp if they are
 /// few.
 inline unsigned threads_for(int64_t items) {
-  constexpr int64_t most_warps = 4;
-  return std::clamp<int64_t>(ceil_div(items, warp_lanes), 1, most_warps) * warp_lanes;
+  constexpr int64_t max_warps = 4;
+  return std::clamp<int64_t>(ceil_div(items, warp_lanes), 1, max_warps) * warp_lanes;
 }

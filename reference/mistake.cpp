@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "reference/replay.h"
+#include "reference/arithmetic/replay.h"
 
 namespace ulpgate {
 namespace {

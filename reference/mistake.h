@@ -1,7 +1,7 @@
 // Known ways of getting an op wrong, and other conventions, each as a change to its formula.
 #pragma once
 
-#include "reference/narrow_sums.h"
+#include "reference/arithmetic/narrow_sums.h"
 #include "reference/op.h"
 
 namespace ulpgate {

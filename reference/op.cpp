@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "reference/backward.h"
-#include "reference/bands.h"
+#include "reference/cases/backward.h"
+#include "reference/cases/bands.h"
 
 namespace ulpgate {
 namespace {

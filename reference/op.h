@@ -8,8 +8,8 @@
 #include <variant>
 #include <vector>
 
-#include "reference/arithmetic.h"
-#include "reference/random.h"
+#include "reference/arithmetic/arithmetic.h"
+#include "reference/numbers/random.h"
 
 namespace ulpgate {
 

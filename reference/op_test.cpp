@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <set>
 
-#include "reference/mpfr_number.h"
-#include "reference/replay.h"
+#include "reference/numbers/mpfr_number.h"
+#include "reference/arithmetic/replay.h"
 
 namespace ulpgate {
 namespace {
@@ -29,12 +29,12 @@ Big dot(const Array& a, Index i, const Array& b, Index j) {
   return sum;
 }
 
-/// Both the plain arithmetic and the survey, which is what verdicts use, must give `expected`.
+/// Both the plain arithmetic and the ExactRun, which is what verdicts use, must give `expected`.
 void expect_formula(const std::string& op, const Slice& slice,
                     const std::function<Big(Index, Index)>& expected) {
   Arithmetic exact;
-  Survey survey(Care::full);
-  for (Arithmetic* arithmetic : {&exact, static_cast<Arithmetic*>(&survey)}) {
+  ExactRun exact_run(Care::full);
+  for (Arithmetic* arithmetic : {&exact, static_cast<Arithmetic*>(&exact_run)}) {
     const Array result = find_op(op)->formula(*arithmetic, slice);
     ASSERT_GT(result.size(), 0);
     for (Index i = 0; i < result.size(); ++i) {
@@ -96,9 +96,9 @@ TEST(Recipes, LlamaRoundsTheNormalisedValue) {
   x[1] = 4;
   const Slice slice{{{"x", x}, {"weight", Array(1, 2, 10)}}, {{"eps", 0.0}}, {}};
   const Op& op = *find_op("rms_norm");
-  Survey survey(Care::full);
-  EXPECT_NEAR(op.formula(survey, slice)[0], 8.48528, 1e-5);
-  Rounded llama(survey, {Format::bf16, find_recipe(op, "llama")->points});
+  ExactRun exact_run(Care::full);
+  EXPECT_NEAR(op.formula(exact_run, slice)[0], 8.48528, 1e-5);
+  Rounded llama(exact_run, {Format::bf16, find_recipe(op, "llama")->points});
   EXPECT_EQ(op.formula(llama, slice)[0], 8.4765625);
 }
 

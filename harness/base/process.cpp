@@ -33,14 +33,14 @@ std::string captured(const Descriptor& file) {
   return text;
 }
 
-std::vector<std::string> variables_of(const Surroundings& surroundings) {
+std::vector<std::string> variables_of(const ProcessOptions& options) {
   std::vector<std::string> entries;
   for (char* const* entry = environ; *entry != nullptr; ++entry) {
-    if (!surroundings.variables.contains(std::string(*entry, std::strcspn(*entry, "=")))) {
+    if (!options.variables.contains(std::string(*entry, std::strcspn(*entry, "=")))) {
       entries.emplace_back(*entry);
     }
   }
-  for (const auto& [name, value] : surroundings.variables) {
+  for (const auto& [name, value] : options.variables) {
     if (value) {
       entries.push_back(name + "=" + *value);
     }
@@ -74,7 +74,7 @@ std::string describe(const Ending& ending) {
 }
 
 Process::Process(const Command& command, const std::map<int, int>& descriptors,
-                 const Surroundings& surroundings) {
+                 const ProcessOptions& options) {
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   for (const auto& [theirs, ours] : descriptors) {
@@ -83,13 +83,13 @@ Process::Process(const Command& command, const std::map<int, int>& descriptors,
   if (!descriptors.contains(STDIN_FILENO)) {
     posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
   }
-  if (!surroundings.folder.empty()) {
-    posix_spawn_file_actions_addchdir_np(&actions, surroundings.folder.c_str());
+  if (!options.folder.empty()) {
+    posix_spawn_file_actions_addchdir_np(&actions, options.folder.c_str());
   }
   posix_spawnattr_t attributes;
   posix_spawnattr_init(&attributes);
-  posix_spawnattr_setflags(&attributes, surroundings.has_own_session ? POSIX_SPAWN_SETSID : 0);
-  const std::vector<std::string> variables = variables_of(surroundings);
+  posix_spawnattr_setflags(&attributes, options.has_own_session ? POSIX_SPAWN_SETSID : 0);
+  const std::vector<std::string> variables = variables_of(options);
   const int code = posix_spawnp(&id_, command.front().c_str(), &actions, &attributes,
                                 pointers_to(command).data(), pointers_to(variables).data());
   posix_spawnattr_destroy(&attributes);
@@ -123,10 +123,10 @@ Ending Process::kill() {
   return wait();
 }
 
-Finished run(const Command& command, const Surroundings& surroundings) {
+Finished run(const Command& command, const ProcessOptions& options) {
   const Descriptor out = capture();
   const Descriptor err = capture();
-  Process process(command, {{STDOUT_FILENO, out.get()}, {STDERR_FILENO, err.get()}}, surroundings);
+  Process process(command, {{STDOUT_FILENO, out.get()}, {STDERR_FILENO, err.get()}}, options);
   const Ending ending = process.wait();
   return {ending, captured(out), captured(err)};
 }

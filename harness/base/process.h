@@ -23,7 +23,7 @@ struct Ending {
 std::string describe(const Ending& ending);
 
 /// Where a child starts, if not as this process did.
-struct Surroundings {
+struct ProcessOptions {
   Path folder{};
   /// Variables to set, or with no value to unset.
   std::map<std::string, std::optional<std::string>> variables{};
@@ -37,7 +37,7 @@ class Process {
   /// `descriptors` maps the child's numbers to ours. Its standard input is empty, unless it is
   /// among them.
   Process(const Command& command, const std::map<int, int>& descriptors,
-          const Surroundings& surroundings = {});
+          const ProcessOptions& options = {});
   Process(const Process&) = delete;
   Process& operator=(const Process&) = delete;
   ~Process() { kill(); }
@@ -61,7 +61,7 @@ struct Finished {
 };
 
 /// Runs `command` to its end.
-Finished run(const Command& command, const Surroundings& surroundings = {});
+Finished run(const Command& command, const ProcessOptions& options = {});
 
 std::optional<Path> find_program(const std::string& name);
 

@@ -132,9 +132,9 @@ std::string stripped(std::string_view text) {
 }
 
 std::string last_lines(std::string_view text, std::size_t count) {
-  constexpr std::size_t most_bytes = 2000;
+  constexpr std::size_t max_bytes = 2000;
   std::vector<std::string> lines =
-      split(text.substr(text.size() - std::min(text.size(), most_bytes)), '\n');
+      split(text.substr(text.size() - std::min(text.size(), max_bytes)), '\n');
   std::erase_if(lines, [](const std::string& line) { return stripped(line).empty(); });
   return join(std::span(lines).last(std::min(count, lines.size())), stripped, "\n");
 }

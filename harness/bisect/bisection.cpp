@@ -13,33 +13,33 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// The journal, the executor and the lab of one sitting.
-class Sitting {
+/// The journal, the executor and the prober of one invocation.
+class Invocation {
  public:
   /// `facts` are what decides a run's result, besides the commands. Journals are found by their
   /// hash, so its form must never change.
-  Sitting(const Request& request, const Path& home, std::vector<std::string> facts)
+  Invocation(const Request& request, const Path& home, std::vector<std::string> facts)
       : executor_(request.uses_slurm ? slurm_executor(request.sbatch_options) : local_executor()),
         identity_(identity_of(request.commands, std::move(facts))),
         journal_(request.journal.empty() ? home / "ulpgate-bisect" / identity_.substr(0, 12)
                                          : request.journal,
                  identity_, request.start_afresh),
-        lab_(journal_, *executor_, request.commands,
+        prober_(journal_, *executor_, request.commands,
              request.kind == Kind::commits ? Path() : fs::current_path()),
-        earlier_runs_(lab_.runs()) {}
+        earlier_runs_(prober_.runs()) {}
 
-  Workshop& lab() { return lab_; }
+  ProbeRunner& prober() { return prober_; }
   [[nodiscard]] const Path& folder() const { return journal_.folder(); }
 
   [[nodiscard]] Result finish(Result result, Kind kind) const {
     result.kind = kind;
-    result.runs = lab_.runs();
+    result.runs = prober_.runs();
     result.new_runs = result.runs - earlier_runs_;
     result.journal = folder();
-    if (!lab_.edited_scripts().empty()) {
+    if (!prober_.edited_scripts().empty()) {
       result.notes.push_back(
           "The journal's earlier runs were not used, since these have changed: " +
-          join(lab_.edited_scripts(), [](const Path& file) { return file.string(); }));
+          join(prober_.edited_scripts(), [](const Path& file) { return file.string(); }));
     }
     return result;
   }
@@ -53,7 +53,7 @@ class Sitting {
   std::unique_ptr<Executor> executor_;
   std::string identity_;
   Journal journal_;
-  Workshop lab_;
+  ProbeRunner prober_;
   std::size_t earlier_runs_;
 };
 
@@ -67,13 +67,13 @@ Result of_commits(const Request& request) {
   for (const std::string& name : request.patches) {
     facts.push_back(patches.emplace_back(read_patch(repository, name)).text);
   }
-  Sitting sitting(request, repository.git_dir(), facts);
+  Invocation invocation(request, repository.git_dir(), facts);
   const Path home = request.worktrees.empty() ? cache_folder() / "worktrees" : request.worktrees;
   Worktrees worktrees(repository,
-                      fs::absolute(home) / hash_of(sitting.folder().string()).substr(0, 12),
+                      fs::absolute(home) / hash_of(invocation.folder().string()).substr(0, 12),
                       patches, request.is_incremental);
-  sitting.lab().use(worktrees);
-  return sitting.finish(bisect_commits(repository, range, request.plan, worktrees, sitting.lab()),
+  invocation.prober().use(worktrees);
+  return invocation.finish(bisect_commits(repository, range, request.plan, worktrees, invocation.prober()),
                         Kind::commits);
 }
 
@@ -105,22 +105,22 @@ Result of_values(const Request& request) {
   Space space = space_of_values(request);
   std::vector<std::string> facts = {"values", fs::current_path()};
   facts.insert(facts.end(), request.values.begin(), request.values.end());
-  Sitting sitting(request, ".", facts);
-  Outcome outcome = search(space, request.plan, sitting.lab());
+  Invocation invocation(request, ".", facts);
+  Outcome outcome = search(space, request.plan, invocation.prober());
   // Nobody has said which end is good, so the question may be which value is the first to work.
   if (outcome.stop == Stop::good_fails && request.good.empty() && request.bad.empty()) {
     space.seeks_fix = true;
-    outcome = search(space, request.plan, sitting.lab());
+    outcome = search(space, request.plan, invocation.prober());
   }
-  return sitting.finish(conclude(space, outcome, request.plan.criteria), Kind::values);
+  return invocation.finish(conclude(space, outcome, request.plan.criteria), Kind::values);
 }
 
 Result of_configs(Request request) {
   const ConfigPair configs(request.good, request.bad);
   request.commands.config_name = "config" + Path(request.good).extension().string();
-  Sitting sitting(request, ".",
+  Invocation invocation(request, ".",
                   {"configs", fs::current_path(), read_text(request.good), read_text(request.bad)});
-  return sitting.finish(bisect_settings(configs, request.plan, sitting.lab()), Kind::configs);
+  return invocation.finish(bisect_settings(configs, request.plan, invocation.prober()), Kind::configs);
 }
 
 }  // namespace

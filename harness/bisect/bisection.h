@@ -1,9 +1,9 @@
 // A whole bisection, of commits, values or settings.
 #pragma once
 
-#include "harness/bisect/range.h"
+#include "harness/bisect/space/range.h"
 #include "harness/bisect/result.h"
-#include "harness/bisect/workshop.h"
+#include "harness/bisect/run/probe_runner.h"
 
 namespace ulpgate::bisect {
 
@@ -35,7 +35,7 @@ Result bisect(Request request);
 Result conclude(const Space& space, const Outcome& outcome, const Criteria& criteria);
 
 Result bisect_commits(const Repository& repository, const Range& range, const Plan& plan,
-                      Worktrees& worktrees, Lab& lab);
-Result bisect_settings(const ConfigPair& configs, const Plan& plan, Lab& lab);
+                      Worktrees& worktrees, Prober& prober);
+Result bisect_settings(const ConfigPair& configs, const Plan& plan, Prober& prober);
 
 }  // namespace ulpgate::bisect

@@ -31,7 +31,7 @@ struct Record {
   Ending ending{};
   double seconds = 0;
   std::string machine{};
-  int sitting = 0;
+  int invocation = 0;
   bool had_company = false;  ///< other probes may have been on its machine
   Path folder{};             ///< with its logs
   std::string remark{};      ///< such as a patch that did not apply
@@ -43,12 +43,12 @@ struct Record {
   [[nodiscard]] bool has_run() const { return status <= Status::timed_out; }
 };
 
-class Lab {
+class Prober {
  public:
-  Lab() = default;
-  Lab(const Lab&) = delete;
-  Lab& operator=(const Lab&) = delete;
-  virtual ~Lab() = default;
+  Prober() = default;
+  Prober(const Prober&) = delete;
+  Prober& operator=(const Prober&) = delete;
+  virtual ~Prober() = default;
 
   /// In the order in which they were started. A record never moves.
   [[nodiscard]] virtual const std::deque<Record>& records() const = 0;

@@ -6,7 +6,7 @@
 #include <cmath>
 
 #include "harness/base/text.h"
-#include "harness/bisect/job.h"
+#include "harness/bisect/run/job.h"
 #include "harness/results/coverage.h"
 #include "harness/runs/statistics.h"
 
@@ -96,13 +96,13 @@ std::string why_stopped(const Space& space, const Outcome& outcome, const Criter
 }
 
 std::string why_same(const Finding& finding, const Trials& trials) {
-  const Advice& advice = finding.advice;
-  if (finding.gauged.is_harmless && finding.changes.empty()) {
+  const NextStep& next_step = finding.next_step;
+  if (finding.measured.is_harmless && finding.changes.empty()) {
     return "The ends' losses differ by no more than rounding. --exact looks for any change.";
   }
-  if (finding.gauged.evidence.is_binary) {
+  if (finding.measured.evidence.is_binary) {
     const auto failures =
-        std::ranges::count(finding.gauged.evidence.readings, 1.0, &Reading::value);
+        std::ranges::count(finding.measured.evidence.readings, 1.0, &Reading::value);
     if (failures > 0) {
       return fmt::format(
           "The bad end is not clearly worse than the good one by {}: {} of all failed.",
@@ -117,20 +117,20 @@ std::string why_same(const Finding& finding, const Trials& trials) {
                                    : "No commit makes the loss worse.";
   }
   return fmt::format("The bad end takes {:.3f} times the good end's time{}.",
-                     std::exp(advice.change),
-                     advice.largest_change <= advice.change
+                     std::exp(next_step.change),
+                     next_step.largest_change <= next_step.change
                          ? ""
-                         : fmt::format(", and at most {:.3f}", std::exp(advice.largest_change)));
+                         : fmt::format(", and at most {:.3f}", std::exp(next_step.largest_change)));
 }
 
 std::string why_undecided(const Finding& finding) {
-  if (!finding.gauged.doubt.empty()) {
-    return finding.gauged.doubt;
+  if (!finding.measured.doubt.empty()) {
+    return finding.measured.doubt;
   }
   const bool is_time = finding.metric == Metric::time;
   return fmt::format(
       "The runs are too noisy to show a regression in {}, or to rule out one of {:.1f}%. {}",
-      name_of(finding.metric), 100 * std::expm1(finding.advice.largest_change),
+      name_of(finding.metric), 100 * std::expm1(finding.next_step.largest_change),
       is_time ? "Use a quieter machine or longer runs, or raise --min-slowdown."
               : "Fix the seed, or run longer.");
 }
@@ -139,14 +139,14 @@ Culprit culprit_of(const Space& space, const Trials& trials, const Finding& find
                    const Suspect& suspect) {
   const Node node = suspect.nodes.front();
   Culprit culprit{finding.metric, suspect.confidence, space.labels[node], node};
-  culprit.is_failure = finding.gauged.evidence.is_binary;
-  culprit.benchmarks = finding.gauged.subject;
+  culprit.is_failure = finding.measured.evidence.is_binary;
+  culprit.benchmarks = finding.measured.subject;
   culprit.is_count = trials.at(trials.good).back()->run.has_counts();
   culprit.effect = suspect.size;
   if (finding.metric == Metric::time) {
     culprit.effect = std::exp(space.seeks_fix ? -suspect.size : suspect.size);
   } else if (!culprit.is_failure) {
-    culprit.effect = std::min(suspect.size / finding.advice.change, 1.0);
+    culprit.effect = std::min(suspect.size / finding.next_step.change, 1.0);
   }
   // Of a flaky command, a run that failed is set beside runs that passed.
   const auto typical = [&](Node at, bool is_bad) {
@@ -188,11 +188,11 @@ Measurement measurement_of(const Space& space, const Outcome& outcome, Node node
   row.loss = losses.empty() ? std::nullopt : std::optional(runs::mean(losses));
   bool is_skipped = !outcome.findings.empty();
   for (const Finding& finding : outcome.findings) {
-    const std::vector<double> values = finding.gauged.evidence.values_at(node);
+    const std::vector<double> values = finding.measured.evidence.values_at(node);
     is_skipped = is_skipped && values.empty();
     if (finding.metric == Metric::time && !values.empty()) {
       row.time = std::exp(runs::mean(values) -
-                          runs::mean(finding.gauged.evidence.values_at(outcome.trials.good)));
+                          runs::mean(finding.measured.evidence.values_at(outcome.trials.good)));
     }
   }
   if (const Record& last = *outcome.trials.at(node).back(); is_skipped || !last.has_run()) {
@@ -212,9 +212,9 @@ void add_candidates(Result& result, const Space& space, std::vector<Node> nodes)
 }
 
 void add_finding(Result& result, const Space& space, const Trials& trials, const Finding& finding) {
-  const Advice& advice = finding.advice;
+  const NextStep& next_step = finding.next_step;
   double explained = 0;
-  for (const Suspect& suspect : advice.suspects) {
+  for (const Suspect& suspect : next_step.suspects) {
     explained += suspect.size;
     if (suspect.nodes.size() == 1) {
       result.culprits.push_back(culprit_of(space, trials, finding, suspect));
@@ -235,18 +235,18 @@ void add_finding(Result& result, const Space& space, const Trials& trials, const
                       space.labels[change.node].id));
     }
   }
-  if (advice.stage == Stage::undecided) {
+  if (next_step.stage == Stage::undecided) {
     result.notes.push_back(why_undecided(finding));
-  } else if (advice.stage == Stage::searching) {
-    add_candidates(result, space, advice.candidates);
-  } else if (advice.stage == Stage::spread) {
+  } else if (next_step.stage == Stage::searching) {
+    add_candidates(result, space, next_step.candidates);
+  } else if (next_step.stage == Stage::spread) {
     result.notes.push_back(fmt::format(
         "The ends differ in {}, but by many small steps, of which none is large enough to name.",
         name_of(finding.metric)));
-  } else if (advice.stage == Stage::done && !finding.gauged.evidence.is_binary &&
-             explained < 0.7 * advice.change) {
+  } else if (next_step.stage == Stage::done && !finding.measured.evidence.is_binary &&
+             explained < 0.7 * next_step.change) {
     result.notes.push_back(fmt::format("This explains {:.0f}% of the ends' difference in {}.",
-                                       100 * explained / advice.change, name_of(finding.metric)));
+                                       100 * explained / next_step.change, name_of(finding.metric)));
   }
 }
 
@@ -265,7 +265,7 @@ Verdict verdict_of(const Outcome& outcome, const Result& result) {
   }
   Coverage coverage;
   for (const Finding& finding : outcome.findings) {
-    const bool is_ruled_out = finding.advice.stage == Stage::same &&
+    const bool is_ruled_out = finding.next_step.stage == Stage::same &&
                               std::ranges::none_of(finding.changes, &LossChange::may_be_worse);
     coverage.add(is_ruled_out ? ulpgate::Verdict::pass : ulpgate::Verdict::inconclusive);
   }

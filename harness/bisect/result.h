@@ -2,8 +2,8 @@
 #pragma once
 
 #include "harness/bisect/search.h"
-#include "harness/bisect/settings.h"
-#include "harness/runs/remarks.h"
+#include "harness/bisect/space/settings.h"
+#include "harness/runs/read/remarks.h"
 
 namespace ulpgate::bisect {
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "harness/bisect/job.h"
-#include "harness/bisect/loss_changes.h"
+#include "harness/bisect/run/job.h"
+#include "harness/bisect/metrics/loss_changes.h"
 #include "harness/bisect/set_up.h"
 
 namespace ulpgate::bisect {
@@ -15,7 +15,7 @@ bool could_not_start(const Record& record) {
 
 class Search {
  public:
-  Search(const Space& space, const Plan& plan, Lab& lab) : space_(space), plan_(plan), lab_(lab) {
+  Search(const Space& space, const Plan& plan, Prober& prober) : space_(space), plan_(plan), prober_(prober) {
     (space.seeks_fix ? trials().good : trials().bad) = space.graph.size() - 1;
     for (Node node = 0; node < space.graph.size(); ++node) {
       nodes_.emplace(space.subjects[node], node);
@@ -25,7 +25,7 @@ class Search {
   Outcome run() {
     for (;;) {
       gather();
-      Progress progress{lab_.runs(), plan_.criteria.metrics.front(), 0, 0, {}};
+      Progress progress{prober_.runs(), plan_.criteria.metrics.front(), 0, 0, {}};
       std::vector<Node> probes = vet_set_up();
       if (probes.empty() && outcome_.stop == Stop::finished) {
         probes = vet_ends();
@@ -52,7 +52,7 @@ class Search {
 
   void gather() {
     trials().all.clear();
-    for (const Record& record : lab_.records()) {
+    for (const Record& record : prober_.records()) {
       if (const auto found = nodes_.find(record.subject); found != nodes_.end()) {
         trials().all.push_back({found->second, &record});
       }
@@ -132,7 +132,7 @@ class Search {
       return false;
     }
     return std::ranges::all_of(plan_.criteria.metrics, [&](Metric metric) {
-      return metric == Metric::crash || gauge(metric, trials(), plan_.criteria).is_absent;
+      return metric == Metric::crash || read_metric(metric, trials(), plan_.criteria).is_absent;
     });
   }
 
@@ -143,7 +143,7 @@ class Search {
     if (metric <= Metric::crash || !std::ranges::all_of(own.at(own.bad), crashes)) {
       return own;
     }
-    const Advice& crash = outcome_.findings.front().advice;
+    const NextStep& crash = outcome_.findings.front().next_step;
     if (crash.stage != Stage::done || space_.seeks_fix) {
       return std::nullopt;
     }
@@ -163,9 +163,9 @@ class Search {
     if (metric == Metric::loss) {
       return assess_loss(space_.graph, own, plan_.criteria, width);
     }
-    Finding finding{metric, gauge(metric, own, plan_.criteria), {}};
-    if (!finding.gauged.is_absent) {
-      finding.advice = advise(space_.graph, finding.gauged.evidence, width);
+    Finding finding{metric, read_metric(metric, own, plan_.criteria), {}};
+    if (!finding.measured.is_absent) {
+      finding.next_step = choose_next_step(space_.graph, finding.measured.evidence, width);
     }
     return finding;
   }
@@ -178,24 +178,24 @@ class Search {
         continue;
       }
       Finding finding = finding_for(metric, *own, width);
-      const Evidence& evidence = finding.gauged.evidence;
+      const Evidence& evidence = finding.measured.evidence;
       const auto is_hopeless = [&](Node end) {
         return evidence.skipped.contains(end) && own->at(end).size() > 2;
       };
-      if (finding.gauged.is_absent && finding.gauged.doubt.empty()) {
+      if (finding.measured.is_absent && finding.measured.doubt.empty()) {
         continue;
       }
       if (is_hopeless(own->good) || is_hopeless(own->bad)) {
-        finding.gauged.doubt =
+        finding.measured.doubt =
             "The runs of one end give no " + std::string(name_of(metric)) + " to compare.";
-        finding.advice = {Stage::undecided};
-      } else if (!finding.gauged.doubt.empty() &&
-                 (finding.gauged.is_absent || finding.advice.stage == Stage::same)) {
+        finding.next_step = {Stage::undecided};
+      } else if (!finding.measured.doubt.empty() &&
+                 (finding.measured.is_absent || finding.next_step.stage == Stage::same)) {
         // One run may be cut short by bad luck.
         std::vector<Node> ends = {own->good, own->bad};
         std::erase_if(ends, [&](Node end) { return own->at(end).size() > 1; });
-        finding.advice = {ends.empty() ? Stage::undecided : Stage::ends, ends};
-        finding.advice.ends_differ = 1;
+        finding.next_step = {ends.empty() ? Stage::undecided : Stage::ends, ends};
+        finding.next_step.ends_differ = 1;
       }
       outcome_.findings.push_back(std::move(finding));
     }
@@ -204,38 +204,38 @@ class Search {
   /// Whether to spend runs on the ends for this metric's sake.
   [[nodiscard]] bool deserves_end_runs(const Finding& finding) const {
     const std::vector<Finding>& all = outcome_.findings;
-    const auto has_regressed = [](const Finding& each) { return each.advice.stage > Stage::same; };
-    if (all.size() == 1 || finding.advice.ends_differ > 0.5) {
+    const auto has_regressed = [](const Finding& each) { return each.next_step.stage > Stage::same; };
+    if (all.size() == 1 || finding.next_step.ends_differ > 0.5) {
       return true;
     }
-    if (finding.gauged.evidence.is_binary) {
+    if (finding.measured.evidence.is_binary) {
       return plan_.criteria.is_flaky && std::ranges::none_of(all, has_regressed);
     }
     // Another metric's search has sampled the whole range already.
-    return std::ranges::none_of(all, has_regressed) || finding.gauged.evidence.readings.size() < 4;
+    return std::ranges::none_of(all, has_regressed) || finding.measured.evidence.readings.size() < 4;
   }
 
   std::vector<Node> consult(Progress& progress) {
-    assess(lab_.width(true));
+    assess(prober_.width(true));
     is_timed_ = std::ranges::any_of(outcome_.findings, [](const Finding& finding) {
       return finding.metric == Metric::time &&
-             (finding.advice.stage == Stage::ends || finding.advice.stage == Stage::searching);
+             (finding.next_step.stage == Stage::ends || finding.next_step.stage == Stage::searching);
     });
-    if (lab_.width(is_timed_) != lab_.width(true)) {
-      assess(lab_.width(is_timed_));
+    if (prober_.width(is_timed_) != prober_.width(true)) {
+      assess(prober_.width(is_timed_));
     }
     for (const Stage stage : {Stage::searching, Stage::ends}) {
       for (Finding& finding : outcome_.findings) {
-        if (finding.advice.stage != stage) {
+        if (finding.next_step.stage != stage) {
           continue;
         }
         if (stage == Stage::searching || deserves_end_runs(finding)) {
           progress.metric = finding.metric;
-          progress.candidates = finding.advice.candidates.size();
-          progress.expected_runs = finding.advice.expected_runs;
-          return finding.advice.probes;
+          progress.candidates = finding.next_step.candidates.size();
+          progress.expected_runs = finding.next_step.expected_runs;
+          return finding.next_step.probes;
         }
-        finding.advice.stage = Stage::same;
+        finding.next_step.stage = Stage::same;
       }
     }
     return {};
@@ -243,18 +243,18 @@ class Search {
 
   /// Without --max-runs: about three times what a change of 2 standard deviations takes.
   [[nodiscard]] std::size_t runs_left() {
-    if (plan_.max_runs && lab_.records().size() - lab_.runs() >= *plan_.max_runs) {
+    if (plan_.max_runs && prober_.records().size() - prober_.runs() >= *plan_.max_runs) {
       return 0;  // builds that fail cost time too
     }
     if (plan_.max_runs) {
-      return *plan_.max_runs - std::min(*plan_.max_runs, lab_.runs());
+      return *plan_.max_runs - std::min(*plan_.max_runs, prober_.runs());
     }
     std::size_t culprits = 1;
     for (const Finding& finding : outcome_.findings) {
-      culprits += finding.advice.suspects.size() + finding.changes.size();
+      culprits += finding.next_step.suspects.size() + finding.changes.size();
       // A pass or a failure says far less than a number does.
       culprits +=
-          finding.gauged.evidence.is_binary && finding.advice.stage == Stage::searching ? 1 : 0;
+          finding.measured.evidence.is_binary && finding.next_step.stage == Stage::searching ? 1 : 0;
     }
     const std::size_t limit = culprits * (10 * noiseless_runs(space_.graph) - 20);
     const auto spent = std::ranges::count_if(trials().all, [&](const Trial& trial) {
@@ -264,7 +264,7 @@ class Search {
   }
 
   bool measure(std::vector<Node> probes, Progress& progress) {
-    probes.resize(std::min({probes.size(), lab_.width(is_timed_), runs_left()}));
+    probes.resize(std::min({probes.size(), prober_.width(is_timed_), runs_left()}));
     if (probes.empty()) {
       outcome_.stop = Stop::out_of_runs;
       return false;
@@ -275,7 +275,7 @@ class Search {
       progress.probes.push_back(space_.labels[node]);
     }
     plan_.show(progress);
-    if (!lab_.measure(subjects, is_timed_)) {
+    if (!prober_.measure(subjects, is_timed_)) {
       outcome_.stop = Stop::interrupted;
     }
     return outcome_.stop == Stop::finished;
@@ -283,7 +283,7 @@ class Search {
 
   const Space& space_;
   const Plan& plan_;
-  Lab& lab_;
+  Prober& prober_;
   std::map<Subject, Node> nodes_;
   bool is_timed_ = seeks(Metric::time);
   Outcome outcome_;
@@ -291,8 +291,8 @@ class Search {
 
 }  // namespace
 
-Outcome search(const Space& space, const Plan& plan, Lab& lab) {
-  return Search(space, plan, lab).run();
+Outcome search(const Space& space, const Plan& plan, Prober& prober) {
+  return Search(space, plan, prober).run();
 }
 
 }  // namespace ulpgate::bisect

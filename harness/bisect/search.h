@@ -3,8 +3,8 @@
 
 #include <functional>
 
-#include "harness/bisect/gauges.h"
-#include "harness/bisect/hunt.h"
+#include "harness/bisect/metrics/metrics.h"
+#include "harness/bisect/model/metric_search.h"
 
 namespace ulpgate::bisect {
 
@@ -47,8 +47,8 @@ struct LossChange {
 
 struct Finding {
   Metric metric = Metric::exit;
-  Gauged gauged;
-  Advice advice;
+  MetricReadings measured;
+  NextStep next_step;
   std::vector<LossChange> changes{};
 };
 
@@ -72,6 +72,6 @@ struct Outcome {
   std::vector<Finding> findings;
 };
 
-Outcome search(const Space& space, const Plan& plan, Lab& lab);
+Outcome search(const Space& space, const Plan& plan, Prober& prober);
 
 }  // namespace ulpgate::bisect

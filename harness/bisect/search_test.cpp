@@ -5,9 +5,9 @@
 #include <iostream>
 
 #include "harness/bisect/result.h"
-#include "harness/bisect/simulated_lab.h"
-#include "harness/runs/completeness.h"
-#include "reference/random.h"
+#include "harness/bisect/simulated_prober.h"
+#include "harness/runs/compare/completeness.h"
+#include "reference/numbers/random.h"
 
 namespace ulpgate::bisect {
 namespace {
@@ -15,7 +15,7 @@ namespace {
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using ::testing::IsEmpty;
-using World = SimulatedLab::World;
+using World = SimulatedProber::World;
 
 Draw draw(std::uint64_t seed, std::size_t run, Index step = 0) {
   return {seed, static_cast<Index>(run), step, 1000, 1000, 0, 1};
@@ -26,9 +26,9 @@ Plan plan_for(Metric metric) {
 }
 
 Result play(const Space& space, const Plan& plan, const World& world, std::size_t width = 1) {
-  SimulatedLab lab(world, width);
-  Result result = result_of(space, search(space, plan, lab), plan.criteria);
-  result.runs = lab.runs();
+  SimulatedProber prober(world, width);
+  Result result = result_of(space, search(space, plan, prober), plan.criteria);
+  result.runs = prober.runs();
   return result;
 }
 
@@ -343,11 +343,11 @@ TEST(Search, OneCutLogChangesNothing) {
 }
 
 TEST(Search, StopsWhenNothingBuildsAnyMore) {
-  SimulatedLab lab([](Node node, std::size_t run) {
+  SimulatedProber prober([](Node node, std::size_t run) {
     return run < 3 ? exits(node > 300 ? 1 : 0) : Record{.status = Status::not_built};
   });
-  EXPECT_EQ(search(numbered(chain(1000)), plan_for(Metric::exit), lab).stop, Stop::stopped_working);
-  EXPECT_LT(lab.records().size(), 25);
+  EXPECT_EQ(search(numbered(chain(1000)), plan_for(Metric::exit), prober).stop, Stop::stopped_working);
+  EXPECT_LT(prober.records().size(), 25);
 }
 
 TEST(Search, FindsASlowdownAndADivergenceBeforeACrash) {
@@ -380,24 +380,24 @@ TEST(Search, SkipsOtherCrashesAndListsWhatTheyHide) {
 TEST(Search, OneStrayFailureAtTheEndThatWorksDoesNotHideAFix) {
   for (const Plan& plan : {Plan{}, plan_for(Metric::exit)}) {
     Space space = numbered(chain(8));
-    SimulatedLab lab([](Node node, std::size_t run) {
+    SimulatedProber prober([](Node node, std::size_t run) {
       if (node < 4) {
         return crashes("CompilationError");
       }
       return run == 1 ? crashes("ConnectionError") : steady();
     });
-    ASSERT_EQ(search(space, plan, lab).stop, Stop::good_fails);
+    ASSERT_EQ(search(space, plan, prober).stop, Stop::good_fails);
     space.seeks_fix = true;
-    EXPECT_THAT(named(result_of(space, search(space, plan, lab), plan.criteria)), ElementsAre(4));
+    EXPECT_THAT(named(result_of(space, search(space, plan, prober), plan.criteria)), ElementsAre(4));
   }
 }
 
 TEST(Search, SaysThatBothEndsFailOnceEachHasDoneSoTwice) {
   for (const auto& [last, stop] :
        {std::pair{"KeyError", Stop::both_fail}, std::pair{"OSError", Stop::ends_fail}}) {
-    SimulatedLab lab([&](Node node, auto) { return crashes(node == 0 ? "KeyError" : last); });
-    EXPECT_EQ(search(numbered(chain(8)), {}, lab).stop, stop);
-    EXPECT_EQ(lab.runs(), 4);
+    SimulatedProber prober([&](Node node, auto) { return crashes(node == 0 ? "KeyError" : last); });
+    EXPECT_EQ(search(numbered(chain(8)), {}, prober).stop, stop);
+    EXPECT_EQ(prober.runs(), 4);
   }
 }
 
@@ -417,10 +417,10 @@ TEST(Search, FindsTheSlowerRowAmongManyBenchmarks) {
 
 TEST(Search, SeveralProbesAtOnceTakeFewerRounds) {
   const Space space = numbered(chain(257));
-  SimulatedLab lab([](Node node, auto) { return exits(node >= 77 ? 1 : 0); }, 3);
-  EXPECT_THAT(named(result_of(space, search(space, plan_for(Metric::exit), lab), {})),
+  SimulatedProber prober([](Node node, auto) { return exits(node >= 77 ? 1 : 0); }, 3);
+  EXPECT_THAT(named(result_of(space, search(space, plan_for(Metric::exit), prober), {})),
               ElementsAre(77));
-  EXPECT_LE(lab.rounds(), 7);
+  EXPECT_LE(prober.rounds(), 7);
 }
 
 }  // namespace

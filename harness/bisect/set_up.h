@@ -1,7 +1,7 @@
 // Signs that a search's runs show its set-up, and not its commits.
 #pragma once
 
-#include "harness/bisect/gauges.h"
+#include "harness/bisect/metrics/metrics.h"
 
 namespace ulpgate::bisect {
 

@@ -10,7 +10,7 @@
 #include <iterator>
 #include <sstream>
 
-#include "harness/bisect/simulated_lab.h"
+#include "harness/bisect/simulated_prober.h"
 
 namespace ulpgate::bisect {
 namespace {
@@ -22,7 +22,7 @@ void play(std::istream& trial) {
   double change = 0;
   trial >> metric >> commits >> culprit >> change;
   const std::vector<double> noise(std::istream_iterator<double>(trial), {});
-  SimulatedLab lab([&](Node node, std::size_t run) {
+  SimulatedProber prober([&](Node node, std::size_t run) {
     const double level = (node >= culprit ? change : 0) + noise.at(run);
     return metric == "time" ? Record{.seconds = std::exp(level)}
                             : Record{.ending = {level > 0 ? 1 : 0}};
@@ -30,14 +30,14 @@ void play(std::istream& trial) {
   const Plan plan{{.metrics = {metric == "time" ? Metric::time : Metric::exit},
                    .is_wall_clock = true,
                    .is_flaky = metric == "flaky"}};
-  const Outcome outcome = search(numbered(chain(commits + 1)), plan, lab);
+  const Outcome outcome = search(numbered(chain(commits + 1)), plan, prober);
   for (const Finding& finding : outcome.findings) {
-    std::cout << (finding.advice.stage == Stage::same ? "-1 " : "");
-    for (const Suspect& suspect : finding.advice.suspects) {
+    std::cout << (finding.next_step.stage == Stage::same ? "-1 " : "");
+    for (const Suspect& suspect : finding.next_step.suspects) {
       std::cout << suspect.nodes.front() << " ";
     }
   }
-  std::cout << lab.runs() << "\n";
+  std::cout << prober.runs() << "\n";
 }
 
 }  // namespace

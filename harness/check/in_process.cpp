@@ -7,11 +7,11 @@
 
 #include "harness/base/error.h"
 #include "harness/base/text.h"
-#include "harness/check/failure_file.h"
-#include "harness/check/jobs.h"
-#include "harness/check/problem_file.h"
-#include "harness/check/trial.h"
-#include "harness/check/untested.h"
+#include "harness/check/run/failure_file.h"
+#include "harness/check/plan/jobs.h"
+#include "harness/check/files/problem_file.h"
+#include "harness/check/run/checker.h"
+#include "harness/check/plan/untested.h"
 
 namespace ulpgate {
 namespace {
@@ -113,11 +113,11 @@ Results check_callable(const CallableCheck& check, Launcher& launcher) {
       break;
     }
     const Problem problem = job.make();
-    Panel panel(problem, job.rule, check.budget_cache);
+    OutputJudges judges(problem, job.rule, check.budget_cache);
     const Trial trial(check.request, kernels.front(), launcher, job.rule);
-    Trial::Outcome outcome = trial.run(problem, panel);
+    Trial::Outcome outcome = trial.run(problem, judges);
     trial.try_non_finite_inputs(problem, job.is_plain(), outcome);
-    trial.try_backward_twice(problem, job.is_plain(), panel, outcome);
+    trial.try_backward_twice(problem, job.is_plain(), judges, outcome);
     CaseResult& result = outcome.result;
     result.name = job.name;
     if (check.shapes.size() > 1) {
@@ -157,7 +157,7 @@ Results judge_tensors(const CallableCheck& check, const TensorFile& tensors, con
   result.device = target.device();
   result.arch = target.arch;
   result.name = "given";
-  result.take(Panel(problem, request.rule, check.budget_cache).judge(out));
+  result.take(OutputJudges(problem, request.rule, check.budget_cache).judge(out));
   if (result.verdict() == Verdict::fail) {
     add_note(save_failure(request.failures, problem, out, {"judge"}, request.rule, result),
              results);

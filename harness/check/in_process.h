@@ -1,7 +1,7 @@
 // Checks of what lives in the caller's own process: a callable, or tensors in memory.
 #pragma once
 
-#include "harness/check/plan.h"
+#include "harness/check/plan/plan.h"
 #include "harness/tensor/tensor_file.h"
 
 namespace ulpgate {

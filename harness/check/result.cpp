@@ -27,11 +27,11 @@ Verdict CaseResult::verdict() const {
   return worst;
 }
 
-void CaseResult::take(const Ruling& ruling) {
-  output = ruling.output;
-  judgement = ruling.deciding();
+void CaseResult::take(const Judgements& judged) {
+  output = judged.output;
+  judgement = judged.deciding();
   if (op->is_backward()) {
-    outputs = ruling.judgements;
+    outputs = judged.judgements;
   }
 }
 

@@ -8,7 +8,7 @@
 #include "harness/device/device.h"
 #include "harness/device/timing.h"
 #include "harness/results/coverage.h"
-#include "harness/verdict/panel.h"
+#include "harness/verdict/output_judges.h"
 
 namespace ulpgate {
 
@@ -115,7 +115,7 @@ struct CaseResult {
   std::optional<Cost> cost;
 
   [[nodiscard]] Verdict verdict() const;
-  void take(const Ruling& ruling);
+  void take(const Judgements& judged);
 };
 
 /// One of the parts into which CI jobs split the work.

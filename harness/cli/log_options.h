@@ -2,7 +2,7 @@
 #pragma once
 
 #include "harness/cli/command.h"
-#include "harness/runs/comparison.h"
+#include "harness/runs/compare/comparison.h"
 
 namespace ulpgate::cli {
 

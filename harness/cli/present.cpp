@@ -4,10 +4,10 @@
 
 #include <iostream>
 
-#include "harness/report/gate_files.h"
-#include "harness/report/json_report.h"
+#include "harness/report/check/gate_files.h"
+#include "harness/report/check/json_report.h"
 #include "harness/report/progress.h"
-#include "harness/report/text_report.h"
+#include "harness/report/check/text_report.h"
 
 namespace ulpgate::cli {
 namespace {

@@ -1,7 +1,7 @@
 // Showing progress and results, and the exit status that they give.
 #pragma once
 
-#include "harness/check/check.h"
+#include "harness/check/pipeline.h"
 #include "harness/check/result.h"
 #include "harness/cli/command.h"
 #include "harness/cli/project.h"

@@ -1,7 +1,7 @@
 // A project's checked-in choices. docs/ci.md gives the file's format.
 #pragma once
 
-#include "harness/check/plan.h"
+#include "harness/check/plan/plan.h"
 #include "harness/cli/command.h"
 
 namespace ulpgate::cli {

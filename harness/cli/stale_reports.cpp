@@ -5,7 +5,7 @@
 #include "harness/base/error.h"
 #include "harness/base/file.h"
 #include "harness/base/strings.h"
-#include "harness/report/gate_files.h"
+#include "harness/report/check/gate_files.h"
 #include "harness/report/markup.h"
 
 namespace ulpgate::cli {

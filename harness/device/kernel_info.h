@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "reference/array.h"
-#include "reference/format.h"
+#include "reference/numbers/array.h"
+#include "reference/numbers/format.h"
 
 namespace ulpgate {
 

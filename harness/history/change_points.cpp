@@ -13,7 +13,7 @@ namespace {
 
 using Values = std::vector<double>;
 
-constexpr std::size_t least_run = 3;
+constexpr std::size_t min_run = 3;
 constexpr std::size_t longest_window = 128;  // which keeps the work linear
 constexpr double false_alarms = 0.004;       // for a whole series
 
@@ -54,11 +54,11 @@ Values without_outliers(const Values& values, double noise) {
 
 class Series {
  public:
-  Series(const Values& values, double least_share)
+  Series(const Values& values, double min_share)
       : raw_(values),
         noise_(noise_of(values)),
         values_(without_outliers(values, noise_)),
-        least_share_(least_share) {
+        min_share_(min_share) {
     const auto size = static_cast<double>(values.size());
     threshold_ = runs::student_t(0.6 * (size - 1), false_alarms / size);
     for (const double value : values_) {
@@ -75,8 +75,8 @@ class Series {
   }
 
   [[nodiscard]] std::size_t best_place(std::size_t first, std::size_t last) const {
-    std::size_t best = first + least_run;
-    for (std::size_t place = best + 1; place + least_run <= last; ++place) {
+    std::size_t best = first + min_run;
+    for (std::size_t place = best + 1; place + min_run <= last; ++place) {
       best = contrast(first, place, last) > contrast(first, best, last) ? place : best;
     }
     return best;
@@ -95,7 +95,7 @@ class Series {
     const ChangePoint change = change_at(first, place, last);
     // A few outliers that fall close together are no shift, so a short stretch must be unbroken.
     const auto holds = [&](std::size_t from, std::size_t to, double own, double other) {
-      return to - from > 2 * least_run || from == 0 ||
+      return to - from > 2 * min_run || from == 0 ||
              std::ranges::all_of(std::span(raw_).subspan(from, to - from), [&](double value) {
                return std::abs(value - own) < std::abs(value - other);
              });
@@ -103,34 +103,34 @@ class Series {
     return holds(first, place, change.before, change.after) &&
            holds(place, last, change.after, change.before) &&
            std::abs(change.after - change.before) >
-               std::max(least_share_ * std::abs(change.before), noise_);
+               std::max(min_share_ * std::abs(change.before), noise_);
   }
 
  private:
   Values raw_;
   double noise_;
   Values values_;
-  double least_share_;
+  double min_share_;
   double threshold_ = 0;
   Values sums_ = {0};
 };
 
 }  // namespace
 
-std::vector<ChangePoint> change_points(const Values& values, double least_share) {
-  if (values.size() < 2 * least_run) {
+std::vector<ChangePoint> change_points(const Values& values, double min_share) {
+  if (values.size() < 2 * min_run) {
     return {};
   }
-  const Series series(values, least_share);
+  const Series series(values, min_share);
   // Overlapping windows of all lengths. The shortest that shows a shift holds no second one.
   std::set<std::size_t> bounds = {0, values.size()};
-  for (std::size_t length = 2 * least_run; length < 2 * std::min(values.size(), longest_window);
+  for (std::size_t length = 2 * min_run; length < 2 * std::min(values.size(), longest_window);
        length += length / 2) {
     std::vector<std::pair<double, std::array<std::size_t, 3>>> found;
-    for (std::size_t first = 0; first + 2 * least_run <= values.size(); first += length / 6) {
+    for (std::size_t first = 0; first + 2 * min_run <= values.size(); first += length / 6) {
       const std::size_t last = std::min(first + length, *bounds.upper_bound(first));
       const std::size_t place = series.best_place(first, last);
-      if (place + least_run <= last && series.is_change(first, place, last)) {
+      if (place + min_run <= last && series.is_change(first, place, last)) {
         found.push_back({series.contrast(first, place, last), {first, place, last}});
       }
     }
@@ -155,7 +155,7 @@ std::vector<ChangePoint> change_points(const Values& values, double least_share)
   return changes;
 }
 
-std::size_t length_of_jump(const Values& values, double least_share) {
+std::size_t length_of_jump(const Values& values, double min_share) {
   constexpr std::size_t longest = 5;
   constexpr double plain_jump = 0.5;  // which needs no measure of the noise
   for (std::size_t length = 1; length <= longest && length < values.size(); ++length) {
@@ -165,7 +165,7 @@ std::size_t length_of_jump(const Values& values, double least_share) {
     const double limit =
         before.size() < 5
             ? std::max(plain_jump * std::abs(before.back()), 4 * runs::deviation(before))
-            : std::max(least_share * std::abs(before.back()),
+            : std::max(min_share * std::abs(before.back()),
                        runs::student_t(0.6 * static_cast<double>(before.size()), 1e-5) *
                            noise_of(before));
     const double level =

@@ -12,12 +12,12 @@ struct ChangePoint {
   double after = 0;
 };
 
-/// `values` are finite. A shift counts if it lasts for three values, and is at least `least_share`
+/// `values` are finite. A shift counts if it lasts for three values, and is at least `min_share`
 /// of the level.
-std::vector<ChangePoint> change_points(const std::vector<double>& values, double least_share);
+std::vector<ChangePoint> change_points(const std::vector<double>& values, double min_share);
 
 /// How many of the last values lie far above those before them, if they are too few for a shift.
 /// One alone may yet prove an outlier.
-std::size_t length_of_jump(const std::vector<double>& values, double least_share);
+std::size_t length_of_jump(const std::vector<double>& values, double min_share);
 
 }  // namespace ulpgate::history

@@ -11,9 +11,9 @@
 #include "harness/base/json_text.h"
 #include "harness/base/strings.h"
 #include "harness/base/text.h"
-#include "harness/runs/json_logs.h"
+#include "harness/runs/read/json_logs.h"
 #include "harness/runs/secrets.h"
-#include "harness/runs/source.h"
+#include "harness/runs/read/source.h"
 #include "harness/runs/statistics.h"
 
 namespace ulpgate::history {

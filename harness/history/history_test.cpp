@@ -9,7 +9,7 @@
 #include "harness/history/change_points.h"
 #include "harness/history/database.h"
 #include "harness/history/date.h"
-#include "reference/random.h"
+#include "reference/numbers/random.h"
 
 namespace ulpgate::history {
 namespace {
@@ -18,9 +18,9 @@ using ::testing::Contains;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 
-std::vector<std::size_t> places(const std::vector<double>& values, double least_share = 0.02) {
+std::vector<std::size_t> places(const std::vector<double>& values, double min_share = 0.02) {
   std::vector<std::size_t> found;
-  std::ranges::transform(change_points(values, least_share), std::back_inserter(found),
+  std::ranges::transform(change_points(values, min_share), std::back_inserter(found),
                          &ChangePoint::place);
   return found;
 }

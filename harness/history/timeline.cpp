@@ -33,23 +33,23 @@ bool fails_before(const std::vector<Moment>& moments, std::int64_t night) {
 }
 
 /// A rise stays open until the series is back at a level that it had before.
-News news_of_level(const Series& series, const std::vector<double>& values, double least_share) {
+News news_of_level(const Series& series, const std::vector<double>& values, double min_share) {
   double best = HUGE_VAL;
   double latest = 0;
   for (const Change& change : series.changes) {
     best = change.is_of_verdict ? best : std::min(best, change.before);
     latest = change.is_of_verdict ? latest : change.after;
   }
-  const std::size_t jump = length_of_jump(values, least_share);
+  const std::size_t jump = length_of_jump(values, min_share);
   const bool is_back = values.empty() || values.back() <= best;
-  if (jump > 1 || (latest > best + least_share * std::abs(best) && !is_back)) {
+  if (jump > 1 || (latest > best + min_share * std::abs(best) && !is_back)) {
     return News::regressed;
   }
   return jump == 1 ? News::jumped : News::none;
 }
 
 void find_changes(Series& series, std::int64_t last_night, std::int64_t oldest_missed) {
-  static const std::map<std::string, double> least_shares = {
+  static const std::map<std::string, double> min_shares = {
       {"error", 0.05}, {"time", 0.02}, {"count", 0.005}, {"loss", 0.001}};
   const std::vector<Moment>& moments = series.moments;
   std::vector<double> values;
@@ -65,8 +65,8 @@ void find_changes(Series& series, std::int64_t last_night, std::int64_t oldest_m
       places.push_back(place);
     }
   }
-  const auto least = least_shares.find(series.key.metric);
-  if (least != least_shares.end()) {
+  const auto least = min_shares.find(series.key.metric);
+  if (least != min_shares.end()) {
     for (const ChangePoint& point : change_points(values, least->second)) {
       series.changes.push_back(
           {places[point.place], places[point.place - 1], point.before, point.after});
@@ -82,7 +82,7 @@ void find_changes(Series& series, std::int64_t last_night, std::int64_t oldest_m
   } else if (is_failing(moments.back())) {
     series.news = was_failing ? News::still_failing : News::broke;
   } else {
-    const bool is_measured = least != least_shares.end() && series.last().verdict == "pass";
+    const bool is_measured = least != min_shares.end() && series.last().verdict == "pass";
     series.news = is_measured ? news_of_level(series, values, least->second) : News::none;
     series.news = series.news == News::none && was_failing ? News::fixed : series.news;
   }

@@ -9,7 +9,7 @@ namespace ulpgate::ptx {
 
 struct Arch {
   int number;             ///< 80 for sm_80
-  int most_shared_bytes;  ///< for one block, once a kernel has opted in
+  int max_shared_bytes;  ///< for one block, once a kernel has opted in
   int multiprocessors;    ///< of a typical GPU, for launchers that size their grids by it
   int resident_threads;   ///< on one multiprocessor
   int resident_blocks;
@@ -29,8 +29,8 @@ inline constexpr std::array<Arch, 5> all_archs = {{
 inline constexpr int default_shared_bytes = 48 * 1024;
 /// What the driver sets aside for each block, beyond that.
 inline constexpr int reserved_shared_bytes = 1024;
-inline constexpr unsigned most_local_bytes = 512 * 1024;
-inline constexpr unsigned most_block_threads = 1024;
+inline constexpr unsigned max_local_bytes = 512 * 1024;
+inline constexpr unsigned max_block_threads = 1024;
 inline constexpr std::array<unsigned, 3> largest_block = {1024, 1024, 64};
 inline constexpr std::array<unsigned, 3> largest_grid = {0x7fffffff, 65535, 65535};
 

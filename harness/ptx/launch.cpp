@@ -8,7 +8,7 @@
 #include <memory>
 
 #include "harness/ptx/fault.h"
-#include "harness/ptx/schedule.h"
+#include "harness/ptx/exec/schedule.h"
 
 namespace ulpgate::ptx {
 namespace {
@@ -26,36 +26,36 @@ void check_extent(std::string_view what, const Extent& extent, const Extent& lar
 void check_limits(const Program& program, const Launch& launch, const Arch& arch) {
   check_extent("grid", launch.grid, largest_grid);
   check_extent("block", launch.block, largest_block);
-  const std::uint64_t most = program.most_threads == 0 ? most_block_threads : program.most_threads;
-  if (launch.threads() > std::min<std::uint64_t>(most, most_block_threads)) {
+  const std::uint64_t most = program.max_threads == 0 ? max_block_threads : program.max_threads;
+  if (launch.threads() > std::min<std::uint64_t>(most, max_block_threads)) {
     throw Fault(Fault::Kind::configuration,
                 fmt::format("a block of {} threads is beyond the limit of {}", launch.threads(),
-                            std::min<std::uint64_t>(most, most_block_threads)));
+                            std::min<std::uint64_t>(most, max_block_threads)));
   }
   if (!program.required_block.empty() &&
       !std::ranges::equal(program.required_block, launch.block)) {
     throw Fault(Fault::Kind::configuration, "the block is not the one that the kernel requires");
   }
-  if (program.local_bytes > most_local_bytes) {
+  if (program.local_bytes > max_local_bytes) {
     throw Fault(Fault::Kind::configuration, "a thread needs more than 512 KiB of local memory");
   }
   const bool opted = launch.opted_shared_bytes >= 0;
   const std::uint64_t limit = std::min<std::uint64_t>(
       opted ? program.static_shared_bytes + static_cast<std::uint64_t>(launch.opted_shared_bytes)
             : default_shared_bytes,
-      static_cast<std::uint64_t>(arch.most_shared_bytes));
+      static_cast<std::uint64_t>(arch.max_shared_bytes));
   if (launch.dynamic_shared_bytes > limit ||
       program.static_shared_bytes + launch.dynamic_shared_bytes > limit) {
     throw Fault(Fault::Kind::shared_size,
                 fmt::format("{} bytes of shared memory are beyond its limit of {} ({} allows {} "
                             "after cudaFuncSetAttribute)",
                             program.static_shared_bytes + launch.dynamic_shared_bytes, limit,
-                            arch.name(), arch.most_shared_bytes));
+                            arch.name(), arch.max_shared_bytes));
   }
 }
 
 void check_residence(const Program& program, const Launch& launch, const Arch& arch) {
-  const std::uint64_t most = most_resident(program, launch, arch);
+  const std::uint64_t most = max_resident(program, launch, arch);
   if (launch.is_cooperative && launch.blocks() > most) {
     throw Fault(
         Fault::Kind::not_resident,
@@ -86,7 +86,7 @@ unsigned resident_blocks(const Program& program, unsigned threads,
   const std::uint64_t shared_bytes = program.static_shared_bytes + dynamic_shared_bytes;
   return static_cast<unsigned>(std::min<std::uint64_t>(
       {static_cast<std::uint64_t>(arch.resident_blocks), arch.resident_threads / warp_size / warps,
-       (arch.most_shared_bytes + reserved_shared_bytes) / (shared_bytes + reserved_shared_bytes)}));
+       (arch.max_shared_bytes + reserved_shared_bytes) / (shared_bytes + reserved_shared_bytes)}));
 }
 
 std::string readable_name(const std::string& mangled) {

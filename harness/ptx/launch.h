@@ -7,7 +7,7 @@
 
 #include "harness/ptx/counts.h"
 #include "harness/ptx/options.h"
-#include "harness/ptx/program.h"
+#include "harness/ptx/lower/program.h"
 
 namespace ulpgate::ptx {
 

@@ -3,7 +3,7 @@
 
 #include <gmock/gmock.h>
 
-#include "harness/ptx/test_matchers.h"
+#include "harness/ptx/tests/test_matchers.h"
 
 namespace ulpgate::ptx {
 namespace {

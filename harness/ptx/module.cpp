@@ -2,9 +2,9 @@
 
 #include <cstring>
 
-#include "harness/ptx/decoder.h"
+#include "harness/ptx/lower/decoder.h"
 #include "harness/ptx/fault.h"
-#include "harness/ptx/type.h"
+#include "harness/ptx/parse/type.h"
 
 namespace ulpgate::ptx {
 namespace {

@@ -5,8 +5,8 @@
 #include <string>
 
 #include "harness/ptx/options.h"
-#include "harness/ptx/program.h"
-#include "harness/ptx/scopes.h"
+#include "harness/ptx/lower/program.h"
+#include "harness/ptx/lower/scopes.h"
 
 namespace ulpgate::ptx {
 

@@ -55,13 +55,13 @@ Axis value_axis(const Chart& chart) {
 
 Chart chart_of(const runs::Comparison& comparison, std::string title,
                runs::Curve runs::Run::* series) {
-  constexpr std::size_t most_points = 1500;
+  constexpr std::size_t max_points = 1500;
   Chart chart{std::move(title), {}};
   for (const runs::Run& run : comparison.baselines) {
-    chart.traces.push_back({run.path, "baseline", thinned((run.*series).points(), most_points)});
+    chart.traces.push_back({run.path, "baseline", thinned((run.*series).points(), max_points)});
   }
   chart.traces.push_back({comparison.candidate.path, "candidate",
-                          thinned((comparison.candidate.*series).points(), most_points)});
+                          thinned((comparison.candidate.*series).points(), max_points)});
   return chart;
 }
 

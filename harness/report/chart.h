@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "harness/runs/comparison.h"
+#include "harness/runs/compare/comparison.h"
 
 namespace ulpgate {
 

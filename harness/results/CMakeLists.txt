@@ -1,3 +1,2 @@
-ulpgate_library(results SOURCES coverage.cpp)
-
-ulpgate_test(results_test SOURCES coverage_test.cpp USES results)
+ulpgate_library(results USES base nlohmann_json::nlohmann_json)
+ulpgate_test(results_test USES results)

@@ -6,7 +6,7 @@
 
 #include "harness/base/error.h"
 #include "harness/base/text.h"
-#include "harness/runs/scan.h"
+#include "harness/runs/read/scan.h"
 
 namespace ulpgate::runs {
 namespace {

@@ -3,11 +3,11 @@
 #include <cmath>
 
 #include "harness/base/error.h"
-#include "harness/runs/json_logs.h"
-#include "harness/runs/mlflow.h"
+#include "harness/runs/read/json_logs.h"
+#include "harness/runs/read/mlflow.h"
 #include "harness/runs/secrets.h"
-#include "harness/runs/tensorboard.h"
-#include "harness/runs/text_log.h"
+#include "harness/runs/read/tensorboard.h"
+#include "harness/runs/read/text/text_log.h"
 
 namespace ulpgate::runs {
 namespace {

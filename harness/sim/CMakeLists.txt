@@ -1,10 +1,8 @@
 ulpgate_library(fatbin SOURCES fatbin.cpp USES base PRIVATE PkgConfig::Compression)
 
 include(Names.cmake)
-add_library(runtime_functions OBJECT
-  allocations.cpp api_copies.cpp api_device.cpp api_errors.cpp api_function.cpp api_graphs.cpp
-  api_launch.cpp api_memory.cpp api_missing.cpp api_pools.cpp api_registration.cpp api_streams.cpp
-  device.cpp graph.cpp hooks.cpp modules.cpp properties.cpp streams.cpp work.cpp)
+file(GLOB sources CONFIGURE_DEPENDS api/*.cpp state/*.cpp)
+add_library(runtime_functions OBJECT ${sources} hooks.cpp)
 target_link_libraries(runtime_functions PUBLIC cuda_headers fatbin ptx)
 target_include_directories(runtime_functions SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 # None of it is hot, and it compiles in half the time.
@@ -14,13 +12,13 @@ target_compile_options(runtime_functions PRIVATE -O1)
 function(stand_in_runtime target folder hooks timing)
   set(HOOKS "${hooks}")
   set(exports ${CMAKE_CURRENT_BINARY_DIR}/${target}.map)
-  set(twins ${CMAKE_CURRENT_BINARY_DIR}/twins.ld)
+  set(aliases ${CMAKE_CURRENT_BINARY_DIR}/aliases.ld)
   configure_file(exports.map.in ${exports} @ONLY)
   add_library(${target} SHARED ${timing})
   target_link_libraries(${target} PRIVATE runtime_functions)
-  target_link_options(${target} PRIVATE -Wl,--version-script=${exports} -Wl,-Bsymbolic ${twins})
+  target_link_options(${target} PRIVATE -Wl,--version-script=${exports} -Wl,-Bsymbolic ${aliases})
   set_target_properties(${target} PROPERTIES OUTPUT_NAME cudart SUFFIX .so.${CUDA_MAJOR}
-                        LIBRARY_OUTPUT_DIRECTORY ${folder} LINK_DEPENDS "${exports};${twins}")
+                        LIBRARY_OUTPUT_DIRECTORY ${folder} LINK_DEPENDS "${exports};${aliases}")
 endfunction()
 
 stand_in_runtime(sim ${ULPGATE_PRIVATE_DIR}/sim "ulpgate_sim_*;" timing.cpp)
@@ -40,14 +38,12 @@ endforeach()
 
 if(ULPGATE_TESTS)
   # Without its hooks the harness takes it for NVIDIA's, so tests can walk the `cuda` path.
-  stand_in_runtime(mock_gpu ${PROJECT_BINARY_DIR}/tests/mock_gpu "" mock_timing.cpp)
+  stand_in_runtime(mock_gpu ${PROJECT_BINARY_DIR}/tests/mock_gpu "" tests/mock_timing.cpp)
 
   set(programs ${PROJECT_BINARY_DIR}/tests/test_programs.so)
   list(GET ULPGATE_ARCHS -1 newest)
   ulpgate_kernel(test_programs test_programs/compiled_code.cu ${programs} ARCHS 80 90 ${newest})
-  ulpgate_test(sim_test
-    SOURCES compiled_code_test.cpp device_test.cpp fatbin_test.cpp memory_test.cpp streams_test.cpp
-    USES sim fatbin cuda_headers ${CMAKE_DL_LIBS} NEEDS test_programs)
+  ulpgate_test(sim_test USES sim fatbin cuda_headers ${CMAKE_DL_LIBS} NEEDS test_programs)
   target_compile_definitions(sim_test PRIVATE ULPGATE_TEST_PROGRAMS="${programs}"
                              ULPGATE_REAL_RUNTIME="${CUDART_LIBRARY}")
   add_subdirectory(test_programs)

@@ -13,16 +13,16 @@ execute_process(COMMAND ${CMAKE_NM} --dynamic --defined-only ${CUDART_LIBRARY}
 string(REGEX MATCHALL " T _*cuda[A-Za-z0-9_]+" symbols "${symbols}")
 list(TRANSFORM symbols REPLACE " T " "")
 set(functions "")
-set(twins "")
+set(aliases "")
 foreach(symbol ${symbols})
-  # Code that is built with per-thread default streams calls a function's twin.
+  # Code that is built with per-thread default streams calls a function's alias.
   string(REGEX REPLACE "_pt(ds|sz)$" "" plain ${symbol})
   if(NOT plain STREQUAL symbol AND plain IN_LIST symbols
      AND NOT plain STREQUAL cudaStreamBeginCapture)
-    string(APPEND twins "${symbol} = ${plain};\n")
+    string(APPEND aliases "${symbol} = ${plain};\n")
   else()
     string(APPEND functions "ULPGATE_FUNCTION(${symbol})\n")
   endif()
 endforeach()
 file(CONFIGURE OUTPUT function_names.inc CONTENT "${functions}")
-file(CONFIGURE OUTPUT twins.ld CONTENT "${twins}")
+file(CONFIGURE OUTPUT aliases.ld CONTENT "${aliases}")

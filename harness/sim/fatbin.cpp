@@ -17,7 +17,7 @@ namespace {
 
 constexpr std::uint32_t wrapper_magic = 0x466243b1;
 constexpr std::uint32_t container_magic = 0xba55ed50;
-constexpr std::size_t least_entry_header = 64;
+constexpr std::size_t min_entry_header = 64;
 constexpr std::uint64_t largest_ptx = std::uint64_t{1} << 30U;
 constexpr std::uint16_t ptx_kind = 1;
 constexpr std::uint16_t cubin_kind = 2;
@@ -74,11 +74,11 @@ std::vector<Entry> read_entries(const char* container) {
                         field<std::uint64_t>(container, 8));
   std::vector<Entry> entries;
   while (!rest.empty()) {
-    require(rest.size() >= least_entry_header, "a cut entry");
+    require(rest.size() >= min_entry_header, "a cut entry");
     const auto header = field<std::uint32_t>(rest, 4);
     const auto payload = field<std::uint64_t>(rest, 8);
     require(
-        header >= least_entry_header && header <= rest.size() && payload <= rest.size() - header,
+        header >= min_entry_header && header <= rest.size() && payload <= rest.size() - header,
         "an entry that overruns its container");
     entries.push_back({rest.substr(0, header), rest.substr(header, payload)});
     rest.remove_prefix(header + payload);
@@ -124,7 +124,7 @@ EmbeddedPtx ptx_in(const char* container, int arch) {
         arch));
   }
   const auto has_option = [&](std::string_view option) {
-    return best->header.find(option, least_entry_header) != std::string_view::npos;
+    return best->header.find(option, min_entry_header) != std::string_view::npos;
   };
   return {unpack(*best), best->arch(), !has_option("fmad=false") && !has_option("fmad false")};
 }

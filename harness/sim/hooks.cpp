@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "harness/sim/device.h"
+#include "harness/sim/state/device.h"
 
 using ulpgate::sim::address_of;
 using ulpgate::sim::Device;

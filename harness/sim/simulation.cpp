@@ -70,7 +70,7 @@ std::string put_first(const std::string& item, const char* variable) {
   return others ? item + ":" + *others : item;
 }
 
-Surroundings surroundings_for(const ptx::Options& options, const Path& journal) {
+ProcessOptions surroundings_for(const ptx::Options& options, const Path& journal) {
   const std::string hook = installed("ulpgate-loader-hook.so");
   if (hook.find(':') != std::string::npos) {
     throw Error(hook + ": the loader cannot take a path with a colon. Move ulpgate elsewhere.");
@@ -78,25 +78,25 @@ Surroundings surroundings_for(const ptx::Options& options, const Path& journal) 
   // With a hook, glibc lays out thread-local storage before it has seen the libraries, and leaves
   // too little for the likes of jemalloc.
   const std::string room = "glibc.rtld.optional_static_tls=8192";
-  Surroundings surroundings{.variables = {
+  ProcessOptions options{.variables = {
                                 {"LD_AUDIT", put_first(hook, "LD_AUDIT")},
                                 {"GLIBC_TUNABLES", put_first(room, "GLIBC_TUNABLES")},
                                 {runtime_variable, installed(Path("sim") / ULPGATE_CUDART_NAME)},
                                 {journal_variable, std::filesystem::absolute(journal)},
                             }};
   for (const auto& [name, value] : variables_for(options, options.arch.name())) {
-    surroundings.variables[name] = value;
+    options.variables[name] = value;
   }
-  return surroundings;
+  return options;
 }
 
-Ending run_to_its_end(const Command& command, const Surroundings& surroundings) {
+Ending run_to_its_end(const Command& command, const ProcessOptions& options) {
   std::map<int, int> descriptors;
   if (::fcntl(STDIN_FILENO, F_GETFD) >= 0) {
     descriptors[STDIN_FILENO] = STDIN_FILENO;
   }
   const SignalRelay relay;
-  Process program(command, descriptors, surroundings);
+  Process program(command, descriptors, options);
   SignalRelay::aim_at(program.id());
   return program.wait();
 }

@@ -10,9 +10,9 @@
 namespace ulpgate {
 namespace {
 
-constexpr std::size_t most_dimensions = 64;  // NumPy's limit
+constexpr std::size_t max_dimensions = 64;  // NumPy's limit
 /// With strides of zero, a few bytes could claim more elements than anyone can wait for.
-constexpr Index most_repeated_elements = Index{1} << 30U;
+constexpr Index max_repeated_elements = Index{1} << 30U;
 
 bool is_row_major(const StoredTensor& view) {
   Index expected = 1;
@@ -172,7 +172,7 @@ StoredTensor as_stored(const Tensor& tensor) {
 }
 
 void place(StoredTensor& view, const MappedFile& storage, Index offset) {
-  if (view.shape.size() > most_dimensions) {
+  if (view.shape.size() > max_dimensions) {
     throw Error(fmt::format("has {} dimensions", view.shape.size()));
   }
   if (!checked_bytes(view.shape, std::max<std::size_t>(view.dtype.bytes, 1))) {
@@ -199,7 +199,7 @@ void place(StoredTensor& view, const MappedFile& storage, Index offset) {
         view.strides.empty() ? "" : " and strides " + to_string(view.strides), offset,
         storage.size));
   }
-  if (view.size() > std::max(held, most_repeated_elements)) {
+  if (view.size() > std::max(held, max_repeated_elements)) {
     throw Error(fmt::format("repeats {} stored elements to fill the shape {}, which is too large",
                             held, to_string(view.shape)));
   }

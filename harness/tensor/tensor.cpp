@@ -5,7 +5,7 @@
 
 #include "harness/base/error.h"
 #include "harness/base/text.h"
-#include "reference/vectorise.h"
+#include "reference/numbers/vectorise.h"
 
 namespace ulpgate {
 namespace {

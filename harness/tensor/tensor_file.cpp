@@ -32,10 +32,10 @@ std::string tensor_phrase(std::string_view name) {
 }
 
 std::string TensorFile::contents() const {
-  constexpr std::size_t most_listed = 12;
+  constexpr std::size_t max_listed = 12;
   std::vector<std::string> names;
   for (const auto& [held, tensor] : tensors) {
-    if (names.size() == most_listed) {
+    if (names.size() == max_listed) {
       names.emplace_back("...");
       break;
     }

@@ -5,10 +5,10 @@
 #include "harness/base/error.h"
 #include "harness/base/hash.h"
 #include "harness/base/text.h"
-#include "harness/verdict/assessment.h"
-#include "harness/verdict/diagnosis.h"
-#include "harness/verdict/ignored_rows.h"
-#include "harness/verdict/recipe.h"
+#include "harness/verdict/rules/assessment.h"
+#include "harness/verdict/diagnosis/diagnosis.h"
+#include "harness/verdict/problem/ignored_rows.h"
+#include "harness/verdict/rules/recipe.h"
 
 namespace ulpgate {
 namespace {
@@ -77,7 +77,7 @@ Judgement Judge::judge(const Tensor& given, bool was_filled) {
       assessment.has_failed = true;
     }
   } else if (is_by_recipe &&
-             (assessment.doubt == Doubt::none || assessment.doubt == Doubt::drowned)) {
+             (assessment.doubt == Doubt::none || assessment.doubt == Doubt::below_noise)) {
     assessment.doubt = Doubt::loose_recipe;
   }
   assessment.conclude(budget_, expected_, out, was_filled);
@@ -112,9 +112,9 @@ std::vector<RecipeMatch> Judge::match_recipes(const Tensor& out) const {
       }
     }
     // The share only spares the search: fp32 noise moves few elements of rows that differ.
-    constexpr double least_plausible_share = 0.85;
+    constexpr double min_plausible_share = 0.85;
     match.followed = op.recipes_fix_bits &&
-                     (match.share() > least_plausible_share || &recipe == recipe_) &&
+                     (match.share() > min_plausible_share || &recipe == recipe_) &&
                      find_departures(slicer_, recipe, rows, out).count == 0;
     matches.push_back(match);
   }

@@ -1,9 +1,9 @@
 // Judges outputs of one problem by one rule.
 #pragma once
 
-#include "harness/verdict/budget.h"
+#include "harness/verdict/budget/budget.h"
 #include "harness/verdict/judgement.h"
-#include "harness/verdict/problem.h"
+#include "harness/verdict/problem/problem.h"
 
 namespace ulpgate {
 

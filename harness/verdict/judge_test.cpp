@@ -3,7 +3,7 @@
 #include <gmock/gmock.h>
 
 #include "harness/base/error.h"
-#include "harness/verdict/emulated_kernels.h"
+#include "harness/verdict/tests/emulated_kernels.h"
 
 namespace ulpgate {
 namespace {
@@ -190,7 +190,7 @@ TEST(Budget, SaysSoWhenNoiseDrownsTheResult) {
       stress_problem("attention", "normal", Format::bf16, {{"heads", 1}, {"seq", 8}, {"dim", 1}});
   problem.inputs["q"] = altered(problem.inputs["q"], [](double, Index) { return 1e-4; });
   problem.inputs["v"].write(0, std::array<double, 8>{1000, -1000, 1000, -1000, 1000, -1000, 1, 0});
-  EXPECT_EQ(Judge(problem, {}).judge(emulate(problem)).doubt, Doubt::drowned);
+  EXPECT_EQ(Judge(problem, {}).judge(emulate(problem)).doubt, Doubt::below_noise);
 }
 
 TEST(UlpRule, CountsRepresentableValues) {

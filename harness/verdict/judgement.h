@@ -103,12 +103,12 @@ enum class Doubt : std::uint8_t {
   none,
   overflow,        ///< a correct kernel may overflow on these inputs
   nothing_finite,  ///< the reference is NaN or infinite everywhere
-  drowned,         ///< the noise is so large that zeros would pass
+  below_noise,         ///< the noise is so large that zeros would pass
   loose_recipe,    ///< this op's recipes do not fix its bits
 };
 
 /// What all the wrong elements have in common, from the most telling to the least.
-enum class Manner : std::uint8_t {
+enum class ErrorPattern : std::uint8_t {
   unwritten,  ///< they hold the NaN that outputs start as
   non_finite,
   zero,
@@ -120,7 +120,7 @@ enum class Manner : std::uint8_t {
 };
 
 /// The part of one of the output's dimensions to which the errors keep.
-struct Stretch {
+struct IndexRange {
   std::string dimension;
   Index first = 0;
   Index last = 0;
@@ -128,10 +128,10 @@ struct Stretch {
   Index size = 0;  ///< of the whole dimension
 };
 
-struct Whereabouts {
+struct ErrorLocation {
   Index elements = 0;  ///< that are wrong each on its own; 0 if the errors are too slight to place
-  Manner manner = Manner::mixed;
-  std::vector<Stretch> stretches{};
+  ErrorPattern pattern = ErrorPattern::mixed;
+  std::vector<IndexRange> ranges{};
 };
 
 /// A known mistake that fits an output.
@@ -155,7 +155,7 @@ struct Judgement {
   std::vector<WrongElement> worst;
   std::vector<RecipeMatch> recipes;
   // For an output that fails, and is outside the budget.
-  Whereabouts whereabouts;
+  ErrorLocation location;
   std::vector<Cause> causes;
   bool can_tell_causes = false;  ///< the inputs are rich enough to rule mistakes out
 };

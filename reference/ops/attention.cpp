@@ -3,9 +3,9 @@
 #include <numbers>
 #include <numeric>
 
-#include "reference/fillers.h"
-#include "reference/masks.h"
-#include "reference/replay.h"
+#include "reference/cases/fillers.h"
+#include "reference/ops/common/masks.h"
+#include "reference/arithmetic/replay.h"
 
 namespace ulpgate {
 namespace {

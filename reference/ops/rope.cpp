@@ -1,7 +1,7 @@
 // Each pair (a, b) of the first 2 · pairs channels becomes (a cos - b sin, b cos + a sin).
 #include <algorithm>
 
-#include "reference/fillers.h"
+#include "reference/cases/fillers.h"
 #include "reference/mistake.h"
 
 namespace ulpgate {

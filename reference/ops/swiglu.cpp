@@ -1,6 +1,6 @@
 // out = silu(gate) · up
-#include "reference/activation.h"
-#include "reference/fillers.h"
+#include "reference/ops/common/activation.h"
+#include "reference/cases/fillers.h"
 
 namespace ulpgate {
 namespace {

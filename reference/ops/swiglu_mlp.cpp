@@ -1,7 +1,7 @@
 // out = (silu(x w_gateᵀ) · x w_upᵀ) w_downᵀ
-#include "reference/activation.h"
-#include "reference/fillers.h"
-#include "reference/replay.h"
+#include "reference/ops/common/activation.h"
+#include "reference/cases/fillers.h"
+#include "reference/arithmetic/replay.h"
 
 namespace ulpgate {
 namespace {

@@ -17,7 +17,7 @@ from git_bayesect import Bisector
 
 COMMITS = 256
 DEVIATION = 0.02  # of the log of a run's time
-MOST_RUNS = 120  # ulpgate's own default for this many commits
+MAX_RUNS = 120  # ulpgate's own default for this many commits
 
 
 @dataclass
@@ -43,7 +43,7 @@ def make_trials(deviations: int, count: int) -> list[Trial]:
         Trial(
             source.randint(1, COMMITS),
             deviations * DEVIATION,
-            [source.gauss(0, DEVIATION) for _ in range(3 * MOST_RUNS)],
+            [source.gauss(0, DEVIATION) for _ in range(3 * MAX_RUNS)],
         )
         for _ in range(count)
     ]
@@ -62,12 +62,12 @@ def with_ulpgate(program: str, trials: list[Trial]) -> list[Answer]:
 def with_bayesect(trial: Trial) -> Answer:
     """As its `run` command does, at ulpgate's confidence. Its index 0 is the newest commit."""
     bisector = Bisector([1.0] * (COMMITS + 1))
-    for run in range(MOST_RUNS):
+    for run in range(MAX_RUNS):
         index = bisector.select()
         bisector.record(index, trial.fails(COMMITS - index, run))
         if bisector.distribution.max() >= 0.99:
             return Answer([COMMITS - int(bisector.distribution.argmax())], run + 1)
-    return Answer([], MOST_RUNS)
+    return Answer([], MAX_RUNS)
 
 
 def with_git(trials: list[Trial]) -> list[Answer]:

@@ -17,7 +17,7 @@ ONLY = {
     "harness/bisect": ["harness/base", "harness/results", "harness/runs"],
 }
 #: Any test may draw seeded random numbers.
-FOR_TESTS = "reference/random.h"
+FOR_TESTS = "reference/numbers/random.h"
 
 
 def listed_folders() -> list[str]:

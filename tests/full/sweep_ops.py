@@ -17,7 +17,7 @@ from pytorch_ops import FEATURES, implementations
 
 import ulpgate
 from ulpgate import _core, _session
-from ulpgate._check import plan_suite
+from ulpgate._check.check import plan_suite
 
 DTYPES = [torch.float32, torch.float16, torch.bfloat16]
 OPS = list(implementations(None))

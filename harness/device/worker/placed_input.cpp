@@ -11,7 +11,7 @@
 namespace ulpgate {
 namespace {
 
-constexpr Index most_elements_with_gaps = Index{1} << 30U;
+constexpr Index max_elements_with_gaps = Index{1} << 30U;
 
 /// From the first element to the last, over the axes from `first_axis` on.
 Index extent_of(const Shape& shape, const Shape& strides, std::size_t first_axis) {
@@ -29,7 +29,7 @@ std::map<std::size_t, Tensor> images_of(const Tensor& tensor, const Shape& strid
   }
   const std::size_t width = bytes_of(tensor.format());
   const auto bytes = [width](Index elements) { return static_cast<std::size_t>(elements) * width; };
-  const bool is_sliced = extent_of(shape, strides, 0) > most_elements_with_gaps;
+  const bool is_sliced = extent_of(shape, strides, 0) > max_elements_with_gaps;
   std::map<std::size_t, Tensor> images;
   for (Index first = 0; first < tensor.size(); first += tensor.cols()) {
     const Shape place = tensor.coordinates(first);

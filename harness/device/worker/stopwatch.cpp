@@ -10,9 +10,9 @@ std::vector<double> time_launches(const Runtime& runtime, const std::function<vo
                                   const std::function<void()>& finish) {
   // An idle GPU needs some tens of milliseconds of work to raise its clocks.
   constexpr double warm_up_seconds = 0.05;
-  constexpr std::size_t least_launches = 20;
-  constexpr std::size_t most_launches = 1000;
-  constexpr double most_seconds = 3;
+  constexpr std::size_t min_launches = 20;
+  constexpr std::size_t max_launches = 1000;
+  constexpr double max_seconds = 3;
   constexpr double wanted_half_width = 0.005;
 
   // Filling it also keeps the GPU busy while the host queues the launch.
@@ -30,14 +30,14 @@ std::vector<double> time_launches(const Runtime& runtime, const std::function<vo
   };
 
   double spent = 0;
-  for (std::size_t count = 0; count < 3 || (spent < warm_up_seconds && count < most_launches);
+  for (std::size_t count = 0; count < 3 || (spent < warm_up_seconds && count < max_launches);
        ++count) {
     spent += time_one();
   }
   std::vector<double> seconds;
-  while (seconds.size() < least_launches ||
-         (1.96 * timing_of(seconds).error > wanted_half_width && seconds.size() < most_launches &&
-          spent < most_seconds)) {
+  while (seconds.size() < min_launches ||
+         (1.96 * timing_of(seconds).error > wanted_half_width && seconds.size() < max_launches &&
+          spent < max_seconds)) {
     spent += seconds.emplace_back(time_one());
   }
   runtime.release(start);

@@ -5,7 +5,7 @@
 #include <cstring>
 
 #include "harness/ptx/instructions/spaces.h"
-#include "harness/ptx/twin.h"
+#include "harness/ptx/sanitize/taint.h"
 
 namespace ulpgate::ptx {
 namespace {
@@ -52,13 +52,13 @@ Space space_of(Address generic) {
 }
 
 Mask unsure_lanes(const Warp& warp, const Step& step) {
-  if (warp.twin == nullptr) {
+  if (warp.shadow == nullptr) {
     return 0;
   }
   const std::uint32_t base = step.operands[step.outputs];
   Mask lanes = warp.unsure;
   for (unsigned lane = 0; lane < warp_size; ++lane) {
-    const bool differs = warp.lanes<Address>(base)[lane] != warp.twin_lanes<Address>(base)[lane];
+    const bool differs = warp.lanes<Address>(base)[lane] != warp.shadow_lanes<Address>(base)[lane];
     lanes |= differs ? lane_bits[lane] : 0;
   }
   return lanes & warp.active;
@@ -95,7 +95,7 @@ std::string_view LaneAccess::space_name() const {
 bool LaneAccess::check(bool writes) const {
   const bool is_inside = region_.holds(generic_, bytes_) && (space_ != Space::parameter || !writes);
   const bool is_aligned = (generic_ & (alignment_ - 1)) == 0;
-  if (warp_.is_twin) {
+  if (warp_.is_shadow) {
     return is_inside && is_aligned;
   }
   if (!is_inside) {
@@ -112,37 +112,37 @@ bool LaneAccess::check(bool writes) const {
   return true;
 }
 
-bool LaneAccess::read(void* value, void* doubt) const {
+bool LaneAccess::read(void* value, void* taint) const {
   if (!check(false)) {
     return false;
   }
   const std::uint64_t offset = generic_ - region_.start;
   const std::byte* host = region_.host + offset;
-  const std::byte* host_doubt = region_.doubt == nullptr ? nullptr : region_.doubt + offset;
-  if (space_ == Space::shared && !warp_.is_twin) {
+  const std::byte* host_taint = region_.taint == nullptr ? nullptr : region_.taint + offset;
+  if (space_ == Space::shared && !warp_.is_shadow) {
     watch_read(warp_, lane_, touch_of(warp_, step_, lane_, manner), offset, bytes_);
   } else if (const WriteBuffer::Line* line = warp_.block->writes->find(region_, generic_)) {
     host = &line->bytes[generic_ % line_bytes];
-    host_doubt = &line->doubt[generic_ % line_bytes];
+    host_taint = &line->taint[generic_ % line_bytes];
   }
   if (AccessLog* log = log_for(warp_, step_);
       space_ == Space::global && log != nullptr && log->logs_reads_of(region_)) {
     log->read(generic_, bytes_, step_.origin);
   }
   std::memcpy(value, host, bytes_);
-  if (host_doubt == nullptr) {
-    std::memset(doubt, 0, bytes_);
+  if (host_taint == nullptr) {
+    std::memset(taint, 0, bytes_);
     return false;
   }
-  if (warp_.is_twin) {
-    toggle(value, host_doubt, bytes_);
+  if (warp_.is_shadow) {
+    toggle(value, host_taint, bytes_);
     return false;
   }
-  std::memcpy(doubt, host_doubt, bytes_);
-  return has_doubt(doubt, bytes_);
+  std::memcpy(taint, host_taint, bytes_);
+  return has_taint(taint, bytes_);
 }
 
-bool LaneAccess::write(const void* value, const void* doubt) const {
+bool LaneAccess::write(const void* value, const void* taint) const {
   if (!check(true)) {
     return false;
   }
@@ -151,18 +151,18 @@ bool LaneAccess::write(const void* value, const void* doubt) const {
   WriteBuffer::Line* line =
       space_ == Space::global ? &writes.claim(region_, generic_, bytes_) : nullptr;
   std::byte* host = line != nullptr ? &line->bytes[generic_ % line_bytes] : region_.host + offset;
-  std::byte* host_doubt =
-      line != nullptr ? &line->doubt[generic_ % line_bytes] : region_.doubt + offset;
+  std::byte* host_taint =
+      line != nullptr ? &line->taint[generic_ % line_bytes] : region_.taint + offset;
   const bool is_new = std::memcmp(host, value, bytes_) != 0;
-  if (warp_.is_twin) {
-    std::memcpy(host_doubt, value, bytes_);
-    toggle(host_doubt, host, bytes_);
+  if (warp_.is_shadow) {
+    std::memcpy(host_taint, value, bytes_);
+    toggle(host_taint, host, bytes_);
     if (line != nullptr && is_new) {
-      writes.blame(generic_, bytes_, [&] { return doubt_finding(warp_, step_, lane_); });
+      writes.blame(generic_, bytes_, [&] { return taint_finding(warp_, step_, lane_); });
     }
     return false;
   }
-  const bool is_doubtful = doubt != nullptr && has_doubt(doubt, bytes_);
+  const bool is_tainted = taint != nullptr && has_taint(taint, bytes_);
   if (space_ == Space::shared) {
     watch_write(warp_, lane_, touch_of(warp_, step_, lane_, manner), offset, bytes_, is_new);
   } else if (line != nullptr) {
@@ -170,17 +170,17 @@ bool LaneAccess::write(const void* value, const void* doubt) const {
     if (AccessLog* log = log_for(warp_, step_)) {
       log->write(region_, generic_, value, bytes_, is_new, step_.origin);
     }
-    if (is_doubtful) {
-      writes.blame(generic_, bytes_, [&] { return doubt_finding(warp_, step_, lane_); });
+    if (is_tainted) {
+      writes.blame(generic_, bytes_, [&] { return taint_finding(warp_, step_, lane_); });
     }
   }
   std::memcpy(host, value, bytes_);
-  is_doubtful ? std::memcpy(host_doubt, doubt, bytes_) : std::memset(host_doubt, 0, bytes_);
+  is_tainted ? std::memcpy(host_taint, taint, bytes_) : std::memset(host_taint, 0, bytes_);
   return is_new;
 }
 
 void LaneAccess::log_sum() const {
-  if (space_ == Space::global && !warp_.is_twin && warp_.block->log != nullptr) {
+  if (space_ == Space::global && !warp_.is_shadow && warp_.block->log != nullptr) {
     warp_.block->log->sum(region_, generic_, bytes_, step_.origin);
   }
 }

@@ -1,8 +1,8 @@
 // The checks that every memory access passes through.
 #pragma once
 
-#include "harness/ptx/lowering.h"
-#include "harness/ptx/races.h"
+#include "harness/ptx/lower/lowering.h"
+#include "harness/ptx/sanitize/races.h"
 
 namespace ulpgate::ptx {
 
@@ -33,10 +33,10 @@ class LaneAccess {
   LaneAccess(Warp& warp, const Step& step, unsigned lane, Space space, Address address,
              unsigned bytes, unsigned alignment);
 
-  /// Returns whether any byte is in doubt.
-  bool read(void* value, void* doubt) const;
-  /// `doubt` may be null. Returns whether the value is new there.
-  bool write(const void* value, const void* doubt) const;
+  /// Returns whether any byte is tainted.
+  bool read(void* value, void* taint) const;
+  /// `taint` may be null. Returns whether the value is new there.
+  bool write(const void* value, const void* taint) const;
   /// Notes that this was a floating-point atomic, which orders nothing.
   void log_sum() const;
 
@@ -48,7 +48,7 @@ class LaneAccess {
   bool is_counted = true;
 
  private:
-  /// The twin's accesses are not faults, since they never happen. Returns false for one that is
+  /// The shadow's accesses are not faults, since they never happen. Returns false for one that is
   /// bad.
   [[nodiscard]] bool check(bool writes) const;
 
@@ -68,7 +68,7 @@ inline Address address_of(const Warp& warp, const Step& step, unsigned lane) {
          static_cast<Address>(step.immediate);
 }
 
-/// The active lanes of such a step that run it, or have their address, because of a doubtful value.
+/// The active lanes of such a step that run it, or have their address, because of a tainted value.
 Mask unsure_lanes(const Warp& warp, const Step& step);
 
 /// Notes a strong access that changed nothing, as a wait for other threads does again and again.

@@ -1,7 +1,7 @@
 // The families of instructions. To add an instruction, lower it in its family's file.
 #pragma once
 
-#include "harness/ptx/lowering.h"
+#include "harness/ptx/lower/lowering.h"
 
 namespace ulpgate::ptx {
 

@@ -1,10 +1,10 @@
 // The .approx instructions, expanded as ptxas expands them, with the PTX ISA's error bounds.
-#include "harness/ptx/approximate.h"
+#include "harness/ptx/numerics/approximate.h"
 
 #include <algorithm>
 
 #include "harness/ptx/instructions/all.h"
-#include "reference/random.h"
+#include "reference/numbers/random.h"
 
 namespace ulpgate::ptx {
 namespace {

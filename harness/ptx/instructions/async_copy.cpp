@@ -9,10 +9,10 @@
 namespace ulpgate::ptx {
 namespace {
 
-void write_target(Warp& warp, const PendingCopy& copy, const void* bytes, const void* doubt) {
+void write_target(Warp& warp, const PendingCopy& copy, const void* bytes, const void* taint) {
   LaneAccess target(warp, *copy.step, copy.lane, Space::shared, copy.target, copy.size, copy.size);
   target.manner = Touch::Manner::copy;
-  target.write(bytes, doubt);
+  target.write(bytes, taint);
 }
 
 /// Its operands are the target, the source, the size, and how many of those bytes are not zeros.
@@ -31,7 +31,7 @@ void start_copies(Warp& warp, const Step& step) {
     if (present > 0) {
       const Address source = warp.lanes<Address>(step.operands[1])[lane];
       LaneAccess(warp, step, lane, Space::global, source, present, size)
-          .read(&copy.bytes, &copy.doubt);
+          .read(&copy.bytes, &copy.taint);
     }
     warp.copies.push_back(copy);
   });
@@ -48,7 +48,7 @@ void wait_for_groups(Warp& warp, const Step& step) {
   for (const PendingCopy& copy : warp.copies) {
     if ((warp.active & lane_bits[copy.lane]) != 0 &&
         std::cmp_greater(warp.copy_groups[copy.lane] - copy.group, step.immediate)) {
-      write_target(warp, copy, &copy.bytes, &copy.doubt);
+      write_target(warp, copy, &copy.bytes, &copy.taint);
     } else {
       warp.copies[kept++] = copy;
     }

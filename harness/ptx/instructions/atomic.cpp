@@ -1,11 +1,11 @@
 // atom and red. Threads take turns, in the order of the schedule.
 #include <algorithm>
 
-#include "harness/ptx/block.h"
+#include "harness/ptx/exec/block.h"
 #include "harness/ptx/instructions/access.h"
 #include "harness/ptx/instructions/all.h"
 #include "harness/ptx/instructions/spaces.h"
-#include "harness/ptx/twin.h"
+#include "harness/ptx/sanitize/taint.h"
 
 namespace ulpgate::ptx {
 namespace {
@@ -94,25 +94,25 @@ void update_lanes(Warp& warp, const Step& step) {
       return static_cast<T>(update(old, operand(2), operand(3)));
     };
     T old = 0;
-    T doubt = 0;
+    T taint = 0;
     access.is_counted = false;
-    if (access.read(&old, &doubt)) {
-      meet_doubt(warp, step, lane, access.space_name());
+    if (access.read(&old, &taint)) {
+      start_shadow(warp, step, lane, access.space_name());
     }
-    const auto twin_old = static_cast<T>((unsure & lane_bits[lane]) != 0 ? ~old : old ^ doubt);
+    const auto shadow_old = static_cast<T>((unsure & lane_bits[lane]) != 0 ? ~old : old ^ taint);
     const T value = updated(old, warp.registers);
-    doubt = warp.twin == nullptr ? 0 : value ^ updated(twin_old, warp.twin);
+    taint = warp.shadow == nullptr ? 0 : value ^ updated(shadow_old, warp.shadow);
     // The larger of a value and one that could be anything could be anything.
-    doubt |= form.operation.starts_with('m') && warp.twin != nullptr ? old ^ twin_old : 0;
+    taint |= form.operation.starts_with('m') && warp.shadow != nullptr ? old ^ shadow_old : 0;
     access.is_counted = true;
-    is_new = access.write(&value, &doubt) || is_new;
+    is_new = access.write(&value, &taint) || is_new;
     if (is_sum) {
       access.log_sum();
     }
-    warp.twin_lanes<U64>(step.operands[0])[lane] = twin_old;
+    warp.shadow_lanes<U64>(step.operands[0])[lane] = shadow_old;
     warp.lanes<U64>(step.operands[0])[lane] = old;
   });
-  if (warp.is_twin) {
+  if (warp.is_shadow) {
     return;
   }
   if (!is_sum) {

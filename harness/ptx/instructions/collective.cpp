@@ -1,9 +1,9 @@
 // Barriers, and the instructions through which a warp's lanes exchange values.
 #include <algorithm>
 
-#include "harness/ptx/block.h"
+#include "harness/ptx/exec/block.h"
 #include "harness/ptx/instructions/all.h"
-#include "harness/ptx/twin.h"
+#include "harness/ptx/sanitize/taint.h"
 
 namespace ulpgate::ptx {
 namespace {
@@ -55,7 +55,7 @@ ULPGATE_VECTORISED Mask find_shuffled(const Warp& warp, const Step& step, Lanes<
     sources[lane] = within ? source : lane;
     valid[lane] = within ? 1 : 0;
   }
-  const U32 open_value = warp.is_twin ? 0 : ~U32{0};
+  const U32 open_value = warp.is_shadow ? 0 : ~U32{0};
   Mask strays = 0;
   for (unsigned lane = 0; lane < warp_size; ++lane) {
     const U32 is_absent = ((warp.active & members[lane]) >> sources[lane] & 1U) - 1;
@@ -70,7 +70,7 @@ void shuffle_lanes(Warp& warp, const Step& step) {
   Lanes<U32> valid;
   warp.has_run_butterfly |= static_cast<Shuffle>(step.immediate) == Shuffle::butterfly;
   if (const Mask strays = find_shuffled(warp, step, results, valid); strays != 0) {
-    meet_doubt(warp, step, static_cast<unsigned>(std::countr_zero(strays)),
+    start_shadow(warp, step, static_cast<unsigned>(std::countr_zero(strays)),
                "the register of a lane that takes no part in a shuffle");
   }
   warp.write(step.operands[0], results);

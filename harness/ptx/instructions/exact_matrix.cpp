@@ -13,7 +13,7 @@ using U32 = std::uint32_t;
 // Each step computes 8 x 8 sums, two in each lane. Its operands are the two of d, the two of c, the
 // tiles of a, as many of b, and the lanes' mask.
 constexpr std::size_t first_tile = 4;
-constexpr std::size_t most_integer_tiles = 2;
+constexpr std::size_t max_integer_tiles = 2;
 
 std::size_t tiles_in(const Step& step) {
   return (step.count - first_tile - 1) / 2;
@@ -29,7 +29,7 @@ struct alignas(8) IntegerArithmetic {
 };
 
 /// [line][term]
-using Lines = std::array<std::array<std::int16_t, most_integer_tiles * 128>, 8>;
+using Lines = std::array<std::array<std::int16_t, max_integer_tiles * 128>, 8>;
 
 void read_lines(const Warp& warp, std::span<const U32> tiles, unsigned bits, bool is_signed,
                 Lines& lines) {
@@ -117,7 +117,7 @@ void emit_exact_product(Lowering& l, const Element& left, const Element& right,
   const std::size_t block = std::min<std::size_t>(rows, 2);
   const std::size_t tiles = product.b.size() / cols;
   Lowering::require((is_double || left.bits <= 8) && left.bits == right.bits && tiles > 0 &&
-                    (is_double || tiles <= most_integer_tiles) &&
+                    (is_double || tiles <= max_integer_tiles) &&
                     product.a.size() == rows * tiles && product.c.size() == 2 * rows * cols &&
                     product.d.size() == product.c.size());
   const std::int64_t arithmetic = is_double ? host_rounding(l.take_any({"rn", "rz", "rm", "rp"}))

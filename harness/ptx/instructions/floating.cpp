@@ -1,7 +1,7 @@
 // fp32 and fp64 arithmetic.
 #include <cfenv>
 
-#include "harness/ptx/half.h"
+#include "harness/ptx/numerics/half.h"
 #include "harness/ptx/instructions/all.h"
 
 namespace ulpgate::ptx {

@@ -1,5 +1,5 @@
 // fp16 and bf16 arithmetic, on single values and on pairs.
-#include "harness/ptx/half.h"
+#include "harness/ptx/numerics/half.h"
 
 #include <algorithm>
 #include <functional>

@@ -4,10 +4,10 @@
 #include <algorithm>
 #include <cstdio>
 
-#include "harness/ptx/block.h"
+#include "harness/ptx/exec/block.h"
 #include "harness/ptx/instructions/access.h"
 #include "harness/ptx/instructions/all.h"
-#include "harness/ptx/twin.h"
+#include "harness/ptx/sanitize/taint.h"
 
 namespace ulpgate::ptx {
 namespace {
@@ -15,7 +15,7 @@ namespace {
 using U64 = std::uint64_t;
 
 /// As on a GPU, what does not fit is lost.
-constexpr std::size_t most_printed_bytes = std::size_t{1} << 24U;
+constexpr std::size_t max_printed_bytes = std::size_t{1} << 24U;
 
 /// One thread's call. Its inputs are 64 bits wide, and so is its result.
 struct Caller {
@@ -29,22 +29,22 @@ struct Caller {
 
   void give(U64 result) const {
     warp.lanes<U64>(step.operands[0])[lane] = result;
-    warp.twin_lanes<U64>(step.operands[0])[lane] = result;
+    warp.shadow_lanes<U64>(step.operands[0])[lane] = result;
   }
 
   /// What is printed is an output.
   template <class T>
   [[nodiscard]] T read(Address address) const {
     T value{};
-    U64 doubt = 0;
+    U64 taint = 0;
     LaneAccess access(warp, step, lane, Space::generic, address, sizeof(T), sizeof(T));
     access.is_counted = false;
-    if (access.read(static_cast<void*>(&value), &doubt) &&
+    if (access.read(static_cast<void*>(&value), &taint) &&
         warp.block->options->finds_uninitialised) {
-      meet_doubt(warp, step, lane, access.space_name());
+      start_shadow(warp, step, lane, access.space_name());
       warp.fault(lane, Fault::Kind::uninitialised,
                  "printf's text depends on uninitialised memory (the block's first was " +
-                     warp.block->first_doubt + ")");
+                     warp.block->first_taint + ")");
     }
     return value;
   }
@@ -65,7 +65,7 @@ struct Caller {
 template <class T>
 std::string printed(const std::string& conversion, T value) {
   const int size = std::snprintf(nullptr, 0, conversion.c_str(), value);
-  std::string text(std::min<std::size_t>(std::max(size, 0), most_printed_bytes), '\0');
+  std::string text(std::min<std::size_t>(std::max(size, 0), max_printed_bytes), '\0');
   std::snprintf(text.data(), text.size() + 1, conversion.c_str(), value);
   return text;
 }
@@ -144,7 +144,7 @@ void print(const Caller& caller) {
   Formatter formatter(caller);
   const std::string text = formatter.format(caller.text_at(caller.argument(0)));
   std::string& all = caller.warp.block->printed;
-  all += all.size() < most_printed_bytes ? text : "";
+  all += all.size() < max_printed_bytes ? text : "";
   caller.give(caller.argument(0) == 0 ? ~U64{0} : formatter.taken());
 }
 

@@ -8,8 +8,8 @@
 #include <cstring>
 
 #include "harness/ptx/instructions/all.h"
-#include "harness/ptx/instructions/cargo.h"
-#include "harness/ptx/quick_product.h"
+#include "harness/ptx/instructions/warp_access.h"
+#include "harness/ptx/numerics/quick_product.h"
 
 namespace ulpgate::ptx {
 namespace {
@@ -141,7 +141,7 @@ void multiply_add(Lowering& l) {
 }
 
 /// Lanes 8m to 8m + 7 give the rows of matrix m, which is one register of every lane.
-using Rows = Cargo<16>;
+using Rows = WarpAccess<16>;
 
 void move_matrix(const void* from, void* to, bool is_transposed) {
   if (!is_transposed) {
@@ -167,12 +167,12 @@ void load_matrices(Warp& warp, const Step& step) {
   };
   Rows rows;
   warp.active = all_lanes >> (warp_size - 8 * step.outputs);
-  load_cargo(warp, step, rows);
+  load_warp(warp, step, rows);
   warp.active = all_lanes;
   unload(rows, warp.registers);
-  if (warp.twin != nullptr) {
-    rows.take_twin_values();
-    unload(rows, warp.twin);
+  if (warp.shadow != nullptr) {
+    rows.take_shadow_values();
+    unload(rows, warp.shadow);
   }
 }
 
@@ -184,11 +184,11 @@ void store_matrices(Warp& warp, const Step& step) {
   for (std::size_t matrix = 0; matrix < matrices; ++matrix) {
     const std::uint32_t held = step.operands[matrix + 1];
     move_matrix(warp.lanes<U32>(held), &rows.values[8 * matrix], Transposed);
-    move_matrix(warp.twin_lanes<U32>(held), &rows.doubts[8 * matrix], Transposed);
+    move_matrix(warp.shadow_lanes<U32>(held), &rows.taints[8 * matrix], Transposed);
   }
-  rows.compare_with_twin();
+  rows.compare_with_shadow();
   warp.active = all_lanes >> (warp_size - 8 * matrices);
-  store_cargo(warp, step, rows);
+  store_warp(warp, step, rows);
   warp.active = all_lanes;
 }
 

@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "harness/ptx/lowering.h"
+#include "harness/ptx/lower/lowering.h"
 
 namespace ulpgate::ptx {
 

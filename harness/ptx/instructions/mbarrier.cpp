@@ -17,12 +17,12 @@ struct State {
   U32 phase : 1;
 };
 
-constexpr U32 most_arrivals = (1U << 20U) - 1;
+constexpr U32 max_arrivals = (1U << 20U) - 1;
 
 State read_state(Warp& warp, const LaneAccess& access, unsigned lane) {
   State state{};
-  U64 doubt = 0;
-  if (access.read(&state, &doubt) || state.expected > most_arrivals) {
+  U64 taint = 0;
+  if (access.read(&state, &taint) || state.expected > max_arrivals) {
     warp.fault(lane, Fault::Kind::illegal_instruction, "an mbarrier is used before its init");
   }
   return state;
@@ -31,14 +31,14 @@ State read_state(Warp& warp, const LaneAccess& access, unsigned lane) {
 template <class T>
 void set_result(Warp& warp, const Step& step, unsigned lane, T value) {
   warp.lanes<T>(step.operands[0])[lane] = value;
-  warp.twin_lanes<T>(step.operands[0])[lane] = value;
+  warp.shadow_lanes<T>(step.operands[0])[lane] = value;
 }
 
 /// Its operands are the address and the count.
 void initialise(Warp& warp, const Step& step) {
   for_each_lane(warp.active, [&](unsigned lane) {
     const U32 count = warp.lanes<U32>(step.operands[1])[lane];
-    const State state{count, std::min(count, most_arrivals + 1), 0};
+    const State state{count, std::min(count, max_arrivals + 1), 0};
     LaneAccess(warp, step, lane, sizeof state).write(&state, nullptr);
   });
 }
@@ -86,7 +86,7 @@ void memory_barrier(Lowering& l) {
   const std::string_view action = l.take_any(
       {"init", "inval", "arrive", "arrive_drop", "test_wait", "try_wait", "pending_count"});
   if (action == "init" || action == "inval") {
-    const Register count = action == "init" ? l.source(1) : l.constant(most_arrivals + 1);
+    const Register count = action == "init" ? l.source(1) : l.constant(max_arrivals + 1);
     emit_access(l, initialise, {}, take_object(l, 0), {l.resized(count, false)});
   } else if (action.starts_with("arrive")) {
     l.take("noComplete");

@@ -1,9 +1,9 @@
 // What the accesses of one lane and of a whole warp have in common.
 #pragma once
 
-#include "harness/ptx/block.h"
-#include "harness/ptx/global_races.h"
-#include "harness/ptx/warp.h"
+#include "harness/ptx/exec/block.h"
+#include "harness/ptx/sanitize/global_races.h"
+#include "harness/ptx/exec/warp.h"
 
 namespace ulpgate::ptx {
 
@@ -22,7 +22,7 @@ inline Region region_of(Warp& warp, unsigned lane, Space space, Address generic)
       return block.parameters;
     case Space::local:
       return {window_of(space), warp.local_bytes, warp.local.data() + own,
-              warp.local_doubt.data() + own};
+              warp.local_taint.data() + own};
     default:
       return block.global->region_near(generic);
   }
@@ -66,20 +66,20 @@ inline void watch_write(Warp& warp, unsigned lane, const Touch& touch, std::uint
 
 /// The block's log, if a step's accesses to global memory belong in it.
 inline AccessLog* log_for(const Warp& warp, const Step& step) {
-  return step.is_strong || warp.is_twin ? nullptr : warp.block->log;
+  return step.is_strong || warp.is_shadow ? nullptr : warp.block->log;
 }
 
 /// After a strong access, through which blocks may have told each other to go on.
 inline void synchronise_blocks(const Warp& warp, const Step& step) {
-  if (step.space <= Space::global && !warp.is_twin && warp.block->log != nullptr) {
+  if (step.space <= Space::global && !warp.is_shadow && warp.block->log != nullptr) {
     warp.block->log->synchronise();
   }
 }
 
-inline bool has_doubt(const void* doubt, std::size_t bytes) {
+inline bool has_taint(const void* taint, std::size_t bytes) {
   std::byte any{};
   for (std::size_t i = 0; i < bytes; ++i) {
-    any |= static_cast<const std::byte*>(doubt)[i];
+    any |= static_cast<const std::byte*>(taint)[i];
   }
   return any != std::byte{};
 }

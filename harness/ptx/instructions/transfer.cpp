@@ -2,7 +2,7 @@
 #include <cstring>
 
 #include "harness/ptx/instructions/all.h"
-#include "harness/ptx/instructions/cargo.h"
+#include "harness/ptx/instructions/warp_access.h"
 
 namespace ulpgate::ptx {
 namespace {
@@ -40,24 +40,24 @@ ULPGATE_VECTORISED void load_up(const Step& step, const std::byte* registers, vo
 
 template <class T, unsigned Count>
 void load_lanes(Warp& warp, const Step& step) {
-  Cargo<Count * sizeof(T)> cargo;
-  load_cargo(warp, step, cargo);
-  unload<T, Count>(warp, step, &cargo.values, warp.registers);
-  if (warp.twin != nullptr) {
-    cargo.take_twin_values();
-    unload<T, Count>(warp, step, &cargo.values, warp.twin);
+  WarpAccess<Count * sizeof(T)> moved;
+  load_warp(warp, step, moved);
+  unload<T, Count>(warp, step, &moved.values, warp.registers);
+  if (warp.shadow != nullptr) {
+    moved.take_shadow_values();
+    unload<T, Count>(warp, step, &moved.values, warp.shadow);
   }
 }
 
 template <class T, unsigned Count>
 void store_lanes(Warp& warp, const Step& step) {
-  Cargo<Count * sizeof(T)> cargo;
-  load_up<T, Count>(step, warp.registers, &cargo.values);
-  if (warp.twin != nullptr) {
-    load_up<T, Count>(step, warp.twin, &cargo.doubts);
-    cargo.compare_with_twin();
+  WarpAccess<Count * sizeof(T)> moved;
+  load_up<T, Count>(step, warp.registers, &moved.values);
+  if (warp.shadow != nullptr) {
+    load_up<T, Count>(step, warp.shadow, &moved.taints);
+    moved.compare_with_shadow();
   }
-  store_cargo(warp, step, cargo);
+  store_warp(warp, step, moved);
 }
 
 /// `pick` takes a value of the element's type, and the count as a constant.

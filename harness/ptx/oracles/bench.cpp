@@ -9,8 +9,8 @@
 #include <utility>
 
 #include "harness/ptx/fault.h"
-#include "harness/ptx/test_bench.h"
-#include "reference/random.h"
+#include "harness/ptx/tests/test_bench.h"
+#include "reference/numbers/random.h"
 
 namespace ulpgate::ptx::oracles {
 namespace {
@@ -144,9 +144,9 @@ Integer integer(unsigned bits, bool is_signed) {
   return {(is_signed ? "s" : "u") + std::to_string(bits), bits, is_signed};
 }
 
-std::vector<Integer> integers(unsigned least_bits) {
+std::vector<Integer> integers(unsigned min_bits) {
   std::vector<Integer> types;
-  for (unsigned bits = least_bits; bits <= 64; bits *= 2) {
+  for (unsigned bits = min_bits; bits <= 64; bits *= 2) {
     types.insert(types.end(), {integer(bits, false), integer(bits, true)});
   }
   return types;

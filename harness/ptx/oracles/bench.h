@@ -45,7 +45,7 @@ struct Integer {
 };
 
 Integer integer(unsigned bits, bool is_signed);
-/// Signed and unsigned, from `least_bits` to 64.
-std::vector<Integer> integers(unsigned least_bits);
+/// Signed and unsigned, from `min_bits` to 64.
+std::vector<Integer> integers(unsigned min_bits);
 
 }  // namespace ulpgate::ptx::oracles

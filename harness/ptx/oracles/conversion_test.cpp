@@ -14,7 +14,7 @@
 #include <cmath>
 
 #include "harness/ptx/oracles/real.h"
-#include "reference/random.h"
+#include "reference/numbers/random.h"
 
 namespace ulpgate::ptx::oracles {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "reference/random.h"
+#include "reference/numbers/random.h"
 
 namespace ulpgate::ptx::oracles {
 namespace {

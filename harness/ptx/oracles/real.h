@@ -1,5 +1,5 @@
 // For tests: floating-point formats in which MPFR does the rounding. It shares no code with the
-// simulator or with reference/format.h.
+// simulator or with reference/numbers/format.h.
 #pragma once
 
 #include <cstdint>  // before MPFR, which then declares its functions of intmax_t

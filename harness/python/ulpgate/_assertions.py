@@ -5,13 +5,14 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ParamSpec
 
-from ulpgate import _arguments, _core, _session, _simulation
+from ulpgate import _arguments, _core, _session
+from ulpgate._sim import settings
 from ulpgate._arguments import Names
-from ulpgate._check import check
+from ulpgate._check.check import check
 from ulpgate._core import SetupError
 from ulpgate._report import Report
 from ulpgate._tensors import view_of
-from ulpgate._witness import Witness
+from ulpgate._sim.monitor import LaunchMonitor
 
 Parameters = ParamSpec("Parameters")
 
@@ -60,7 +61,7 @@ def assert_output(
         os.fspath(session.failures if failures is None else failures),
         "",
     )
-    target = Witness(_simulation.arch_in_use()).target(getattr(out, "device", None))
+    target = LaunchMonitor(settings.arch_in_use()).target(getattr(out, "device", None))
     report = _session.publish(plan.judge(target, views))
     if not report:
         raise AssertionError(report.text)

@@ -23,7 +23,7 @@ class Framework(Protocol):
     def view(self, buffer: Any, dtype: str, shape: Any, strides: Any, offset: int) -> Any:
         """The strides and the offset are in elements."""
 
-    def spoil_free_memory(self, size: int) -> None:
+    def poison_free_memory(self, size: int) -> None:
         """Leaves NaN where the device's allocator will next put about `size` bytes."""
 
 
@@ -44,7 +44,7 @@ class NumPy:
         width = element.itemsize
         return np.ndarray(shape, element, buffer, offset * width, [s * width for s in strides])
 
-    def spoil_free_memory(self, size: int) -> None:
+    def poison_free_memory(self, size: int) -> None:
         # NumPy keeps a few small blocks of each size from malloc.
         blocks = [np.full(size, 0xFF, np.uint8) for _ in range(8 if size < 1024 else 0)]
         del blocks
@@ -88,7 +88,7 @@ class PyTorch:
         element = getattr(self._torch, LONG_NAMES.get(dtype, dtype))
         return buffer.view(element).as_strided(shape, strides, offset).detach()
 
-    def spoil_free_memory(self, size: int) -> None:
+    def poison_free_memory(self, size: int) -> None:
         # A caching allocator hands out the blocks that it got back last.
         count = 0 if self.device.type == "cpu" else 3
         byte = self._torch.uint8

@@ -13,7 +13,7 @@ import pytest
 
 from ulpgate import _arguments, _core, _session, _summary
 from ulpgate._assertions import assert_kernel
-from ulpgate._check import check, plan_suite
+from ulpgate._check.check import check, plan_suite
 from ulpgate._frameworks import dtypes_in, format_of
 from ulpgate._report import Report
 

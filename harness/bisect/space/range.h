@@ -1,0 +1,25 @@
+// The commits between two ends, as a space to search.
+#pragma once
+
+#include "harness/bisect/space/repository.h"
+#include "harness/bisect/search.h"
+
+namespace ulpgate::bisect {
+
+struct RangeOptions {
+  bool first_parent = false;
+  std::vector<std::string> paths{};
+};
+
+struct Range {
+  Space space;
+  /// Ancestors of the older end from which commits of the range branch off. They are taken to be as
+  /// that end is, until a run shows otherwise.
+  std::set<Node> bases{};
+};
+
+/// `good` and `bad` are full ids. Throws an Error if there is nothing to search between them.
+Range range_between(const Repository& repository, const std::string& good, const std::string& bad,
+                    const RangeOptions& options);
+
+}  // namespace ulpgate::bisect

@@ -1,0 +1,79 @@
+#include "harness/check/kernels/starter.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "harness/base/error.h"
+#include "harness/base/text.h"
+
+namespace ulpgate {
+
+std::string starter_source(const Op& op, Format dtype, const std::string& include) {
+  const std::map<Format, std::pair<const char*, const char*>> types = {
+      {Format::fp32, {"float", "ULPGATE_FP32"}},
+      {Format::fp16, {"__half", "ULPGATE_FP16"}},
+      {Format::bf16, {"__nv_bfloat16", "ULPGATE_BF16"}}};
+  if (!types.contains(dtype)) {
+    throw Error(fmt::format("kernels take fp32, fp16 or bf16, and not {}", name_of(dtype)));
+  }
+  if (include.find_first_of("\"\n\r") != std::string::npos) {
+    throw Error("an #include line cannot name " + shell_quoted(include));
+  }
+  std::string body;
+  std::vector<std::string> arguments;
+  const auto declare = [&](const char* type, const std::string& name, const std::string& value) {
+    body += fmt::format("  {} {} = {}\n", type, name, value);
+    arguments.push_back(name);
+  };
+  const auto declare_tensor = [&](const std::string& name, const std::string& getter, Holds holds,
+                                  const std::vector<std::string>& dimensions) {
+    const std::map<Holds, std::string> own = {{Holds::fp32, "float"}, {Holds::indices, "int64_t"}};
+    const std::string type = own.contains(holds) ? own.at(holds) : "T";
+    declare((type + "*").c_str(), name,
+            fmt::format("call.{}.data<{}>();  // [{}]", getter, type, join(dimensions)));
+  };
+  for (const Input& input : op.inputs) {
+    declare_tensor(input.name, "input(\"" + input.name + "\")", input.holds, input.dimensions);
+  }
+  declare_tensor("out", "output()", op.output_holds, op.output_dimensions);
+  for (const Input& input : op.inputs) {
+    for (std::size_t axis = 0; axis < input.dimensions.size(); ++axis) {
+      if (std::ranges::count(arguments, input.dimensions[axis]) == 0) {
+        declare("const int64_t", input.dimensions[axis],
+                fmt::format("call.input(\"{}\").size({});", input.name, axis));
+      }
+    }
+  }
+  for (const Attribute& attribute : op.attributes) {
+    using Kind = Attribute::Kind;
+    const std::map<Kind, std::pair<const char*, const char*>> own = {
+        {Kind::flag, {"const bool", "flag"}}, {Kind::integer, {"const int64_t", "integer"}}};
+    const auto [type, getter] = own.contains(attribute.kind)
+                                    ? own.at(attribute.kind)
+                                    : std::pair<const char*, const char*>("const float", "real");
+    declare(type, attribute.name, fmt::format("call.{}(\"{}\");", getter, attribute.name));
+  }
+  return fmt::format(
+      R"(#include <ulpgate/kernel.h>
+
+{include}
+
+static void launch_for_ulpgate(const ulpgate::Call& call) {{
+  using T = {type};
+{body}  // Replace this call with one to your own launcher.
+  ulpgate::not_written({arguments}, call.stream());
+}}
+
+// If it needs them, add .limit("{last}", least, most, multiple_of), .workspace(bytes_for_call)
+// and .features({{"strided", "huge_index", "in_place"}}). `ulpgate ops {op}` shows more features.
+ULPGATE_KERNEL(ulpgate::Kernel("my_{op}", "{op}", launch_for_ulpgate).dtypes({{{constant}}}));
+)",
+      fmt::arg("include",
+               include.empty() ? "// #include \"my_kernel.cu\"" : "#include \"" + include + "\""),
+      fmt::arg("type", types.at(dtype).first), fmt::arg("constant", types.at(dtype).second),
+      fmt::arg("body", body), fmt::arg("arguments", join(arguments)), fmt::arg("op", op.name),
+      fmt::arg("last", op.output_dimensions.back()));
+}
+
+}  // namespace ulpgate

@@ -1,0 +1,265 @@
+#include "harness/check/plan/suite.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "harness/base/error.h"
+#include "harness/base/text.h"
+#include "harness/check/files/problem_file.h"
+#include "harness/check/plan/spacing.h"
+
+namespace ulpgate {
+namespace {
+
+using Names = std::vector<std::string>;
+
+Names case_names(const Op& op, bool with_bands) {
+  Names names;
+  for (const Case& each : stress_cases(op, Format::fp32)) {
+    if (with_bands || each.swept.empty()) {
+      names.push_back(each.name);
+    }
+  }
+  for (const SpacedCase& each : spaced_cases(op, Format::fp32)) {
+    names.push_back(each.values.name);
+  }
+  names.insert(names.end(), {"bands", "all"});
+  return names;
+}
+
+Names all_dimensions(const Op& op) {
+  return in_any_form(op, dimensions_of);
+}
+
+Index fitted(Index size, const SizeLimit& limit) {
+  const Index step = limit.multiple_of;
+  return std::min((std::max(size, limit.least) - 1) / step + 1, limit.most / step) * step;
+}
+
+/// Keeps the ops that have any of `wanted`, each of which some op must have.
+void narrow(std::vector<const Op*>& ops, std::string_view kind, const Names& wanted,
+            const std::function<Names(const Op&)>& names_of,
+            const std::function<Names(const Op&)>& shown = {}) {
+  for (const std::string& name : wanted) {
+    if (std::ranges::none_of(
+            ops, [&](const Op* op) { return std::ranges::count(names_of(*op), name); })) {
+      const auto listing = [&](const Op* op) {
+        return op->name + " has " + join(shown ? shown(*op) : names_of(*op));
+      };
+      throw Error(fmt::format("unknown {} '{}': {}.", kind, name, join(ops, listing, "; ")));
+    }
+  }
+  std::erase_if(ops, [&](const Op* op) {
+    const Names names = names_of(*op);
+    return !wanted.empty() && std::ranges::find_first_of(names, wanted) == names.end();
+  });
+}
+
+bool is_chosen(const SuiteChoice& choice, const Op& op, const Case& each) {
+  Features own = each.features;
+  own.erase(backward_feature);
+  const Features implied = implied_features(choice, op);
+  if (!std::ranges::includes(own, implied)) {
+    return false;
+  }
+  if (std::ranges::count(choice.cases, each.name) > 0 ||
+      (!each.swept.empty() && std::ranges::count(choice.cases, "bands") > 0)) {
+    return true;
+  }
+  if (choice.cases.empty()) {
+    if (!choice.shape.empty() || choice.selection >= Selection::typical) {
+      return each.purpose == Purpose::typical && own == implied;
+    }
+    return choice.selection == Selection::stress ||
+           find_form(op, each.features)->golden_cases.contains(each.name);
+  }
+  return std::ranges::count(choice.cases, "all") > 0 &&
+         (choice.shape.empty() || each.purpose != Purpose::sizes);
+}
+
+/// The sizes that the choice puts in place of the case's own.
+Sizes wanted_sizes(const SuiteChoice& choice, const Op& form, const Case& each) {
+  Sizes wanted = choice.shape;
+  if (const auto golden = form.golden_cases.find(each.name);
+      choice.selection == Selection::golden && golden != form.golden_cases.end()) {
+    wanted.insert(golden->second.begin(), golden->second.end());
+  } else if (choice.selection == Selection::production && each.purpose == Purpose::typical) {
+    wanted.insert(form.bench_sizes.begin(), form.bench_sizes.end());
+  }
+  return wanted;
+}
+
+}  // namespace
+
+std::vector<std::pair<std::string, SuiteChoice>> by_layer(const SuiteChoice& choice, const Op& op) {
+  if (choice.layers.empty()) {
+    return {{"", choice}};
+  }
+  std::vector<std::pair<std::string, SuiteChoice>> all;
+  for (const Layer& layer : choice.layers) {
+    if (layer.op == &op) {
+      SuiteChoice& own =
+          all.emplace_back(layer.name.empty() ? "" : layer.name + ".", choice).second;
+      own.layers.clear();
+      own.shape.insert(layer.shape.begin(), layer.shape.end());
+      own.settings.insert(layer.settings.begin(), layer.settings.end());
+    }
+  }
+  return all;
+}
+
+Features implied_features(const SuiteChoice& choice, const Op& op) {
+  const auto named = [&](const Op& form) {
+    return std::ranges::count_if(dimensions_of(form),
+                                 [&](const auto& name) { return choice.shape.contains(name); }) +
+           std::ranges::count_if(form.attributes, [&](const Attribute& each) {
+             return choice.settings.contains(each.name);
+           });
+  };
+  Features implied;
+  for (const std::string& feature : op.offers) {
+    if (named(*find_form(op, {feature})) > named(*find_op(op.name))) {
+      implied.insert(feature);
+    }
+  }
+  return implied;
+}
+
+std::string full_name(const Case& each) {
+  return each.name + (each.features.contains(backward_feature) ? ".backward" : "");
+}
+
+std::vector<const Op*> ops_for(const SuiteChoice& choice, std::vector<const Op*> ops) {
+  if (!choice.layers.empty()) {
+    const std::string listing = join(ops, &Op::name);
+    std::erase_if(ops, [&](const Op* op) { return by_layer(choice, *op).empty(); });
+    if (ops.empty()) {
+      throw Error("the model does not use " + listing);
+    }
+  }
+  Names dimensions;
+  for (const auto& [name, size] : choice.shape) {
+    dimensions.push_back(name);
+  }
+  // Many ops share a dimension's name, so a shape is for those that have all of it, if any does.
+  const auto lacks_one = [&](const Op* op) {
+    const Names own = all_dimensions(*op);
+    return std::ranges::any_of(
+        dimensions, [&](const auto& name) { return std::ranges::count(own, name) == 0; });
+  };
+  if (!choice.layers.empty()) {
+    std::vector<const Op*> ignored = ops;
+    narrow(ignored, "dimension", dimensions, all_dimensions);
+  } else if (choice.names_ops || std::ranges::all_of(ops, lacks_one)) {
+    narrow(ops, "dimension", dimensions, all_dimensions);
+  } else {
+    std::erase_if(ops, lacks_one);
+  }
+  const auto cases_of = [&](bool with_bands) {
+    return [&, with_bands](const Op& op) {
+      return case_names(choice.backward ? *find_form(op, {backward_feature}) : op, with_bands);
+    };
+  };
+  narrow(ops, "case", choice.cases, cases_of(true), cases_of(false));
+  require_attributes(choice.settings, ops, /*are_for_files=*/false);
+  return ops;
+}
+
+std::vector<Case> stress_cases_in(const Op& op, Format dtype, bool backward) {
+  if (std::ranges::count(suite_dtypes, dtype) == 0) {
+    throw Error(
+        fmt::format("the stress cases are for fp32, fp16 and bf16, and not {}", name_of(dtype)));
+  }
+  return stress_cases(backward ? *find_form(op, {backward_feature}) : op, dtype);
+}
+
+std::vector<Case> choose_cases(const SuiteChoice& choice, const Op& op, std::vector<Case> cases) {
+  std::erase_if(cases, [&](const Case& each) { return !is_chosen(choice, op, each); });
+  for (Case& each : cases) {
+    const Op& form = *find_form(op, each.features);
+    each.sizes = resized(form, each.sizes, wanted_sizes(choice, form, each));
+    for (const auto& [dimension, size] : choice.shape) {
+      if (each.sizes.contains(dimension) && each.sizes.at(dimension) != size) {
+        throw Error(
+            fmt::format("{} cannot have {}={}: {}", op.name, dimension, size, op.size_rule.text));
+      }
+    }
+    for (const auto& [name, value] : parse_attributes(form, choice.settings)) {
+      each.attributes[name] = value;
+    }
+    require_memory(form, each.sizes);
+  }
+  return cases;
+}
+
+std::vector<Path> write_cases(const Path& folder, const SuiteChoice& choice,
+                              const std::vector<const Op*>& ops, std::vector<Format> dtypes,
+                              const Features& features) {
+  if (dtypes.empty()) {
+    dtypes.assign(suite_dtypes.begin(), suite_dtypes.end());
+  }
+  const std::vector<const Op*> selected = ops_for(choice, ops.empty() ? every_op() : ops);
+  std::vector<const Op*> offering = selected;
+  narrow(offering, "feature", {features.begin(), features.end()},
+         [](const Op& op) { return op.offers; });
+  std::vector<std::tuple<Path, const Op*, Format, Case>> chosen;
+  for (const Op* op : selected) {
+    for (const auto& [prefix, own] : by_layer(choice, *op)) {
+      Features wanted = implied_features(own, *op);
+      wanted.insert(features.begin(), features.end());
+      wanted.insert(backward_feature);
+      for (const Format dtype : dtypes) {
+        for (const Case& each :
+             choose_cases(own, *op, stress_cases_in(*op, dtype, choice.backward))) {
+          if (std::ranges::includes(wanted, each.features) ||
+              std::ranges::count(choice.cases, each.name) > 0) {
+            chosen.emplace_back(folder / fmt::format("{}.{}.{}{}.safetensors", op->name,
+                                                     name_of(dtype), prefix, full_name(each)),
+                                op, dtype, each);
+          }
+        }
+      }
+    }
+  }
+  if (chosen.empty()) {
+    throw Error(
+        "no such case can be written. Some differ from others in their strides alone, which a file "
+        "cannot hold.");
+  }
+  std::vector<Path> files;
+  for (const auto& [path, op, dtype, each] : chosen) {
+    write_problem(files.emplace_back(path), generate_problem(*op, each, dtype, choice.seed));
+  }
+  return files;
+}
+
+Sizes fit(const Op& op, Sizes sizes, const std::vector<SizeLimit>& limits) {
+  Sizes given;
+  for (const SizeLimit& limit : limits) {
+    if (sizes.contains(limit.dimension)) {
+      given[limit.dimension] = fitted(sizes.at(limit.dimension), limit);
+    }
+  }
+  // A limit on the queries' length is one on the keys' too.
+  for (const SizeLimit& limit : limits) {
+    if (limit.dimension == "seq" && sizes.contains("keys")) {
+      given.emplace("keys", fitted(sizes.at("keys"), limit));
+    }
+  }
+  return resized(op, std::move(sizes), given);
+}
+
+void require_fit(const Sizes& sizes, const KernelInfo& kernel) {
+  for (const SizeLimit& limit : kernel.limits) {
+    const auto size = sizes.find(limit.dimension);
+    if (size != sizes.end() && fitted(size->second, limit) != size->second) {
+      throw Error(fmt::format(
+          "{} does not take {}={}. It takes {} to {}{}.", kernel.name, size->first, size->second,
+          limit.least, limit.most,
+          limit.multiple_of == 1 ? "" : fmt::format(", in multiples of {}", limit.multiple_of)));
+    }
+  }
+}
+
+}  // namespace ulpgate

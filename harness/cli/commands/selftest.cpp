@@ -1,0 +1,33 @@
+#include <iostream>
+
+#include "harness/cli/present.h"
+#include "harness/cli/shared_options.h"
+#include "harness/report/check/selftest_report.h"
+
+namespace ulpgate::cli {
+namespace {
+
+int run(const Arguments& arguments) {
+  DeviceChoice devices;
+  devices.device = arguments.single("device").value_or("auto");
+  devices.archs = arguments.list("arch");
+  const std::vector<Catch> catches =
+      run_selftest(devices, read_ops(arguments), progress_on_stderr());
+  std::cout << (arguments.has("json") ? json_report(catches)
+                                      : text_report(catches, read_style(arguments)));
+  return status_of(verdict_of(catches));
+}
+
+}  // namespace
+
+Subcommand selftest_command() {
+  return {
+      "selftest",
+      "Show that kernels which are broken on purpose are caught, and by which case",
+      "",
+      {device_option(), arch_option(), {"op", "OP,...", "the faults of these ops (default: all)"}},
+      "ulpgate selftest --device sim",
+      run};
+}
+
+}  // namespace ulpgate::cli

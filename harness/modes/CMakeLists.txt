@@ -1,0 +1,2 @@
+ulpgate_library(modes USES check)
+ulpgate_test(modes_test USES modes)

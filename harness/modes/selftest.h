@@ -1,0 +1,23 @@
+// Shows that the gate catches each of the kernels that are broken on purpose.
+#pragma once
+
+#include "harness/check/pipeline.h"
+
+namespace ulpgate {
+
+/// One kernel of `faults/`, on one target.
+struct SelftestResult {
+  bool is_control = false;  ///< the same source with no fault, which must pass
+  CaseResult result;        ///< the first case that fails, or else the worst
+
+  [[nodiscard]] bool is_right() const {
+    return result.verdict() == (is_control ? Verdict::pass : Verdict::fail);
+  }
+};
+
+Verdict verdict_of(const std::vector<SelftestResult>& catches);
+
+std::vector<SelftestResult> run_selftest(const DeviceChoice& devices, const std::vector<const Op*>& ops,
+                                const Progress& progress);
+
+}  // namespace ulpgate

@@ -1,0 +1,184 @@
+#include <algorithm>
+
+#include "harness/base/text.h"
+#include "harness/check/in_process.h"
+#include "harness/check/files/problem_file.h"
+#include "harness/python/bindings/bindings.h"
+#include "harness/report/check/json_report.h"
+#include "harness/report/check/text_report.h"
+#include "harness/verdict/problem/slicer.h"
+
+namespace ulpgate::python {
+namespace {
+
+using namespace nb::literals;
+
+class CallableLauncher final : public Launcher {
+ public:
+  /// `launch` is the caller's, and outlives this.
+  CallableLauncher(const Target& target, nb::handle launch) : Launcher(target), launch_(launch) {}
+
+  Reply run(const RunKernel& request, Seconds /*time_limit*/) override {
+    if (!breakdown_.empty()) {
+      return {.doubt = breakdown_};
+    }
+    const nb::gil_scoped_acquire gil;
+    const nb::dict inputs;
+    for (const auto& [name, tensor] : request.inputs) {
+      inputs[name.c_str()] = nb::make_tuple(bits_of(tensor), std::string(name_of(tensor.format())));
+    }
+    const nb::dict outputs;
+    for (const auto& [name, format, shape] : request.outputs) {
+      outputs[name.c_str()] = nb::make_tuple(std::string(name_of(format)), shape);
+    }
+    const std::map<std::string, AttributeValue> attributes(request.attributes.begin(),
+                                                           request.attributes.end());
+    const nb::object result =
+        launch_(inputs, request.strides, attributes, outputs, request.turns_warps,
+                request.follows_other_call, request.repeats_backward);
+    breakdown_ = nb::cast<std::string>(launch_.attr("breakdown"));
+    if (nb::hasattr(result, "reason")) {
+      return {.doubt = nb::cast<std::string>(result.attr("reason"))};
+    }
+    if (nb::isinstance<nb::str>(result)) {
+      return {.failure = nb::cast<std::string>(result)};
+    }
+    Reply reply;
+    for (const auto& [name, view] : nb::cast<std::map<std::string, StoredTensor>>(result)) {
+      reply.outputs.push_back({name, copy_of(view)});
+    }
+    return reply;
+  }
+
+  [[nodiscard]] std::string breakdown() const override { return breakdown_; }
+
+ private:
+  nb::handle launch_;
+  std::string breakdown_;
+};
+
+Rule make_rule(std::optional<double> ulp, const std::string& recipe, const Names& allow,
+               const Names& forbid) {
+  return {ulp, recipe, {allow.begin(), allow.end()}, {forbid.begin(), forbid.end()}};
+}
+
+Target make_target(const std::string& device, const std::string& arch, const std::string& gpu) {
+  return {.simulated = device == "sim", .arch = arch, .gpu_name = gpu, .other_device = device};
+}
+
+using Texts = std::map<std::string, std::string>;
+
+CallableCheck make_plan(const std::string& op, const std::string& name, const Rule& rule,
+                        const Texts& attributes, const std::string& failures,
+                        const std::string& cache) {
+  CallableCheck check;
+  check.kernel.op = op_named(op).name;
+  check.kernel.name = name;
+  check.kernel.dtypes = {suite_dtypes.begin(), suite_dtypes.end()};
+  check.request.rule = rule;
+  check.request.suite.settings = {attributes.begin(), attributes.end()};
+  check.request.failures = failures;
+  check.budget_cache = cache;
+  return check;
+}
+
+void choose(CallableCheck& check, const Names& dtypes, const Names& cases,
+            const std::vector<std::map<std::string, Index>>& shapes, std::uint64_t seed,
+            bool backward) {
+  check.request.suite.backward = backward;
+  check.kernel.uses_autograd = backward;
+  check.request.suite.names_ops = true;
+  std::ranges::transform(dtypes, std::back_inserter(check.request.dtypes), dtype_named);
+  check.request.suite.cases = cases;
+  check.request.suite.seed = seed;
+  for (const auto& shape : shapes) {
+    check.shapes.emplace_back(shape.begin(), shape.end());
+  }
+}
+
+void declare(CallableCheck& check, const Names& features,
+             const std::map<std::string, std::tuple<Index, Index, Index>>& limits,
+             const Names& required) {
+  check.kernel.features = features;
+  for (const auto& [dimension, limit] : limits) {
+    const auto [least, most, multiple_of] = limit;
+    check.kernel.limits.push_back({dimension, least, most, multiple_of});
+  }
+  std::ranges::transform(required,
+                         std::inserter(check.request.required, check.request.required.end()),
+                         property_named);
+}
+
+Results run(const CallableCheck& check, const Target& target, nb::handle launch) {
+  CallableLauncher launcher(target, launch);
+  return check_callable(check, launcher);
+}
+
+Results judge(const CallableCheck& check, const Target& target,
+              const std::map<std::string, StoredTensor>& tensors) {
+  return judge_tensors(check, {"the arguments", {tensors.begin(), tensors.end()}, {}}, target);
+}
+
+nb::object reference(const std::string& name, const std::map<std::string, StoredTensor>& tensors,
+                     const Texts& attributes) {
+  const Op& op = op_named(name);
+  const Settings settings(attributes.begin(), attributes.end());
+  require_attributes(settings, {&op});
+  Shape shape;
+  auto result = std::make_unique<Array>();
+  {
+    const nb::gil_scoped_release released;
+    const Problem problem =
+        read_problem({"the arguments", {tensors.begin(), tensors.end()}, {}}, op, settings);
+    shape = shape_of(problem.op->output_dimensions, problem.sizes);
+    *result = run_exactly(Slicer(problem));
+  }
+  double* values = result->data();
+  const nb::capsule owner(result.release(),
+                          [](void* held) noexcept { delete static_cast<Array*>(held); });
+  const std::vector<std::size_t> sizes(shape.begin(), shape.end());
+  return nb::cast(nb::ndarray<nb::numpy, double>(values, sizes.size(), sizes.data(), owner));
+}
+
+Names inputs_of(const std::string& op) {
+  Names names;
+  std::ranges::transform(op_named(op).inputs, std::back_inserter(names), &Input::name);
+  return names;
+}
+
+/// All that any form of the op takes or gives.
+Names tensors_of(const std::string& op) {
+  return in_any_form(op_named(op), [](const Op& form) {
+    Names names;
+    std::ranges::transform(form.inputs, std::back_inserter(names), &Input::name);
+    std::ranges::transform(form.gradients, std::back_inserter(names), &Op::output);
+    return names;
+  });
+}
+
+}  // namespace
+
+void bind_checks(nb::module_& module) {
+  nb::class_<Rule>(module, "Rule")
+      .def(nb::new_(&make_rule), "ulp"_a.none(), "recipe"_a, "allow"_a, "forbid"_a);
+  nb::class_<Target>(module, "Target").def(nb::new_(&make_target), "device"_a, "arch"_a, "gpu"_a);
+  nb::class_<Results>(module, "Results")
+      .def("text", [](const Results& results) { return text_report(results, {}); })
+      .def("json", [](const Results& results) { return json_report(results); });
+  nb::class_<CallableCheck>(module, "Plan")
+      .def(nb::new_(&make_plan), "op"_a, "name"_a, "rule"_a, "attributes"_a, "failures"_a,
+           "cache"_a)
+      .def("choose", &choose, "dtypes"_a, "cases"_a, "shapes"_a, "seed"_a, "backward"_a)
+      .def("declare", &declare, "features"_a, "limits"_a, "required"_a)
+      .def("cases", &planned_cases)
+      .def("run", &run, "target"_a, "launch"_a, WithoutGil())
+      .def("judge", &judge, "target"_a, "tensors"_a, WithoutGil());
+  module.def("reference", &reference);
+  module.def("inputs_of", &inputs_of);
+  module.def("tensors_of", &tensors_of);
+  module.def("dimensions_of", [](const std::string& op) { return dimensions_of(op_named(op)); });
+  module.def("printable", [](const std::string& text) { return printable(text); });
+  module.def("file_name_part", [](const std::string& text) { return file_name_part(text); });
+}
+
+}  // namespace ulpgate::python

@@ -1,0 +1,108 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "harness/base/error.h"
+#include "harness/check/names.h"
+#include "harness/python/bindings/bindings.h"
+#include "harness/report/commands/compare.h"
+
+namespace ulpgate::python {
+namespace {
+
+using HostArray = nb::ndarray<nb::ro, nb::device::cpu>;
+
+Dtype dtype_from(nb::dlpack::dtype given) {
+  using Code = nb::dlpack::dtype_code;
+  const auto code = static_cast<Code>(given.code);
+  const std::map<std::pair<Code, int>, Format> formats = {
+      {{Code::Float, 64}, Format::fp64},        {{Code::Float, 32}, Format::fp32},
+      {{Code::Float, 16}, Format::fp16},        {{Code::Bfloat, 16}, Format::bf16},
+      {{Code::Float8_E4M3FN, 8}, Format::e4m3}, {{Code::Float8_E5M2, 8}, Format::e5m2}};
+  Dtype dtype;
+  if (const auto found = formats.find({code, given.bits}); found != formats.end()) {
+    dtype = dtype_of(found->second);
+  } else if (code == Code::Int || code == Code::UInt) {
+    dtype = integer_dtype(code == Code::Int, given.bits / 8U);
+  } else if (code == Code::Bool && given.bits == 8) {
+    dtype = boolean_dtype();
+  }
+  if (dtype.kind == Dtype::Kind::unsupported || given.lanes != 1) {
+    throw Error(fmt::format("DLPack's dtype {} of {} bits is no real number that ulpgate knows",
+                            given.code, given.bits));
+  }
+  return dtype;
+}
+
+/// `format` names what the array's integers are the bits of, unless it is empty.
+StoredTensor view_of(const HostArray& array, const std::string& format) {
+  StoredTensor view{format.empty() ? dtype_from(array.dtype()) : dtype_of(dtype_named(format)), {}};
+  if (view.dtype.bytes != array.itemsize()) {
+    throw Error("the array's elements are not as wide as " + format);
+  }
+  for (std::size_t axis = 0; axis < array.ndim(); ++axis) {
+    view.shape.push_back(static_cast<Index>(array.shape(axis)));
+    view.strides.push_back(array.stride(axis));
+  }
+  view.data = {std::make_shared<HostArray>(array),
+               static_cast<std::byte*>(const_cast<void*>(array.data()))};
+  return view;
+}
+
+using NamedPair = std::tuple<std::string, StoredTensor, StoredTensor>;
+
+/// The report, or nothing if all pass.
+std::optional<std::string> compare(const std::vector<NamedPair>& pairs, std::optional<double> ulp) {
+  ComparedFiles results{ulp};
+  for (const auto& [name, expected, actual] : pairs) {
+    if (expected.shape != actual.shape) {
+      return fmt::format("FAIL  {} has shape {}, and {} is expected.", name,
+                         to_string(actual.shape), to_string(expected.shape));
+    }
+    results.items.emplace_back(compared_tensors(expected, actual, ulp)).name = name;
+  }
+  // A test may well mean to assert that a tensor is empty, or that one of several is all NaN.
+  const auto count = [&](Verdict verdict) {
+    return std::ranges::count(results.items, verdict, &Compared::verdict);
+  };
+  if (count(Verdict::fail) > 0) {
+    return text_report(results, {});
+  }
+  return count(Verdict::pass) > 0
+             ? std::nullopt
+             : std::optional<std::string>("INCONCLUSIVE  Every element is NaN on both sides.");
+}
+
+}  // namespace
+
+Tensor copy_of(const StoredTensor& view) {
+  if (view.dtype.kind != Dtype::Kind::floating) {
+    throw Error("a tensor of " + view.dtype.name + " is not of floating point");
+  }
+  const Tensor copy(view.dtype.format, view.shape);
+  std::vector<std::byte> scratch;
+  std::ranges::copy(view.bytes(0, view.size(), scratch), copy.bytes().begin());
+  return copy;
+}
+
+nb::object bits_of(const Tensor& tensor) {
+  const nb::capsule owner(new Tensor(tensor),
+                          [](void* held) noexcept { delete static_cast<Tensor*>(held); });
+  const std::vector<std::size_t> shape(tensor.shape().begin(), tensor.shape().end());
+  const nb::dlpack::dtype word = {static_cast<std::uint8_t>(nb::dlpack::dtype_code::Int),
+                                  static_cast<std::uint8_t>(8 * bytes_of(tensor.format())), 1};
+  return nb::cast(nb::ndarray<nb::numpy, nb::ro>(tensor.bytes().data(), shape.size(), shape.data(),
+                                                 owner, nullptr, word));
+}
+
+void bind_tensors(nb::module_& module) {
+  nb::class_<StoredTensor>(module, "View")
+      .def(nb::new_(&view_of), nb::arg("array").noconvert(), nb::arg("format") = "")
+      .def_ro("shape", &StoredTensor::shape)
+      .def_prop_ro("dtype", [](const StoredTensor& view) { return view.dtype.name; });
+  module.def("format_named",
+             [](const std::string& name) { return std::string(name_of(dtype_named(name))); });
+  module.def("compare", &compare, nb::arg("pairs"), nb::arg("ulp").none(), WithoutGil());
+}
+
+}  // namespace ulpgate::python

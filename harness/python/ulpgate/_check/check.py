@@ -1,0 +1,156 @@
+"""`check`, for built-in ops and for any other."""
+
+import functools
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from ulpgate import _arguments, _core, _session
+from ulpgate._arguments import Names, names_in
+from ulpgate._check.builtin import Launcher
+from ulpgate._core import SetupError
+from ulpgate._frameworks import NumPy, dtypes_in, format_of, framework_for
+from ulpgate._report import Report
+from ulpgate._sim.monitor import LaunchMonitor, monitored
+
+
+def _refuse(why: str, **arguments: Any) -> None:
+    for name, value in arguments.items():
+        if value is not None and not (isinstance(value, bool | tuple | list) and not value):
+            raise SetupError(f"{name}= {why}")
+
+
+def plan_suite(
+    plan: _core.Plan,
+    op: str,
+    *,
+    dtype: Any = None,
+    cases: Names | None = None,
+    shapes: Any = None,
+    features: Names = (),
+    limits: Mapping[str, Any] | None = None,
+    require: Names = (),
+    seed: int = 0,
+    backward: bool = False,
+) -> None:
+    names = _arguments.cases_in(cases) or []
+    formats = list(dict.fromkeys(format_of(each) for each in dtypes_in(dtype)))
+    sizes = _arguments.shapes_of(op, shapes)
+    plan.choose(formats, names, sizes, _arguments.whole("seed", seed), bool(backward))
+    declared = names_in(features) + ["backward"] * bool(backward)
+    plan.declare(declared, _arguments.limits_of(limits), names_in(require))
+
+
+def check(
+    fn: Callable[..., Any],
+    op: str | None = None,
+    *,
+    reference: Callable[..., Any] | None = None,
+    inputs: Any = None,
+    dtype: Any = None,
+    device: Any = None,
+    backward: bool = False,
+    shapes: Any = None,
+    limits: Mapping[str, Any] | None = None,
+    cases: Names | None = None,
+    features: Names = (),
+    require: Names = (),
+    allow: Names = (),
+    forbid: Names = (),
+    recipe: str | None = None,
+    ulp: int | None = None,
+    seed: int = 0,
+    name: str | None = None,
+    failures: str | os.PathLike[str] | None = None,
+    **attributes: Any,
+) -> Report:
+    """Judges `fn` against fp64, as a kernel of `op` or as another form of `reference`.
+
+    Args:
+        op: a built-in one, such as "rms_norm". `fn` gets the inputs of each stress case by position
+            and its attributes by keyword, and returns the output.
+        reference: a plain PyTorch function, whose own casts are the roundings that `fn` may make.
+        inputs: for `reference`: a tuple of arguments, or a dict of keywords.
+        dtype: one or several, of PyTorch or NumPy, which also chooses the kind of tensor that `fn`
+            gets. The default is fp32, fp16 and bf16.
+        device: the default is CUDA if there is one, unless `fn` runs on the simulator; with
+            `reference`, where the inputs are.
+        backward: judge the gradients too, through autograd.
+        shapes: sizes such as `{"rows": 2048, "n": 4096}`, in place of the cases' own.
+        limits: the sizes that `fn` takes, as `{"dim": (least, most, multiple_of)}`.
+        cases: the names of those to run.
+        features: "in_place", "reuses_output", "strided", "any_strides", "huge_index", or the op's,
+            such as "mask".
+        require: "deterministic", "batch-invariant", "propagates-nan" or "backward-twice", which
+            are otherwise only reported.
+        allow: rounding points to add to the contract; `forbid` takes some away.
+        recipe: a rounding order that the output must follow.
+        ulp: the rule is then this many ULP from fp64, and not the budget.
+        name: of the kernel, in reports and files.
+        failures: the folder in which failing cases are saved.
+        attributes: fixed for every case, as in `causal=True`. With `reference`, both get them.
+
+    Raises:
+        SetupError: if the request is at fault, and not the kernel.
+    """
+    if not callable(fn):
+        raise SetupError(f"the kernel must be callable, and {type(fn).__name__} is not")
+    backward = backward or "backward" in names_in(features)
+    if "backward-twice" in names_in(require) and not backward:
+        raise SetupError('require="backward-twice" needs backward=True')
+    session = _session.current
+    name = name or _arguments.name_of(fn, session.test_name)
+    folder = os.fspath(session.failures if failures is None else failures)
+    rule = _arguments.rule_of(ulp, recipe, allow, forbid)
+    if reference is not None:
+        _refuse("does not go with reference=", op=op, shapes=shapes, limits=limits)
+        _refuse("is for built-in ops: the reference's casts rule", recipe=recipe, forbid=forbid)
+        try:
+            from ulpgate import _any_op
+        except ModuleNotFoundError as error:
+            raise SetupError(f"reference= needs PyTorch: {error}") from error
+        request = _any_op.Request(
+            fn,
+            reference,
+            name,
+            folder,
+            attributes,
+            backward,
+            _arguments.ulp_of(ulp),
+            _arguments.whole("seed", seed),
+            names_in(allow),
+            names_in(features),
+            names_in(require),
+            _arguments.cases_in(cases),
+        )
+        judge = functools.partial(_any_op.check, request, inputs, dtypes_in(dtype), device, rule)
+        return _session.publish(monitored(judge))
+    if op is None:
+        raise SetupError("name a built-in op=, or give a reference= and its inputs=")
+    _refuse("is for reference=; assert_output judges your own tensors", inputs=inputs)
+    plan = _core.Plan(
+        op, name, rule, _arguments.attribute_texts(attributes), folder, session.cache()
+    )
+    plan_suite(
+        plan,
+        op,
+        dtype=dtype,
+        cases=cases,
+        shapes=shapes,
+        features=features,
+        limits=limits,
+        require=require,
+        seed=seed,
+        backward=backward,
+    )
+
+    def run(monitor: LaunchMonitor) -> _core.Results:
+        framework = framework_for(dtypes_in(dtype), monitor.device_for(device))
+        if backward and isinstance(framework, NumPy):
+            raise SetupError(
+                "backward=True goes through autograd, so it needs PyTorch and its dtypes"
+            )
+        launcher = Launcher(fn, framework, names_in(features), monitor)
+        return plan.run(monitor.target(framework.device), launcher)
+
+    return _session.publish(monitored(run))

@@ -1,0 +1,179 @@
+"""Records a tape while a function runs in its own dtypes."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch._decomp import decomposition_table
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from ulpgate._reference import sdpa
+from ulpgate._reference.operations import DECOMPOSITIONS, kind_of
+from ulpgate._reference.tape import Kind, Ref, Step, Tape, leaves, mapped
+
+ESCAPES = {"numpy", "tolist", "data_ptr", "__array__", "__dlpack__"}
+
+
+def _address(tensor: torch.Tensor) -> int:
+    return int(tensor.untyped_storage()._cdata)
+
+
+def _written(func: Any) -> list[str]:
+    arguments = func._schema.arguments
+    return [each.name for each in arguments if each.alias_info and each.alias_info.is_write]
+
+
+def _laid_out_as(result: Any, native: Any) -> Any:
+    """What follows may view a result, or count on its dtype, as PyTorch's own kernel gives it."""
+    if isinstance(native, list | tuple):
+        return type(native)(map(_laid_out_as, result, native))
+    if not isinstance(native, torch.Tensor) or result is None:
+        return result if native is not None else None
+    if result.shape != native.shape or (result.dtype, result.stride()) == (
+        native.dtype,
+        native.stride(),
+    ):
+        return result
+    return native.new_empty_strided(native.shape, native.stride()).copy_(result)
+
+
+class Tracer(TorchDispatchMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.tape = Tape()
+        self._numbers: dict[int, int] = {}
+        #: So that no address is used twice.
+        self._kept: list[torch.Tensor] = []
+        self._decomposing: list[Any] = []
+
+    @contextlib.contextmanager
+    def tracing(self) -> Iterator[None]:
+        with _Functions(self.tape), self:
+            yield
+
+    def ref(self, tensor: torch.Tensor, is_result: bool = False) -> Ref:
+        tape = self.tape
+        number = self._numbers.setdefault(_address(tensor), len(tape.storages))
+        if number == len(tape.storages):
+            size = tensor.untyped_storage().nbytes() // tensor.element_size()
+            tape.storages.append((size, tensor.dtype))
+            self._kept.append(tensor.detach())
+            if not is_result:
+                tape.constants[number] = tensor.detach().as_strided((size,), (1,), 0).cpu().clone()
+        if tensor.is_complex():
+            tape.escapes.append("complex numbers")
+        elif tensor.dtype != tape.storages[number][1]:
+            tape.escapes.append("view(dtype)")
+        offset = int(tensor.storage_offset())
+        return Ref(number, tensor.dtype, tuple(tensor.shape), tensor.stride(), offset)
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        name = func.overloadpacket.__name__.removesuffix("_")
+        kind = kind_of(name, args, kwargs) if func.namespace == "aten" else None
+        written = _written(func)
+        if torch.Tag.inplace_view in func.tags and name not in ("resize", "set"):
+            return func(*args, **kwargs)
+        if written and not (written == ["self"] and kind in (Kind.move, Kind.cast)):
+            result = self._out_of_place(func, name, written, args, kwargs)
+        else:
+            result = self._decomposed(func, kind, args, kwargs)
+        return self._record(func, name, kind, args, kwargs) if result is NotImplemented else result
+
+    def _out_of_place(self, func: Any, name: str, written: Any, args: Any, kwargs: Any) -> Any:
+        """An operation that works in place, or has `out=`, as its plain twin and a copy."""
+        twin = getattr(torch.ops.aten, name, None)
+        is_random = torch.Tag.nondeterministic_seeded in func.tags
+        if twin is None or is_random or name in ("resize", "set"):
+            return NotImplemented
+        if len(written) != 1 or (written[0] != "self" and written[0] not in kwargs):
+            return NotImplemented
+        target = args[0] if written == ["self"] else kwargs[written[0]]
+        with self:
+            result = twin(*args, **{k: v for k, v in kwargs.items() if k not in written})
+            if isinstance(target, list):
+                for each, value in zip(target, result, strict=True):
+                    each.copy_(value)
+                return None
+            return target.copy_(result) if target.shape == result.shape else NotImplemented
+
+    def _decomposed(self, func: Any, kind: Kind | None, args: Any, kwargs: Any) -> Any:
+        if func in self._decomposing:
+            return NotImplemented
+        if func.namespace == "prims" and hasattr(func, "impl_aten"):
+            with self:
+                return func.impl_aten(*args, **kwargs)
+        if kind is None:
+            with self:
+                if (result := func.decompose(*args, **kwargs)) is not NotImplemented:
+                    return result
+        decomposition = DECOMPOSITIONS.get(func)
+        if decomposition is None and kind is None and not func.is_view:
+            decomposition = decomposition_table.get(func)
+        if decomposition is None or not any(
+            t.is_floating_point() for t in leaves(args, torch.Tensor)
+        ):
+            return NotImplemented
+        # It also raises for arguments that a decomposition would let through.
+        native = func(*args, **kwargs)
+        if self._is_view(native, args):
+            return NotImplemented
+        self._decomposing.append(func)
+        try:
+            with self:
+                result = decomposition(*args, **kwargs)
+                return result if result is NotImplemented else _laid_out_as(result, native)
+        finally:
+            self._decomposing.pop()
+
+    @staticmethod
+    def _is_view(result: Any, args: Any) -> bool:
+        given = set(map(_address, leaves(args, torch.Tensor)))
+        made = set(map(_address, leaves(result, torch.Tensor)))
+        return bool(made) and made <= given
+
+    def _record(self, func: Any, name: str, kind: Kind | None, args: Any, kwargs: Any) -> Any:
+        def as_ref(value: Any) -> Any:
+            return self.ref(value) if isinstance(value, torch.Tensor) else value
+
+        step = Step(Kind.unknown, name, func, mapped(as_ref, args), mapped(as_ref, kwargs), [])
+        result = func(*args, **kwargs)
+        step.is_in_place = bool(_written(func))
+        if not step.is_in_place and self._is_view(result, args):
+            return result
+        results = list(result) if isinstance(result, list | tuple) else [result]
+        if step.is_in_place and (_written(func) != ["self"] or kind not in (Kind.move, Kind.cast)):
+            # Any of its tensors may be among those that it changed.
+            results += leaves([args, kwargs], torch.Tensor)
+        elif torch.Tag.nondeterministic_seeded not in func.tags:
+            is_real = [
+                t.is_floating_point() or t.is_complex() for t in leaves(results, torch.Tensor)
+            ]
+            is_discrete = is_real and not any(is_real) and not step.is_in_place
+            step.kind = (
+                Kind.decision if is_discrete and kind is not Kind.factory else kind or Kind.unknown
+            )
+        if isinstance(result, bool | int | float):
+            step.item = result
+        step.results = [self.ref(r, True) if isinstance(r, torch.Tensor) else None for r in results]
+        self.tape.steps.append(step)
+        return result
+
+
+class _Functions(TorchFunctionMode):
+    """Sees the calls that never reach the dispatcher, or reach it too late."""
+
+    def __init__(self, tape: Tape) -> None:
+        super().__init__()
+        self._tape = tape
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name = getattr(func, "__name__", "")
+        if name in ESCAPES and args[0].is_floating_point():
+            self._tape.escapes.append(f"Tensor.{name}")
+        if func is functional.scaled_dot_product_attention:
+            func = sdpa.attend
+        return func(*args, **(kwargs or {}))

@@ -1,0 +1,1 @@
+"""PTX and Triton kernels on the simulator."""

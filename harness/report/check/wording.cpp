@@ -1,0 +1,192 @@
+#include "harness/report/check/wording.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "harness/base/text.h"
+#include "harness/check/names.h"
+
+namespace ulpgate {
+namespace {
+
+constexpr double far_beyond = 1e6;
+
+std::string explain_budget(const Judgement& judgement) {
+  const BudgetUse& use = judgement.budget;
+  if (use.used() == infinity) {
+    return fmt::format("NaN or infinity does not match fp64 in {}",
+                       counted(judgement.accuracy.non_finite, "element"));
+  }
+  const std::string row = with_commas(use.worst_row);
+  std::string what;
+  switch (use.tightest()) {
+    case Test::element:
+      what = "single elements are too far from fp64";
+      break;
+    case Test::row_rms:
+      what = "the errors of row " + row + " are too large";
+      break;
+    case Test::rms:
+      what = "the errors are too large throughout";
+      break;
+    case Test::row_bias:
+      what = "the errors of row " + row + " fall to one side";
+      break;
+    case Test::bias:
+      what = fmt::format("the outputs are {}% too {} on average",
+                         figure(100 * std::abs(use.scale_error)),
+                         use.scale_error > 0 ? "large" : "small");
+  }
+  // Where the result must be exact, such as zero, the ratio is huge and says nothing.
+  return use.used() < far_beyond ? fmt::format("{}: {} times the budget", what, figure(use.used()))
+                                 : what + ": far beyond the budget";
+}
+
+std::string explain_doubt(const Judgement& judgement) {
+  switch (judgement.doubt) {
+    case Doubt::overflow:
+      return "a correct kernel may overflow on these inputs, so some elements cannot be judged. "
+             "Scale the inputs down, or use a wider dtype.";
+    case Doubt::nothing_finite:
+      return "the fp64 result is NaN or infinite everywhere, so there is nothing to judge";
+    case Doubt::below_noise:
+      return "a correct kernel's noise is as large as the result on these inputs: zeros would pass";
+    case Doubt::loose_recipe:
+      return "it is within the budget, but after a matrix product fp32 noise decides too many "
+             "roundings to hold it to a recipe. Add --ulp N to compare with the recipe's value.";
+    default:
+      return "";
+  }
+}
+
+std::string explain_rule(const CaseResult& result, const Rule& rule) {
+  if (!result.judgement) {
+    return result.failure;
+  }
+  const Judgement& judgement = *result.judgement;
+  if (judgement.verdict != Verdict::fail) {
+    return judgement.verdict == Verdict::pass ? "" : explain_doubt(judgement);
+  }
+  if (judgement.mismatches == 0) {
+    return explain_budget(judgement);
+  }
+  const bool within_budget = judgement.budget.used() <= 1;
+  return fmt::format("{} of {} {} not {}{}{}", with_commas(judgement.mismatches),
+                     counted(judgement.accuracy.elements, "element"),
+                     judgement.mismatches == 1 ? "is" : "are", rule.ulp ? "" : "those of ",
+                     describe(rule), within_budget ? " (it is within the budget)" : "");
+}
+
+}  // namespace
+
+std::string describe(const Rule& rule) {
+  const std::string expected = rule.recipe.empty() ? "fp64" : "the recipe " + rule.recipe;
+  if (!rule.ulp) {
+    return rule.recipe.empty() ? "the error budget" : expected;
+  }
+  return *rule.ulp == 0 ? "equal to " + expected + ", rounded once"
+                        : fmt::format("within {} ULP of {}", figure(*rule.ulp), expected);
+}
+
+std::string describe_inputs(const CaseResult& result) {
+  std::string text = result.inputs + describe_sizes(*result.op, result.sizes);
+  for (const auto& [name, value] : result.attributes) {
+    text += fmt::format(" {}={}", name, to_text(value));
+  }
+  return text;
+}
+
+std::string explain(const CaseResult& result, const Rule& rule) {
+  std::vector<std::string> reasons = {explain_rule(result, rule)};
+  if (!result.outputs.empty() && result.judgement && !reasons.front().empty()) {
+    reasons.front() = "in " + result.output + ", " + reasons.front();
+  }
+  for (const auto& [name, judgement] : result.outputs) {
+    if (name != result.output && judgement.verdict == Verdict::fail) {
+      reasons.push_back(name + " fails too");
+    }
+  }
+  std::ranges::transform(result.objections, std::back_inserter(reasons), &Objection::message);
+  std::erase(reasons, "");
+  return join(reasons, {}, "; ");
+}
+
+std::string describe(const Movement& movement) {
+  std::vector<std::string> parts;
+  if (movement.elements > 0) {
+    parts.push_back(fmt::format("{} moved toward fp64, and {} away from it",
+                                with_commas(movement.toward_fp64),
+                                with_commas(movement.away_from_fp64)));
+  }
+  for (const auto& [what, values] : movement.changes) {
+    const auto shown = [](const std::string& value) { return value.empty() ? "none" : value; };
+    parts.push_back(what == "ptx_hash" ? "the PTX has changed"
+                                       : fmt::format("the {} was {}, and is {}", what,
+                                                     shown(values.first), shown(values.second)));
+  }
+  if (movement.elements > 0 && !movement.changes.contains("toolchain")) {
+    parts.emplace_back("the toolchain is the same");
+  }
+  return join(parts, {}, "; ");
+}
+
+std::vector<std::string> notes_of(const Results& results) {
+  std::vector<std::string> notes;
+  notes.reserve(results.not_run.size());
+  for (const auto& [what, reason] : results.not_run) {
+    notes.push_back(fmt::format("Not checked: {}: {}.", what, reason));
+  }
+  if (const Coverage coverage = results.coverage();
+      !coverage.excused.empty() && coverage.excused.size() == results.cases.size()) {
+    notes.emplace_back("Every case that ran is a known failure, so nothing has passed.");
+  }
+  notes.insert(notes.end(), results.notes.begin(), results.notes.end());
+  return notes;
+}
+
+std::string describe_known_failure(const std::string& kernel, Index failures,
+                                   const std::string& reason) {
+  return failures > 0
+             ? fmt::format("Known failure of {}, in {}: {}", kernel, counted(failures, "case"),
+                           reason)
+             : fmt::format("The known failure of {} now passes, so remove it from the config: {}",
+                           kernel, reason);
+}
+
+std::string blind_spot(const CaseResult& result, const Rule& rule) {
+  constexpr Index enough_elements = 1000;
+  for (const auto& [name, judgement] : result.outputs) {
+    if (result.verdict() == Verdict::pass && judgement.doubt == Doubt::below_noise) {
+      return name + " is smaller than a correct kernel's noise here, so zeros would pass for it";
+    }
+  }
+  if (!result.judgement || result.verdict() != Verdict::pass || rule.ulp ||
+      result.judgement->budget.judged >= enough_elements) {
+    return "";
+  }
+  const BudgetUse& use = result.judgement->budget;
+  return fmt::format("with {} the statistics are weak: a scale error under {}% would not show",
+                     counted(use.judged, "element"), figure(100 * use.resolution));
+}
+
+std::string replay_command(const CaseResult& result) {
+  return "ulpgate " + join(result.replay, shell_quoted, " ");
+}
+
+std::string figure(double value) {
+  if (std::abs(value) >= 100 && std::abs(value) < 1e10) {
+    return with_commas(std::llround(value));
+  }
+  return fmt::format("{:.3g}", value);
+}
+
+std::string budget_cell(double used) {
+  return used < far_beyond ? figure(std::ceil(100 * used)) + "%" : "far over";
+}
+
+std::string percent(double share) {
+  return fmt::format("{:.2f}%", share < 1 ? std::min(100 * share, 99.99) : 100.0);
+}
+
+}  // namespace ulpgate

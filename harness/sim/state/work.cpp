@@ -1,0 +1,218 @@
+#include "harness/sim/state/work.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <climits>
+#include <cstring>
+#include <utility>
+
+#include "harness/base/text.h"
+#include "harness/ptx/launch.h"
+
+namespace ulpgate::sim {
+namespace {
+
+using ptx::Address;
+using ptx::GlobalMemory;
+
+std::string count_of_bytes(std::size_t bytes) {
+  return counted(static_cast<std::int64_t>(std::min<std::size_t>(bytes, INT64_MAX)), "byte");
+}
+
+bool is_empty(const cudaExtent& extent) {
+  return extent.width == 0 || extent.height == 0 || extent.depth == 0;
+}
+
+Address row_of(const Layout& layout, std::size_t row, std::size_t slice) {
+  return address_of(layout.start) + row * layout.row_pitch + slice * layout.slice_pitch;
+}
+
+template <class Visit>
+void for_each_row(const cudaExtent& extent, Visit visit) {
+  for (std::size_t slice = 0; slice < extent.depth; ++slice) {
+    for (std::size_t row = 0; row < extent.height; ++row) {
+      visit(row, slice);
+    }
+  }
+}
+
+/// From the first byte to the last, or the most that there can be.
+std::size_t span_of(const Layout& layout, const cudaExtent& extent) {
+  std::size_t rows = 0;
+  std::size_t slices = 0;
+  std::size_t span = 0;
+  const bool overflows = __builtin_mul_overflow(extent.height - 1, layout.row_pitch, &rows) ||
+                         __builtin_mul_overflow(extent.depth - 1, layout.slice_pitch, &slices) ||
+                         __builtin_add_overflow(rows, slices, &span) ||
+                         __builtin_add_overflow(span, extent.width, &span);
+  return overflows ? SIZE_MAX : span;
+}
+
+enum class Side : std::uint8_t { host, device, either };
+
+/// `role` is a phrase such as "a copy's source". Pinned and managed memory are on both sides.
+void check_range(const Device& gpu, const Layout& layout, const cudaExtent& extent, Side side,
+                 std::string_view role) {
+  const Address start = address_of(layout.start);
+  const bool is_on_device = GlobalMemory::is_device_address(start);
+  const ptx::Region allocation = gpu.memory.allocation_of(start);
+  const std::size_t span = span_of(layout, extent);
+  std::string fault;
+  if (start == 0) {
+    fault = "is null";
+  } else if (side == Side::host && is_on_device) {
+    fault = "is on the device, though its cudaMemcpyKind says the host";
+  } else if (allocation.size == 0 && (is_on_device || side == Side::device)) {
+    fault = is_on_device ? "is outside every allocation, or was freed" : "is not device memory";
+  } else if (allocation.size != 0 && !allocation.holds(start, span)) {
+    fault = fmt::format("has {} left in its allocation, and needs {}",
+                        count_of_bytes(allocation.start + allocation.size - start),
+                        count_of_bytes(span));
+  }
+  if (!fault.empty()) {
+    throw Failure(cudaErrorInvalidValue, fmt::format("{} {}", role, fault));
+  }
+}
+
+void copy_to_host(Device& gpu, Address target, Address source, std::size_t bytes) {
+  require(gpu.memory.read(pointer_to(target), source, bytes));
+  const std::string topic = "unwritten";
+  if (gpu.options.finds_uninitialised && gpu.wants_note(topic)) {
+    if (const std::uint64_t unwritten = gpu.memory.uninitialised_bytes(source, bytes)) {
+      gpu.note(topic, fmt::format("a copy of {} to the host held {} that nothing had written",
+                                  count_of_bytes(bytes), count_of_bytes(unwritten)));
+    }
+  }
+}
+
+void copy_row(Device& gpu, Address target, Address source, std::size_t bytes) {
+  const bool to_device = GlobalMemory::is_device_address(target);
+  const bool from_device = GlobalMemory::is_device_address(source);
+  gpu.progress.bytes += bytes;
+  if (to_device) {
+    require(from_device ? gpu.memory.copy(target, source, bytes)
+                        : gpu.memory.write(target, pointer_to(source), bytes));
+  } else if (from_device) {
+    copy_to_host(gpu, target, source, bytes);
+  } else {
+    std::memmove(pointer_to(target), pointer_to(source), bytes);
+  }
+}
+
+Layout layout_of(const cudaPitchedPtr& pointer, const cudaPos& position, const cudaExtent& extent) {
+  require(position.x + extent.width <= pointer.pitch, cudaErrorInvalidPitchValue);
+  require(extent.depth <= 1 || position.y + extent.height <= pointer.ysize);
+  Layout layout{pointer.ptr, pointer.pitch, pointer.pitch * pointer.ysize};
+  layout.start = pointer_to(row_of(layout, position.y, position.z) + position.x);
+  return layout;
+}
+
+void run_kernel(Device& gpu, const ptx::Program& program, ptx::Launch launch) {
+  if (!std::exchange(gpu.has_launched, true)) {
+    gpu.tell(JournalEntry::Kind::launch);
+  }
+  launch.print = [&gpu](std::string_view text) { gpu.printed += text; };
+  try {
+    const ptx::Counts counts = ptx::run(program, launch, gpu.memory, gpu.options);
+    gpu.counts += counts;
+    gpu.progress.instructions += counts.instructions;
+  } catch (const ptx::Fault& fault) {
+    if (is_refusal(fault) || fault.kind() == ptx::Fault::Kind::unsupported) {
+      throw;
+    }
+    gpu.record(fault);
+    gpu.context.is_error_pending = true;
+  }
+}
+
+}  // namespace
+
+Work launch_work(Device& gpu, const LaunchRequest& request) {
+  const ptx::Program& program = gpu.modules.program(request.function);
+  std::vector<std::string> values;
+  values.reserve(program.parameters.size());
+  for (std::size_t i = 0; i < program.parameters.size(); ++i) {
+    require(request.arguments != nullptr);
+    values.emplace_back(&given(static_cast<const char*>(request.arguments[i])),
+                        program.parameters[i].bytes);
+  }
+  ptx::Launch launch;
+  launch.grid = {request.grid.x, request.grid.y, request.grid.z};
+  launch.block = {request.block.x, request.block.y, request.block.z};
+  launch.dynamic_shared_bytes = request.shared_bytes;
+  launch.opted_shared_bytes = gpu.modules.kernel(request.function).opted_shared_bytes;
+  launch.is_cooperative = request.is_cooperative;
+  return {cudaGraphNodeTypeKernel, [=, &program](Device& device) {
+            std::vector<const void*> arguments(values.size());
+            std::ranges::transform(values, arguments.begin(), &std::string::c_str);
+            ptx::Launch bound = launch;
+            bound.arguments = arguments.data();
+            run_kernel(device, program, std::move(bound));
+          }};
+}
+
+Work copy_work(const Device& gpu, Layout target, Layout source, cudaExtent extent,
+               cudaMemcpyKind kind) {
+  require(kind <= cudaMemcpyDefault, cudaErrorInvalidMemcpyDirection);
+  if (is_empty(extent)) {
+    return {};
+  }
+  const auto side = [&](cudaMemcpyKind crossing) {
+    if (kind == cudaMemcpyDefault) {
+      return Side::either;
+    }
+    return kind == crossing || kind == cudaMemcpyDeviceToDevice ? Side::device : Side::host;
+  };
+  check_range(gpu, target, extent, side(cudaMemcpyHostToDevice), "a copy's target");
+  check_range(gpu, source, extent, side(cudaMemcpyDeviceToHost), "a copy's source");
+  return {cudaGraphNodeTypeMemcpy, [=](Device& device) {
+            for_each_row(extent, [&](std::size_t row, std::size_t slice) {
+              copy_row(device, row_of(target, row, slice), row_of(source, row, slice),
+                       extent.width);
+            });
+          }};
+}
+
+Work copy_work(const Device& gpu, const cudaMemcpy3DParms& copy) {
+  require(copy.srcArray == nullptr && copy.dstArray == nullptr, cudaErrorInvalidResourceHandle);
+  return copy_work(gpu, layout_of(copy.dstPtr, copy.dstPos, copy.extent),
+                   layout_of(copy.srcPtr, copy.srcPos, copy.extent), copy.extent, copy.kind);
+}
+
+Work fill_work(const Device& gpu, Layout target, cudaExtent extent, unsigned value,
+               unsigned value_bytes) {
+  if (is_empty(extent)) {
+    return {};
+  }
+  require(extent.height == 1 || extent.width <= target.row_pitch);
+  check_range(gpu, target, extent, Side::device, "the target of a memset");
+  std::vector<std::byte> pattern(value_bytes == 1 ? 0 : extent.width);
+  for (std::size_t i = 0; i < pattern.size(); ++i) {
+    pattern[i] = static_cast<std::byte>(value >> (i % value_bytes * CHAR_BIT));
+  }
+  return {cudaGraphNodeTypeMemset, [=](Device& device) {
+            ++device.progress.fills;
+            for_each_row(extent, [&](std::size_t row, std::size_t slice) {
+              const Address start = row_of(target, row, slice);
+              device.progress.bytes += extent.width;
+              require(pattern.empty()
+                          ? device.memory.fill(start, static_cast<std::byte>(value), extent.width)
+                          : device.memory.write(start, pattern.data(), extent.width));
+            });
+          }};
+}
+
+Work host_work(const std::function<void()>& function) {
+  return {cudaGraphNodeTypeHost, [function](Device& gpu) {
+            gpu.flush_printed();
+            // It may wait for a thread that calls CUDA.
+            gpu.mutex.unlock();
+            this_thread().is_in_callback = true;
+            function();
+            this_thread().is_in_callback = false;
+            gpu.mutex.lock();
+          }};
+}
+
+}  // namespace ulpgate::sim

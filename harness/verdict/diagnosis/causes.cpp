@@ -1,0 +1,320 @@
+#include <algorithm>
+
+#include "harness/base/parallel.h"
+#include "harness/verdict/diagnosis/diagnosis.h"
+#include "reference/mistake.h"
+
+namespace ulpgate {
+namespace {
+
+// Errors are in standard deviations of a correct kernel's.
+constexpr double max_leverage = 25;   // the square of the most that one element counts for
+constexpr double min_evidence = 64;  // the square of the error that a mistake must predict
+constexpr double slope_slack = 0.12;
+constexpr double worst_misfit = 1400;  // beyond that of any two doubles
+constexpr std::size_t max_confirmed = 5;
+
+/// How a mistake's errors lie to the output's.
+struct Fit {
+  const Mistake* mistake = nullptr;
+  double evidence = 0;   ///< the weighted squares of the errors that it predicts
+  double agreement = 0;  ///< their weighted products with the errors that there are
+  double misfit = 0;     ///< of the output to its prediction; a robust negative log-likelihood
+
+  void add(double actual, double predicted, const RowBudget::Element& element) {
+    if (!std::isfinite(actual) || !std::isfinite(predicted)) {
+      const bool is_shared = std::isfinite(actual) == std::isfinite(predicted);
+      evidence += is_shared ? max_leverage : 0;
+      agreement += is_shared ? max_leverage : 0;
+      misfit += is_shared ? 0 : worst_misfit;
+      return;
+    }
+    const auto deviations = [&](double error) {
+      return std::clamp(error * element.precision, -1e100, 1e100);
+    };
+    const double expected = deviations(predicted - element.reference);
+    const double weight = 1 / (1 + expected * expected / max_leverage);
+    evidence += weight * expected * expected;
+    agreement += weight * expected * deviations(actual - element.reference);
+    misfit += std::log1p(deviations(actual - predicted) * deviations(actual - predicted) / 4);
+  }
+  [[nodiscard]] bool is_plausible() const {
+    return evidence >= min_evidence && std::abs(agreement / evidence - 1) <= slope_slack;
+  }
+};
+
+/// The rows that are most wrong, and some from all over.
+Rows telling_rows(const Slicer& slicer, const Budget& budget, const Tensor& out) {
+  constexpr std::size_t wrongest = 8;
+  const Rows& known = budget.covered_rows();
+  std::vector<std::pair<double, Index>> ranked;
+  for (const Index row : known) {
+    ranked.emplace_back(-row_max(budget.shares(row, out.slice(row, 1)))[0], row);
+  }
+  std::ranges::sort(ranked);
+  std::set<Index> rows;
+  for (const auto& [share, row] : std::span(ranked).first(std::min(wrongest, ranked.size()))) {
+    rows.insert(row);
+  }
+  const Rows& sample = budget.sampled_rows();
+  const Index wanted = std::clamp<Index>((1 << 16) / slicer.width(), 16, 256);
+  for (Index i = 0; i < wanted; ++i) {
+    rows.insert(sample[static_cast<std::size_t>(i * std::ssize(sample) / wanted)]);
+  }
+  return {rows.begin(), rows.end()};
+}
+
+/// On tiny rows, and on a few distinct values, unlike mistakes give the same result.
+bool can_tell_apart(const Slicer& slicer, const Budget& budget) {
+  constexpr Index shortest_sum = 4;
+  constexpr std::size_t fewest_values = 16;
+  const Problem& problem = slicer.problem();
+  const Sizes batch = one_of_batch(*problem.op, {});
+  for (const auto& [dimension, size] : problem.sizes) {
+    if (size < shortest_sum && !batch.contains(dimension)) {
+      return false;
+    }
+  }
+  std::set<double> distinct;
+  for (const Index row : budget.covered_rows()) {
+    for (Index col = 0; col < slicer.cols() && distinct.size() < fewest_values; ++col) {
+      if (const double exact = budget.reference()(row, col); std::isfinite(exact)) {
+        distinct.insert(round_to(Format::fp32, exact));
+      }
+    }
+  }
+  return distinct.size() >= fewest_values;
+}
+
+class CauseSearch {
+ public:
+  CauseSearch(const Slicer& slicer, const Points& allowed, const Budget& budget, const Tensor& out)
+      : slicer_(slicer),
+        allowed_(allowed),
+        budget_(budget),
+        out_(out),
+        blocks_(slicer.blocks(telling_rows(slicer, budget, out))) {}
+
+  [[nodiscard]] Fit fit(const Mistake& mistake) const {
+    const Op op = with_mistake(*slicer_.problem().op, mistake);
+    const Layout format = layout(out_.format());
+    Fit result{&mistake};
+    for (const Rows& block : blocks_) {
+      Arithmetic exact;
+      const Array predicted = op.formula(exact, slicer_.slice(block));
+      const Array actual = out_.gather(block);
+      for (Index i = 0; i < actual.rows(); ++i) {
+        Index place = i * actual.cols();
+        for (const auto& element : budget_.row(block[static_cast<std::size_t>(i)]).elements()) {
+          const double value = predicted[place];
+          if (element.kind == RowBudget::Kind::judged) {
+            result.add(actual[place], std::isfinite(round_to(format, value)) ? value : infinity,
+                       element);
+          }
+          ++place;
+        }
+      }
+    }
+    return result;
+  }
+
+  /// Those of `mistakes`, which give one kind of evidence, that fit best.
+  [[nodiscard]] std::vector<Cause> causes_among(const std::vector<Mistake>& mistakes) const {
+    std::vector<Fit> fits(mistakes.size());
+    parallel_for(fits.size(), [&](std::size_t i) {
+      fits[i] = mistakes[i].evidence <= Evidence::sums ? fit(mistakes[i]) : Fit{&mistakes[i]};
+    });
+    std::erase_if(fits, [](const Fit& each) {
+      return each.mistake->evidence <= Evidence::sums && !each.is_plausible();
+    });
+    std::ranges::stable_sort(fits, std::less(), &Fit::misfit);
+    fits.resize(std::min(fits.size(), max_confirmed));
+
+    std::vector<Cause> causes;
+    double rival_misfit = infinity;
+    for (const Fit& each : fits) {
+      const Mistake& mistake = *each.mistake;
+      if (each.misfit <= rival_misfit &&
+          std::ranges::count(causes, mistake.text, &Cause::text) == 0 && confirms(mistake)) {
+        // A likelihood some thousand times lower, with room for errors that are not independent.
+        rival_misfit = std::min(rival_misfit, 1.02 * each.misfit + 3);
+        const Precedents& known = slicer_.problem().op->precedents;
+        causes.push_back({mistake.name, mistake.text, mistake.point, mistake.setting,
+                          known.contains(mistake.name) ? known.at(mistake.name) : ""});
+      }
+    }
+    constexpr std::size_t max_offered = 3;
+    return causes.size() > max_offered ? std::vector<Cause>() : causes;
+  }
+
+ private:
+  [[nodiscard]] bool confirms(const Mistake& mistake) const {
+    if (mistake.evidence == Evidence::direction) {
+      return lies_along(mistake);
+    }
+    return mistake.point.empty() ? matches(mistake) : passes_if_allowed(mistake.point);
+  }
+
+  /// Whether the rows are right once each is rid of a small multiple of the mistake's errors. The
+  /// multiples must have both signs, as a sum's errors do.
+  [[nodiscard]] bool lies_along(const Mistake& mistake) const {
+    constexpr double max_multiple = 4;
+    const Op op = with_mistake(*slicer_.problem().op, mistake);
+    Index wrong = 0;
+    Index mended = 0;
+    std::set<bool> signs;
+    for (const Rows& block : blocks_) {
+      Arithmetic exact;
+      const Array errors =
+          op.formula(exact, slicer_.slice(block)) - rows_at(budget_.reference(), block);
+      const Array actual = out_.gather(block);
+      for (Index i = 0; i < actual.rows(); ++i) {
+        const RowBudget& row = budget_.row(block[static_cast<std::size_t>(i)]);
+        // A variance that comes out negative gives NaN, which says nothing either way.
+        const double multiple = best_multiple(row, actual.row(i), errors.row(i));
+        if (!std::isfinite(multiple) || is_within(row, actual.row(i))) {
+          continue;
+        }
+        const Array rest = row_range(actual, i, 1) - row_range(errors, i, 1) * multiple;
+        ++wrong;
+        mended += std::abs(multiple) <= max_multiple && row.is_within_bounds(rest.row(0)) ? 1 : 0;
+        signs.insert(multiple < 0);
+      }
+    }
+    return signs.size() == 2 && 5 * mended >= 4 * wrong;
+  }
+
+  /// Of `predicted` errors, to those of `values`, by weighted least squares.
+  static double best_multiple(const RowBudget& row, std::span<const double> values,
+                              std::span<const double> predicted) {
+    double agreement = 0;
+    double squares = 0;
+    for (std::size_t col = 0; col < values.size(); ++col) {
+      const RowBudget::Element& element = row.elements()[col];
+      const double weighted = predicted[col] * element.precision * element.precision;
+      agreement += weighted * (values[col] - element.reference);
+      squares += weighted * predicted[col];
+    }
+    return agreement / squares;
+  }
+
+  [[nodiscard]] bool passes_if_allowed(const std::string& point) const {
+    Points allowed = allowed_;
+    allowed.insert(point);
+    const FormulaSource source(slicer_, allowed);
+    WorstElements ignored;
+    return Budget(source).spend(out_, ignored).used() <= 1;
+  }
+
+  /// A row with no key, and one in which noise tips a rounding that the mistake adds, may differ.
+  /// But they must not be the rows that were wrong to begin with.
+  [[nodiscard]] bool matches(const Mistake& mistake) const {
+    const Op op = with_mistake(*slicer_.problem().op, mistake);
+    Spread spread;
+    Sample overall;
+    Index rows = 0;
+    Index outside = 0;
+    Index were_outside = 0;
+    for (const Rows& block : blocks_) {
+      // With all the noise that is allowed, a wrong scale would fit a truncation. Another
+      // convention is no mistake, and gets the whole budget.
+      const Replays replays =
+          replay(op, slicer_, block, allowed_, /*is_rounding_noisy=*/!mistake.setting.empty());
+      const Array actual = out_.gather(block);
+      for (Index i = 0; i < actual.rows(); ++i, ++rows) {
+        Spread own;
+        const RowBudget row(replays, i, out_.format(), slicer_.rows(), own);
+        were_outside +=
+            is_within(budget_.row(block[static_cast<std::size_t>(i)]), actual.row(i)) ? 0 : 1;
+        if (is_within(row, actual.row(i))) {
+          spread += own;
+          overall += row.sample(actual.row(i));
+        } else {
+          ++outside;
+        }
+      }
+    }
+    const Limits limits = limits_of(spread, 1);
+    return 10 * outside <= rows && 2 * outside <= were_outside && limits.rms_share(overall) <= 1 &&
+           limits.bias_share(overall) <= 1;
+  }
+
+  static bool is_within(const RowBudget& row, std::span<const double> values) {
+    for (std::size_t col = 0; col < values.size(); ++col) {
+      const bool both_overflow =
+          row.elements()[col].kind != RowBudget::Kind::judged && !std::isfinite(values[col]);
+      if (!both_overflow && row.share(col, values[col]) > 1) {
+        return false;
+      }
+    }
+    const Sample sample = row.sample(values);
+    return row.limits().rms_share(sample) <= 1 && row.limits().bias_share(sample) <= 1;
+  }
+
+  const Slicer& slicer_;
+  const Points& allowed_;
+  const Budget& budget_;
+  const Tensor& out_;
+  std::vector<Rows> blocks_;
+};
+
+/// Rounding errors lie everywhere, and fall to neither side.
+bool is_like_noise(const Judgement& judgement) {
+  BudgetUse use = judgement.budget;
+  return use.used() < infinity && judgement.location.ranges.empty() &&
+         use[Test::bias] <= std::max({1.0, use[Test::rms], use[Test::element]});
+}
+
+bool is_worth_trying(const Mistake& mistake, const Op& op, const Judgement& judgement) {
+  // Any small error passes under a wider budget, so that says something only where a library is
+  // known to need it. A gradient's sum may be long though its other sizes are tiny.
+  if (mistake.evidence == Evidence::size) {
+    return op.precedents.contains(mistake.name) && is_like_noise(judgement) &&
+           (judgement.can_tell_causes || op.is_backward());
+  }
+  // Many things overflow where a narrow sum does, and leave the same zeros or NaN.
+  if (mistake.evidence == Evidence::sums &&
+      (judgement.budget.used() == infinity || judgement.location.pattern == ErrorPattern::zero)) {
+    return false;
+  }
+  // Another convention changes only its own rows, so even tiny inputs show it.
+  return judgement.can_tell_causes || !mistake.setting.empty();
+}
+
+}  // namespace
+
+void find_causes(const Slicer& slicer, const Points& allowed, const Budget& budget,
+                 const Tensor& out, Judgement& judgement) {
+  const ErrorLocation& where = judgement.location;
+  const bool is_everywhere = where.elements > 0 && where.ranges.empty();
+  if (is_everywhere && where.pattern == ErrorPattern::unwritten) {
+    judgement.causes = {{"never_written",
+                         "the output is never written: nothing is launched, the kernel returns "
+                         "early, or it writes to another buffer"}};
+    return;
+  }
+  judgement.can_tell_causes = can_tell_apart(slicer, budget);
+  const Problem& problem = slicer.problem();
+  const std::vector<Mistake> all = mistakes_of(
+      *problem.op, {problem.sizes, problem.attributes, storage_format(problem)}, allowed);
+  const CauseSearch search(slicer, allowed, budget, out);
+  for (const Evidence evidence :
+       {Evidence::errors, Evidence::sums, Evidence::direction, Evidence::size}) {
+    const auto is_wanted = [&](const Mistake& mistake) {
+      return mistake.evidence == evidence && is_worth_trying(mistake, *problem.op, judgement);
+    };
+    std::vector<Mistake> tried;
+    std::ranges::copy_if(all, std::back_inserter(tried), is_wanted);
+    judgement.causes = search.causes_among(tried);
+    if (!judgement.causes.empty()) {
+      return;
+    }
+  }
+  if (where.pattern == ErrorPattern::non_finite && 2 * where.elements > out.size()) {
+    judgement.causes = {{"spread_nan",
+                         "one NaN or infinity spreads: from memory past an input, from a workspace "
+                         "or an output that is read before it is written, or from 0 / 0"}};
+  }
+}
+
+}  // namespace ulpgate

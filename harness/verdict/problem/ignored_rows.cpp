@@ -1,0 +1,30 @@
+#include "harness/verdict/problem/ignored_rows.h"
+
+#include <algorithm>
+
+#include "harness/verdict/problem/slicer.h"
+
+namespace ulpgate {
+
+Tensor without_ignored_rows(const Problem& problem, const Tensor& tensor) {
+  const Op& op = *problem.op;
+  const auto is_set_convention = [&](const Attribute& each) {
+    return each.is_convention() && problem.attributes.contains(each.name);
+  };
+  if (op.ignored_rows == nullptr || op.output_role != Role::per_row ||
+      std::ranges::none_of(op.attributes, is_set_convention)) {
+    return tensor;
+  }
+  Tensor result(tensor.format(), tensor.shape());
+  std::ranges::copy(tensor.bytes(), result.bytes().begin());
+  const std::vector<double> zeros(static_cast<std::size_t>(result.cols()));
+  const Slicer slicer(problem);
+  for (const Rows& block : slicer.blocks(slicer.all_rows())) {
+    for (const Index place : op.ignored_rows(slicer.slice(block))) {
+      result.write(block[static_cast<std::size_t>(place)] * result.cols(), zeros);
+    }
+  }
+  return result;
+}
+
+}  // namespace ulpgate

@@ -1,0 +1,68 @@
+// The interface that an op's formula is written against.
+#pragma once
+
+#include <functional>
+#include <set>
+#include <string>
+#include <string_view>
+
+#include "reference/numbers/array.h"
+#include "reference/numbers/format.h"
+#include "reference/arithmetic/product.h"
+
+namespace ulpgate {
+
+/// Names of rounding points.
+using Points = std::set<std::string, std::less<>>;
+
+/// Whether a kernel holds the very value that the formula stores, or some multiple of it (as
+/// online softmax does, whose running maximum sets the scale).
+enum class Scale : std::uint8_t { known, unknown };
+
+/// A formula calls these for every step that a kernel computes in fp32 or may round further.
+/// This class is the exact arithmetic, which gives the fp64 reference; others override what they
+/// disturb. A formula must make the same calls in the same order whatever the values are.
+class Arithmetic {
+ public:
+  Arithmetic() = default;
+  Arithmetic(const Arithmetic&) = delete;
+  Arithmetic& operator=(const Arithmetic&) = delete;
+  virtual ~Arithmetic() = default;
+
+  /// A named point at which a kernel may round `z` to the storage dtype.
+  Array store(std::string_view point, const Array& z, Scale scale = Scale::known) {
+    return stored(point, z, scale);
+  }
+  /// Names a value that is no rounding point, so that a known mistake can change it.
+  virtual Array mark(std::string_view name, const Array& z);
+  /// The result of fp32 steps that together are good to `units` half-ULPs.
+  virtual Array fp32(const Array& z, double units);
+  /// a bᵀ, accumulated in any order. Its factors are the point "tf32".
+  Array dot(const Array& a, const Array& b) { return multiplied(a, b, Terms::along_rows); }
+  /// a b, in the same way.
+  Array matmul(const Array& a, const Array& b) { return multiplied(a, b, Terms::down_columns); }
+  /// a bᵀ of fp8 factors, which tensor cores may sum with 13 fraction bits.
+  virtual Array short_dot(const Array& a, const Array& b) { return dot(a, b); }
+  virtual Array row_sum(const Array& a);
+
+  Array row_mean(const Array& a) { return row_sum(a) / static_cast<double>(a.cols()); }
+  /// One row.
+  Array column_sum(const Array& a) { return transposed(row_sum(transposed(a))); }
+  Array add(const Array& a, const Array& b) { return fp32(a + b, 1); }
+  Array sub(const Array& a, const Array& b) { return fp32(a - b, 1); }
+  Array mul(const Array& a, const Array& b) { return fp32(a * b, 1); }
+  /// Good to 2 ULP, as is a product with an approximate reciprocal.
+  Array div(const Array& a, const Array& b) { return fp32(a / b, 4); }
+  /// Covers the steps that lead to its argument too, such as a mean and an epsilon.
+  Array rsqrt(const Array& z) { return fp32(1 / sqrt(z), 8); }
+  /// Fast exponentials first scale their argument by log2(e), which rounds it.
+  Array exp(const Array& z) { return fp32(ulpgate::exp(fp32(z, 2)), 4); }
+  Array log(const Array& z) { return fp32(ulpgate::log(z), 4); }
+  Array sigmoid(const Array& z) { return fp32(1 / (1 + ulpgate::exp(0 - fp32(z, 2))), 8); }
+
+ protected:
+  virtual Array multiplied(const Array& a, const Array& b, Terms terms);
+  virtual Array stored(std::string_view point, const Array& z, Scale scale);
+};
+
+}  // namespace ulpgate
