@@ -39,11 +39,11 @@ std::string why_unusable(const Record& record, const std::string& end, const Cri
   if (record.status <= Status::not_built && lacks_program(record.ending)) {
     return fmt::format(
         "{} could not start a program at {}. Install it, or give its full path: a worktree holds "
-        "committed files alone. {}",
+        "only committed files. {}",
         record.has_run() ? "--run" : "--build", end, quote(record));
   }
   if (is_untestable(record, criteria)) {
-    return fmt::format("{} {}. Mend that, carry a fix with --patch, or choose another end. {}", end,
+    return fmt::format("{} {}. Fix that, apply a fix with --patch, or choose another end. {}", end,
                        how_it_ended(record), quote(record));
   }
   const bool seeks_one = criteria.metrics.size() == 1;
@@ -58,9 +58,11 @@ std::string why_unusable(const Record& record, const std::string& end, const Cri
 std::string why_stopped(const Space& space, const Outcome& outcome, const Criteria& criteria) {
   if (outcome.witness == nullptr) {
     return outcome.stop == Stop::interrupted
-               ? "It was interrupted. The same command goes on from here."
-               : "It has used the runs that it may. The same command with a higher --max-runs goes "
-                 "on from here.";
+               ? "Interrupted. Run the same command to resume."
+               : fmt::format(
+                     "Stopped at {}. Run the same command with a higher --max-runs to resume.",
+                     outcome.max_runs ? fmt::format("--max-runs {}", *outcome.max_runs)
+                                      : "the default run limit");
   }
   const Record& record = *outcome.witness;
   const bool is_good = record.subject == space.subjects[outcome.trials.good];
@@ -73,12 +75,11 @@ std::string why_stopped(const Space& space, const Outcome& outcome, const Criter
           how_it_ended(record), quote(record));
     case Stop::stopped_working:
       return fmt::format(
-          "What could be tested before no longer can, so the set-up has broken: the last probe {}. "
-          "Mend that, and the same command goes on. {}",
+          "Probes that worked before now fail, so the set-up has broken: the last probe {}. Fix "
+          "that, then run the same command to resume. {}",
           how_it_ended(record), quote(record));
     case Stop::resumes:
-      return "--run does not start from the beginning when it runs again, so it seems to resume "
-             "from "
+      return "--run does not start from the beginning when rerun, so it seems to resume from "
              "its own checkpoint. Have it remove that first, or write to a new folder each time. " +
              quote(record);
     case Stop::good_fails:
@@ -105,7 +106,7 @@ std::string why_same(const Finding& finding, const Trials& trials) {
         std::ranges::count(finding.measured.evidence.readings, 1.0, &Reading::value);
     if (failures > 0) {
       return fmt::format(
-          "The bad end is not clearly worse than the good one by {}: {} of all failed.",
+          "The bad end is not clearly worse than the good one by {}: {} failed in total.",
           name_of(finding.metric), counted(failures, "run"));
     }
     return fmt::format("The bad end {} in {}. If it fails rarely, try --flaky.",
@@ -222,7 +223,7 @@ void add_finding(Result& result, const Space& space, const Trials& trials, const
       add_candidates(result, space, suspect.nodes);
       result.notes.push_back(fmt::format(
           "By {}, the culprit is one of {}, which cannot be told apart since those between were "
-          "skipped. If one fix would let them run, carry it with --patch.",
+          "skipped. If one fix would let them run, apply it with --patch.",
           name_of(finding.metric), counted(std::ssize(suspect.nodes), "candidate")));
     }
   }
@@ -230,8 +231,8 @@ void add_finding(Result& result, const Space& space, const Trials& trials, const
     result.other_changes.push_back({space.labels[change.node], change});
     if (change.may_be_worse) {
       result.notes.push_back(
-          fmt::format("{:.12} leaves the loss worse by more than luck usually does, and by too "
-                      "little to be sure. Compare it with its parent over several seeds.",
+          fmt::format("{:.12} makes the loss worse by more than the usual noise, but by too little "
+                      "to be sure. Compare it with its parent over several seeds.",
                       space.labels[change.node].id));
     }
   }
@@ -246,7 +247,8 @@ void add_finding(Result& result, const Space& space, const Trials& trials, const
   } else if (next_step.stage == Stage::done && !finding.measured.evidence.is_binary &&
              explained < 0.7 * next_step.change) {
     result.notes.push_back(fmt::format("This explains {:.0f}% of the ends' difference in {}.",
-                                       100 * explained / next_step.change, name_of(finding.metric)));
+                                       100 * explained / next_step.change,
+                                       name_of(finding.metric)));
   }
 }
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "harness/bisect/run/job.h"
 #include "harness/bisect/metrics/loss_changes.h"
+#include "harness/bisect/run/job.h"
 #include "harness/bisect/set_up.h"
 
 namespace ulpgate::bisect {
@@ -15,7 +15,8 @@ bool could_not_start(const Record& record) {
 
 class Search {
  public:
-  Search(const Space& space, const Plan& plan, Prober& prober) : space_(space), plan_(plan), prober_(prober) {
+  Search(const Space& space, const Plan& plan, Prober& prober)
+      : space_(space), plan_(plan), prober_(prober) {
     (space.seeks_fix ? trials().good : trials().bad) = space.graph.size() - 1;
     for (Node node = 0; node < space.graph.size(); ++node) {
       nodes_.emplace(space.subjects[node], node);
@@ -204,7 +205,9 @@ class Search {
   /// Whether to spend runs on the ends for this metric's sake.
   [[nodiscard]] bool deserves_end_runs(const Finding& finding) const {
     const std::vector<Finding>& all = outcome_.findings;
-    const auto has_regressed = [](const Finding& each) { return each.next_step.stage > Stage::same; };
+    const auto has_regressed = [](const Finding& each) {
+      return each.next_step.stage > Stage::same;
+    };
     if (all.size() == 1 || finding.next_step.ends_differ > 0.5) {
       return true;
     }
@@ -212,14 +215,15 @@ class Search {
       return plan_.criteria.is_flaky && std::ranges::none_of(all, has_regressed);
     }
     // Another metric's search has sampled the whole range already.
-    return std::ranges::none_of(all, has_regressed) || finding.measured.evidence.readings.size() < 4;
+    return std::ranges::none_of(all, has_regressed) ||
+           finding.measured.evidence.readings.size() < 4;
   }
 
   std::vector<Node> consult(Progress& progress) {
     assess(prober_.width(true));
     is_timed_ = std::ranges::any_of(outcome_.findings, [](const Finding& finding) {
-      return finding.metric == Metric::time &&
-             (finding.next_step.stage == Stage::ends || finding.next_step.stage == Stage::searching);
+      return finding.metric == Metric::time && (finding.next_step.stage == Stage::ends ||
+                                                finding.next_step.stage == Stage::searching);
     });
     if (prober_.width(is_timed_) != prober_.width(true)) {
       assess(prober_.width(is_timed_));
@@ -253,8 +257,9 @@ class Search {
     for (const Finding& finding : outcome_.findings) {
       culprits += finding.next_step.suspects.size() + finding.changes.size();
       // A pass or a failure says far less than a number does.
-      culprits +=
-          finding.measured.evidence.is_binary && finding.next_step.stage == Stage::searching ? 1 : 0;
+      culprits += finding.measured.evidence.is_binary && finding.next_step.stage == Stage::searching
+                      ? 1
+                      : 0;
     }
     const std::size_t limit = culprits * (10 * noiseless_runs(space_.graph) - 20);
     const auto spent = std::ranges::count_if(trials().all, [&](const Trial& trial) {
@@ -267,6 +272,7 @@ class Search {
     probes.resize(std::min({probes.size(), prober_.width(is_timed_), runs_left()}));
     if (probes.empty()) {
       outcome_.stop = Stop::out_of_runs;
+      outcome_.max_runs = plan_.max_runs;
       return false;
     }
     std::vector<Subject> subjects;

@@ -70,6 +70,7 @@ struct Outcome {
   const Record* witness = nullptr;  ///< the run of an end that stopped it
   Trials trials;
   std::vector<Finding> findings;
+  std::optional<std::size_t> max_runs{};  ///< the plan's, if it ran out of runs
 };
 
 Outcome search(const Space& space, const Plan& plan, Prober& prober);

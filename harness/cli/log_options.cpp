@@ -23,10 +23,10 @@ runs::ReadOptions read_reading_options(const Arguments& arguments, std::string_v
 }
 
 Options compare_options() {
-  return {
-      {"exact", "", "any difference in the loss is a divergence"},
-      {"tolerance", "SHARE", "a relative difference beyond this at any step is one, such as 0.1%"},
-      {"min-slowdown", "SHARE", "the least slowdown that counts (default: 2%)"}};
+  return {{"exact", "", "any difference in the loss is a divergence"},
+          {"tolerance", "SHARE",
+           "the largest relative loss difference allowed at any step, such as 0.1%"},
+          {"min-slowdown", "SHARE", "the smallest slowdown that counts (default: 2%)"}};
 }
 
 runs::CompareOptions read_compare_options(const Arguments& arguments) {

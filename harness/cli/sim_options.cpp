@@ -9,11 +9,11 @@ namespace ulpgate::cli {
 Options sim_options(const std::string& where) {
   return {{"warp-order", "ORDER", where + "forward or reverse"},
           {"schedule-seed", "N", where + "reorder warps and blocks, unless 0"},
-          {"approx-seed", "N", where + "move approximate functions within their bounds"},
+          {"approx-seed", "N", where + "perturb approximate functions within their error bounds"},
           {"instruction-limit", "N",
-           where + "a block that runs more is endless (default: " +
+           where + "a block's limit, to catch infinite loops (default: " +
                std::to_string(ptx::Options().instruction_limit) + ")"},
-          {"skip-check", "CHECK,...", where + "do not look for race, or uninitialised"}};
+          {"skip-check", "CHECK,...", where + "checks to turn off: race, uninitialised"}};
 }
 
 ptx::Options read_sim_options(const Arguments& arguments) {

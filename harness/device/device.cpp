@@ -73,7 +73,7 @@ class Device::Worker {
           fmt::format("no result within {:.3g} s (--timeout sets the limit)", waited.count());
       // The simulator finds a kernel's endless loops itself, so while it works nothing is hung.
       if (last_heartbeat && Clock::now() - *last_heartbeat < waited / 2) {
-        return {.doubt = "the simulator was still at work: " + late};
+        return {.doubt = "the simulator was still running: " + late};
       }
       return {.failure = "hung: " + late, .has_hung = true};
     } catch (const Channel::Closed&) {

@@ -38,7 +38,7 @@ class Database {
 
   [[nodiscard]] Error damaged(const std::string& how) const {
     return Error{
-        fmt::format("{} is damaged, or is no history of ulpgate's: {}. It was left as it is.",
+        fmt::format("{} is damaged, or is not an ulpgate history: {}. It was left as it is.",
                     path_.string(), how)};
   }
 
@@ -140,7 +140,7 @@ std::string checksum_of(const Entry& entry) {
 
 void vet(const Database& database) {
   if (answer(database, "PRAGMA application_id") != std::to_string(application_id)) {
-    throw database.damaged("it lacks the mark of one");
+    throw database.damaged("its SQLite application_id is not ulpgate's");
   }
   if (const std::string version = answer(database, "PRAGMA user_version");
       version != std::to_string(database_version)) {

@@ -84,7 +84,7 @@ std::string simulator(std::deque<Device>& devices) {
 
 std::string processor() {
   require_blas();
-  return fmt::format("{} and {:.3g} GB; OpenBLAS multiplies rightly",
+  return fmt::format("{} and {:.3g} GB; OpenBLAS self-test passed",
                      counted(static_cast<Index>(core_count()), "core"), usable_memory() / 1e9);
 }
 

@@ -94,7 +94,7 @@ void answer_for_the_driver(const char* user) {
   }
   if (holds_a_runtime(user)) {
     refuse(
-        "%s holds a static CUDA runtime, which the simulator cannot stand in for. Link it with "
+        "%s holds a static CUDA runtime, which the simulator cannot replace. Link it with "
         "-cudart=shared (in CMake, -DCMAKE_CUDA_RUNTIME_LIBRARY=Shared).",
         user);
   }

@@ -192,12 +192,12 @@ void place(StoredTensor& view, const MappedFile& storage, Index offset) {
   }
   const auto held = static_cast<Index>(storage.size / view.dtype.bytes);
   if (!fits(view, offset, held)) {
-    throw Error(fmt::format(
-        "leaves its storage: it is {} of shape {}{} from element {}, and only {} bytes are there. "
-        "The file is cut short or damaged",
-        view.dtype.name, to_string(view.shape),
-        view.strides.empty() ? "" : " and strides " + to_string(view.strides), offset,
-        storage.size));
+    throw Error(
+        fmt::format("overruns its storage: it is {} of shape {}{} from element {}, and only {} "
+                    "bytes are there. The file is cut short or damaged",
+                    view.dtype.name, to_string(view.shape),
+                    view.strides.empty() ? "" : " and strides " + to_string(view.strides), offset,
+                    storage.size));
   }
   if (view.size() > std::max(held, max_repeated_elements)) {
     throw Error(fmt::format("repeats {} stored elements to fill the shape {}, which is too large",

@@ -61,12 +61,12 @@ TEST(StoredTensors, AViewMustStayInItsStorage) {
   };
   EXPECT_NO_THROW(placing({2, 3}, {3, 1}, 0)());
   EXPECT_NO_THROW(placing({0, 3}, {3, 1}, 99)());
-  const auto leaves = ThrowsMessage<Error>(HasSubstr("leaves its storage"));
-  EXPECT_THAT(placing({2, 3}, {3, 1}, 1), leaves);
-  EXPECT_THAT(placing({2, 3}, {}, 1), leaves);
-  EXPECT_THAT(placing({3}, {-1}, 1), leaves);
-  EXPECT_THAT(placing({}, {}, -1), leaves);
-  EXPECT_THAT(placing({5}, {Index{1} << 62U}, 0), leaves);
+  const auto overruns = ThrowsMessage<Error>(HasSubstr("overruns its storage"));
+  EXPECT_THAT(placing({2, 3}, {3, 1}, 1), overruns);
+  EXPECT_THAT(placing({2, 3}, {}, 1), overruns);
+  EXPECT_THAT(placing({3}, {-1}, 1), overruns);
+  EXPECT_THAT(placing({}, {}, -1), overruns);
+  EXPECT_THAT(placing({5}, {Index{1} << 62U}, 0), overruns);
   EXPECT_THAT(placing({Index{1} << 50U}, {0}, 0), ThrowsMessage<Error>(HasSubstr("too large")));
   EXPECT_THAT(placing({Index{1} << 62U}, {0}, 0), ThrowsMessage<Error>(HasSubstr("overflows")));
 }

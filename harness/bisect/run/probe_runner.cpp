@@ -90,7 +90,8 @@ void await_earlier_invocation(const std::vector<Path>& probes) {
 
 }  // namespace
 
-ProbeRunner::ProbeRunner(Journal& journal, Executor& executor, Commands commands, const Path& folder)
+ProbeRunner::ProbeRunner(Journal& journal, Executor& executor, Commands commands,
+                         const Path& folder)
     : journal_(journal),
       executor_(executor),
       commands_(std::move(commands)),
@@ -194,8 +195,8 @@ bool ProbeRunner::collect(const Subject& subject, const Path& probe) {
   if (ran_out_of_space(record) || read_result(probe).had_full_disk) {
     Journal::set_aside(probe);
     throw Error(fmt::format(
-        "a disk is full, which is no commit's fault: see {}. Free some space, or name another "
-        "folder with --worktrees. The same command then goes on from here.\n{}",
+        "a disk is full, so no commit is blamed: see {}. Free some space, or name another "
+        "folder with --worktrees. Then run the same command to resume.\n{}",
         probe.string(), record.last_words));
   }
   last_built_ = record.has_run() ? std::optional(subject) : std::nullopt;

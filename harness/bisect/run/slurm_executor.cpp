@@ -119,7 +119,7 @@ class SlurmExecutor : public Executor {
     watch.silences = queue.ending.code == 0 ? 0 : watch.silences + 1;
     if (watch.silences > 20) {
       throw Error("Slurm does not answer: " + last_lines(queue.err, 2) +
-                  "\nWhen it does, the same command goes on.");
+                  "\nWhen it does, run the same command to resume.");
     }
     const std::string state = state_in(queue.out);
     if (queue.ending.code != 0 || (!state.empty() && state != "COMPLETED" && !has_failed(state))) {

@@ -44,13 +44,13 @@ class CommitSearch {
  private:
   static void blame_base(const Range& range, const Culprit& culprit, Result& result) {
     result.verdict = Verdict::inconclusive;
-    result.notes.push_back(fmt::format(
-        "By {0}, {1:.12} is already as {3:.12} is, though it is an ancestor of {2:.12} too. So the "
-        "change lies before it, and was undone on the way to {2:.12}. Bisect between {1:.12} and "
-        "an "
-        "older commit to find the change, or between {1:.12} and {2:.12} to find what undid it.",
-        name_of(culprit.metric), culprit.label.id, range.space.labels.front().id,
-        range.space.labels.back().id));
+    result.notes.push_back(
+        fmt::format("By {0}, {1:.12} already behaves like {3:.12}, though it is an ancestor of "
+                    "{2:.12} too. So the change lies before it, and was undone on the way to "
+                    "{2:.12}. Bisect between {1:.12} and an older commit to find the change, or "
+                    "between {1:.12} and {2:.12} to find what undid it.",
+                    name_of(culprit.metric), culprit.label.id, range.space.labels.front().id,
+                    range.space.labels.back().id));
   }
 
   /// The submodule's commits, each under the culprit's own superproject.
@@ -89,7 +89,7 @@ class CommitSearch {
           worktrees_.source_of(moved.path, outer.subjects[culprit.node]));
       range = range_within(*inner, outer, culprit, moved);
     } catch (const Error& error) {
-      return give_up(std::string("The search cannot go on in there: ") + error.what());
+      return give_up(std::string("The submodule cannot be bisected: ") + error.what());
     }
     Plan plan = plan_;
     plan.criteria.metrics = {culprit.metric};
@@ -101,7 +101,7 @@ class CommitSearch {
         outcome.stop == Stop::stopped_working || outcome.stop == Stop::resumes) {
       result.verdict = Verdict::inconclusive;
     } else if (outcome.stop == Stop::unusable_end || outcome.stop == Stop::ends_fail) {
-      return give_up("It does not run with the older one, so the search ends at it.");
+      return give_up("It does not run with the older submodule, so the search stops here.");
     } else if (within.verdict == Verdict::no_regression) {
       return give_up("That is not the cause.");
     }

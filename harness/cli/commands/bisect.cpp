@@ -141,11 +141,11 @@ Subcommand bisect_command() {
       Options{{"good", "REV", "a commit that works; if it is the newer one, the fix is found"},
               {"bad", "REV", "a commit that does not"},
               {"run", "CMD", "the shell command to judge, run in a private worktree"},
-              {"build", "CMD", "run before it; a commit that does not build is skipped"},
+              {"build", "CMD", "the build command; a commit that does not build is skipped"},
               {"metric", "METRIC",
                "auto (loss, time and crash), one of those, or exit (default: auto)"},
-              {"log", "FILE", "read this, which --run writes, in place of what it prints"},
-              {"skip-exit", "N,...", "statuses that mean 'cannot tell', besides 125"},
+              {"log", "FILE", "read this log, written by --run, instead of its output"},
+              {"skip-exit", "N,...", "exit statuses that skip a commit, besides 125"},
               {"flaky", "", "a failure may not repeat, so trust no single run"},
               {"wall-clock", "", "time the whole command, in place of the steps in its log"}} +
           compare_options() + reading_options() +
@@ -161,7 +161,7 @@ Subcommand bisect_command() {
                "search the settings in which two YAML or JSON files differ,"},
               {"bad-config", "FILE", "through ULPGATE_CONFIG"},
               {"max-runs", "N", "stop after this many runs in all"},
-              {"timeout", "SECONDS", "for one build, and for one run"},
+              {"timeout", "SECONDS", "time limit for each build and each run"},
               {"jobs", "N", "probes at once (default: 1)"},
               {"executor", "NAME", "local or slurm (default: local)"},
               {"sbatch", "OPTIONS", "for each Slurm job, such as '--gres=gpu:8 --time=30'", true},

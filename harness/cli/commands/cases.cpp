@@ -34,14 +34,15 @@ int run(const Arguments& arguments) {
 }  // namespace
 
 Subcommand cases_command() {
-  return {"cases",
-          "Write the stress inputs, one .safetensors file each",
-          "",
-          Options{{"out", "DIR", "the folder to write to"},
-                  {"features", "NAME,...", "also the cases of these, such as mask or gqa"}} +
-              suite_options(),
-          "ulpgate cases --op attention --dtype bf16 --out cases",
-          run};
+  return {
+      "cases",
+      "Write the stress inputs, one .safetensors file each",
+      "",
+      Options{{"out", "DIR", "the folder to write to"},
+              {"features", "NAME,...", "add the cases of these features, such as mask or gqa"}} +
+          suite_options(),
+      "ulpgate cases --op attention --dtype bf16 --out cases",
+      run};
 }
 
 }  // namespace ulpgate::cli

@@ -119,12 +119,12 @@ Subcommand history_add_command() {
   return {"history add",
           "Add the JSON of check, golden verify or bench, or any log or benchmark, to a history",
           "FILE...",
-          Options{{"db", "FILE", "the history, which is made if it is not there"},
-                  {"commit", "REV", "that the results are of (default: this checkout's)"},
+          Options{{"db", "FILE", "the history database, created if missing"},
+                  {"commit", "REV", "the commit that was tested (default: this checkout's)"},
                   {"date", "DATE", "such as 2026-03-01 or 2026-03-01T02:30:00Z (default: now)"},
-                  {"name", "NAME", "of a log's series (default: its file's name)"},
-                  {"build", "CMD", "for the bisect commands that the dashboard shows"},
-                  {"run", "CMD", "the same: the command that made this log"}} +
+                  {"name", "NAME", "the name of a log's series (default: its file's name)"},
+                  {"build", "CMD", "the build command, for the dashboard's bisect commands"},
+                  {"run", "CMD", "the command that made this log, for the same use"}} +
               reading_options(),
           "ulpgate history add check.json bench.json train.log --db nightly.db",
           add};

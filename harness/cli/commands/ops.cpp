@@ -1,7 +1,8 @@
+#include "harness/report/commands/ops.h"
+
 #include <iostream>
 
 #include "harness/cli/shared_options.h"
-#include "harness/report/commands/ops.h"
 
 namespace ulpgate::cli {
 namespace {
@@ -23,7 +24,7 @@ Subcommand ops_command() {
   return {"ops",
           "Show the ops: their signatures, rounding points, recipes and cases",
           "[OP...]",
-          {{"verbose", "", "all about every op"}},
+          {{"verbose", "", "show the details of every op"}},
           "ulpgate ops attention",
           run};
 }

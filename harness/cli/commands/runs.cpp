@@ -69,7 +69,8 @@ Subcommand runs_compare_command() {
       "runs compare",
       "Say whether a run crashed, diverged or slowed",
       "",
-      Options{{"baseline", "FILE", "a run that is known to be good; more of them tighten the band"},
+      Options{{"baseline", "FILE",
+               "a run that is known to be good; more of them narrow the noise band"},
               {"candidate", "FILE", "the run to judge"},
               {"until-step", "N", "compare up to this step, where one run is meant to be shorter"},
               {"html", "FILE", "also write a page with the curves"}} +

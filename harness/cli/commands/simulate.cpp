@@ -1,3 +1,5 @@
+#include "harness/report/commands/simulate.h"
+
 #include <fmt/format.h>
 #include <unistd.h>
 
@@ -8,7 +10,6 @@
 #include "harness/check/names.h"
 #include "harness/cli/present.h"
 #include "harness/cli/sim_options.h"
-#include "harness/report/commands/simulate.h"
 #include "harness/sim/hooks.h"
 
 namespace ulpgate::cli {
@@ -62,7 +63,7 @@ Subcommand simulate_command() {
           .operands = "-- PROGRAM [ARGUMENTS...]",
           .options = Options{{"arch", "ARCH", "sm_80, sm_86, sm_89, sm_90 (the default) or sm_100"},
                              {"threads", "N",
-                              "of the host (default: all cores); no result depends on it"}} +
+                              "host threads (default: all cores); no result depends on it"}} +
                      sim_options(),
           .example =
               "nvcc -cudart=shared -lineinfo -arch=sm_80 test.cu -o test\n"

@@ -1,4 +1,4 @@
-// A bisection harms nothing around it, and blames no commit for its options.
+// A bisection harms nothing around it, and blames no commit for a broken set-up.
 #include "harness/cli/tests/test_history.h"
 
 namespace ulpgate::cli {

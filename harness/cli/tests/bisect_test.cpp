@@ -96,7 +96,7 @@ TEST_F(Bisect, DoesNotBlameTheFirstCommitForWhatItsBaseHad) {
   EXPECT_EQ(culprit(branch + "--run 'test -e fix -o $(cat n) -lt 4'")["commit"], id("c4"));
   const Json result = report("bisect " + branch + "--run 'test -e fix'", 3);
   EXPECT_EQ(result["culprits"].size(), 0);
-  EXPECT_THAT(result["notes"].dump(), HasSubstr(id("c3").substr(0, 12) + " is already"));
+  EXPECT_THAT(result["notes"].dump(), HasSubstr(id("c3").substr(0, 12) + " already behaves"));
 }
 
 TEST_F(Bisect, APathFilterSavesRunsAndDoesNotMislead) {

@@ -100,7 +100,7 @@ s/call.input("weight").data<__nv_bfloat16>()/packed(call.input("weight"))/)");
 TEST_F(EarnedPass, ASlowSimulationIsNotHung) {
   edit_example("s/^  my_norm<<</  while (true) my_norm<<</");
   EXPECT_THAT(report("check --kernel k.cu --case odd --timeout 3", 3)["cases"][0]["message"],
-              HasSubstr("still at work"));
+              HasSubstr("still running"));
 }
 
 TEST_F(EarnedPass, AnUnlinkedLibraryGetsItsFlag) {

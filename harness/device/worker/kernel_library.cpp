@@ -61,7 +61,7 @@ std::string remedy_for(const std::string& reason, const Runtime& runtime) {
                            "nvrtc", "nccl"}) {
     if (contains(reason, fmt::format("undefined symbol: {}", name))) {
       return fmt::format(". Link it with -l{0}: for a .cu file, --nvcc-flag=-l{0}.{1}", name,
-                         runtime.simulated() ? " That library runs on a GPU alone. For the "
+                         runtime.simulated() ? " That library runs only on a GPU. For the "
                                                "simulator, leave out the code that calls it."
                                              : "");
     }
@@ -103,7 +103,7 @@ std::vector<LoadedKernel> load_kernels(const Runtime& runtime, const std::string
   }
   if (runtime.simulated() && !runtime.serves(library)) {
     throw Error("it does not use " ULPGATE_CUDART_NAME
-                ", so the simulator cannot stand in for its runtime. Build it with -cudart=shared, "
+                ", so the simulator cannot replace its runtime. Build it with -cudart=shared, "
                 "and the same major version of CUDA as ulpgate.");
   }
   if (declared.kernel_count <= 0) {

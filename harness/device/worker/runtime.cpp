@@ -88,7 +88,7 @@ std::byte* Runtime::allocate(std::size_t bytes) const {
   void* memory = nullptr;
   const cudaError_t status = ULPGATE_INVOKE(cudaMalloc, &memory, bytes);
   if (status == cudaErrorMemoryAllocation) {
-    throw LackOfMemory(fmt::format("the device has no room for a buffer of {:.3g} GB",
+    throw LackOfMemory(fmt::format("the device is out of memory for a buffer of {:.3g} GB",
                                    static_cast<double>(bytes) / 1e9));
   }
   check(status, "cudaMalloc");
@@ -213,7 +213,7 @@ void Runtime::finish_launch(const std::string& complaint) const {
     }
   }
   if (status == cudaErrorMemoryAllocation) {
-    throw LackOfMemory("the device has no room for what the launcher allocates");
+    throw LackOfMemory("the device is out of memory for what the launcher allocates");
   }
   throw KernelFailure(finding.empty() ? cause : finding, status == cudaErrorLaunchTimeout);
 }

@@ -224,7 +224,7 @@ Fault BlockRunner::deadlock() const {
       std::ranges::find_if(all, [&](const auto& each) { return each.step != first.step; });
   const std::string why =
       other == all.end()
-          ? "it waits for threads that never come"
+          ? "it waits for threads that never arrive"
           : fmt::format("{} waits elsewhere, at {}", block_.name_thread(other->thread),
                         grid_.program.origins[other->step->origin].place());
   return {Fault::Kind::deadlock, fmt::format("deadlock: a barrier can never complete, since {}; {}",
@@ -245,7 +245,7 @@ Fault BlockRunner::endless(bool is_proven) const {
   }
   std::string what = is_proven ? "an endless loop: the block keeps coming back to the same state"
                                : fmt::format(
-                                     "an endless loop, it seems: no end after {} instructions "
+                                     "probably an endless loop: no end after {} instructions "
                                      "(--instruction-limit raises that)",
                                      grid_.options.instruction_limit);
   if (looping != all.end() && waiting != all.end()) {

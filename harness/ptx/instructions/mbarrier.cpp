@@ -52,7 +52,7 @@ void arrive(Warp& warp, const Step& step) {
     State state = read_state(warp, access, lane);
     if (count > state.pending) {
       warp.fault(lane, Fault::Kind::illegal_instruction,
-                 "more arrive at an mbarrier than it expects");
+                 "an mbarrier gets more arrivals than it expects");
     }
     set_result(warp, step, lane, std::bit_cast<U64>(state));
     state.expected -= Drops ? count : 0;

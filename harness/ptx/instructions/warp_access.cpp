@@ -79,7 +79,8 @@ void load_together(Warp& warp, const Step& step, const Together& at, WarpAccess<
 
 /// For values that are not tainted.
 template <std::size_t Bytes>
-void store_together(Warp& warp, const Step& step, const Together& at, const WarpAccess<Bytes>& moved) {
+void store_together(Warp& warp, const Step& step, const Together& at,
+                    const WarpAccess<Bytes>& moved) {
   if (at.space == Space::global) {
     WriteBuffer& writes = *warp.block->writes;
     // NOLINTNEXTLINE(misc-const-correctness): the lambda below changes it.
@@ -127,7 +128,7 @@ void agree_on_copies(const Warp& warp, const Step& step, WarpAccess<Bytes>& move
   });
 }
 
-/// Whatever the lanes move for an unsure reason is wholly tainted.
+/// Whatever a lane moves because of a tainted branch or address is wholly tainted.
 template <std::size_t Bytes>
 void add_unsure(const Warp& warp, const Step& step, WarpAccess<Bytes>& moved) {
   const Mask unsure = unsure_lanes(warp, step);

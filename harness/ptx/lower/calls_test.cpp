@@ -47,7 +47,7 @@ TEST(Calls, GoThroughPointers) {
           "mov.u64 %d0, table; mad.wide.u32 %d0, %thread, 8, %d0; ld.u64 %d1, [%d0];" + through, 2),
       ElementsAre(20, 55));
   EXPECT_THAT([&] { results_of("mov.u64 %d1, 0;" + through, 1); },
-              faults_with(Fault::Kind::illegal_address, "names no target"));
+              faults_with(Fault::Kind::illegal_address, "invalid target"));
 }
 
 TEST(Calls, ASwitchTakesEachLaneItsOwnWay) {

@@ -31,7 +31,7 @@ void report_unsupported(Warp& warp, const Step& step) {
 
 void report_bad_target(Warp& warp, const Step& /*step*/) {
   warp.fault(warp.first_lane(), Fault::Kind::illegal_address,
-             "a jump or call through a value that names no target of its kind");
+             "an indirect jump or call to an invalid target");
 }
 
 }  // namespace

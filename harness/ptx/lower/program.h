@@ -65,7 +65,7 @@ struct Step {
   bool is_strong = false;  ///< an atomic or volatile access, through which threads may communicate
 
   // For the shadow of a warp (see sanitize/taint.h).
-  bool is_once = false;      ///< it has effects beyond its outputs, and sees to the shadow itself
+  bool is_once = false;      ///< it has effects beyond its outputs, and updates the shadow itself
   bool is_transfer = false;  ///< a load, store or atomic, which the shadow can also run alone
   bool writes_wide = false;
   /// For a step that can hide a changed input by luck, as a comparison can: the width of its first
@@ -149,7 +149,7 @@ struct Program {
   std::uint64_t parameter_bytes = 0;
   std::uint64_t static_shared_bytes = 0;  ///< dynamic shared memory starts here
   std::uint64_t local_bytes = 0;          ///< for each thread
-  std::uint64_t max_threads = 0;         ///< from __launch_bounds__
+  std::uint64_t max_threads = 0;          ///< from __launch_bounds__
   std::vector<std::uint64_t> required_block;
   bool has_float_atomics = false;
   bool uses_reserved_shared = false;

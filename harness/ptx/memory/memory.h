@@ -25,7 +25,7 @@ constexpr Address window_of(Space space) {
   return space > Space::global ? Address{static_cast<std::uint8_t>(space)} << 48U : 0;
 }
 
-/// Fills uninitialised memory, and its taint. All ones are a NaN in every format.
+/// Fills uninitialised memory and its taint mask. All ones are a NaN in every format.
 inline constexpr std::byte unset{0xff};
 
 /// A stretch of addresses and the host memory behind it.
@@ -88,7 +88,7 @@ class GlobalMemory {
   /// Includes those that nothing has written.
   [[nodiscard]] std::uint64_t uninitialised_bytes(Address start, std::uint64_t bytes) const;
 
-  /// Gives the allocation at `address` room for taint, and notes who is about to put some there.
+  /// Gives the allocation at `address` a taint mask, and notes who is about to taint it.
   void blame(Address address, const Blame& blame);
   /// The host can see adopted memory as soon as a kernel ends, so this throws as `read` does.
   void hand_back_adopted();

@@ -55,7 +55,7 @@ bool is_pure(const Step& step) {
   return !step.is_once && step.outputs > 0;
 }
 
-/// Runs steps that the warp's own lanes skip. A store leaves taint where it would leave its value.
+/// Runs steps that the warp's own lanes skip. A store taints the bytes that it would write.
 void run_shadow_alone(Warp& warp, std::span<const Step> steps, Mask lanes) {
   const Mask active = warp.active;
   change_places(warp);

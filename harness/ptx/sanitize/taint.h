@@ -4,7 +4,7 @@
 // register file, in which that memory held zeros. From then on each step runs on both, and a value
 // is tainted where the two differ. So instructions need no rules of their own, and a value that is
 // masked or selected away leaves no trace. The shadow follows the warp's branches and addresses,
-// but for a branch round a straight stretch of code, where it goes its own way.
+// except at a branch around straight-line code, where it takes its own path.
 #pragma once
 
 #include <map>
@@ -23,13 +23,12 @@ std::string taint_finding(const Warp& warp, const Step& step, unsigned lane);
 /// Runs a step's handler on the active lanes, and on the shadow's if there is one.
 void run_with_shadow(Warp& warp, const Step& step, Mask shadow_active);
 
-/// Knows which lanes took a branch on a tainted value, and have not yet come to where its two
-/// ways meet. What they store is tainted.
+/// Tracks the lanes that branched on a tainted value and have not yet reached the point where
+/// the two paths reconverge. What they store is tainted.
 class TaintedBranches {
  public:
   void start() { astray_ = skipped_by_shadow_ = 0; }
-  /// Sets `warp.unsure` for the step that `lanes` have come to, and returns the shadow's active
-  /// lanes.
+  /// Sets `warp.unsure` for the step that `lanes` have reached. Returns the shadow's active lanes.
   Mask enter(Warp& warp, const Step& step, Mask lanes);
 
  private:

@@ -1,14 +1,15 @@
+#include "harness/base/text.h"
+
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <cctype>
 
 #include "harness/base/strings.h"
-#include "harness/base/text.h"
 #include "harness/report/bisect/report.h"
+#include "harness/report/check/wording.h"
 #include "harness/report/markup.h"
 #include "harness/report/runs/wording.h"
-#include "harness/report/check/wording.h"
 #include "harness/runs/secrets.h"
 
 namespace ulpgate {
@@ -196,7 +197,7 @@ std::string text_report(const Result& result) {
   }
   text += fmt::format("\nEvery run's log is in {}\n", printable(result.journal.string()));
   if (result.new_runs < result.runs) {
-    text += fmt::format("{} of the runs came from there. --fresh starts over.\n",
+    text += fmt::format("{} of the runs were reused from there. --fresh starts over.\n",
                         result.runs - result.new_runs);
   }
   return printable_lines(text);

@@ -13,7 +13,7 @@ std::string_view remedy_for(std::string_view check) {
            "later launch here";
   }
   if (check == "race") {
-    return "if the race is meant, pass --skip-check race";
+    return "if the race is intended, pass --skip-check race";
   }
   if (check == "uninitialised") {
     return "if the program never uses that value, pass --skip-check uninitialised";

@@ -9,8 +9,8 @@
 #include "harness/base/text.h"
 #include "harness/history/date.h"
 #include "harness/report/dashboard/parts.h"
-#include "harness/results/json_values.h"
 #include "harness/report/markup.h"
+#include "harness/results/json_values.h"
 
 namespace ulpgate {
 namespace {
@@ -113,7 +113,7 @@ std::string list_of(std::vector<std::string> items, const std::string& otherwise
 
 std::string news_of(const Timeline& timeline) {
   constexpr std::array words = {"Broke",         "Regressed",
-                                "Did not run",   "Jumped; one night does not make a change",
+                                "Did not run",   "Jumped; not yet confirmed by later nights",
                                 "Still failing", "Fixed"};
   std::vector<std::string> items;
   for (std::size_t kind = 0; kind < words.size(); ++kind) {

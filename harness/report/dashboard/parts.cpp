@@ -8,8 +8,8 @@
 #include "harness/base/text.h"
 #include "harness/history/date.h"
 #include "harness/report/check/costs.h"
-#include "harness/report/markup.h"
 #include "harness/report/check/wording.h"
+#include "harness/report/markup.h"
 
 namespace ulpgate::dashboard {
 namespace {
@@ -67,7 +67,7 @@ std::string place_of(const Key& key) {
 std::string title_of(const Key& key) {
   static const std::map<std::string, std::string> metrics = {
       {"error", "share of the budget"},
-      {"golden", "elements unlike the golden"},
+      {"golden", "elements that differ from the golden"},
       {"count", "count, not time"},
       {"loss", "final loss"}};
   const std::string metric = metrics.contains(key.metric) ? metrics.at(key.metric) : key.metric;

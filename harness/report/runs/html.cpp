@@ -73,7 +73,7 @@ std::vector<Point> points_of(const runs::Aligned& aligned, const runs::Values& v
 
 std::string draw_gap(const runs::LossVerdict& verdict) {
   const runs::Aligned& aligned = verdict.aligned;
-  Trace band{"what noise explains of the mean over each fifth", "band", {}};
+  Trace band{"noise band for the mean over each fifth of the run", "band", {}};
   for (const runs::Band& each : verdict.bands) {
     for (const std::size_t place : {each.window.first, each.window.last - 1}) {
       band.points.push_back({aligned.steps[place], each.same});

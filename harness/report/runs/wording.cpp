@@ -73,11 +73,11 @@ std::string explain_cause(const Comparison& comparison) {
       return fmt::format("it is frozen at {} from step {} on", verdict.aligned.candidate.back(),
                          step);
     case LossCause::offset:
-      return fmt::format("the runs part at step {}; {}", step, describe_gap(verdict));
+      return fmt::format("the runs diverge at step {}; {}", step, describe_gap(verdict));
     case LossCause::drift:
       return fmt::format("the runs drift apart from step {}; {}", step, describe_gap(verdict));
     case LossCause::excursion:
-      return fmt::format("the runs part at step {} and meet again; {}", step,
+      return fmt::format("the runs diverge at step {} and converge again; {}", step,
                          describe_gap(verdict));
     case LossCause::no_common_steps:
       return "the runs have no step with a finite loss in common. Log the same steps in both";
@@ -85,7 +85,7 @@ std::string explain_cause(const Comparison& comparison) {
       return "the runs share only " + steps + ". Run longer, or log more often";
     case LossCause::within_seed_noise:
       return describe_gap(verdict) +
-             ". Luck could still do that: give three or more baselines, or fix the seed";
+             ". That could still be seed noise: give three or more baselines, or fix the seed";
     case LossCause::both_not_finite:
       return fmt::format("neither run has a finite loss after step {}",
                          verdict.aligned.steps.back());
@@ -147,7 +147,7 @@ std::string explain_loss(const Comparison& comparison) {
                         *verdict.first_difference);
   }
   if (verdict.passing_gap && verdict.outcome != runs::LossOutcome::diverged) {
-    text += fmt::format(". They part at step {} and meet again, as runs of one commit can",
+    text += fmt::format(". They differ at step {} and converge again, as runs of one commit can",
                         *verdict.passing_gap);
   }
   return text;
@@ -155,7 +155,7 @@ std::string explain_loss(const Comparison& comparison) {
 
 std::string describe(const runs::Ratio& ratio) {
   if (ratio.is_count) {
-    return fmt::format("{}{:.3f} times the baseline's count, which is no time",
+    return fmt::format("{}{:.3f} times the baseline's count (not a timing)",
                        ratio.name.empty() ? "" : ratio.name + ": ", ratio.value);
   }
   const std::string interval = ratio.low == ratio.high
@@ -253,13 +253,12 @@ std::vector<std::string> caveats(const Comparison& comparison) {
     lines.push_back(fmt::format("Not compared: {}: {}.", each.what, each.reason));
   }
   if (unchecked.size() > max_listed) {
-    lines.push_back(
-        fmt::format("And {} more, which --json lists.", unchecked.size() - max_listed));
+    lines.push_back(fmt::format("And {} more, which --json lists.", unchecked.size() - max_listed));
   }
   if (comparison.time.ratio && !candidate.has_counts() && comparison.baselines.size() == 1) {
     lines.push_back(
-        fmt::format("With one baseline, mind that a machine can differ by {:.0f}% from day to day. "
-                    "Time both runs in one sitting.",
+        fmt::format("With one baseline, note that a machine can differ by {:.0f}% from day to day. "
+                    "Time both runs in one session on the machine.",
                     100 * runs::day_to_day));
   }
   return lines;

@@ -68,8 +68,8 @@ std::vector<Omission> omissions_between(const Run& baseline, const Run& candidat
       omissions.push_back(
           {fmt::format("the steps after {}", last),
            fmt::format(
-               "{} ends there, and {} goes on to {}. If that is meant, pass --until-step {}", name,
-               other->path.string(), other->progress().back().step, last)});
+               "{} ends there, and {} goes on to {}. If that is intended, pass --until-step {}",
+               name, other->path.string(), other->progress().back().step, last)});
     }
   }
   if (const auto hole = hole_in(candidate.progress(), baseline.progress())) {

@@ -185,14 +185,13 @@ void judge_steps(const std::vector<Run>& baselines, const Run& candidate, double
     verdict.ratio = ratio_of(-std::log(candidate.throughput[0].value) - mean(logs),
                              between_runs(logs), min_slowdown);
     allow_for(baselines.size() == 1 ? std::log1p(day_to_day) : 0,
-              "One timing each shows no noise of its own: give more baselines", min_slowdown,
-              verdict);
+              "One timing per run gives no estimate of the noise: give more baselines",
+              min_slowdown, verdict);
   } else if (aligned.size() >= min_steps) {
     judge_aligned(min_slowdown, verdict);
-    allow_for(
-        baselines.size() == 1 ? luck_of_machine(aligned) : 0,
-        "The steps jitter as on a busy machine, where runs differ so by luck: give more baselines",
-        min_slowdown, verdict);
+    allow_for(baselines.size() == 1 ? luck_of_machine(aligned) : 0,
+              "Step times jitter as on a busy machine, so this may be noise: give more baselines",
+              min_slowdown, verdict);
     allow_for(std::log1p(candidate.time_resolution_ms /
                          std::min(mean(aligned.baseline), mean(aligned.candidate))) *
                   1.001,

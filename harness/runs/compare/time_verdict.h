@@ -11,7 +11,7 @@ namespace ulpgate::runs {
 /// From best to worst, but for the last.
 enum class TimeOutcome : std::uint8_t { faster, same, inconclusive, slower, absent };
 
-/// How much one machine has been measured to differ between invocations.
+/// How much one machine has been measured to differ from one day to another.
 inline constexpr double day_to_day = 0.07;
 
 /// The candidate's time over the baseline's, with its 95% interval.

@@ -9,7 +9,7 @@ constexpr std::size_t max_host_bytes = std::size_t{1} << 38U;
 
 Failure lack_of_memory(std::size_t bytes) {
   return Failure(cudaErrorMemoryAllocation,
-                 "there was no room to allocate " + std::to_string(bytes) + " bytes");
+                 "out of memory: could not allocate " + std::to_string(bytes) + " bytes");
 }
 
 }  // namespace

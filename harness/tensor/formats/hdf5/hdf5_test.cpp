@@ -171,7 +171,7 @@ TEST_F(Hdf5, BombsAndClashesAreRefused) {
   };
   expect_refusals({{unwritten(1U << 30U, 1024), "tensor 'x' claims 4294967296 bytes"},
                    {unwritten(1U << 20U, 1), "tensor 'x' claims 1048576 chunks"},
-                   {file_of(doubling), "expands beyond reason"},
+                   {file_of(doubling), "expands past the size limit"},
                    {file_of(clash), "both be named 'a.b'"},
                    {file_of(odd_bias), "'x' is a float with 5 exponent"}});
 }

@@ -123,7 +123,7 @@ class Walker {
   void spend(const std::string& name) {
     const std::size_t cost = entry_cost + name.size();
     if (cost > budget_) {
-      throw Error("it links to its groups so often that it expands beyond reason");
+      throw Error("it links to its groups so often that it expands past the size limit");
     }
     budget_ -= cost;
   }

@@ -58,7 +58,7 @@ class Parser {
   [[nodiscard]] std::size_t floor() const { return marks_.empty() ? 0 : marks_.back(); }
 
   [[nodiscard]] Value* top() const {
-    require(stack_.size() > floor(), "its stack runs out");
+    require(stack_.size() > floor(), "its stack underflows");
     return stack_.back();
   }
 
@@ -104,7 +104,7 @@ class Parser {
 
   bool append(const std::vector<const Value*>& items, Kind kind) {
     Value& target = *top();
-    require(target.kind == kind || target.kind == Kind::call, "it appends to what is no list");
+    require(target.kind == kind || target.kind == Kind::call, "it appends to a non-list");
     target.items.insert(target.items.end(), items.begin(), items.end());
     return true;
   }
@@ -112,7 +112,7 @@ class Parser {
   bool set_items(const std::vector<const Value*>& pairs) {
     Value& target = *top();
     require((target.kind == Kind::dict || target.kind == Kind::call) && pairs.size() % 2 == 0,
-            "it sets items of what is no dict");
+            "it sets items of a non-dict");
     for (std::size_t i = 0; i < pairs.size(); i += 2) {
       target.entries.emplace_back(pairs[i], pairs[i + 1]);
     }
@@ -214,7 +214,7 @@ class Parser {
       case 'b': {  // BUILD
         const Value* state = pop();
         require(top()->kind == Kind::call && top()->state == nullptr,
-                "it sets the state of what is no new object");
+                "it sets the state of a value that is not a new object");
         top()->state = state;
         return true;
       }
@@ -246,7 +246,7 @@ class Parser {
       case 'h':    // BINGET
       case 'j': {  // LONG_BINGET
         const auto found = memo_.find(cursor_.number(opcode == 'h' ? 1 : 4));
-        require(found != memo_.end(), "it recalls a value that it never had");
+        require(found != memo_.end(), "it reads a memo entry that was never stored");
         stack_.push_back(found->second);
         return true;
       }

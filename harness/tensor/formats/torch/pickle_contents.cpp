@@ -116,7 +116,7 @@ class Walker {
   /// A value may be used any number of times, so a small pickle can stand for a vast tree.
   void spend(std::size_t cost) {
     if (cost > budget_) {
-      throw Error("its pickle repeats its values so often that it expands beyond reason");
+      throw Error("its pickle repeats its values so often that it expands past the size limit");
     }
     budget_ -= cost;
   }

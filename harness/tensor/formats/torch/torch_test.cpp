@@ -148,7 +148,7 @@ TEST_F(Torch, NoTensorIsDropped) {
 
 TEST_F(Torch, DamageIsNamed) {
   expect_refusals({
-      {as_x(tensor({6}, {1}, 1)), "tensor 'x' leaves its storage"},
+      {as_x(tensor({6}, {1}, 1)), "tensor 'x' overruns its storage"},
       {as_x(tensor({2, 3}, {})), "tensor 'x' has 2 sizes but 0 strides"},
       {as_x(tensor({Index{1} << 62U, 4}, {0, 0})), "overflows"},
       {as_x(tensor({6}, {1}, 0, storage("Float", 7))), "tensor 'x' claims a storage of 28 bytes"},
@@ -157,8 +157,8 @@ TEST_F(Torch, DamageIsNamed) {
       {archive(tensor(), six_floats(), "middle"), "byte order"},
       {archive(dict(text("a.b") + tensor() + text("a") + dict(text("b") + "N"))), "named 'a.b'"},
       {archive("X\xff\xff\xff\x7f"), "cut short"},
-      {archive("h\5"), "never had"},
-      {archive("R"), "stack runs out"},
+      {archive("h\5"), "never stored"},
+      {archive("R"), "stack underflows"},
       {archive("\x97"), "opcode 0x97"},
       {legacy(tensor(), Index{1} << 61U), "its storage '0' needs"},
       {legacy(tensor()) + "more", "4 bytes follow"},
@@ -175,7 +175,7 @@ TEST_F(Torch, CyclesDepthAndRepetitionAreBounded) {
   const std::string deep = "N" + std::string(200'000, '\x85');
   expect_refusals({{archive("]q\1h\1a"), "contains itself"},
                    {archive(deep), "nested over 100 deep"},
-                   {archive(doubling), "expands beyond reason"}});
+                   {archive(doubling), "expands past the size limit"}});
   EXPECT_EQ(read(as_x(call("my", "Thing", deep + doubling))).metadata.at("x"), "<my.Thing>");
 }
 
