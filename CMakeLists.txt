@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 project(ulpgate VERSION 0.1.0 LANGUAGES C CXX)
 
 option(ULPGATE_PYTHON "Build the Python package" OFF)
+option(ULPGATE_UNITY "Compile each folder as one file, which takes half the time" ON)
 option(ULPGATE_TESTS "Build the tests" OFF)
 set(ULPGATE_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 set(ULPGATE_KERNELS_FROM "" CACHE PATH "Another build of this checkout, to copy the CUDA kernels from")

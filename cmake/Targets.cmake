@@ -17,10 +17,22 @@ endif()
 # A library that a program never calls must not be loaded with it.
 add_link_options(-Wl,--as-needed)
 
-# ulpgate_library(NAME [SOURCES patterns] [USES public libraries] [PRIVATE libraries])
-# By default it takes every .cpp file in and below the folder, but for tests and programs.
+# Compiles the files of each folder as one, so their private names must differ.
+function(ulpgate_compile_by_folder target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${ULPGATE_UNITY} UNITY_BUILD_MODE GROUP)
+  get_target_property(sources ${target} SOURCES)
+  foreach(source ${sources})
+    cmake_path(GET source PARENT_PATH folder)
+    string(MAKE_C_IDENTIFIER "${target}/${folder}" group)
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+  endforeach()
+endfunction()
+
+# ulpgate_library(NAME [COLD] [SOURCES patterns] [USES public libraries] [PRIVATE libraries])
+# By default it takes every .cpp file in and below the folder, but for tests and programs. COLD is
+# for code in which no time is spent, and halves the time to compile it.
 function(ulpgate_library name)
-  cmake_parse_arguments(ARG "" "" "SOURCES;USES;PRIVATE" ${ARGN})
+  cmake_parse_arguments(ARG "COLD" "" "SOURCES;USES;PRIVATE" ${ARGN})
   if(NOT ARG_SOURCES)
     set(ARG_SOURCES *.cpp)
   endif()
@@ -28,6 +40,10 @@ function(ulpgate_library name)
   list(FILTER sources EXCLUDE REGEX "_(test|main)\\.cpp$|(^|/)(tests/|oracles/|worker/|fuzz_)")
   add_library(${name} STATIC ${sources})
   target_link_libraries(${name} PUBLIC ${ARG_USES} PRIVATE ${ARG_PRIVATE})
+  if(ARG_COLD)
+    target_compile_options(${name} PRIVATE -O1)
+  endif()
+  ulpgate_compile_by_folder(${name})
 endfunction()
 
 # ulpgate_test(NAME [SOURCES patterns] USES libraries [NEEDS targets that it runs or loads])

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <set>
 
-#include "reference/numbers/mpfr_number.h"
 #include "reference/arithmetic/replay.h"
+#include "reference/numbers/mpfr_number.h"
 
 namespace ulpgate {
 namespace {

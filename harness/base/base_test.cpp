@@ -3,10 +3,7 @@
 #include <atomic>
 #include <chrono>
 #include <csignal>
-#include <latch>
-#include <thread>
 
-#include "harness/base/crew.h"
 #include "harness/base/error.h"
 #include "harness/base/memory.h"
 #include "harness/base/parallel.h"
@@ -94,37 +91,6 @@ TEST(Threads, VisitEachNumberOnceAndPassOnErrors) {
     }
   };
   EXPECT_THROW(threaded_for(100, 4, fail_once), Error);
-}
-
-TEST(Crew, RunsAllAtOnceOnTheSameThreadsAwakeOrAsleep) {
-  static thread_local int steps_here = 0;
-  Crew crew;
-  std::vector<int> steps(4);
-  for (const int threads : {2, 4, 0, 1, 3, 4}) {
-    std::latch all(threads);
-    crew.run(static_cast<std::size_t>(threads), [&](std::size_t i) {
-      all.arrive_and_wait();
-      steps[i] = i == 0 ? steps[i] + 1 : ++steps_here;
-    });
-    std::this_thread::sleep_for(std::chrono::milliseconds(threads == 3 ? 20 : 0));
-  }
-  EXPECT_THAT(steps, ElementsAre(5, 4, 3, 2));
-}
-
-TEST(Crew, PassesOnTheFirstErrorOnceAllHaveEnded) {
-  Crew crew;
-  std::atomic<int> ended = 0;
-  for (const std::size_t first : {0U, 2U}) {
-    const auto fail = [&](std::size_t i) {
-      ++ended;
-      if (i >= first) {
-        throw Error(std::to_string(i));
-      }
-    };
-    EXPECT_THAT([&] { crew.run(4, fail); }, ThrowsMessage<Error>(std::to_string(first)));
-  }
-  crew.run(4, [&](std::size_t) { ++ended; });
-  EXPECT_EQ(ended, 12);
 }
 
 }  // namespace

@@ -29,7 +29,7 @@ inline void require_room_for_json(std::size_t values) {
 /// false.
 template <class Json>
 Json parse_json(std::string_view text, bool may_throw = true) {
-  constexpr int max_depth = 32;
+  constexpr int max_depth = 64;
   int depth = 0;
   std::size_t values = 0;
   bool is_in_string = false;

@@ -5,8 +5,8 @@
 
 #include <algorithm>
 #include <atomic>
-
-#include "harness/base/crew.h"
+#include <future>
+#include <vector>
 
 namespace ulpgate {
 
@@ -22,7 +22,7 @@ void parallel_for(std::size_t count, const std::function<void(std::size_t)>& bod
 void threaded_for(std::size_t count, std::size_t threads,
                   const std::function<void(std::size_t)>& body) {
   std::atomic<std::size_t> next = 0;
-  Crew().run(std::max<std::size_t>(std::min(threads, count), 1), [&](std::size_t) {
+  const auto work = [&] {
     try {
       for (std::size_t i = next++; i < count; i = next++) {
         body(i);
@@ -31,7 +31,13 @@ void threaded_for(std::size_t count, std::size_t threads,
       next = count;
       throw;
     }
-  });
+  };
+  std::vector<std::future<void>> others;
+  while (others.size() + 1 < std::min(threads, count)) {
+    others.push_back(std::async(std::launch::async, work));
+  }
+  work();
+  std::ranges::for_each(others, &std::future<void>::get);
 }
 
 std::size_t core_count() {

@@ -33,4 +33,7 @@ std::string upper_case(std::string_view text);
 /// With `to` in place of each `from`, which is not empty.
 std::string replaced(std::string text, std::string_view from, std::string_view to);
 
+/// Without the bytes that are not UTF-8.
+std::string valid_utf8(std::string_view text);
+
 }  // namespace ulpgate

@@ -1,5 +1,7 @@
 #include "harness/base/text.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <span>
 
@@ -45,12 +47,7 @@ std::vector<std::string> split(std::string_view text, char separator) {
 }
 
 std::string with_commas(std::int64_t number) {
-  std::string digits = std::to_string(number);
-  const std::size_t sign = number < 0 ? 1 : 0;
-  for (std::size_t end = digits.size(); end > sign + 3; end -= 3) {
-    digits.insert(end - 3, ",");
-  }
-  return digits;
+  return fmt::format("{}{}", number < 0 ? "-" : "", fmt::group_digits(std::abs(number)));
 }
 
 bool is_naturally_before(std::string_view a, std::string_view b) {
@@ -81,11 +78,7 @@ std::string shell_quoted(std::string_view text) {
   if (!text.empty() && std::ranges::all_of(text, is_safe)) {
     return std::string(text);
   }
-  std::string quoted = "'";
-  for (const char c : text) {
-    quoted += c == '\'' ? std::string("'\\''") : std::string(1, c);
-  }
-  return quoted + "'";
+  return "'" + replaced(std::string(text), "'", "'\\''") + "'";
 }
 
 std::string file_name_part(std::string_view text) {

@@ -25,7 +25,7 @@ class Invocation {
                                          : request.journal,
                  identity_, request.start_afresh),
         prober_(journal_, *executor_, request.commands,
-             request.kind == Kind::commits ? Path() : fs::current_path()),
+                request.kind == Kind::commits ? Path() : fs::current_path()),
         earlier_runs_(prober_.runs()) {}
 
   ProbeRunner& prober() { return prober_; }
@@ -73,8 +73,9 @@ Result of_commits(const Request& request) {
                       fs::absolute(home) / hash_of(invocation.folder().string()).substr(0, 12),
                       patches, request.is_incremental);
   invocation.prober().use(worktrees);
-  return invocation.finish(bisect_commits(repository, range, request.plan, worktrees, invocation.prober()),
-                        Kind::commits);
+  return invocation.finish(
+      bisect_commits(repository, range, request.plan, worktrees, invocation.prober()),
+      Kind::commits);
 }
 
 Space space_of_values(const Request& request) {
@@ -118,9 +119,11 @@ Result of_values(const Request& request) {
 Result of_configs(Request request) {
   const ConfigPair configs(request.good, request.bad);
   request.commands.config_name = "config" + Path(request.good).extension().string();
-  Invocation invocation(request, ".",
-                  {"configs", fs::current_path(), read_text(request.good), read_text(request.bad)});
-  return invocation.finish(bisect_settings(configs, request.plan, invocation.prober()), Kind::configs);
+  Invocation invocation(
+      request, ".",
+      {"configs", fs::current_path(), read_text(request.good), read_text(request.bad)});
+  return invocation.finish(bisect_settings(configs, request.plan, invocation.prober()),
+                           Kind::configs);
 }
 
 }  // namespace

@@ -1,9 +1,9 @@
 // A whole bisection, of commits, values or settings.
 #pragma once
 
-#include "harness/bisect/space/range.h"
 #include "harness/bisect/result.h"
 #include "harness/bisect/run/probe_runner.h"
+#include "harness/bisect/space/range.h"
 
 namespace ulpgate::bisect {
 

@@ -346,7 +346,8 @@ TEST(Search, StopsWhenNothingBuildsAnyMore) {
   SimulatedProber prober([](Node node, std::size_t run) {
     return run < 3 ? exits(node > 300 ? 1 : 0) : Record{.status = Status::not_built};
   });
-  EXPECT_EQ(search(numbered(chain(1000)), plan_for(Metric::exit), prober).stop, Stop::stopped_working);
+  EXPECT_EQ(search(numbered(chain(1000)), plan_for(Metric::exit), prober).stop,
+            Stop::stopped_working);
   EXPECT_LT(prober.records().size(), 25);
 }
 
@@ -388,7 +389,8 @@ TEST(Search, OneStrayFailureAtTheEndThatWorksDoesNotHideAFix) {
     });
     ASSERT_EQ(search(space, plan, prober).stop, Stop::good_fails);
     space.seeks_fix = true;
-    EXPECT_THAT(named(result_of(space, search(space, plan, prober), plan.criteria)), ElementsAre(4));
+    EXPECT_THAT(named(result_of(space, search(space, plan, prober), plan.criteria)),
+                ElementsAre(4));
   }
 }
 

@@ -1,19 +1,37 @@
-// kernels x dtypes x archs x cases -> device -> verdict.
+// The program's check, stage by stage: devices, kernels, jobs, results.
 #pragma once
 
-#include "harness/check/plan/plan.h"
-#include "harness/check/result.h"
+#include "harness/check/kernels/targets.h"
+#include "harness/check/run/run_plan.h"
 
 namespace ulpgate {
 
-/// Told, from one thread at a time, how many of all the results there are.
-using Progress = std::function<void(std::size_t done, std::size_t all)>;
+struct CheckRequest {
+  DeviceChoice devices;
+  Command nvcc_flags;
+  PlanRequest plan;
+  Shard shard;
+  CheckOptions checks;
+};
 
-/// The results come by kernel, then dtype, target and case.
-Results run_check(const CheckRequest& request, const Progress& progress = {});
+/// A mode calls the stages in order, and may change what one gives before the next takes it.
+struct Pipeline {
+  /// Opens the devices.
+  explicit Pipeline(CheckRequest given);
+  void load_kernels(bool with_lines = true);
+  void plan();
+  Results run(const RunOptions& options);
 
-/// Measures the kernels that pass: on the whole stress suite unless `is_quick`, and on the case
-/// that is measured. The results hold the measured cases, and any others that did not pass.
-Results run_bench(CheckRequest request, bool is_quick, const Progress& progress = {});
+  CheckRequest request;
+  TemporaryFolder scratch;
+  std::vector<Target> targets;
+  std::deque<Device> devices;
+  std::vector<Kernel> kernels;
+  std::vector<Job> jobs;
+  Results results;
+};
+
+/// All the stages.
+Results run_check(const CheckRequest& request, const RunOptions& options);
 
 }  // namespace ulpgate

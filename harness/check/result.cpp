@@ -18,7 +18,7 @@ Property property_named(std::string given) {
   return *found;
 }
 
-Verdict CaseResult::verdict() const {
+Verdict Findings::verdict() const {
   const Verdict unjudged = failure.empty() ? Verdict::inconclusive : Verdict::fail;
   Verdict worst = judgement ? judgement->verdict : unjudged;
   for (const Objection& objection : objections) {
@@ -27,28 +27,12 @@ Verdict CaseResult::verdict() const {
   return worst;
 }
 
-void CaseResult::take(const Judgements& judged) {
+void Findings::take(const Judgements& judged) {
   output = judged.output;
   judgement = judged.deciding();
-  if (op->is_backward()) {
+  if (judged.judgements.size() > 1) {
     outputs = judged.judgements;
   }
-}
-
-Coverage Results::coverage() const {
-  Coverage coverage{.unchecked = not_run};
-  for (const CaseResult& result : cases) {
-    const std::array<std::string_view, 4> words = {result.kernel, name_of(result.dtype),
-                                                   result.arch, result.name};
-    const std::string what = stripped(join(words, {}, " "));
-    if (result.known_failure.empty()) {
-      coverage.add(result.verdict(), {what, "its verdict is inconclusive"});
-    } else {
-      coverage.excused.push_back({what, result.known_failure});
-    }
-  }
-  coverage.excused.insert(coverage.excused.end(), left_out.begin(), left_out.end());
-  return coverage;
 }
 
 void excuse(Results& results, std::vector<KnownFailure> known) {
@@ -67,7 +51,7 @@ void excuse(Results& results, std::vector<KnownFailure> known) {
       }
     }
   }
-  results.known_failures = std::move(known);
+  results.report.known_failures = std::move(known);
 }
 
 CaseResult start_result(const Problem& problem, const Rule& rule) {

@@ -9,7 +9,7 @@
 #include "harness/base/text.h"
 #include "harness/cli/command.h"
 #include "harness/cli/stale_reports.h"
-#include "harness/report/check/json_report.h"
+#include "harness/results/report_json.h"
 
 namespace ulpgate::cli {
 namespace {

@@ -5,9 +5,10 @@
 #include <iostream>
 
 #include "harness/report/check/gate_files.h"
-#include "harness/report/check/json_report.h"
-#include "harness/report/progress.h"
+#include "harness/report/check/records.h"
 #include "harness/report/check/text_report.h"
+#include "harness/report/progress.h"
+#include "harness/results/report_json.h"
 
 namespace ulpgate::cli {
 namespace {
@@ -27,12 +28,12 @@ Progress progress_on_stderr() {
   return [line](std::size_t done, std::size_t all) { line->show(done, all); };
 }
 
-void write_gate_files(const std::string& json, const Arguments& arguments) {
+void write_gate_files(const Report& report, const Arguments& arguments) {
   if (const std::optional<std::string> file = arguments.single("junit")) {
-    write_atomically(*file, junit_report(json));
+    write_atomically(*file, junit_report(report));
   }
   if (const std::optional<std::string> file = arguments.single("markdown")) {
-    write_atomically(*file, markdown_report(json));
+    write_atomically(*file, markdown_report(report));
   }
 }
 
@@ -42,24 +43,25 @@ int status_of(Verdict verdict) {
 }
 
 int present(const Results& results, const Arguments& arguments) {
-  const std::string json = json_report(results);
-  write_gate_files(json, arguments);
-  std::cout << (arguments.has("json") ? json : text_report(results, read_style(arguments)));
-  return status_of(results.verdict());
+  const Report report = report_of(results);
+  write_gate_files(report, arguments);
+  std::cout << (arguments.has("json") ? json_report(report)
+                                      : text_report(results, read_style(arguments)));
+  return status_of(report.verdict());
 }
 
 int present(Results results, const Project& project) {
   excuse(results, project.known_failures);
   // An entry for all of a kernel's cases has not been put right just because some of them pass.
   const Arguments& given = project.arguments;
-  if (results.command != "check" || given.has("case") || given.has("shape") || given.has("model") ||
-      given.has("backward") || given.has("inputs")) {
-    std::erase_if(results.known_failures, [&](const KnownFailure& known) {
-      return known.failures == 0 && (known.name.empty() || results.command != "check");
+  if (results.report.command != "check" || given.has("case") || given.has("shape") ||
+      given.has("model") || given.has("backward") || given.has("inputs")) {
+    std::erase_if(results.report.known_failures, [&](const KnownFailure& known) {
+      return known.failures == 0 && (known.name.empty() || results.report.command != "check");
     });
   }
   if (!project.file.empty()) {
-    results.notes.push_back("The project's choices are from " + project.file.string() + ".");
+    results.report.note("The project's choices are from " + project.file.string() + ".");
   }
   return present(results, project.arguments);
 }

@@ -19,8 +19,8 @@ int present(const Results& results, const Arguments& arguments);
 /// The same, with the project's known failures excused.
 int present(Results results, const Project& project);
 
-/// --junit and --markdown, from a JSON report.
-void write_gate_files(const std::string& json, const Arguments& arguments);
+/// --junit and --markdown.
+void write_gate_files(const Report& report, const Arguments& arguments);
 int status_of(Verdict verdict);
 
 }  // namespace ulpgate::cli

@@ -160,25 +160,27 @@ Options check_options() {
 CheckRequest read_check_request(const Project& project) {
   const Arguments& arguments = project.arguments;
   CheckRequest request;
-  request.contracts = project.contracts;
+  request.plan.contracts = project.contracts;
   request.devices.device = arguments.single("device").value_or("auto");
-  request.max_budget = read_share(arguments, "max-budget");
+  request.checks.max_budget = read_share(arguments, "max-budget");
   request.shard = read_shard(arguments);
-  request.ops = read_ops(arguments);
-  request.dtypes = read_dtypes(arguments);
-  request.kernels = arguments.files("kernel");
+  request.plan.ops = read_ops(arguments);
+  request.plan.dtypes = read_dtypes(arguments);
+  request.plan.kernels = arguments.files("kernel");
   request.nvcc_flags = arguments.all("nvcc-flag");
-  request.required = read_required(arguments);
+  request.checks.required = read_required(arguments);
   request.devices.archs = arguments.list("arch");
   request.devices.sim = read_sim_options(arguments);
-  request.suite = read_suite(arguments);
-  request.usual_dtype = read_model_option(arguments).dtype;
-  request.may_cut_tokens = !arguments.has("tokens");
-  std::ranges::move(arguments.files("inputs"), std::back_inserter(request.inputs));
-  request.rule = read_rule(arguments);
-  request.failures = arguments.single("failures").value_or(request.failures);
+  request.plan.suite = read_suite(arguments);
+  request.plan.usual_dtype = read_model_option(arguments).dtype;
+  request.plan.may_cut_tokens = !arguments.has("tokens");
+  std::ranges::move(arguments.files("inputs"), std::back_inserter(request.plan.inputs));
+  request.plan.rule = read_rule(arguments);
+  if (const std::optional<std::string> folder = arguments.single("failures")) {
+    request.checks.failures = *folder;
+  }
   if (const std::optional<double> seconds = read_timeout(arguments)) {
-    request.time_limit = Seconds(*seconds);
+    request.checks.time_limit = Seconds(*seconds);
   }
   return request;
 }

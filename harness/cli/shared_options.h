@@ -1,8 +1,8 @@
 // Options that several commands take.
 #pragma once
 
+#include "harness/check/pipeline.h"
 #include "harness/check/plan/model.h"
-#include "harness/check/plan/plan.h"
 #include "harness/cli/command.h"
 #include "harness/cli/project.h"
 

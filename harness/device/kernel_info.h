@@ -12,8 +12,8 @@ namespace ulpgate {
 
 struct SizeLimit {
   std::string dimension;
-  Index least = 1;
-  Index most = 1;
+  Index min_size = 1;
+  Index max_size = 1;
   Index multiple_of = 1;
 };
 

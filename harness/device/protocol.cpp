@@ -29,7 +29,7 @@ namespace ptx {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Counts, instructions, loads, stores, bytes_loaded, bytes_stored)
 }  // namespace ptx
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Gpu, ordinal, name, arch)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SizeLimit, dimension, least, most, multiple_of)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SizeLimit, dimension, min_size, max_size, multiple_of)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(KernelInfo, name, op, library, dtypes, features, limits,
                                    toolchain)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TensorForm, name, format, shape)

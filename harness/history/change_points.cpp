@@ -52,9 +52,9 @@ Values without_outliers(const Values& values, double noise) {
   return result;
 }
 
-class Series {
+class Levels {
  public:
-  Series(const Values& values, double min_share)
+  Levels(const Values& values, double min_share)
       : raw_(values),
         noise_(noise_of(values)),
         values_(without_outliers(values, noise_)),
@@ -121,7 +121,7 @@ std::vector<ChangePoint> change_points(const Values& values, double min_share) {
   if (values.size() < 2 * min_run) {
     return {};
   }
-  const Series series(values, min_share);
+  const Levels series(values, min_share);
   // Overlapping windows of all lengths. The shortest that shows a shift holds no second one.
   std::set<std::size_t> bounds = {0, values.size()};
   for (std::size_t length = 2 * min_run; length < 2 * std::min(values.size(), longest_window);

@@ -1,6 +1,7 @@
 #include "harness/history/entry.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cmath>
@@ -11,129 +12,101 @@
 #include "harness/base/json_text.h"
 #include "harness/base/strings.h"
 #include "harness/base/text.h"
+#include "harness/results/report_json.h"
 #include "harness/runs/read/json_logs.h"
-#include "harness/runs/secrets.h"
 #include "harness/runs/read/source.h"
+#include "harness/runs/secrets.h"
 #include "harness/runs/statistics.h"
 
 namespace ulpgate::history {
 namespace {
 
-using Json = nlohmann::json;
+using Json = nlohmann::ordered_json;
 
-std::string text_at(const Json& object, const char* key) {
-  return object.contains(key) && object[key].is_string() ? object[key].get<std::string>() : "";
-}
-
-double number_of(const Json& value) {
-  return value.is_number() ? value.get<double>()
-                           : std::strtod(value.get<std::string>().c_str(), nullptr);
-}
-
-Key key_of(const Json& row, const std::string& metric, const std::string& name = "") {
-  const std::string kernel = text_at(row, "kernel");
-  return {kernel.empty() ? text_at(row, "op") : kernel,
-          text_at(row, "dtype"),
-          text_at(row, "device"),
-          text_at(row, "arch"),
+Key key_of(const Subject& subject, const std::string& metric, const std::string& name = "") {
+  return {subject.kernel.empty() ? subject.op : subject.kernel,
+          subject.dtype,
+          subject.device,
+          subject.arch,
           metric,
           name};
 }
 
-std::string command_for(const Json& row, const std::string& command) {
-  if (text_at(row, "source").empty()) {
-    return "";
-  }
-  return fmt::format("ulpgate {} --kernel {} --dtype {} --device {} --arch {}", command,
-                     shell_quoted(text_at(row, "source")), shell_quoted(text_at(row, "dtype")),
-                     shell_quoted(text_at(row, "device")), shell_quoted(text_at(row, "arch")));
+std::string command_for(const std::string& command, const std::string& source, const Subject& on) {
+  return source.empty() ? ""
+                        : fmt::format("ulpgate {} --kernel {} --dtype {} --device {} --arch {}",
+                                      command, shell_quoted(source), shell_quoted(on.dtype),
+                                      shell_quoted(on.device), shell_quoted(on.arch));
 }
 
-Sample sample_of_case(const Json& row, const std::string& command) {
+Sample sample_of(const CaseRecord& record, const std::string& command) {
   const bool is_golden = command.starts_with("golden") && command != "golden record";
-  Sample sample{key_of(row, is_golden ? "golden" : "error")};
-  sample.value = is_golden ? row.value("golden", Json::object()).value("moved", 0.0)
-                           : number_of(row.at("budget_used"));
-  sample.verdict =
-      text_at(row, "known_failure").empty() ? row.at("verdict").get<std::string>() : "known";
-  const std::string message = text_at(row, "message");
-  sample.detail = fmt::format(
-      "{}: {}", text_at(row, "case"),
-      sample.verdict != "pass"
-          ? message
-          : fmt::format("{:.0f}% of the budget, and at most {:g} ULP",
-                        100 * number_of(row.at("budget_used")), number_of(row.at("max_ulp"))));
-  sample.histogram = join(
-      row.value("ulp_histogram", Json::array()),
-      [](const Json& count) { return std::to_string(count.get<std::int64_t>()); }, ",");
-  sample.command = command_for(row, is_golden ? "golden verify" : "check");
-  return sample;
+  const Figures& figures = record.figures;
+  const bool has_passed = record.verdict == Verdict::pass;
+  const auto& histogram = figures.accuracy.histogram;
+  return {key_of(record.subject, is_golden ? "golden" : "error"),
+          is_golden ? static_cast<double>(figures.moved) : figures.budget_used,
+          record.known_failure.empty() ? std::string(name_of(record.verdict)) : "known",
+          has_passed ? fmt::format("{}: passes, and is at most {:g} ULP off", record.name,
+                                   figures.accuracy.max_ulp)
+                     : record.name + ": " + record.message,
+          std::ranges::max(histogram) > 0 ? fmt::to_string(fmt::join(histogram, ",")) : "",
+          command_for(is_golden ? "golden verify" : "check", record.source, record.subject)};
 }
 
-void add_benchmarks(const Json& rows, std::vector<Sample>& samples) {
-  for (const Json& row : rows) {
-    std::vector<std::string> sizes;
-    for (const auto& [name, size] : row.at("shape").items()) {
-      sizes.push_back(name + "=" + size.dump());
-    }
-    const std::string name = text_at(row, "case") + " " + join(sizes, {}, " ");
-    const std::string command =
-        fmt::format("{} --case {} --shape {} --quick --json", command_for(row, "bench"),
-                    shell_quoted(text_at(row, "case")), shell_quoted(join(sizes, {}, ",")));
-    if (row.contains("seconds")) {
-      samples.push_back({.key = key_of(row, "time", name),
-                         .value = number_of(row["seconds"]),
+void add_benchmark(const BenchmarkRecord& record, std::vector<Sample>& samples) {
+  const auto size = [](const auto& each) { return fmt::format("{}={}", each.first, each.second); };
+  const std::string name = record.case_name + " " + join(record.shape, size, " ");
+  const std::string command = fmt::format(
+      "{} --case {} --shape {} --quick --json", command_for("bench", record.source, record.subject),
+      shell_quoted(record.case_name), shell_quoted(join(record.shape, size, ",")));
+  if (record.counts.empty()) {
+    samples.push_back(
+        {.key = key_of(record.subject, "time", name), .value = record.seconds, .command = command});
+  }
+  for (const auto& [what, count] : record.counts) {
+    if (what == "instructions" || what == "loads") {
+      samples.push_back({.key = key_of(record.subject, "count", fmt::format("{}: {}", name, what)),
+                         .value = static_cast<double>(count),
                          .command = command});
-    }
-    for (const char* what : {"instructions", "loads"}) {
-      if (row.contains("counts")) {
-        samples.push_back({.key = key_of(row, "count", name + ": " + what),
-                           .value = number_of(row["counts"].at(what)),
-                           .command = command});
-      }
     }
   }
 }
 
 /// What the report leaves unchecked, and which shard it is.
-void add_coverage(const Json& report, std::vector<Sample>& samples) {
-  const Json& first = report["cases"].front();
-  const std::string name = fmt::format("{} on {} {}", text_at(report, "command"),
-                                       text_at(first, "device"), text_at(first, "arch"));
-  const Json shard = report.value("shard", Json::object());
-  if (shard.value("count", 1) > 1) {
-    samples.push_back({.key = {.kernel = text_at(shard, "plan"),
-                               .dtype = shard.at("number").dump(),
-                               .metric = "shard"},
-                       .value = shard["count"],
-                       .detail = name});
+void add_coverage(const Report& report, std::vector<Sample>& samples) {
+  const Subject& first = report.cases.front().subject;
+  const std::string name = fmt::format("{} on {} {}", report.command, first.device, first.arch);
+  if (const Shard& shard = report.shard; shard.count > 1) {
+    samples.push_back(
+        {.key = {.kernel = shard.plan, .dtype = std::to_string(shard.number), .metric = "shard"},
+         .value = static_cast<double>(shard.count),
+         .detail = name});
   }
   const auto is_undecided = [](const Sample& each) { return each.verdict == "inconclusive"; };
-  if (report["verdict"] == "inconclusive" && std::ranges::none_of(samples, is_undecided)) {
-    const Json gaps = report.value("coverage", Json::object()).value("not_checked", Json::array());
-    samples.push_back(
-        {{.metric = "coverage", .name = name},
-         0,
-         "inconclusive",
-         "Not checked: " + join(gaps, [](const Json& each) { return text_at(each, "what"); })});
+  if (report.verdict() == Verdict::inconclusive && std::ranges::none_of(samples, is_undecided)) {
+    samples.push_back({{.metric = "coverage", .name = name},
+                       0,
+                       "inconclusive",
+                       "Not checked: " + join(report.coverage.unchecked, &Omission::what)});
   }
 }
 
-std::vector<Sample> samples_of_report(const Json& report) {
-  if (report.at("schema") != 1 || !report.contains("cases") || report["cases"].empty()) {
-    throw Error(
-        "it holds no results of check, judge, golden or bench that this ulpgate can read. " +
-        text_at(report, "message"));
+std::vector<Sample> samples_of_report(const Report& report) {
+  if (report.cases.empty()) {
+    throw Error("it holds no results of check, judge, golden or bench");
   }
-  const std::string command = text_at(report, "command");
   std::vector<Sample> samples;
-  for (const Json& row : report["cases"]) {
-    // These run other cases than `check` does, whose errors would look like a change.
-    if ((command != "bench" && command != "golden record") || row.at("verdict") != "pass") {
-      samples.push_back(sample_of_case(row, command));
+  // These run other cases than `check` does, whose errors would look like a change.
+  const bool has_other_cases = report.command == "bench" || report.command == "golden record";
+  for (const CaseRecord& record : report.cases) {
+    if (!has_other_cases || record.verdict != Verdict::pass) {
+      samples.push_back(sample_of(record, report.command));
     }
   }
-  add_benchmarks(report.value("benchmarks", Json::array()), samples);
+  for (const BenchmarkRecord& record : report.benchmarks) {
+    add_benchmark(record, samples);
+  }
   add_coverage(report, samples);
   return merged(std::move(samples));
 }
@@ -242,7 +215,7 @@ std::vector<Sample> merged(std::vector<Sample> samples) {
       kept = std::move(sample);
     }
     kept.value = is_worst_case ? value : kept.value;
-    kept.histogram = join(counts, [](std::int64_t count) { return std::to_string(count); }, ",");
+    kept.histogram = fmt::to_string(fmt::join(counts, ","));
   }
   samples.clear();
   for (auto& [key, sample] : all) {
@@ -270,8 +243,8 @@ Entry read_entry(const Path& path, const std::string& name, const runs::ReadOpti
   if (const Json report = report_in(path);
       report.contains("schema") && report.contains("verdict")) {
     try {
-      entry.samples = samples_of_report(report);
-      entry.hash = hash_of(report.dump());
+      entry.samples = samples_of_report(read_report(report));
+      entry.hash = hash_of(nlohmann::json(report).dump());  // with its keys sorted
     } catch (const std::exception& error) {
       throw Error(path.string() + ": " + error.what());
     }

@@ -1,2 +1,2 @@
-ulpgate_library(modes USES check)
+ulpgate_library(modes COLD USES check)
 ulpgate_test(modes_test USES modes)

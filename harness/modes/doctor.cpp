@@ -77,7 +77,12 @@ std::string compiler(std::deque<Device>& devices) {
 }
 
 std::string simulator(std::deque<Device>& devices) {
-  const auto kernels = std::ssize(find_kernels({}, {}, devices, {}));
+  const TemporaryFolder scratch;
+  const auto kernels =
+      std::ssize(built_in_kernels({}, /*are_faulty=*/false, devices, scratch.path()));
+  if (kernels == 0) {
+    throw Error("the built-in kernels are missing from " + installation_root().string());
+  }
   return fmt::format("{}, with {}, in {}", join(ptx::all_archs, &ptx::Arch::name),
                      counted(kernels, "built-in kernel"), installation_root().string());
 }

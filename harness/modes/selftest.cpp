@@ -12,15 +12,56 @@ Verdict verdict_of(const std::vector<SelftestResult>& catches) {
   return verdict_of(coverage);
 }
 
-std::vector<SelftestResult> run_selftest(const DeviceChoice& devices, const std::vector<const Op*>& ops,
-                                const Progress& progress) {
-  CheckRequest request;
-  request.devices = devices;
-  request.ops = ops;
-  request.is_selftest = true;
-  request.required = {Property::deterministic, Property::batch_invariant};
+std::vector<SelftestResult> run_selftest(const DeviceChoice& devices,
+                                         const std::vector<const Op*>& ops,
+                                         const Progress& progress) {
+  Pipeline pipeline({.devices = devices, .nvcc_flags = {}, .plan = {}, .shard = {}, .checks = {}});
+  pipeline.request.checks.required = {Property::deterministic, Property::batch_invariant};
+  pipeline.request.checks.failures.reset();
+  pipeline.kernels =
+      built_in_kernels(ops, /*are_faulty=*/true, pipeline.devices, pipeline.scratch.path());
+  // A kernel's fault is in its backward pass if it has one.
+  for (const bool is_backward : {false, true}) {
+    const auto is_other = [&](const Kernel* kernel) {
+      return kernel->info.declares(backward_feature) != is_backward;
+    };
+    if (std::ranges::all_of(pipeline.kernels, is_other, [](const Kernel& each) { return &each; })) {
+      continue;
+    }
+    PlanRequest request;
+    request.suite.backward = is_backward;
+    for (Job& job : plan_jobs(request, pipeline.kernels, pipeline.results.report.notes)) {
+      std::erase_if(job.kernels, is_other);
+      pipeline.jobs.push_back(std::move(job));
+    }
+  }
+  std::mutex mutex;
+  std::map<std::pair<std::string, std::string>, std::size_t> first_failures;  // by kernel and arch
+  const auto comes_after_failure = [&](const std::string& kernel, const std::string& arch,
+                                       std::size_t job) {
+    const std::scoped_lock lock(mutex);
+    const auto first = first_failures.find({kernel, arch});
+    return first != first_failures.end() && first->second < job;
+  };
+  const auto skips = [&](const Task& task) {
+    return comes_after_failure(task.kernel.info.name, task.target.arch, task.job_number);
+  };
+  const auto note_failure = [&](const Task& task, const Problem&, const OutputJudges&,
+                                Checker& checker) {
+    const std::scoped_lock lock(mutex);
+    if (checker.result.verdict() == Verdict::fail) {
+      std::size_t& first =
+          first_failures.try_emplace({task.kernel.info.name, task.target.arch}, task.job_number)
+              .first->second;
+      first = std::min(first, task.job_number);
+    }
+  };
   std::vector<SelftestResult> catches;
-  for (CaseResult& result : run_check(request, progress).cases) {
+  for (CaseResult& result :
+       pipeline.run({progress, /*is_serial=*/false, skips, note_failure}).cases) {
+    if (comes_after_failure(result.kernel, result.arch, result.job)) {
+      continue;  // it was under way already, and the report must not depend on that
+    }
     const auto known = std::ranges::find_if(catches, [&](const SelftestResult& each) {
       return each.result.kernel == result.kernel && each.result.arch == result.arch;
     });

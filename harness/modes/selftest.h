@@ -17,7 +17,8 @@ struct SelftestResult {
 
 Verdict verdict_of(const std::vector<SelftestResult>& catches);
 
-std::vector<SelftestResult> run_selftest(const DeviceChoice& devices, const std::vector<const Op*>& ops,
-                                const Progress& progress);
+std::vector<SelftestResult> run_selftest(const DeviceChoice& devices,
+                                         const std::vector<const Op*>& ops,
+                                         const Progress& progress);
 
 }  // namespace ulpgate

@@ -8,10 +8,10 @@
 namespace ulpgate::ptx {
 
 struct Arch {
-  int number;             ///< 80 for sm_80
+  int number;            ///< 80 for sm_80
   int max_shared_bytes;  ///< for one block, once a kernel has opted in
-  int multiprocessors;    ///< of a typical GPU, for launchers that size their grids by it
-  int resident_threads;   ///< on one multiprocessor
+  int multiprocessors;   ///< of a typical GPU, for launchers that size their grids by it
+  int resident_threads;  ///< on one multiprocessor
   int resident_blocks;
 
   [[nodiscard]] std::string name() const { return "sm_" + std::to_string(number); }

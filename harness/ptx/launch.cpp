@@ -7,8 +7,8 @@
 #include <cstdlib>
 #include <memory>
 
-#include "harness/ptx/fault.h"
 #include "harness/ptx/exec/schedule.h"
+#include "harness/ptx/fault.h"
 
 namespace ulpgate::ptx {
 namespace {

@@ -6,8 +6,8 @@
 #include <string_view>
 
 #include "harness/ptx/counts.h"
-#include "harness/ptx/options.h"
 #include "harness/ptx/lower/program.h"
+#include "harness/ptx/options.h"
 
 namespace ulpgate::ptx {
 

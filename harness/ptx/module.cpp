@@ -2,8 +2,8 @@
 
 #include <cstring>
 
-#include "harness/ptx/lower/decoder.h"
 #include "harness/ptx/fault.h"
+#include "harness/ptx/lower/decoder.h"
 #include "harness/ptx/parse/type.h"
 
 namespace ulpgate::ptx {

@@ -4,9 +4,9 @@
 #include <map>
 #include <string>
 
-#include "harness/ptx/options.h"
 #include "harness/ptx/lower/program.h"
 #include "harness/ptx/lower/scopes.h"
+#include "harness/ptx/options.h"
 
 namespace ulpgate::ptx {
 

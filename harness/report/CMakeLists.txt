@@ -1,1 +1,1 @@
-ulpgate_library(report USES bisect history modes simulation PRIVATE PkgConfig::RE2 pugixml::pugixml)
+ulpgate_library(report COLD USES bisect history modes simulation PRIVATE PkgConfig::RE2 pugixml::pugixml)

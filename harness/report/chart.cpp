@@ -8,13 +8,11 @@
 namespace ulpgate {
 namespace {
 
-using runs::Point;
-
 template <class Part>
 Axis axis_of(const Chart& chart, Part part) {
   Axis axis{HUGE_VAL, -HUGE_VAL};
   for (const Trace& trace : chart.traces) {
-    for (const Point& point : trace.points) {
+    for (const runs::Point& point : trace.points) {
       axis = {std::min(axis.low, part(point)), std::max(axis.high, part(point))};
     }
   }
@@ -23,18 +21,18 @@ Axis axis_of(const Chart& chart, Part part) {
 
 }  // namespace
 
-std::vector<Point> thinned(const std::vector<Point>& points, std::size_t most) {
-  std::vector<Point> finite;
+std::vector<runs::Point> thinned(const std::vector<runs::Point>& points, std::size_t most) {
+  std::vector<runs::Point> finite;
   std::ranges::copy_if(points, std::back_inserter(finite),
-                       [](const Point& point) { return std::abs(point.value) < 1e300; });
+                       [](const runs::Point& point) { return std::abs(point.value) < 1e300; });
   if (finite.size() <= most) {
     return finite;
   }
-  std::vector<Point> result = {finite.front()};
+  std::vector<runs::Point> result = {finite.front()};
   const std::size_t stretch = 2 * finite.size() / most + 1;
   for (std::size_t first = 0; first < finite.size(); first += stretch) {
     const auto part = std::span(finite).subspan(first, std::min(stretch, finite.size() - first));
-    const auto [low, high] = std::ranges::minmax_element(part, {}, &Point::value);
+    const auto [low, high] = std::ranges::minmax_element(part, {}, &runs::Point::value);
     result.insert(result.end(), {*std::min(low, high), *std::max(low, high)});
   }
   result.push_back(finite.back());
@@ -46,11 +44,11 @@ double Axis::place(double value) const {
 }
 
 Axis step_axis(const Chart& chart) {
-  return axis_of(chart, [](const Point& point) { return static_cast<double>(point.step); });
+  return axis_of(chart, [](const runs::Point& point) { return static_cast<double>(point.step); });
 }
 
 Axis value_axis(const Chart& chart) {
-  return axis_of(chart, [](const Point& point) { return point.value; });
+  return axis_of(chart, [](const runs::Point& point) { return point.value; });
 }
 
 Chart chart_of(const runs::Comparison& comparison, std::string title,
@@ -85,7 +83,7 @@ std::string draw_in_terminal(const Chart& chart) {
   std::vector<std::string> rows(height, std::string(width, ' '));
   for (const Trace& trace : chart.traces) {
     const char own = trace.kind == "candidate" ? 'x' : 'o';
-    for (const Point& point : trace.points) {
+    for (const runs::Point& point : trace.points) {
       char& mark = rows[cell(1 - values.place(point.value), height)]
                        [cell(steps.place(static_cast<double>(point.step)), width)];
       mark = mark == ' ' || mark == own ? own : '*';

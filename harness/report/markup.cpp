@@ -8,9 +8,7 @@
 #include "harness/base/text.h"
 
 namespace ulpgate {
-namespace {
 
-/// The characters that XML allows, in UTF-8.
 std::string well_formed(std::string_view text) {
   static const RE2 characters(
       R"((?:[\x00-\x7f]|[\xc2-\xdf][\x80-\xbf]|\xe0[\xa0-\xbf][\x80-\xbf]|[\xe1-\xec\xee][\x80-\xbf]{2})"
@@ -24,8 +22,6 @@ std::string well_formed(std::string_view text) {
   }
   return result;
 }
-
-}  // namespace
 
 std::string escaped(std::string_view text) {
   std::string result;

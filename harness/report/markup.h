@@ -9,7 +9,10 @@
 
 namespace ulpgate {
 
-/// For HTML and XML, between tags or in a quoted attribute. Bytes that are not UTF-8 become '?'.
+/// With '?' in place of each byte that is not of a character which XML allows.
+std::string well_formed(std::string_view text);
+
+/// For HTML, between tags or in a quoted attribute. It is well formed too.
 std::string escaped(std::string_view text);
 
 /// For a line or a table cell of Markdown. It also mentions nobody and links nowhere.

@@ -6,6 +6,16 @@
 
 namespace ulpgate {
 
+std::vector<TableRow> without_empty_columns(std::vector<TableRow> rows) {
+  for (auto column = std::ssize(rows.front()); column-- > 0 && rows.size() > 1;) {
+    if (std::all_of(rows.begin() + 1, rows.end(),
+                    [=](const TableRow& row) { return row.begin()[column].empty(); })) {
+      std::ranges::for_each(rows, [=](TableRow& row) { row.erase(row.begin() + column); });
+    }
+  }
+  return rows;
+}
+
 std::vector<std::string> lay_out(std::vector<TableRow> rows, std::string_view alignment) {
   for (TableRow& row : rows) {
     std::ranges::transform(row, row.begin(), printable);

@@ -1,2 +1,2 @@
-ulpgate_library(results USES base nlohmann_json::nlohmann_json)
+ulpgate_library(results COLD USES base nlohmann_json::nlohmann_json)
 ulpgate_test(results_test USES results)

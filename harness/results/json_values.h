@@ -1,5 +1,4 @@
-// What every JSON report is made of. For this folder's sources alone: the library's header is
-// heavy.
+// What every JSON report is made of. Keep it out of other headers: the library's own is heavy.
 #pragma once
 
 #include <cmath>

@@ -1,154 +1,75 @@
 #include "harness/results/merge.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
-#include <set>
-#include <utility>
 
 #include "harness/base/error.h"
-#include "harness/base/json_text.h"
-#include "harness/base/text.h"
-#include "harness/report/check/json_cases.h"
 
 namespace ulpgate {
-namespace {
 
-using json::Json;
-
-Verdict verdict_in(const Json& row) {
-  if (row.at("verdict") == "pass") {
-    return Verdict::pass;
+void Merger::add(const Report& part) {
+  if (shards_.empty()) {
+    all_.command = part.command;
+    all_.rule = part.rule;
+  } else if (all_.command != part.command) {
+    throw Error("it is from another command than the files before it");
+  } else if (all_.rule != part.rule) {
+    all_.rule = {.text = "each check's own"};
   }
-  return row.at("verdict") == "inconclusive" ? Verdict::inconclusive : Verdict::fail;
-}
-
-/// What is not finite is a string, and the larger.
-Json larger(const Json& a, const Json& b) {
-  return a.is_number() && (!b.is_number() || b > a) ? b : a;
-}
-
-Json summary_of(const Json& cases) {
-  std::map<std::string, Json> lines;
-  for (const Json& row : cases) {
-    Json identity;
-    for (const char* key : {"kernel", "op", "dtype", "device", "arch"}) {
-      identity[key] = row.at(key);
-    }
-    const auto [found, is_new] = lines.try_emplace(identity.dump(), identity);
-    Json& line = found->second;
-    if (is_new) {
-      line.update({{"verdict", "pass"}, {"cases", 0}, {"max_ulp", 0}, {"budget_used", 0}});
-    }
-    line["verdict"] = name_of(std::max(verdict_in(line), verdict_in(row)));
-    line["cases"] = line["cases"].get<int>() + 1;
-    for (const char* key : {"max_ulp", "budget_used"}) {
-      line[key] = larger(line[key], row.at(key));
+  const Shard& shard = part.shard;
+  if (!shards_[{shard.plan, shard.count}].insert(shard.number).second && shard.count > 1) {
+    throw Error("another file is the same shard");
+  }
+  const auto append = [](auto& all, const auto& more) {
+    all.insert(all.end(), more.begin(), more.end());
+  };
+  append(all_.cases, part.cases);
+  append(all_.benchmarks, part.benchmarks);
+  append(all_.coverage.excused, part.coverage.excused);
+  append(all_.coverage.unchecked, part.coverage.unchecked);
+  all_.coverage.passed += part.coverage.passed;
+  all_.coverage.failed += part.coverage.failed;
+  untested_.insert(part.untested.begin(), part.untested.end());
+  for (const std::string& note : part.notes) {
+    all_.note(note);
+  }
+  for (const DeviceRecord& device : part.devices) {
+    if (std::ranges::count(all_.devices, device) == 0) {
+      all_.devices.push_back(device);
     }
   }
-  Json summary = Json::array();
-  for (const auto& [key, line] : lines) {
-    summary.push_back(line);
-  }
-  return summary;
-}
-
-void add_omissions(const Json& list, std::vector<Omission>& all) {
-  for (const Json& each : list) {
-    all.push_back({each.at("what").get<std::string>(), each.at("reason").get<std::string>()});
+  for (const KnownFailure& known : part.known_failures) {
+    const auto same = std::ranges::find_if(all_.known_failures, [&](const KnownFailure& other) {
+      return other.kernel == known.kernel && other.reason == known.reason;
+    });
+    if (same == all_.known_failures.end()) {
+      all_.known_failures.push_back(known);
+    } else {
+      same->cases += known.cases;
+      same->failures += known.failures;
+    }
   }
 }
 
-class Merger {
- public:
-  void add(const Json& part) {
-    if (part.at("verdict") == "error") {
-      throw Error("that run ended in an error: " + part.value("message", ""));
-    }
-    if (all_.contains("command") &&
-        (all_["command"] != part.at("command") || all_["rule"] != part.at("rule"))) {
-      throw Error("it is from another command or rule than the files before it");
-    }
-    all_["command"] = part.at("command");
-    all_["rule"] = part.at("rule");
-    const Json& shard = part.at("shard");
-    if (!shards_[{shard.at("plan").get<std::string>(), shard.at("count").get<std::size_t>()}]
-             .insert(shard.at("number").get<std::size_t>())
-             .second &&
-        shard.at("count") > 1) {
-      throw Error("another file is the same shard");
-    }
-    for (const char* key : {"cases", "benchmarks", "devices", "notes", "untested"}) {
-      for (const Json& item : part.value(key, Json::array())) {
-        if (key == std::string_view("cases") || std::ranges::count(all_[key], item) == 0) {
-          all_[key].push_back(item);
-        }
-      }
-    }
-    const Json& covered = part.at("coverage");
-    coverage_.passed += covered.at("passed").get<Index>();
-    coverage_.failed += covered.at("failed").get<Index>();
-    add_omissions(covered.at("excused"), coverage_.excused);
-    add_omissions(covered.at("not_checked"), coverage_.unchecked);
-    for (const Json& known : part.at("known_failures")) {
-      Json& sum = known_.try_emplace(known.at("kernel").dump() + known.at("reason").dump(), Json())
-                      .first->second;
-      const Json before = std::exchange(sum, known);
-      for (const char* key : {"cases", "failures"}) {
-        sum[key] = known.at(key).get<Index>() + (before.is_null() ? 0 : before[key].get<Index>());
-      }
-    }
-    summary_of(part.at("cases"));  // for its errors
-  }
-
-  Merged finish() {
-    for (const auto& [plan, numbers] : shards_) {
-      if (numbers.size() < plan.second) {
-        const std::string reason = fmt::format(
-            "of {}, there is only {}{}", plan.second,
-            join(numbers, [](std::size_t number) { return std::to_string(number); }),
-            shards_.size() > 1 ? ". The other files are of another plan: their seeds, options or "
-                                 "kernel sources differ"
-                               : "");
-        coverage_.unchecked.push_back({"some shards", reason});
-        all_["notes"].push_back("Shards are missing: " + reason + ".");
-      }
-    }
-    const Verdict verdict = verdict_of(coverage_);
-    all_["coverage"] = json::coverage_object(coverage_);
-    all_["summary"] = summary_of(all_["cases"]);
-    for (const auto& [key, known] : known_) {
-      all_["known_failures"].push_back(known);
-    }
-    return {verdict, json::finish(name_of(verdict), all_)};
-  }
-
- private:
-  Json all_ = {
-      {"devices", Json::array()},        {"cases", Json::array()},
-      {"notes", Json::array()},          {"untested", Json::array()},
-      {"known_failures", Json::array()}, {"shard", {{"number", 1}, {"count", 1}, {"plan", ""}}}};
-  Coverage coverage_;
-  std::map<std::pair<std::string, std::size_t>, std::set<std::size_t>> shards_;
-  std::map<std::string, Json> known_;
-};
-
-}  // namespace
-
-Merged merge_reports(const std::vector<Path>& files) {
-  Merger merger;
-  for (const Path& file : files) {
-    const std::string text = read_text(file);
-    try {
-      merger.add(parse_json<Json>(text));
-    } catch (const Json::exception& error) {
-      throw Error(fmt::format("{} is not the whole JSON of check, judge, golden or bench: {}",
-                              file.string(), error.what()));
-    } catch (const Error& error) {
-      throw Error(file.string() + ": " + error.what());
+Report Merger::finish() && {
+  for (const auto& [plan, numbers] : shards_) {
+    if (numbers.size() < plan.second) {
+      const bool has_other_plan = std::ranges::count_if(shards_, [](const auto& each) {
+                                    return each.first.second > 1;
+                                  }) > 1;
+      const std::string reason = fmt::format(
+          "of {}, there is only {}{}", plan.second, fmt::join(numbers, ", "),
+          has_other_plan ? ". The other files are of another plan: their seeds, options or "
+                           "kernel sources differ"
+                         : "");
+      all_.coverage.unchecked.push_back({"some shards", reason});
+      all_.note("Shards are missing: " + reason + ".");
     }
   }
-  return merger.finish();
+  all_.untested.assign(untested_.begin(), untested_.end());
+  return std::move(all_);
 }
 
 }  // namespace ulpgate

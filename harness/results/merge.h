@@ -1,20 +1,24 @@
-// The JSON reports of shards, joined into one.
+// Several reports, or the shards of one check, as one.
 #pragma once
 
-#include <string>
-#include <vector>
+#include <set>
 
-#include "harness/base/file.h"
-#include "harness/verdict/judgement.h"
+#include "harness/results/report.h"
 
 namespace ulpgate {
 
-struct Merged {
-  Verdict verdict = Verdict::inconclusive;
-  std::string json;
-};
+class Merger {
+ public:
+  /// Throws an Error if the part does not go with those before it.
+  void add(const Report& part);
+  /// A shard that is missing makes a pass inconclusive.
+  Report finish() &&;
 
-/// A shard that is missing makes a pass inconclusive. Errors name the file.
-Merged merge_reports(const std::vector<Path>& files);
+ private:
+  Report all_;
+  std::set<Untested> untested_;
+  /// The numbers that have come, by plan and count.
+  std::map<std::pair<std::string, std::size_t>, std::set<std::size_t>> shards_;
+};
 
 }  // namespace ulpgate

@@ -5,9 +5,9 @@
 #include "harness/base/error.h"
 #include "harness/runs/read/json_logs.h"
 #include "harness/runs/read/mlflow.h"
-#include "harness/runs/secrets.h"
 #include "harness/runs/read/tensorboard.h"
 #include "harness/runs/read/text/text_log.h"
+#include "harness/runs/secrets.h"
 
 namespace ulpgate::runs {
 namespace {

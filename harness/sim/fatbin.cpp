@@ -77,9 +77,8 @@ std::vector<Entry> read_entries(const char* container) {
     require(rest.size() >= min_entry_header, "a cut entry");
     const auto header = field<std::uint32_t>(rest, 4);
     const auto payload = field<std::uint64_t>(rest, 8);
-    require(
-        header >= min_entry_header && header <= rest.size() && payload <= rest.size() - header,
-        "an entry that overruns its container");
+    require(header >= min_entry_header && header <= rest.size() && payload <= rest.size() - header,
+            "an entry that overruns its container");
     entries.push_back({rest.substr(0, header), rest.substr(header, payload)});
     rest.remove_prefix(header + payload);
   }

@@ -70,7 +70,7 @@ std::string put_first(const std::string& item, const char* variable) {
   return others ? item + ":" + *others : item;
 }
 
-ProcessOptions surroundings_for(const ptx::Options& options, const Path& journal) {
+ProcessOptions process_options_for(const ptx::Options& options, const Path& journal) {
   const std::string hook = installed("ulpgate-loader-hook.so");
   if (hook.find(':') != std::string::npos) {
     throw Error(hook + ": the loader cannot take a path with a colon. Move ulpgate elsewhere.");
@@ -78,16 +78,16 @@ ProcessOptions surroundings_for(const ptx::Options& options, const Path& journal
   // With a hook, glibc lays out thread-local storage before it has seen the libraries, and leaves
   // too little for the likes of jemalloc.
   const std::string room = "glibc.rtld.optional_static_tls=8192";
-  ProcessOptions options{.variables = {
-                                {"LD_AUDIT", put_first(hook, "LD_AUDIT")},
-                                {"GLIBC_TUNABLES", put_first(room, "GLIBC_TUNABLES")},
-                                {runtime_variable, installed(Path("sim") / ULPGATE_CUDART_NAME)},
-                                {journal_variable, std::filesystem::absolute(journal)},
-                            }};
+  ProcessOptions process{.variables = {
+                             {"LD_AUDIT", put_first(hook, "LD_AUDIT")},
+                             {"GLIBC_TUNABLES", put_first(room, "GLIBC_TUNABLES")},
+                             {runtime_variable, installed(Path("sim") / ULPGATE_CUDART_NAME)},
+                             {journal_variable, std::filesystem::absolute(journal)},
+                         }};
   for (const auto& [name, value] : variables_for(options, options.arch.name())) {
-    options.variables[name] = value;
+    process.variables[name] = value;
   }
-  return options;
+  return process;
 }
 
 Ending run_to_its_end(const Command& command, const ProcessOptions& options) {
@@ -163,7 +163,7 @@ Simulation simulate(const Command& command, const ptx::Options& options) {
   const TemporaryFolder folder;
   const Path journal = folder.path() / "journal";
   create_file(journal);
-  Simulation simulation{run_to_its_end(command, surroundings_for(options, journal))};
+  Simulation simulation{run_to_its_end(command, process_options_for(options, journal))};
   read_journal(journal, simulation);
   return simulation;
 }

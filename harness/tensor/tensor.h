@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "harness/results/figures.h"
 #include "reference/numbers/array.h"
 #include "reference/numbers/format.h"
 
@@ -60,15 +61,6 @@ class Tensor {
 };
 
 using Tensors = std::map<std::string, Tensor, std::less<>>;
-
-struct Difference {
-  Index elements = 0;
-  Index bits = 0;
-
-  Difference operator+(const Difference& other) const {
-    return {elements + other.elements, bits + other.bits};
-  }
-};
 
 /// How much differs between tensors of one format and size.
 Difference difference(const Tensor& a, const Tensor& b);

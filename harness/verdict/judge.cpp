@@ -5,9 +5,9 @@
 #include "harness/base/error.h"
 #include "harness/base/hash.h"
 #include "harness/base/text.h"
-#include "harness/verdict/rules/assessment.h"
 #include "harness/verdict/diagnosis/diagnosis.h"
 #include "harness/verdict/problem/ignored_rows.h"
+#include "harness/verdict/rules/assessment.h"
 #include "harness/verdict/rules/recipe.h"
 
 namespace ulpgate {

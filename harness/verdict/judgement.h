@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "harness/results/figures.h"
 #include "harness/results/verdict.h"
 #include "harness/tensor/tensor.h"
 #include "reference/op.h"
@@ -33,35 +34,17 @@ struct BudgetUse {
   Index rows = 0;                                  ///< that had the full budget
   Index sampled_rows = 0;                          ///< that have it whatever the output is
   Index worst_row = 0;                             ///< in the two row tests
-  Index judged = 0;                                ///< elements of those rows
-  Index undecidable = 0;                           ///< elements that may rightly overflow
-  double scale_error = 0;                          ///< the relative error that all elements share
-  double resolution = 0;                           ///< the smallest such error that fails
+  double worst_row_bias = 0;  ///< its mean error in ULP, positive away from zero
+  Index judged = 0;           ///< elements of the rows that had the full budget
+  Index undecidable = 0;      ///< elements that may rightly overflow
+  double scale_error = 0;     ///< the relative error that all elements share
+  double resolution = 0;      ///< the smallest such error that fails
 
   double& operator[](Test test) { return shares.at(static_cast<std::size_t>(test)); }
   [[nodiscard]] double used() const { return std::ranges::max(shares); }
   [[nodiscard]] Test tightest() const {
     return static_cast<Test>(std::ranges::max_element(shares) - shares.begin());
   }
-};
-
-/// The most ULPs of each bin of a histogram.
-inline constexpr std::array<double, 7> ulp_bin_limits = {0, 1, 2, 4, 16, 256, infinity};
-
-/// How an output lies to the expected values, each rounded once.
-struct Accuracy {
-  Index elements = 0;
-  Index correctly_rounded = 0;
-  Index non_finite = 0;  ///< NaNs and infinities that do not match
-  double max_ulp = 0;
-  double outward_error = 0;  ///< the sum of the errors, positive away from zero
-  double ulps = 0;           ///< the sum of the ULPs at the expected values
-
-  std::array<Index, ulp_bin_limits.size()> histogram{};
-
-  Accuracy& operator+=(const Accuracy& other);
-  [[nodiscard]] double bias_ulp() const { return ulps == 0 ? 0 : outward_error / ulps; }
-  [[nodiscard]] double correct_share() const;
 };
 
 struct WrongElement {
@@ -86,24 +69,12 @@ class WorstElements {
   std::vector<WrongElement> list_;
 };
 
-struct RecipeMatch {
-  std::string name;
-  Index equal = 0;  ///< elements that have the recipe's noiseless value
-  Index elements = 0;
-  bool followed = false;  ///< fp32 noise explains all the others
-
-  [[nodiscard]] double share() const;
-};
-
-/// The recipe that is followed, or else the one with most equal elements. Null if there is none.
-const RecipeMatch* nearest_recipe(const std::vector<RecipeMatch>& matches);
-
 /// Why a verdict is inconclusive.
 enum class Doubt : std::uint8_t {
   none,
   overflow,        ///< a correct kernel may overflow on these inputs
   nothing_finite,  ///< the reference is NaN or infinite everywhere
-  below_noise,         ///< the noise is so large that zeros would pass
+  below_noise,     ///< the noise is so large that zeros would pass
   loose_recipe,    ///< this op's recipes do not fix its bits
 };
 
@@ -148,6 +119,8 @@ struct Cause {
 struct Judgement {
   Verdict verdict = Verdict::pass;
   Doubt doubt = Doubt::none;
+  std::string
+      reason;  ///< why it does not pass, if it has no budget to say so, as integers have none
   Accuracy accuracy;
   BudgetUse budget;
   Index rows = 0;

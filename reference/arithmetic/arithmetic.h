@@ -6,9 +6,9 @@
 #include <string>
 #include <string_view>
 
+#include "reference/arithmetic/product.h"
 #include "reference/numbers/array.h"
 #include "reference/numbers/format.h"
-#include "reference/arithmetic/product.h"
 
 namespace ulpgate {
 
@@ -18,6 +18,15 @@ using Points = std::set<std::string, std::less<>>;
 /// Whether a kernel holds the very value that the formula stores, or some multiple of it (as
 /// online softmax does, whose running maximum sets the scale).
 enum class Scale : std::uint8_t { known, unknown };
+
+/// The error of a correct fp32 step, in half-ULPs. Traced PyTorch functions take these too.
+namespace half_ulps {
+inline constexpr double basic = 1;      ///< an addition, subtraction or multiplication
+inline constexpr double function = 4;   ///< a division or an elementary function, good to 2 ULP
+inline constexpr double composite = 8;  ///< one that kernels build from two of those
+/// Fast exponentials and sines first scale their argument by a constant, which rounds it.
+inline constexpr double argument = 2;
+}  // namespace half_ulps
 
 /// A formula calls these for every step that a kernel computes in fp32 or may round further.
 /// This class is the exact arithmetic, which gives the fp64 reference; others override what they
@@ -48,17 +57,19 @@ class Arithmetic {
   Array row_mean(const Array& a) { return row_sum(a) / static_cast<double>(a.cols()); }
   /// One row.
   Array column_sum(const Array& a) { return transposed(row_sum(transposed(a))); }
-  Array add(const Array& a, const Array& b) { return fp32(a + b, 1); }
-  Array sub(const Array& a, const Array& b) { return fp32(a - b, 1); }
-  Array mul(const Array& a, const Array& b) { return fp32(a * b, 1); }
-  /// Good to 2 ULP, as is a product with an approximate reciprocal.
-  Array div(const Array& a, const Array& b) { return fp32(a / b, 4); }
+  Array add(const Array& a, const Array& b) { return fp32(a + b, half_ulps::basic); }
+  Array sub(const Array& a, const Array& b) { return fp32(a - b, half_ulps::basic); }
+  Array mul(const Array& a, const Array& b) { return fp32(a * b, half_ulps::basic); }
+  Array div(const Array& a, const Array& b) { return fp32(a / b, half_ulps::function); }
   /// Covers the steps that lead to its argument too, such as a mean and an epsilon.
-  Array rsqrt(const Array& z) { return fp32(1 / sqrt(z), 8); }
-  /// Fast exponentials first scale their argument by log2(e), which rounds it.
-  Array exp(const Array& z) { return fp32(ulpgate::exp(fp32(z, 2)), 4); }
-  Array log(const Array& z) { return fp32(ulpgate::log(z), 4); }
-  Array sigmoid(const Array& z) { return fp32(1 / (1 + ulpgate::exp(0 - fp32(z, 2))), 8); }
+  Array rsqrt(const Array& z) { return fp32(1 / sqrt(z), half_ulps::composite); }
+  Array exp(const Array& z) {
+    return fp32(ulpgate::exp(fp32(z, half_ulps::argument)), half_ulps::function);
+  }
+  Array log(const Array& z) { return fp32(ulpgate::log(z), half_ulps::function); }
+  Array sigmoid(const Array& z) {
+    return fp32(1 / (1 + ulpgate::exp(0 - fp32(z, half_ulps::argument))), half_ulps::composite);
+  }
 
  protected:
   virtual Array multiplied(const Array& a, const Array& b, Terms terms);

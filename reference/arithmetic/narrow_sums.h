@@ -1,8 +1,8 @@
 // Sums as a kernel with a 16-bit accumulator gets them.
 #pragma once
 
-#include "reference/numbers/format.h"
 #include "reference/arithmetic/product.h"
+#include "reference/numbers/format.h"
 
 namespace ulpgate {
 

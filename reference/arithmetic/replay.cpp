@@ -174,7 +174,8 @@ Array Rounded::row_sum(const Array& a) {
   return accumulated(a.is(site.a) ? site.sums.exact : Arithmetic::row_sum(a), site.sums);
 }
 
-Noise::Noise(const ExactRun& exact_run, Roundings roundings, std::uint64_t seed, std::uint64_t place)
+Noise::Noise(const ExactRun& exact_run, Roundings roundings, std::uint64_t seed,
+             std::uint64_t place)
     : Rounded(exact_run, std::move(roundings)), seed_(seed), place_(place) {}
 
 std::uint64_t Noise::next_key() {
@@ -215,7 +216,9 @@ Array Noise::cut_short(const Array& total, const Sums& sums) {
 
 Drift::Drift(const ExactRun& exact_run, Roundings roundings, std::uint64_t directions,
              double noise_widths)
-    : Rounded(exact_run, std::move(roundings)), directions_(directions), noise_widths_(noise_widths) {}
+    : Rounded(exact_run, std::move(roundings)),
+      directions_(directions),
+      noise_widths_(noise_widths) {}
 
 double Drift::next_direction() {
   return (std::rotr(directions_, next_step()) & 1U) != 0 ? -1 : 1;

@@ -55,6 +55,8 @@ class Rounded : public Arithmetic {
   /// One rounding, wherever it lies.
   virtual Array cast(const Array& z, const Layout& format, Scale scale);
 
+  void set_roundings(const Roundings& roundings) { roundings_ = roundings; }
+
   /// How many steps have been disturbed so far.
   [[nodiscard]] int steps() const { return steps_; }
   /// Goes back to an earlier step, to take another part of the same tensor through it.

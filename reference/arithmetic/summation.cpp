@@ -37,7 +37,8 @@ ULPGATE_VECTORISED void advance(PartialSums& partial, const Array& part) {
 }
 
 /// `sum_part` gives the sums of `count` of the terms, from `first` on.
-PartialSums follow_partial_sums(Index terms, const std::function<Array(Index first, Index count)>& sum_part) {
+PartialSums follow_partial_sums(Index terms,
+                                const std::function<Array(Index first, Index count)>& sum_part) {
   PartialSums partial;
   const Index chunk = (terms + 3) / 4;
   for (Index first = 0; first == 0 || first < terms; first += std::max<Index>(chunk, 1)) {
@@ -193,7 +194,8 @@ Sums analyse_product(const Array& a, const Array& b, Terms terms, Care care) {
   }
   const PartialSums partial = follow_partial_sums(a, b, terms);
   if (care == Care::rough) {
-    return {partial.total, rough_noise(squares, partial.high - partial.low, a.cols()), {}, a.cols()};
+    return {
+        partial.total, rough_noise(squares, partial.high - partial.low, a.cols()), {}, a.cols()};
   }
   return analyse(a, terms == Terms::along_rows ? b : transposed(b), partial, squares, dot_loss);
 }

@@ -3,9 +3,9 @@
 #include <numbers>
 #include <numeric>
 
+#include "reference/arithmetic/replay.h"
 #include "reference/cases/fillers.h"
 #include "reference/ops/common/masks.h"
-#include "reference/arithmetic/replay.h"
 
 namespace ulpgate {
 namespace {
@@ -14,7 +14,8 @@ Array scores_of(Arithmetic& a, const Slice& in) {
   const Array products = a.store("scores", a.dot(in["q"], in["k"]));
   const Array scaled =
       a.mark("scaled", a.store("scores", a.fp32(products * in.number("scale"), 2)));
-  return a.mark("masked", masked(scaled, in));
+  // A PyTorch function's float mask comes as a bias.
+  return a.mark("masked", masked(in.has("bias") ? a.add(scaled, in["bias"]) : scaled, in));
 }
 
 struct Forward {
@@ -90,7 +91,7 @@ Array over_heads(Arithmetic& a, const Slice& in, const std::string& factor,
   a.mark("queries", queries);
   Array total = 0;
   for (Index first = 0; first < in["q"].rows(); first += seq) {
-    for (const char* name : {"q", "grad_out", "keep"}) {
+    for (const char* name : {"q", "grad_out", "keep", "bias"}) {
       if (in.has(name)) {
         head.inputs[name] = a.mark(name, row_range(in[name], first, seq));
       }

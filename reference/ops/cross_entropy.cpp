@@ -1,7 +1,7 @@
 // out = log(sum(exp(logits))) - (1 - smoothing) · logits[target] - smoothing · mean(logits)
+#include "reference/arithmetic/replay.h"
 #include "reference/cases/fillers.h"
 #include "reference/mistake.h"
-#include "reference/arithmetic/replay.h"
 
 namespace ulpgate {
 namespace {

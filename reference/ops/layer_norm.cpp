@@ -1,7 +1,7 @@
 // out = (x - mean(x)) / sqrt(variance(x) + eps) · weight + bias
+#include "reference/arithmetic/replay.h"
 #include "reference/cases/fillers.h"
 #include "reference/mistake.h"
-#include "reference/arithmetic/replay.h"
 
 namespace ulpgate {
 namespace {

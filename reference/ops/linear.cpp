@@ -1,9 +1,9 @@
 // out = x weightᵀ
 #include <algorithm>
 
+#include "reference/arithmetic/replay.h"
 #include "reference/cases/fillers.h"
 #include "reference/mistake.h"
-#include "reference/arithmetic/replay.h"
 
 namespace ulpgate {
 namespace {

@@ -1,7 +1,7 @@
 // out = x / sqrt(mean(x²) + eps) · weight
+#include "reference/arithmetic/replay.h"
 #include "reference/cases/fillers.h"
 #include "reference/mistake.h"
-#include "reference/arithmetic/replay.h"
 
 namespace ulpgate {
 namespace {

@@ -1,9 +1,9 @@
 // out = softmax(scale · x), with zeros where it is masked
 #include <numbers>
 
+#include "reference/arithmetic/replay.h"
 #include "reference/cases/fillers.h"
 #include "reference/ops/common/masks.h"
-#include "reference/arithmetic/replay.h"
 
 namespace ulpgate {
 namespace {

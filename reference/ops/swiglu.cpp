@@ -1,6 +1,6 @@
 // out = silu(gate) · up
-#include "reference/ops/common/activation.h"
 #include "reference/cases/fillers.h"
+#include "reference/ops/common/activation.h"
 
 namespace ulpgate {
 namespace {

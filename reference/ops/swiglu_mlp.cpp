@@ -1,7 +1,7 @@
 // out = (silu(x w_gateᵀ) · x w_upᵀ) w_downᵀ
-#include "reference/ops/common/activation.h"
-#include "reference/cases/fillers.h"
 #include "reference/arithmetic/replay.h"
+#include "reference/cases/fillers.h"
+#include "reference/ops/common/activation.h"
 
 namespace ulpgate {
 namespace {

@@ -27,7 +27,8 @@ class LossSearch {
   Finding assess() {
     for (;;) {
       Finding finding = look();
-      const bool is_over = finding.next_step.suspects.empty() || finding.measured.evidence.is_binary;
+      const bool is_over =
+          finding.next_step.suspects.empty() || finding.measured.evidence.is_binary;
       if (is_over || !set_changes_apart(finding)) {
         finding.changes = changes_;
         return finding;
@@ -90,8 +91,9 @@ class LossSearch {
     criteria.reads_last_half = reads_last_half;
     Finding finding{Metric::loss, read_metric(Metric::loss, trials_, criteria), {}};
     if (!finding.measured.is_absent) {
-      finding.next_step = finding.measured.is_harmless ? NextStep{Stage::same}
-                                                  : choose_next_step(graph_, finding.measured.evidence, width_);
+      finding.next_step = finding.measured.is_harmless
+                              ? NextStep{Stage::same}
+                              : choose_next_step(graph_, finding.measured.evidence, width_);
     }
     return finding;
   }
@@ -128,10 +130,10 @@ class LossSearch {
     change.effect = seeks_fix ? -pair->effect : pair->effect;
     // Where runs differ by luck, the search has weighed many more of them than these two.
     const bool is_passing = verdict.cause == runs::LossCause::excursion;
-    const bool is_worse =
-        !measured.is_clear ? measured.is_worse
-                         : verdict.cause == runs::LossCause::spike ||
-                               (is_passing && verdict.band ? verdict.band->gap : pair->effect) > 0;
+    const bool is_worse = !measured.is_clear ? measured.is_worse
+                                             : verdict.cause == runs::LossCause::spike ||
+                                                   (is_passing && verdict.band ? verdict.band->gap
+                                                                               : pair->effect) > 0;
     const bool is_rounding = measured.is_clear && verdict.outcome == runs::LossOutcome::same &&
                              verdict.noise <= runs::Noise::rounding;
     if (pair->is_rough ? verdict.outcome == runs::LossOutcome::diverged : !is_rounding) {

@@ -165,8 +165,9 @@ Trials without_cut_runs(Trials trials, MetricReadings& measured) {
     return is_cut;
   });
   if (runs::ends_before(good->run, bad->run) || runs::ends_before(bad->run, good->run)) {
-    measured.doubt = fmt::format("The good end's log stops at step {}, and the bad end's at step {}.",
-                               good->run.progress().back().step, bad->run.progress().back().step);
+    measured.doubt =
+        fmt::format("The good end's log stops at step {}, and the bad end's at step {}.",
+                    good->run.progress().back().step, bad->run.progress().back().step);
   } else if (good->run.has_loss() && !std::isfinite(good->run.progress().back().value)) {
     measured.doubt = "The good end's loss is not finite.";
   }

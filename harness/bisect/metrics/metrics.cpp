@@ -12,7 +12,7 @@ constexpr const char* timed_out = "time-out";
 
 /// A run counts as bad if it fails as the bad end did. Any other failure says nothing.
 void read_failures_metric(Metric metric, const Trials& trials, const Criteria& criteria,
-                    Evidence& evidence) {
+                          Evidence& evidence) {
   std::map<std::string, int> counts;
   for (const Record* record : trials.at(trials.bad)) {
     if (!is_untestable(*record, criteria) && !signature_of(*record, metric).empty()) {
@@ -109,8 +109,9 @@ MetricReadings read_metric(Metric metric, const Trials& trials, const Criteria& 
     evidence.skipped.erase(reading.node);
   }
   // One log may be cut by bad luck.
-  std::erase_if(evidence.skipped,
-                [&](Node node) { return measured.cut.contains(node) && trials.at(node).size() < 2; });
+  std::erase_if(evidence.skipped, [&](Node node) {
+    return measured.cut.contains(node) && trials.at(node).size() < 2;
+  });
   return measured;
 }
 

@@ -4,8 +4,8 @@
 #include "harness/base/text.h"
 #include "harness/bisect/metrics/metrics.h"
 #include "harness/runs/compare/completeness.h"
-#include "harness/runs/statistics.h"
 #include "harness/runs/compare/time_verdict.h"
+#include "harness/runs/statistics.h"
 
 namespace ulpgate::bisect {
 namespace {

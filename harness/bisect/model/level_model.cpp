@@ -77,7 +77,8 @@ std::vector<Term> terms_of(const Evidence& evidence, const std::vector<Group>& g
   for (std::size_t here = 0; here < readings.size(); ++here) {
     add(stray_run_odds, [&](std::size_t run) { return run == here; });
     if (evidence.drifts && here > 0) {
-      add(readings[here].invocation == readings[here - 1].invocation ? jump_odds : other_machine_odds,
+      add(readings[here].invocation == readings[here - 1].invocation ? jump_odds
+                                                                     : other_machine_odds,
           [&](std::size_t run) { return run >= here; });
     }
     if (evidence.drifts && machines.insert(readings[here].machine).second) {

@@ -35,7 +35,7 @@ class MetricSearch {
     posterior_ = (evidence_.is_binary ? rate_posterior : level_posterior)(evidence_, groups_);
     next_step_.ends_differ = posterior_.ends_differ;
     next_step_.change = runs::mean(evidence_.values_at(evidence_.bad)) -
-                     runs::mean(evidence_.values_at(evidence_.good));
+                        runs::mean(evidence_.values_at(evidence_.good));
     next_step_.stage = evidence_.is_binary ? judge_rates() : judge_levels();
     if (next_step_.stage == Stage::ends) {
       probe_ends();
@@ -93,8 +93,9 @@ class MetricSearch {
     }
     const double error =
         posterior_.noise * std::sqrt(1.0 / static_cast<double>(runs_at(evidence_.good)) +
-                                  1.0 / static_cast<double>(runs_at(evidence_.bad)));
-    next_step_.largest_change = next_step_.change + error * runs::student_t(posterior_.freedom, 0.04);
+                                     1.0 / static_cast<double>(runs_at(evidence_.bad)));
+    next_step_.largest_change =
+        next_step_.change + error * runs::student_t(posterior_.freedom, 0.04);
     const bool is_large = next_step_.change >= 0.9 * evidence_.min_change;
     if (posterior_.ends_differ > likely && is_large) {
       return Stage::searching;
@@ -107,7 +108,8 @@ class MetricSearch {
       return Stage::same;
     }
     // What the ends' last runs could rule out, were the change to stay as it is.
-    const double in_the_end = next_step_.change + 4 * posterior_.noise / std::sqrt(double{max_end_runs});
+    const double in_the_end =
+        next_step_.change + 4 * posterior_.noise / std::sqrt(double{max_end_runs});
     if (is_quiet && end_runs() >= max_end_runs / 2 && in_the_end > 2 * harmless) {
       return Stage::undecided;
     }
@@ -299,7 +301,8 @@ class MetricSearch {
     }
     // What is left in doubt may be the shift's size, and not its place.
     const double elsewhere = 1 - shares[leader] / rest;
-    if (next_step_.probes.empty() || (elsewhere < (1 - sure) / 4 && splits_within(leader).empty())) {
+    if (next_step_.probes.empty() ||
+        (elsewhere < (1 - sure) / 4 && splits_within(leader).empty())) {
       probe_sides(groups_[leader]);
     }
     // An end that has run once may be a stray run, which no run elsewhere can settle.

@@ -1,5 +1,5 @@
-// The search for one metric's culprits. Its next step depends on the evidence alone, so a search that
-// is started again from its journal goes on where it stopped.
+// The search for one metric's culprits. Its next step depends on the evidence alone, so a search
+// that is started again from its journal goes on where it stopped.
 #pragma once
 
 #include <cstdint>

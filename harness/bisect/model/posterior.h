@@ -26,10 +26,10 @@ struct Evidence {
   bool is_binary = false;           ///< 1 is a failure, and 0 a pass
   bool is_flaky = false;            ///< the user says that a failure may not repeat
   bool drifts = false;              ///< it depends on the machine, and on the time of day
-  double min_change = 0;          ///< between the ends, to count as a regression
-  double min_share = 0;           ///< of that change, for one commit to be named
-  double largest_harmless = 0;  ///< a change that need not be ruled out, if above `min_change`
-  double min_step = 0;        ///< or else this much, if it is not 0
+  double min_change = 0;            ///< between the ends, to count as a regression
+  double min_share = 0;             ///< of that change, for one commit to be named
+  double largest_harmless = 0;      ///< a change that need not be ruled out, if above `min_change`
+  double min_step = 0;              ///< or else this much, if it is not 0
 
   /// The bad end is the older one, so the culprit is the commit that fixed it.
   [[nodiscard]] bool seeks_fix() const { return bad < good; }

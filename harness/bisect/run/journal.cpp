@@ -12,8 +12,8 @@
 #include "harness/base/text.h"
 #include "harness/runs/read/json_logs.h"
 #include "harness/runs/read/remarks.h"
-#include "harness/runs/secrets.h"
 #include "harness/runs/read/source.h"
+#include "harness/runs/secrets.h"
 
 namespace ulpgate::bisect {
 namespace {
@@ -171,7 +171,7 @@ void Journal::set_aside(const Path& probe) {
 Record read_record(const Path& probe, const runs::ReadOptions& options) {
   const Job job = read_job(probe);
   const JobResult result = read_result(probe);
-  Record record{job.subject, result.status,   result.ending, result.seconds, result.machine,
+  Record record{job.subject,    result.status,   result.ending, result.seconds, result.machine,
                 job.invocation, job.has_company, probe,         job.remark};
   record.last_words = tail_of(probe / (record.has_run() ? run_log : build_log));
   if (!record.has_run()) {

@@ -18,10 +18,10 @@
 #include <thread>
 
 #include "harness/base/strings.h"
-#include "harness/bisect/space/git.h"
 #include "harness/bisect/run/interrupt.h"
 #include "harness/bisect/run/job.h"
 #include "harness/bisect/run/written_files.h"
+#include "harness/bisect/space/git.h"
 
 namespace ulpgate::bisect {
 namespace {
@@ -138,7 +138,7 @@ class Probe {
     options.variables["PWD"] = job_.directory;
     // So that a command can name ulpgate, wherever it was built. This program lies in lib/ulpgate.
     options.variables["PATH"] = environment("PATH").value_or("/usr/bin:/bin") + ":" +
-                                     (installation_root().parent_path() / "bin").string();
+                                (installation_root().parent_path() / "bin").string();
     options.variables.insert(job_.variables.begin(), job_.variables.end());
     const Clock::time_point start = Clock::now();
     Process process({"sh", "-c", command}, {{STDOUT_FILENO, log.get()}, {STDERR_FILENO, log.get()}},

@@ -1,4 +1,5 @@
-// The prober that makes real runs: it checks out, has the probes run, and reads them from the journal.
+// The prober that makes real runs: it checks out, has the probes run, and reads them from the
+// journal.
 #pragma once
 
 #include "harness/bisect/run/executor.h"
@@ -21,8 +22,8 @@ struct Commands {
 
 class ProbeRunner : public Prober {
  public:
-  /// Waits for the probes that an earlier invocation left running. Without worktrees, commands run in
-  /// the current folder, which `folder` then names.
+  /// Waits for the probes that an earlier invocation left running. Without worktrees, commands run
+  /// in the current folder, which `folder` then names.
   ProbeRunner(Journal& journal, Executor& executor, Commands commands, const Path& folder);
   void use(Worktrees& worktrees) { worktrees_ = &worktrees; }
 

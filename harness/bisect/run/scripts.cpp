@@ -15,7 +15,7 @@ namespace ulpgate::bisect {
 namespace {
 
 namespace fs = std::filesystem;
-using Json = nlohmann::json;
+using Json = nlohmann::ordered_json;
 
 constexpr std::size_t max_files = 1000;
 /// A larger file is data or a program, and is known by its size and time.

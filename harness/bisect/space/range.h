@@ -1,8 +1,8 @@
 // The commits between two ends, as a space to search.
 #pragma once
 
-#include "harness/bisect/space/repository.h"
 #include "harness/bisect/search.h"
+#include "harness/bisect/space/repository.h"
 
 namespace ulpgate::bisect {
 

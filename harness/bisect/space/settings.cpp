@@ -12,7 +12,6 @@
 #include "harness/runs/secrets.h"
 
 namespace ulpgate::bisect {
-namespace {
 
 /// A value as it was written. Parsing numbers would turn 1e-5 into 1e-05, and the string "no" into
 /// false, which the user's own program may read in another way.
@@ -40,6 +39,8 @@ struct Tree {
     }
   }
 };
+
+namespace {
 
 using enum Tree::Kind;
 

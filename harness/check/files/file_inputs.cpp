@@ -5,8 +5,8 @@
 #include <algorithm>
 
 #include "harness/base/text.h"
-#include "harness/verdict/rules/compare.h"
 #include "harness/verdict/problem/problem.h"
+#include "harness/verdict/rules/compare.h"
 
 namespace ulpgate {
 namespace {

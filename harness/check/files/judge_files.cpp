@@ -41,7 +41,7 @@ std::string label(const TensorFile& file, const std::string& key) {
 Results judge_files(const std::vector<Path>& paths, const Op* op, const Settings& settings,
                     const Rule& rule, std::optional<Format> raw) {
   Results results;
-  results.command = "judge";
+  results.report.command = "judge";
   results.rule = rule;
   std::vector<Submission> submissions;
   std::vector<const Op*> ops;

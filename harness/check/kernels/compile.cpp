@@ -19,7 +19,7 @@ namespace fs = std::filesystem;
 
 /// The virtual arch, such as "90a", whose code the user's own build would run on that GPU: the
 /// newest that the flags name, or else the GPU's own with all its features.
-std::string virtual_arch(const Command& flags, int gpu) {
+std::string virtual_arch(const Command& flags, int gpu, ArchFeatures features) {
   static const RE2 named(R"((?:^|=)(?:sm|compute)_(\d{2,3})([af]?)\b)");
   std::optional<std::pair<int, std::string>> best;
   for (const std::string& flag : flags) {
@@ -29,17 +29,19 @@ std::string virtual_arch(const Command& flags, int gpu) {
       best = std::max(best.value_or(arch), arch);
     }
   }
-  const auto [number, suffix] = best.value_or(std::pair(gpu, std::string(gpu >= 90 ? "a" : "")));
+  const std::string own_suffix = gpu >= 90 && features == ArchFeatures::all ? "a" : "";
+  const auto [number, suffix] = best.value_or(std::pair(gpu, own_suffix));
   return std::to_string(number) + suffix;
 }
 
-Command nvcc_command(const Command& flags, const std::deque<Device>& devices) {
+Command nvcc_command(const Command& flags, const std::deque<Device>& devices,
+                     ArchFeatures features) {
   Command command = {find_nvcc(),      "-std=c++20",       "-O3", "-shared",
                      "-cudart=shared", "-Xcompiler=-fPIC", "-I",  installation_root() / "include"};
   std::set<std::string> codes;
   for (const Device& device : devices) {
     const std::string gpu = device.target().arch.substr(3);
-    const std::string arch = virtual_arch(flags, std::stoi(gpu));
+    const std::string arch = virtual_arch(flags, std::stoi(gpu), features);
     codes.insert(fmt::format("-gencode=arch=compute_{},code={}", arch,
                              device.target().simulated
                                  ? "compute_" + arch
@@ -185,12 +187,12 @@ Path find_nvcc() {
 }
 
 void compile_afresh(const Path& source, const std::deque<Device>& devices, const Path& library) {
-  run_nvcc(nvcc_command({}, devices), source, library);
+  run_nvcc(nvcc_command({}, devices, ArchFeatures::all), source, library);
 }
 
 std::string compile(const Path& source, const Command& flags, const std::deque<Device>& devices,
-                    const Path& library) {
-  const Command command = nvcc_command(flags, devices);
+                    const Path& library, ArchFeatures features) {
+  const Command command = nvcc_command(flags, devices, features);
   const std::optional<Path> entry = cache_entry(command, flags, source);
   std::vector<std::string> files = entry ? fetch(*entry, library) : std::vector<std::string>();
   if (files.empty()) {

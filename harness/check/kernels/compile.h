@@ -10,11 +10,14 @@ namespace ulpgate {
 /// Throws an Error if there is none.
 Path find_nvcc();
 
+/// Whether code for sm_90 and later may use what that arch alone has, as sm_90a's does.
+enum class ArchFeatures : std::uint8_t { all, portable };
+
 /// Writes `library`, whose folder is scratch space. The build comes from the cache if the compiler,
 /// the flags and every file that it read are as they were. An Error holds nvcc's own message.
 /// Returns a hash of the flags and the sources, wherever those lie.
 std::string compile(const Path& source, const Command& flags, const std::deque<Device>& devices,
-                    const Path& library);
+                    const Path& library, ArchFeatures features = ArchFeatures::all);
 
 /// As `compile`, without the cache.
 void compile_afresh(const Path& source, const std::deque<Device>& devices, const Path& library);

@@ -9,6 +9,7 @@
 
 #include "harness/base/error.h"
 #include "harness/base/hash.h"
+#include "harness/base/parallel.h"
 #include "harness/base/strings.h"
 #include "harness/base/text.h"
 #include "harness/check/kernels/compile.h"
@@ -29,32 +30,19 @@ std::vector<KernelInfo> describe_on_all(const Path& library, std::deque<Device>&
   return kernels;
 }
 
-std::vector<Kernel> built_in(const Path& subfolder, std::deque<Device>& devices) {
-  std::set<Path> libraries;
-  std::error_code missing;
-  for (const auto& entry :
-       fs::directory_iterator(installation_root() / "lib/ulpgate/kernels" / subfolder, missing)) {
-    if (entry.path().extension() == ".so") {
-      libraries.insert(entry.path());
-    }
-  }
-  std::vector<Kernel> kernels;
-  for (const Path& library : libraries) {
-    for (const KernelInfo& info : describe_on_all(library, devices)) {
-      kernels.push_back({info, info.name});
-    }
-  }
-  return kernels;
-}
-
-Kernel built_in_named(const std::string& name, std::deque<Device>& devices) {
-  std::vector<std::string> known;
-  for (const char* subfolder : {"", "faults"}) {
-    for (const Kernel& kernel : built_in(subfolder, devices)) {
-      if (kernel.info.name == name) {
-        return kernel;
+Kernel built_in_named(const std::string& name, std::deque<Device>& devices, const Path& scratch) {
+  // Most names start with their op's, so the other ops' kernels need not be built.
+  std::vector<const Op*> likely = every_op();
+  std::erase_if(likely, [&](const Op* op) { return !name.starts_with(op->name); });
+  std::set<std::string> known;
+  for (const std::vector<const Op*>& ops : {likely, every_op()}) {
+    for (const bool are_faulty : {false, true}) {
+      for (const Kernel& kernel : built_in_kernels(ops, are_faulty, devices, scratch)) {
+        if (kernel.info.name == name) {
+          return kernel;
+        }
+        known.insert(kernel.info.name);
       }
-      known.push_back(kernel.info.name);
     }
   }
   throw Error(
@@ -70,7 +58,7 @@ void require_sound(const Kernel& kernel) {
         throw Error(fmt::format("it limits the dimension '{}', but {} has {}.", limit.dimension,
                                 info.op, join(dimensions)));
       }
-      if (limit.most / limit.multiple_of * limit.multiple_of < limit.least) {
+      if (limit.max_size / limit.multiple_of * limit.multiple_of < limit.min_size) {
         throw Error(fmt::format("no size of '{}' is within its limit.", limit.dimension));
       }
     }
@@ -135,16 +123,44 @@ std::string build_target(const Kernel& kernel, const std::string& arch) {
   return sim::target_of_library(view_of(map_file(kernel.info.library)), std::stoi(arch.substr(3)));
 }
 
-std::vector<Kernel> faulty_kernels(std::deque<Device>& devices) {
-  return built_in("faults", devices);
+std::vector<Kernel> built_in_kernels(const std::vector<const Op*>& ops, bool are_faulty,
+                                     std::deque<Device>& devices, const Path& scratch) {
+  const std::vector<const Op*> wanted = ops.empty() ? every_op() : ops;
+  const Path own = installation_root() / "lib/ulpgate";
+  std::vector<Path> libraries(wanted.size());
+  parallel_for(wanted.size(), [&](std::size_t i) {
+    const std::string stem = (are_faulty ? "faults/" : "") + wanted[i]->name;
+    libraries[i] = own / "kernels" / (stem + ".so");
+    const Path source = own / "kernel_sources" / (stem + ".cu");
+    if (!fs::exists(libraries[i]) && fs::exists(source)) {
+      libraries[i] = scratch / (file_name_part(stem) + ".so");
+      if (!fs::exists(libraries[i])) {
+        compile(source, {}, devices, libraries[i], ArchFeatures::portable);
+      }
+    }
+  });
+  std::erase_if(libraries, [](const Path& library) { return !fs::exists(library); });
+  std::ranges::sort(libraries);
+  std::vector<Kernel> kernels;
+  for (const Path& library : libraries) {
+    for (const KernelInfo& info : describe_on_all(library, devices)) {
+      kernels.push_back({info, info.name});
+    }
+  }
+  return kernels;
 }
 
 std::vector<Kernel> find_kernels(const std::vector<std::string>& wanted, const Command& nvcc_flags,
-                                 std::deque<Device>& devices, const Path& scratch) {
-  std::vector<Kernel> kernels = wanted.empty() ? built_in("", devices) : std::vector<Kernel>();
+                                 bool with_lines, std::deque<Device>& devices,
+                                 const Path& scratch) {
+  Command flags = nvcc_flags;
+  if (with_lines && std::ranges::any_of(devices, &Target::simulated, &Device::target)) {
+    flags.emplace_back("-lineinfo");
+  }
+  std::vector<Kernel> kernels;
   for (const std::string& given : wanted) {
     if (given.find_first_of("./") == std::string::npos) {
-      kernels.push_back(built_in_named(given, devices));
+      kernels.push_back(built_in_named(given, devices, scratch));
       continue;
     }
     map_file(given);  // for its errors
@@ -152,11 +168,11 @@ std::vector<Kernel> find_kernels(const std::vector<std::string>& wanted, const C
     std::string source_hash;
     if (library.extension() == ".cu") {
       library = scratch / fmt::format("kernel{}.so", kernels.size());
-      source_hash = compile(given, nvcc_flags, devices, library);
+      source_hash = compile(given, flags, devices, library);
     }
     try {
       for (const KernelInfo& info : describe_on_all(library, devices)) {
-        kernels.push_back({info, given, source_hash});
+        kernels.push_back({info, given, source_hash, source_hash.empty() ? Command() : nvcc_flags});
       }
     } catch (const Error& error) {
       const std::string message = error.what();
@@ -172,9 +188,6 @@ std::vector<Kernel> find_kernels(const std::vector<std::string>& wanted, const C
       throw Error(fmt::format("{}: another kernel is also named {}. Give each a name of its own.",
                               kernel.given_as, kernel.info.name));
     }
-  }
-  if (kernels.empty()) {
-    throw Error("the built-in kernels are missing from " + installation_root().string());
   }
   return kernels;
 }

@@ -13,7 +13,7 @@
 namespace ulpgate {
 namespace {
 
-std::vector<Format> suite_dtypes_for(const CheckRequest& request, const KernelInfo& kernel) {
+std::vector<Format> suite_dtypes_for(const PlanRequest& request, const KernelInfo& kernel) {
   std::vector<Format> dtypes = request.dtypes;
   if (dtypes.empty() && request.usual_dtype && kernel.takes(*request.usual_dtype)) {
     return {*request.usual_dtype};
@@ -57,7 +57,7 @@ SuiteChoice within_features(SuiteChoice choice, const Op& op, const KernelInfo& 
 }
 
 /// Where all the built-in kernels run in all dtypes, each band of sizes gets one dtype in turn.
-bool is_left_to_other_dtype(const CheckRequest& request, const Kernel& kernel, Format dtype,
+bool is_left_to_other_dtype(const PlanRequest& request, const Kernel& kernel, Format dtype,
                             std::size_t number) {
   const bool is_survey =
       kernel.is_built_in() && request.kernels.empty() && request.suite.cases.empty();
@@ -67,7 +67,7 @@ bool is_left_to_other_dtype(const CheckRequest& request, const Kernel& kernel, F
 
 /// For a case that needs a feature which the kernel lacks. Where all the built-in kernels run, some
 /// need not have it.
-void refuse_if_named(const CheckRequest& request, const SuiteChoice& choice, const Kernel& kernel,
+void refuse_if_named(const PlanRequest& request, const SuiteChoice& choice, const Kernel& kernel,
                      const std::string& name, const std::string& lacking) {
   if ((!kernel.is_built_in() || !request.kernels.empty()) &&
       std::ranges::count(choice.cases, name) > 0) {
@@ -77,7 +77,7 @@ void refuse_if_named(const CheckRequest& request, const SuiteChoice& choice, con
 }
 
 /// Returns how many cases had to be resized for the kernel.
-Index add_suite_jobs(const CheckRequest& request, const SuiteChoice& choice,
+Index add_suite_jobs(const PlanRequest& request, const SuiteChoice& choice,
                      const std::string& prefix, const Kernel& kernel, Format dtype,
                      std::vector<Job>& jobs) {
   const Op& op = op_named(kernel.info.op);
@@ -135,12 +135,10 @@ Index add_suite_jobs(const CheckRequest& request, const SuiteChoice& choice,
   return resized;
 }
 
-void add_kernel_jobs(const CheckRequest& request, const Op& op, const Kernel& kernel,
+void add_kernel_jobs(const PlanRequest& request, const Op& op, const Kernel& kernel,
                      std::vector<Job>& jobs, std::vector<std::string>& notes) {
   Index resized = 0;
   for (auto& [prefix, choice] : by_layer(request.suite, op)) {
-    choice.backward =
-        request.is_selftest ? kernel.info.declares(backward_feature) : choice.backward;
     if (!request.suite.layers.empty()) {
       choice = within_features(choice, op, kernel.info, notes);
     }
@@ -151,6 +149,31 @@ void add_kernel_jobs(const CheckRequest& request, const Op& op, const Kernel& ke
   if (resized > 0) {
     notes.push_back(fmt::format("{}: {} resized to fit its limits, so other sizes are untested.",
                                 kernel.info.name, counted(resized, "case")));
+  }
+}
+
+void add_chosen_jobs(const PlanRequest& request, const std::vector<const Op*>& ops,
+                     const std::vector<Kernel>& kernels, std::vector<Job>& jobs,
+                     std::vector<std::string>& notes) {
+  const std::size_t earlier = jobs.size();
+  std::vector<std::string> forward_only;
+  for (const Op* op : ops_for(request.suite, ops)) {
+    for (const Kernel* kernel : kernels_for(*op, kernels)) {
+      const bool lacks_implied =
+          !undeclared(implied_features(request.suite, *op), kernel->info).empty();
+      if (request.suite.backward && !kernel->info.declares(backward_feature)) {
+        forward_only.push_back(kernel->info.name);
+      } else if (!lacks_implied || !kernel->is_built_in() || !request.kernels.empty()) {
+        add_kernel_jobs(request, *op, *kernel, jobs, notes);
+      }
+    }
+  }
+  if (!forward_only.empty()) {
+    if (jobs.size() == earlier) {
+      throw Error(fmt::format("--backward is for kernels that declare \"backward\", unlike {}",
+                              join(forward_only)));
+    }
+    notes.push_back("These have no backward pass, and did not run: " + join(forward_only) + ".");
   }
 }
 
@@ -179,7 +202,7 @@ void require_dtype(const KernelInfo& kernel, Format dtype) {
   }
 }
 
-Rule rule_for(const CheckRequest& request, const Kernel& kernel, const Op& op) {
+Rule rule_for(const PlanRequest& request, const Kernel& kernel, const Op& op) {
   Rule rule = request.rule;
   for (const Contract& contract : request.contracts) {
     if (contract.kernel == kernel.info.name) {
@@ -208,30 +231,18 @@ void add_to_job(std::vector<Job>& jobs, const Job& wanted, const Kernel& kernel)
     return std::tie(job.op, job.dtype, job.name, job.sizes, job.rule.allow, job.rule.forbid);
   };
   const auto job = std::ranges::find(jobs, key(wanted), key);
-  (job == jobs.end() ? jobs.emplace_back(wanted) : *job).kernels.push_back(&kernel);
+  auto& kernels = (job == jobs.end() ? jobs.emplace_back(wanted) : *job).kernels;
+  if (std::ranges::count(kernels, &kernel) == 0) {
+    kernels.push_back(&kernel);
+  }
 }
 
-std::vector<Job> suite_jobs(const CheckRequest& request, const std::vector<const Op*>& ops,
+std::vector<Job> suite_jobs(PlanRequest request, const std::vector<const Op*>& ops,
                             const std::vector<Kernel>& kernels, std::vector<std::string>& notes) {
   std::vector<Job> jobs;
-  std::vector<std::string> forward_only;
-  for (const Op* op : ops_for(request.suite, ops)) {
-    for (const Kernel* kernel : kernels_for(*op, kernels)) {
-      const bool lacks_implied =
-          !undeclared(implied_features(request.suite, *op), kernel->info).empty();
-      if (request.suite.backward && !kernel->info.declares(backward_feature)) {
-        forward_only.push_back(kernel->info.name);
-      } else if (!lacks_implied || !kernel->is_built_in() || !request.kernels.empty()) {
-        add_kernel_jobs(request, *op, *kernel, jobs, notes);
-      }
-    }
-  }
-  if (!forward_only.empty()) {
-    if (jobs.empty()) {
-      throw Error(fmt::format("--backward is for kernels that declare \"backward\", unlike {}",
-                              join(forward_only)));
-    }
-    notes.push_back("These have no backward pass, and did not run: " + join(forward_only) + ".");
+  for (const SuiteChoice& choice : by_printed_name(request.suite)) {
+    request.suite = choice;
+    add_chosen_jobs(request, ops, kernels, jobs, notes);
   }
   return jobs;
 }

@@ -6,8 +6,8 @@
 
 #include "harness/base/error.h"
 #include "harness/base/text.h"
-#include "harness/check/plan/jobs.h"
 #include "harness/check/files/problem_file.h"
+#include "harness/check/plan/jobs.h"
 #include "harness/tensor/formats/read.h"
 #include "harness/verdict/judge.h"
 
@@ -15,7 +15,7 @@ namespace ulpgate {
 namespace {
 
 /// The ops that were named, or else those that have a kernel and can be held to the rule.
-std::vector<const Op*> choose_ops(const CheckRequest& request, const std::vector<Kernel>& kernels) {
+std::vector<const Op*> choose_ops(const PlanRequest& request, const std::vector<Kernel>& kernels) {
   std::vector<const Op*> ops = request.ops.empty() ? every_op() : request.ops;
   for (const Op* op : request.ops) {
     if (kernels_for(*op, kernels).empty()) {
@@ -39,7 +39,7 @@ std::vector<const Op*> choose_ops(const CheckRequest& request, const std::vector
 }
 
 /// The dtypes to run a file's tensors in: those asked for, or their own.
-std::vector<Format> file_dtypes(const CheckRequest& request, const Path& path,
+std::vector<Format> file_dtypes(const PlanRequest& request, const Path& path,
                                 const Problem& problem) {
   for (const Input& input : problem.op->inputs) {
     const std::string& name = input.name;
@@ -80,7 +80,7 @@ std::vector<const Kernel*> kernels_with(const Op& form, const std::vector<Kernel
   return found;
 }
 
-std::vector<Job> file_jobs(const CheckRequest& request, const std::vector<const Op*>& ops,
+std::vector<Job> file_jobs(const PlanRequest& request, const std::vector<const Op*>& ops,
                            const std::vector<Kernel>& kernels) {
   if (!request.suite.cases.empty() || !request.suite.shape.empty() ||
       !request.suite.layers.empty()) {
@@ -108,8 +108,9 @@ std::vector<Job> file_jobs(const CheckRequest& request, const std::vector<const 
           require_recipe(rule, *op, dtype);
           const std::string identity =
               identity_of(*op, name, request.suite.seed, problem.sizes, problem.attributes);
-          add_to_job(jobs, {name, problem.op, dtype, problem.sizes, path, make, {}, rule, {}, identity},
-                 *kernel);
+          add_to_job(jobs,
+                     {name, problem.op, dtype, problem.sizes, path, make, {}, rule, {}, identity},
+                     *kernel);
           require_dtype(kernel->info, dtype);
           require_fit(problem.sizes, kernel->info);
         }
@@ -121,7 +122,7 @@ std::vector<Job> file_jobs(const CheckRequest& request, const std::vector<const 
 
 }  // namespace
 
-std::vector<Job> plan_jobs(const CheckRequest& request, const std::vector<Kernel>& kernels,
+std::vector<Job> plan_jobs(const PlanRequest& request, const std::vector<Kernel>& kernels,
                            std::vector<std::string>& notes) {
   const std::vector<const Op*> ops = choose_ops(request, kernels);
   require_points(request.rule, ops);

@@ -34,7 +34,7 @@ Names all_dimensions(const Op& op) {
 
 Index fitted(Index size, const SizeLimit& limit) {
   const Index step = limit.multiple_of;
-  return std::min((std::max(size, limit.least) - 1) / step + 1, limit.most / step) * step;
+  return std::min((std::max(size, limit.min_size) - 1) / step + 1, limit.max_size / step) * step;
 }
 
 /// Keeps the ops that have any of `wanted`, each of which some op must have.
@@ -91,6 +91,28 @@ Sizes wanted_sizes(const SuiteChoice& choice, const Op& form, const Case& each) 
 }
 
 }  // namespace
+
+std::vector<SuiteChoice> by_printed_name(const SuiteChoice& choice) {
+  std::map<std::pair<bool, std::string>, Names> groups;
+  for (const std::string& name : choice.cases) {
+    Names parts = split(name, '.');
+    const bool is_backward = parts.size() > 1 && parts.back() == backward_feature;
+    parts.resize(parts.size() - (is_backward ? 1 : 0));
+    const bool has_layer =
+        parts.size() > 1 && std::ranges::count(choice.layers, parts.front(), &Layer::name) > 0;
+    groups[{is_backward || choice.backward, has_layer ? parts.front() : ""}].push_back(
+        join(std::span(parts).subspan(has_layer ? 1 : 0), {}, "."));
+  }
+  std::vector<SuiteChoice> choices(std::max<std::size_t>(groups.size(), 1), choice);
+  for (auto own = choices.begin(); const auto& [key, cases] : groups) {
+    const std::string& layer = key.second;
+    own->backward = key.first;
+    own->cases = cases;
+    std::erase_if((own++)->layers,
+                  [&](const Layer& each) { return !layer.empty() && each.name != layer; });
+  }
+  return choices;
+}
 
 std::vector<std::pair<std::string, SuiteChoice>> by_layer(const SuiteChoice& choice, const Op& op) {
   if (choice.layers.empty()) {
@@ -256,7 +278,7 @@ void require_fit(const Sizes& sizes, const KernelInfo& kernel) {
     if (size != sizes.end() && fitted(size->second, limit) != size->second) {
       throw Error(fmt::format(
           "{} does not take {}={}. It takes {} to {}{}.", kernel.name, size->first, size->second,
-          limit.least, limit.most,
+          limit.min_size, limit.max_size,
           limit.multiple_of == 1 ? "" : fmt::format(", in multiples of {}", limit.multiple_of)));
     }
   }

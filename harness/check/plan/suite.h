@@ -36,6 +36,10 @@ struct SuiteChoice {
   std::vector<Layer> layers{};  ///< each in place of the shape and the settings, if there are any
 };
 
+/// A case may be named as reports print it: [LAYER.]CASE[.backward]. This gives a choice with plain
+/// names for each layer and direction that is named.
+std::vector<SuiteChoice> by_printed_name(const SuiteChoice& choice);
+
 /// The choice for each of the op's layers, by the prefix of its cases' names; or else just this
 /// one.
 std::vector<std::pair<std::string, SuiteChoice>> by_layer(const SuiteChoice& choice, const Op& op);

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "harness/base/text.h"
 #include "harness/check/plan/spacing.h"
+#include "harness/check/plan/suite.h"
 
 namespace ulpgate {
 namespace {
@@ -45,6 +45,8 @@ Seconds default_time_limit(const Problem& problem, const Target& target) {
   return Seconds(target.simulated ? 200 + multiply_adds / 5e5 : 20 + multiply_adds / 1e9);
 }
 
+}  // namespace
+
 Tensors outputs_of(const Reply& reply) {
   Tensors outputs;
   for (const auto& [name, tensor] : reply.outputs) {
@@ -53,12 +55,9 @@ Tensors outputs_of(const Reply& reply) {
   return outputs;
 }
 
-/// To a reply that has no output, from the run that `which` names.
 Objection objection_to(const Reply& reply, const std::string& which) {
   return {reply.failure.empty() ? Verdict::inconclusive : Verdict::fail, which + reply.trouble()};
 }
-
-}  // namespace
 
 Difference difference(const Tensors& a, const Tensors& b) {
   Difference total;
@@ -73,7 +72,50 @@ std::optional<Sizes> sizes_alone(const Op& op, const Sizes& sizes, const KernelI
   return alone == sizes ? std::nullopt : std::optional(alone);
 }
 
-RunKernel Trial::request_for(const Problem& problem) const {
+Checker::Checker(const CheckOptions& options, const Kernel& kernel, Launcher& launcher,
+                 const Rule& rule, const Problem& problem, Reference& reference)
+    : result(start_result(problem, rule)),
+      options_(options),
+      kernel_(kernel),
+      launcher_(launcher),
+      rule_(rule),
+      problem_(problem),
+      reference_(reference) {
+  result.kernel = kernel.info.name;
+  result.device = launcher.target().device();
+  result.arch = launcher.target().arch;
+  result.source = kernel.given_as;
+}
+
+std::string Checker::check(const std::string& name, bool is_plain) {
+  result.name = name;
+  judge_and_guard(is_plain);
+  return result.verdict() == Verdict::fail && options_.failures ? shrink_and_save() : "";
+}
+
+void Checker::judge_and_guard(bool is_plain) {
+  is_plain_ = is_plain;
+  const Reply reply = launch(request_for(problem_));
+  result.failure = reply.failure;
+  if (!reply.doubt.empty()) {
+    result.objections.push_back(objection_to(reply, ""));
+  } else if (reply.failure.empty()) {
+    outputs = outputs_of(reply);
+    result.take(reference_.judge(outputs));
+  }
+  if (result.verdict() == Verdict::fail && !problem_.spacings.empty() && !has_hung_) {
+    blame_strides();
+  }
+  for (const auto guard : {&Checker::run_twice, &Checker::run_after_other_values,
+                           &Checker::run_end_of_batch_alone, &Checker::run_backward_twice,
+                           &Checker::run_on_non_finite_inputs, &Checker::hold_to_max_budget}) {
+    if (result.verdict() == Verdict::pass) {
+      (this->*guard)();
+    }
+  }
+}
+
+RunKernel Checker::request_for(const Problem& problem) const {
   RunKernel run{kernel_.info, problem.dtype, {}, {}, problem.attributes};
   for (const Attribute& attribute : problem.op->attributes) {
     if (attribute.is_convention()) {
@@ -95,225 +137,51 @@ RunKernel Trial::request_for(const Problem& problem) const {
   return run;
 }
 
-Reply Trial::launch(const RunKernel& run, const Problem& problem) const {
+Reply Checker::launch(const RunKernel& run) {
   constexpr double max_timed_launches = 25;  // of a slow kernel
-  const Seconds limit = request_.time_limit.value_or(default_time_limit(problem, device_.target()));
-  Reply reply = device_.run(run, limit * (run.is_timed ? max_timed_launches : 1));
+  // A recorded function has no sizes to go by, and runs in this process, where no limit applies.
+  const Seconds usual =
+      problem_.sizes.empty() ? Seconds() : default_time_limit(problem_, launcher_.target());
+  Reply reply = launcher_.run(
+      run, options_.time_limit.value_or(usual) * (run.is_timed ? max_timed_launches : 1));
   reply.failure = with_own_paths(reply.failure, kernel_.given_as);
+  has_hung_ = has_hung_ || reply.has_hung;
   return reply;
 }
 
-bool Trial::passes(const RunKernel& run, const Problem& problem, OutputJudges& judges) const {
-  const Reply reply = launch(run, problem);
-  return !reply.outputs.empty() && judges.judge(outputs_of(reply)).verdict() == Verdict::pass;
+bool Checker::passes(const RunKernel& run) {
+  const Reply reply = launch(run);
+  return !reply.outputs.empty() && reference_.judge(outputs_of(reply)).verdict() == Verdict::pass;
 }
 
-Trial::Outcome Trial::run(const Problem& problem, OutputJudges& judges) const {
-  const Reply reply = launch(request_for(problem), problem);
-  Outcome outcome{start_result(problem, rule_), {}, reply.has_hung};
-  CaseResult& result = outcome.result;
-  result.kernel = kernel_.info.name;
-  result.device = device_.target().device();
-  result.arch = device_.target().arch;
-  result.source = kernel_.given_as;
-  result.failure = reply.failure;
-  if (!reply.doubt.empty()) {
-    result.objections.push_back(objection_to(reply, ""));
-  } else if (reply.failure.empty()) {
-    outcome.outputs = outputs_of(reply);
-    result.take(judges.judge(outcome.outputs, /*was_filled=*/true));
-  }
-  if (result.verdict() == Verdict::fail && !problem.spacings.empty() && !reply.has_hung) {
-    blame_strides(problem, judges, result);
-  } else if (result.verdict() == Verdict::pass) {
-    repeat(problem, judges, outcome);
-    run_after_other_call(problem, judges, outcome);
-    run_alone(problem, outcome);
-  }
-  if (result.verdict() == Verdict::pass && request_.measures_cost) {
-    measure(problem, result);
-  }
-  return outcome;
-}
-
-void Trial::blame_strides(const Problem& problem, OutputJudges& judges, CaseResult& result) const {
-  RunKernel run = request_for(problem);
-  const std::string names = join(run.strides, [](const auto& each) { return each.first; });
-  run.strides.clear();
-  if (names.empty() || !passes(run, problem, judges)) {
-    return;
-  }
-  if (result.judgement) {
-    result.judgement->causes.clear();
-  }
-  const auto& [name, spacing] = *problem.spacings.begin();
-  if (spacing == Spacing::distant) {
-    Shape& strides = run.strides[name] =
-        strides_of(problem.inputs.at(name).shape(), Spacing::dense);
-    strides.front() *= 2;
-    if (passes(run, problem, judges)) {
-      result.objections.push_back(
-          {Verdict::fail,
-           "it passes with a small stride, so an offset into " + name + " overflows 32 bits"});
-      return;
-    }
-    if (!takes(kernel_.info, Spacing::padded)) {
-      result.failure.clear();
-      result.judgement.reset();
-      result.objections.push_back({Verdict::inconclusive,
-                                   "huge_index is tested with a huge first stride, and it ignores "
-                                   "that of " +
-                                       name + ". Use it, or give a large --shape."});
-      return;
-    }
-  }
-  result.objections.push_back(
-      {Verdict::fail,
-       "it passes on contiguous inputs, so it mishandles the strides of " + names +
-           (is_broadcast(spacing) ? ", which are zero here, as after out.sum().backward()" : "")});
-}
-
-void Trial::measure(const Problem& problem, CaseResult& result) const {
-  RunKernel run = request_for(problem);
-  run.is_timed = true;
-  const Reply reply = launch(run, problem);
+Index Checker::run_again(const RunKernel& run, const std::string& why) {
+  const Reply reply = launch(run);
   if (reply.outputs.empty()) {
-    result.objections.push_back(objection_to(reply, "on a later run: "));
-    return;
+    result.objections.push_back(
+        objection_to(reply, run.turns_warps ? "on a second run: " : "on a later run: "));
+    return 0;
   }
-  Cost& cost = result.cost.emplace();
-  if (reply.seconds.empty()) {
-    cost.counts = reply.counts;
-  } else {
-    cost.timing = timing_of(reply.seconds);
+  const Tensors later = outputs_of(reply);
+  const Index count = difference(outputs, later).elements;
+  if (count == 0) {
+    return 0;
   }
-  for (const auto& [name, tensor] : reply.outputs) {
-    cost.bytes += static_cast<double>(tensor.bytes().size());
+  if (Judgements judged = reference_.judge(later); judged.verdict() == Verdict::fail) {
+    judged.judgements.at(judged.output).causes.clear();  // no rounding explains it
+    result.take(judged);
+    result.objections.push_back({Verdict::fail, why});
+    outputs = later;
   }
-  for (const auto& [name, tensor] : problem.inputs) {
-    cost.bytes += static_cast<double>(tensor.bytes().size());
-  }
-  cost.flops =
-      problem.op->flops == nullptr ? 0 : problem.op->flops(problem.sizes, problem.attributes);
+  return count;
 }
 
-void Trial::record(Property property, const std::string& breach, CaseResult& result) const {
+void Checker::record(Property property, const std::string& breach) {
   result.properties[property] = breach.empty();
-  if (!breach.empty() && request_.required.contains(property)) {
+  if (!breach.empty() && options_.required.contains(property)) {
     result.objections.push_back(
         {Verdict::fail, is_adjective(property)
                             ? fmt::format("it is not {}: {}", name_of(property), breach)
                             : breach});
-  }
-}
-
-void Trial::repeat(const Problem& problem, OutputJudges& judges, Outcome& outcome) const {
-  RunKernel run = request_for(problem);
-  run.turns_warps = true;
-  const Reply reply = launch(run, problem);
-  CaseResult& result = outcome.result;
-  outcome.has_hung = reply.has_hung;
-  if (reply.outputs.empty()) {
-    result.objections.push_back(objection_to(reply, "on a second run: "));
-    return;
-  }
-  const Tensors second = outputs_of(reply);
-  const Index count = difference(outcome.outputs, second).elements;
-  record(Property::deterministic,
-         count == 0 ? "" : "two runs differ in " + counted(count, "element"), result);
-  if (count == 0) {
-    return;
-  }
-  if (const Judgements judged = judges.judge(second, /*was_filled=*/true);
-      judged.verdict() == Verdict::fail) {
-    result.take(judged);
-    outcome.outputs = second;
-    result.objections.push_back({Verdict::fail, "only its second run fails, as with a race"});
-  }
-}
-
-void Trial::run_after_other_call(const Problem& problem, OutputJudges& judges, Outcome& outcome) const {
-  RunKernel run = request_for(problem);
-  CaseResult& result = outcome.result;
-  // The built-in kernels keep nothing between calls, and the gaps between strides hold no values.
-  if (result.verdict() != Verdict::pass || !run.strides.empty() || kernel_.is_built_in()) {
-    return;
-  }
-  run.follows_other_call = true;
-  const Reply reply = launch(run, problem);
-  outcome.has_hung = reply.has_hung;
-  if (reply.outputs.empty()) {
-    result.objections.push_back(objection_to(reply, "on a later run: "));
-    return;
-  }
-  const Tensors later = outputs_of(reply);
-  if (difference(outcome.outputs, later).elements == 0) {
-    return;
-  }
-  if (const Judgements judged = judges.judge(later, /*was_filled=*/true);
-      judged.verdict() == Verdict::fail) {
-    result.take(judged);
-    outcome.outputs = later;
-    if (result.judgement) {
-      result.judgement->causes.clear();  // no rounding explains it
-    }
-    result.objections.push_back(
-        {Verdict::fail, passes(request_for(problem), problem, judges)
-                            ? "it fails only after a call with other values in the same memory, so "
-                              "it keeps stale state, such as a cache by pointer"
-                            : "only its later runs fail"});
-  }
-}
-
-void Trial::try_backward_twice(const Problem& problem, bool is_plain, OutputJudges& judges,
-                               Outcome& outcome) const {
-  const bool is_wanted = is_plain || request_.required.contains(Property::backward_twice);
-  if (!is_wanted || !problem.op->is_backward() || outcome.result.verdict() != Verdict::pass) {
-    return;
-  }
-  RunKernel run = request_for(problem);
-  run.repeats_backward = true;
-  record(Property::backward_twice,
-         passes(run, problem, judges) ? "" : "a second backward pass over one graph is wrong",
-         outcome.result);
-}
-
-void Trial::run_alone(const Problem& problem, Outcome& outcome) const {
-  CaseResult& result = outcome.result;
-  const std::optional<Sizes> sizes = sizes_alone(*problem.op, problem.sizes, kernel_.info);
-  if (!sizes || result.verdict() != Verdict::pass) {
-    return;
-  }
-  const Problem part = cropped(problem, *sizes, /*keeps_last=*/true);
-  const Reply reply = launch(request_for(part), part);
-  const std::string alone =
-      "the end of the batch, run alone at " + describe_sizes(*part.op, *sizes);
-  outcome.has_hung = reply.has_hung;
-  if (reply.outputs.empty()) {
-    result.objections.push_back(objection_to(reply, alone + ": "));
-    return;
-  }
-  const Tensors outputs = outputs_of(reply);
-  Index count = 0;
-  bool has_sum = false;
-  for (const Op* each : problem.op->outputs()) {
-    // The gradient of what the batch shares is a sum over it.
-    const auto is_summed = [&](const std::string& dimension) {
-      return sizes->at(dimension) != problem.sizes.at(dimension) &&
-             std::ranges::count(each->output_dimensions, dimension) == 0;
-    };
-    const Tensor& out = outputs.at(each->output);
-    if (std::ranges::any_of(problem.op->output_dimensions, is_summed)) {
-      has_sum = true;
-    } else {
-      count +=
-          difference(cropped(outcome.outputs.at(each->output), out.shape(), true), out).elements;
-    }
-  }
-  record(Property::batch_invariant,
-         count == 0 ? "" : alone + ", differs in " + counted(count, "element"), result);
-  if ((count > 0 || has_sum) && OutputJudges(part, rule_).judge(outputs).verdict() == Verdict::fail) {
-    result.objections.push_back({Verdict::fail, alone + ", fails"});
   }
 }
 

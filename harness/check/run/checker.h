@@ -1,9 +1,20 @@
-// One kernel on one device, tried on a problem with every guard.
+// Checks one kernel on one problem. Every guard is here, so it holds for a .cu file, for `op=` and
+// for `reference=` alike.
 #pragma once
 
-#include "harness/check/plan/plan.h"
+#include "harness/check/kernels/kernels.h"
+#include "harness/check/run/reference.h"
 
 namespace ulpgate {
+
+/// What a kernel is held to beside the rule, and where files go.
+struct CheckOptions {
+  std::set<Property> required;
+  std::optional<double> max_budget;                   ///< a share of it
+  std::optional<Seconds> time_limit;                  ///< for one launch
+  std::optional<Path> failures = "ulpgate-failures";  ///< without it, none is shrunk or saved
+  Path budget_cache;
+};
 
 /// The sizes of the least part of a batch that the kernel can run alone. Nothing if that is all
 /// of it.
@@ -12,55 +23,57 @@ std::optional<Sizes> sizes_alone(const Op& op, const Sizes& sizes, const KernelI
 /// How much differs in all the tensors of `a`, which `b` has too.
 Difference difference(const Tensors& a, const Tensors& b);
 
-/// Why batch invariance cannot be required of a kernel.
-inline constexpr const char* no_batch = "no case has a batch of which a part could run alone";
+Tensors outputs_of(const Reply& reply);
 
-class Trial {
+/// To a reply that has no output, from the run that `which` names.
+Objection objection_to(const Reply& reply, const std::string& which);
+
+class Checker {
  public:
-  /// All but the rule must outlive this.
-  Trial(const CheckRequest& request, const Kernel& kernel, Launcher& device, Rule rule)
-      : request_(request), kernel_(kernel), device_(device), rule_(std::move(rule)) {}
+  /// All must outlive this.
+  Checker(const CheckOptions& options, const Kernel& kernel, Launcher& launcher, const Rule& rule,
+          const Problem& problem, Reference& reference);
 
-  struct Outcome {
-    CaseResult result;
-    Tensors outputs;  ///< none if the kernel gave none
-    bool has_hung = false;
-  };
+  /// Judges the kernel, and if it passes, runs each guard. Those that are costly run only on the
+  /// op's plain case, unless their property is required. A failure is shrunk and saved; it returns
+  /// a note if that could not be done.
+  std::string check(const std::string& name, bool is_plain);
 
-  /// A kernel that passes runs again, then after a call with other values, and then on a part of
-  /// its batch.
-  [[nodiscard]] Outcome run(const Problem& problem, OutputJudges& judges) const;
+  [[nodiscard]] RunKernel request_for(const Problem& problem) const;
+  Reply launch(const RunKernel& run);
 
-  /// Records whether a NaN or an infinity in each input reaches an output: on the op's plain case,
-  /// or on any if that is required.
-  void try_non_finite_inputs(const Problem& problem, bool is_plain, Outcome& outcome) const;
-
-  /// Records whether a second backward pass over one graph is right, on the same cases.
-  void try_backward_twice(const Problem& problem, bool is_plain, OutputJudges& judges,
-                          Outcome& outcome) const;
-
-  /// Shrinks a failure and saves it, and puts the file and the command that replays it in the
-  /// result. Returns a note if it could not: the verdict stands without its file.
-  std::string save(const Problem& problem, Outcome& failed) const;
+  CaseResult result;
+  Tensors outputs;  ///< those that the result is of. None if the kernel gave none
 
  private:
-  /// The smallest corner of the problem that is found to fail in the same way, and its outcome.
-  [[nodiscard]] std::pair<Problem, Outcome> shrink(Problem problem, Outcome failed) const;
-  [[nodiscard]] Command rerun_flags() const;
-  [[nodiscard]] RunKernel request_for(const Problem& problem) const;
-  [[nodiscard]] Reply launch(const RunKernel& run, const Problem& problem) const;
-  [[nodiscard]] bool passes(const RunKernel& run, const Problem& problem, OutputJudges& judges) const;
-  void measure(const Problem& problem, CaseResult& result) const;
-  void repeat(const Problem& problem, OutputJudges& judges, Outcome& outcome) const;
-  void run_after_other_call(const Problem& problem, OutputJudges& judges, Outcome& outcome) const;
-  void run_alone(const Problem& problem, Outcome& outcome) const;
-  void blame_strides(const Problem& problem, OutputJudges& judges, CaseResult& result) const;
-  void record(Property property, const std::string& breach, CaseResult& result) const;
+  void judge_and_guard(bool is_plain);
+  [[nodiscard]] bool passes(const RunKernel& run);
+  /// Runs the kernel again on the same inputs. If that fails, so does the case, because of `why`.
+  /// Returns how many elements differ from the first run's.
+  Index run_again(const RunKernel& run, const std::string& why);
+  void record(Property property, const std::string& breach);
 
-  const CheckRequest& request_;
+  // guards.cpp
+  void run_twice();
+  void run_after_other_values();
+  void run_end_of_batch_alone();
+  void run_on_non_finite_inputs();
+  void run_backward_twice();
+  void hold_to_max_budget();
+
+  // failures.cpp
+  void blame_strides();
+  std::string shrink_and_save();
+  [[nodiscard]] Command rerun_flags() const;
+
+  const CheckOptions& options_;
   const Kernel& kernel_;
-  Launcher& device_;
-  Rule rule_;
+  Launcher& launcher_;
+  const Rule& rule_;
+  const Problem& problem_;
+  Reference& reference_;
+  bool is_plain_ = false;
+  bool has_hung_ = false;
 };
 
 }  // namespace ulpgate

@@ -1,10 +1,12 @@
+#include "harness/modes/bench.h"
+
 #include "harness/cli/present.h"
 #include "harness/cli/shared_options.h"
 
 namespace ulpgate::cli {
 namespace {
 
-int run(const Arguments& arguments) {
+int bench_main(const Arguments& arguments) {
   const Project project = read_project(arguments);
   Results results =
       run_bench(read_check_request(project), arguments.has("quick"), progress_on_stderr());
@@ -21,7 +23,7 @@ Subcommand bench_command() {
                   {"quick", "", "judge the measured case alone, and not the stress suite"}} +
               check_options(),
           "ulpgate bench --dtype bf16 --shape rows=8192,n=4096 --json >bench.json",
-          run};
+          bench_main};
 }
 
 }  // namespace ulpgate::cli

@@ -101,7 +101,7 @@ void read_executor(const Arguments& arguments, bisect::Request& request) {
   }
 }
 
-int run(const Arguments& arguments) {
+int bisect_main(const Arguments& arguments) {
   bisect::Request request;
   read_ends(arguments, request);
   read_executor(arguments, request);
@@ -170,7 +170,7 @@ Subcommand bisect_command() {
               {"fresh", "", "discard the journal's runs, and start over"},
               {"markdown", "FILE", "also write the report, to paste into an issue"}},
       "ulpgate bisect --good v1.1 --bad v1.2 --build 'pip install .' --run 'python train.py'",
-      run};
+      bisect_main};
 }
 
 }  // namespace ulpgate::cli

@@ -3,12 +3,12 @@
 #include "harness/base/error.h"
 #include "harness/base/text.h"
 #include "harness/cli/shared_options.h"
-#include "harness/report/check/json_report.h"
+#include "harness/report/check/records.h"
 
 namespace ulpgate::cli {
 namespace {
 
-int run(const Arguments& arguments) {
+int cases_main(const Arguments& arguments) {
   const std::optional<std::string> folder = arguments.single("out");
   if (!folder) {
     throw Error("name the folder to write to with --out DIR");
@@ -19,8 +19,12 @@ int run(const Arguments& arguments) {
       usual && dtypes.empty()) {
     dtypes = {*usual};
   }
-  const std::vector<Path> files = write_cases(*folder, read_suite(arguments), read_ops(arguments),
-                                              dtypes, {features.begin(), features.end()});
+  std::vector<Path> files;
+  for (const SuiteChoice& choice : by_printed_name(read_suite(arguments))) {
+    std::ranges::move(write_cases(*folder, choice, read_ops(arguments), dtypes,
+                                  {features.begin(), features.end()}),
+                      std::back_inserter(files));
+  }
   std::cout << (arguments.has("json")
                     ? json_files(files)
                     : "Wrote " + counted(std::ssize(files), "case") + " to " + *folder +
@@ -42,7 +46,7 @@ Subcommand cases_command() {
               {"features", "NAME,...", "add the cases of these features, such as mask or gqa"}} +
           suite_options(),
       "ulpgate cases --op attention --dtype bf16 --out cases",
-      run};
+      cases_main};
 }
 
 }  // namespace ulpgate::cli

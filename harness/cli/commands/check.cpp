@@ -4,9 +4,9 @@
 namespace ulpgate::cli {
 namespace {
 
-int run(const Arguments& arguments) {
+int check_main(const Arguments& arguments) {
   const Project project = read_project(arguments);
-  return present(run_check(read_check_request(project), progress_on_stderr()), project);
+  return present(run_check(read_check_request(project), {progress_on_stderr()}), project);
 }
 
 }  // namespace
@@ -17,7 +17,7 @@ Subcommand check_command() {
           "",
           Options{device_option()} + check_options(),
           "ulpgate check --op attention --dtype bf16 --arch sm_80,sm_90",
-          run};
+          check_main};
 }
 
 }  // namespace ulpgate::cli

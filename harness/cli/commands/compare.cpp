@@ -1,15 +1,16 @@
+#include "harness/report/commands/compare.h"
+
 #include <iostream>
 
 #include "harness/base/error.h"
 #include "harness/check/compare/compare_files.h"
 #include "harness/cli/present.h"
 #include "harness/cli/shared_options.h"
-#include "harness/report/commands/compare.h"
 
 namespace ulpgate::cli {
 namespace {
 
-int run(const Arguments& arguments) {
+int compare_main(const Arguments& arguments) {
   const std::vector<std::string>& sides = arguments.operands();
   if (sides.size() != 2) {
     throw Error("name two files, or two folders: the expected one, then the actual one");
@@ -45,7 +46,7 @@ Subcommand compare_command() {
            {"set", "NAME=VALUE,...", "its attributes"},
            {"verbose", "", "a line for each tensor"}},
           "ulpgate compare dumps/before dumps/after --ulp 1",
-          run};
+          compare_main};
 }
 
 }  // namespace ulpgate::cli

@@ -1,21 +1,21 @@
+#include "harness/modes/crosscheck.h"
+
 #include "harness/cli/present.h"
 #include "harness/cli/shared_options.h"
-#include "harness/report/check/json_report.h"
+#include "harness/report/check/records.h"
 #include "harness/report/check/text_report.h"
+#include "harness/results/report_json.h"
 
 namespace ulpgate::cli {
 namespace {
 
-int run(const Arguments& arguments) {
+int crosscheck_main(const Arguments& arguments) {
   const Project project = read_project(arguments);
-  CheckRequest request = read_check_request(project);
-  request.devices.device = "cuda";
-  request.devices.also_simulates = true;
   const std::optional<std::string> folder = arguments.single("out");
-  const Results results = run_check(request, progress_on_stderr());
+  const Results results = run_crosscheck(read_check_request(project), progress_on_stderr());
   if (folder) {
     write_atomically(Path(*folder) / "report.txt", text_report(results, {}));
-    write_atomically(Path(*folder) / "report.json", json_report(results));
+    write_atomically(Path(*folder) / "report.json", json_report(report_of(results)));
   }
   return present(results, project);
 }
@@ -28,7 +28,7 @@ Subcommand crosscheck_command() {
           "",
           Options{{"out", "DIR", "also write report.txt and report.json here"}} + check_options(),
           "ulpgate crosscheck --out report",
-          run};
+          crosscheck_main};
 }
 
 }  // namespace ulpgate::cli

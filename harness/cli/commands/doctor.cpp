@@ -1,14 +1,15 @@
+#include "harness/report/commands/doctor.h"
+
 #include <iostream>
 
 #include "harness/base/error.h"
 #include "harness/check/kernels/compile.h"
 #include "harness/cli/command.h"
-#include "harness/report/commands/doctor.h"
 
 namespace ulpgate::cli {
 namespace {
 
-int run(const Arguments& arguments) {
+int doctor_main(const Arguments& arguments) {
   if (arguments.has("nvcc")) {
     if (arguments.has("json")) {
       throw Error("--nvcc prints a bare path, and does not go with --json");
@@ -29,7 +30,7 @@ Subcommand doctor_command() {
           "",
           {{"nvcc", "", "print only the path of the compiler that --kernel would use"}},
           "ulpgate doctor",
-          run};
+          doctor_main};
 }
 
 }  // namespace ulpgate::cli

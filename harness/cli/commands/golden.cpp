@@ -6,17 +6,17 @@
 namespace ulpgate::cli {
 namespace {
 
-int run(const Arguments& arguments, const std::string& action) {
+int golden_main(const Arguments& arguments, const std::string& action) {
   const Project project = read_project(arguments);
   const Path folder = project.arguments.single("dir").value_or("goldens");
   const CheckRequest request = read_check_request(project);
-  const bool covers_all_kernels = !arguments.has("kernel") && request.ops.empty() &&
-                                  request.dtypes.empty() && request.rule.recipe.empty();
+  const bool covers_all_kernels = !arguments.has("kernel") && request.plan.ops.empty() &&
+                                  request.plan.dtypes.empty() && request.plan.rule.recipe.empty();
   Results results = action == "record"
                         ? record_goldens(request, folder, project.known_failures,
                                          arguments.has("prune"), progress_on_stderr())
                         : verify_goldens(request, folder, covers_all_kernels, progress_on_stderr());
-  results.command = "golden " + action;
+  results.report.command = "golden " + action;
   return present(std::move(results), project);
 }
 
@@ -36,7 +36,7 @@ Subcommand golden_command(const std::string& action) {
           "",
           own + check_options(),
           "ulpgate golden " + action + " --arch sm_80,sm_90",
-          [action](const Arguments& arguments) { return run(arguments, action); }};
+          [action](const Arguments& arguments) { return golden_main(arguments, action); }};
 }
 
 }  // namespace ulpgate::cli

@@ -4,14 +4,14 @@
 #include "harness/base/text.h"
 #include "harness/check/kernels/starter.h"
 #include "harness/cli/shared_options.h"
-#include "harness/report/check/json_report.h"
+#include "harness/report/check/records.h"
 
 namespace ulpgate::cli {
 namespace {
 
 namespace fs = std::filesystem;
 
-int run(const Arguments& arguments) {
+int init_main(const Arguments& arguments) {
   if (arguments.operands().size() != 1) {
     throw Error("name one op: " + join(all_ops(), &Op::name));
   }
@@ -47,7 +47,7 @@ Subcommand init_command() {
            {"dtype", "DTYPE", "what it takes: fp32, fp16 or bf16 (default: bf16)"},
            {"out", "FILE", "the file to write (default: check_OP.cu)"}},
           "ulpgate init rms_norm --include src/norm.cu --dtype fp16",
-          run};
+          init_main};
 }
 
 }  // namespace ulpgate::cli

@@ -6,7 +6,7 @@
 namespace ulpgate::cli {
 namespace {
 
-int run(const Arguments& arguments) {
+int judge_main(const Arguments& arguments) {
   const std::vector<Path> files(arguments.operands().begin(), arguments.operands().end());
   if (files.empty()) {
     throw Error("name at least one file to judge");
@@ -28,7 +28,7 @@ Subcommand judge_command() {
                   raw_dtype_option()} +
               rule_options() + gate_options(),
           "ulpgate judge --op rms_norm --set eps=1e-5 dump.safetensors",
-          run};
+          judge_main};
 }
 
 }  // namespace ulpgate::cli

@@ -7,7 +7,7 @@
 namespace ulpgate::cli {
 namespace {
 
-int run(const Arguments& arguments) {
+int ops_main(const Arguments& arguments) {
   std::vector<const Op*> named;
   for (const std::string& name : arguments.operands()) {
     named.push_back(&op_named(name));
@@ -26,7 +26,7 @@ Subcommand ops_command() {
           "[OP...]",
           {{"verbose", "", "show the details of every op"}},
           "ulpgate ops attention",
-          run};
+          ops_main};
 }
 
 }  // namespace ulpgate::cli

@@ -7,11 +7,11 @@
 namespace ulpgate::cli {
 namespace {
 
-int run(const Arguments& arguments) {
+int selftest_main(const Arguments& arguments) {
   DeviceChoice devices;
   devices.device = arguments.single("device").value_or("auto");
   devices.archs = arguments.list("arch");
-  const std::vector<Catch> catches =
+  const std::vector<SelftestResult> catches =
       run_selftest(devices, read_ops(arguments), progress_on_stderr());
   std::cout << (arguments.has("json") ? json_report(catches)
                                       : text_report(catches, read_style(arguments)));
@@ -27,7 +27,7 @@ Subcommand selftest_command() {
       "",
       {device_option(), arch_option(), {"op", "OP,...", "the faults of these ops (default: all)"}},
       "ulpgate selftest --device sim",
-      run};
+      selftest_main};
 }
 
 }  // namespace ulpgate::cli

@@ -36,7 +36,7 @@ ptx::Options read_options(const Arguments& arguments) {
   return options;
 }
 
-int run(const Arguments& arguments) {
+int simulate_main(const Arguments& arguments) {
   const ptx::Options options = read_options(arguments);
   const Command& command = arguments.operands();
   if (command.empty()) {

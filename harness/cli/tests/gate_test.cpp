@@ -50,7 +50,7 @@ TEST_F(Gate, CountsShowALostVectorLoadToCompareAndBisect) {
         ulpgate bench --kernel k.cu $options >3.json)");
   const Finished compared = shell("ulpgate runs compare --baseline 1.json --candidate 3.json");
   EXPECT_EQ(compared.ending.code, 1);
-  EXPECT_THAT(compared.out, HasSubstr("loads: 8.000 times the baseline's count, which is no time"));
+  EXPECT_THAT(compared.out, HasSubstr("loads: 8.000 times the baseline's count (not a timing)"));
   EXPECT_EQ(
       culprit("--values 1,2,3 --run 'echo 10 of 20 cases >&2; cat $ULPGATE_VALUE.json'")["value"],
       "3");
@@ -88,8 +88,7 @@ TEST_F(Gate, AProjectsFileChoosesAndExcuses) {
   EXPECT_EQ(excused["cases"].size(), 4);
   EXPECT_EQ(excused["cases"][3]["verdict"], "fail");
   EXPECT_EQ(excused["cases"][3]["arch"], "sm_80");
-  EXPECT_THAT(sh("cat j"),
-              HasSubstr(R"(<skipped message="known failure: &#60;b&#62;|&#38; slow fix">)"));
+  EXPECT_THAT(sh("cat j"), HasSubstr(R"(<skipped message="known failure: &lt;b>|&amp; slow fix")"));
   EXPECT_THAT(sh("cat m"),
               ::testing::AllOf(HasSubstr("rms_norm_llama now passes"), Not(HasSubstr("<b>"))));
   write(known + "contracts:\n- {kernel: rms_norm_llama, forbid: normalised}\n");

@@ -35,9 +35,8 @@ std::vector<double> time_launches(const Runtime& runtime, const std::function<vo
     spent += time_one();
   }
   std::vector<double> seconds;
-  while (seconds.size() < min_launches ||
-         (1.96 * timing_of(seconds).error > wanted_half_width && seconds.size() < max_launches &&
-          spent < max_seconds)) {
+  while (seconds.size() < min_launches || (1.96 * timing_of(seconds).error > wanted_half_width &&
+                                           seconds.size() < max_launches && spent < max_seconds)) {
     spent += seconds.emplace_back(time_one());
   }
   runtime.release(start);

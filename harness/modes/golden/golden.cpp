@@ -9,20 +9,58 @@
 #include "harness/base/hash.h"
 #include "harness/base/text.h"
 #include "harness/modes/golden/golden_file.h"
+#include "harness/modes/golden/movement.h"
 #include "harness/modes/golden/recorded_cases.h"
 
 namespace ulpgate {
 namespace {
 
-using Groups = std::map<GoldenKey, std::vector<CaseResult*>>;
+/// What a golden holds of a case, and its fp64 values.
+struct Kept {
+  Tensor out;  ///< the output, or else the gradients end to end
+  Array reference;
+  std::string identity;  ///< of its job
+  std::string inputs_hash;
+};
 
-Groups by_file(Results& results) {
-  Groups groups;
-  for (CaseResult& result : results.cases) {
-    groups[{result.kernel, std::string(name_of(result.dtype)), result.device, result.arch}]
-        .push_back(&result);
+struct GoldenCase {
+  CaseResult* result = nullptr;
+  const Kept* kept = nullptr;  ///< null if the kernel gave no output
+  Movement movement{};
+};
+
+/// The cases of one file.
+struct Group {
+  Metadata provenance;
+  std::map<std::size_t, Kept> by_job;
+  std::vector<GoldenCase> cases;
+};
+using Groups = std::map<GoldenKey, Group>;
+
+GoldenKey key_of(const CaseResult& result) {
+  return {result.kernel, std::string(name_of(result.dtype)), result.device, result.arch};
+}
+
+std::pair<Tensor, Array> for_golden(const Problem& problem, const Tensors& outputs,
+                                    const OutputJudges& judges) {
+  if (!problem.op->is_backward()) {
+    const Tensor& out = outputs.begin()->second;
+    return {out, judges.reference(problem.op->output, out.format())};
   }
-  return groups;
+  Index size = 0;
+  for (const Op& gradient : problem.op->gradients) {
+    size += outputs.at(gradient.output).size();
+  }
+  const Tensor all(problem.dtype, {size});
+  Array references(1, size);
+  std::byte* bytes = all.bytes().data();
+  double* values = references.data();
+  for (const Op& gradient : problem.op->gradients) {
+    const Array& reference = judges.reference(gradient.output, problem.dtype);
+    bytes = std::ranges::copy(outputs.at(gradient.output).bytes(), bytes).out;
+    values = std::copy_n(reference.data(), reference.size(), values);
+  }
+  return {all, references};
 }
 
 std::string current_commit() {
@@ -31,15 +69,6 @@ std::string current_commit() {
   }
   const Finished head = run({"git", "rev-parse", "--verify", "--quiet", "HEAD"});
   return head.ending.code == 0 ? stripped(head.out) : "";
-}
-
-Metadata provenance_of(const std::vector<CaseResult*>& results) {
-  for (const CaseResult* result : results) {
-    if (const std::optional<Kept>& kept = result->kept) {
-      return {{"toolchain", kept->toolchain}, {"ptx_hash", kept->ptx_hash}, {"gpu", kept->gpu}};
-    }
-  }
-  return {};
 }
 
 std::string recipe_of(const CaseResult& result) {
@@ -79,10 +108,11 @@ double measure(const Tensor& golden, const Kept& kept, Movement& movement) {
   return most;
 }
 
-/// Sets the result's movement, and returns how far it moved.
-double set_beside_golden(CaseResult& result, const Kept& kept, Goldens& goldens, const Path& file,
-                         Metadata now) {
-  Movement& movement = result.movement.emplace(Movement{"missing", file});
+/// Sets the case's movement, and returns how far it moved.
+double set_beside_golden(GoldenCase& each, Goldens& goldens, const Path& file, Metadata now) {
+  const CaseResult& result = *each.result;
+  const Kept& kept = *each.kept;
+  Movement& movement = each.movement = {"missing", file};
   const auto found = goldens.find(name_in(goldens, result, kept));
   if (found == goldens.end()) {
     movement.state = goldens.contains(file_name_part(result.name)) ? "inputs_changed" : "missing";
@@ -123,23 +153,54 @@ void object_if_unlike(CaseResult& result, const Movement& movement, double dista
   }
 }
 
-Results run_golden_cases(CheckRequest request, const Progress& progress) {
-  request.suite.selection = Selection::golden;
-  request.keeps_outputs = true;
-  request.rule.ulp.reset();
-  return run_check(request, progress);
+/// Its kernels have no line numbers, since goldens hold a hash of their PTX.
+void plan_golden_cases(Pipeline& pipeline) {
+  pipeline.request.plan.suite.selection = Selection::golden;
+  pipeline.request.plan.rule.ulp.reset();
+  pipeline.results.rule.ulp.reset();
+  pipeline.load_kernels(/*with_lines=*/false);
+  pipeline.plan();
+}
+
+/// The groups point into the results.
+Groups run_golden_cases(Pipeline& pipeline, const Progress& progress, Results& results) {
+  std::mutex mutex;
+  Groups groups;
+  const auto keep = [&](const Task& task, const Problem& problem, const OutputJudges& judges,
+                        Checker& checker) {
+    if (checker.outputs.empty()) {
+      return;
+    }
+    const auto [out, reference] = for_golden(problem, checker.outputs, judges);
+    const Kept kept{out, reference, task.job.identity, hash_of_inputs(problem)};
+    const std::scoped_lock lock(mutex);
+    Group& group = groups[key_of(checker.result)];
+    group.by_job.emplace(task.job_number, kept);
+    if (const KernelInfo& kernel = task.kernel.info; group.provenance.empty()) {
+      group.provenance = {{"toolchain", kernel.toolchain},
+                          {"ptx_hash", hash_of_ptx(kernel.library, task.target.arch)},
+                          {"gpu", task.target.gpu_name}};
+    }
+  };
+  results = pipeline.run({.progress = progress, .after_check = keep});
+  for (CaseResult& result : results.cases) {
+    Group& group = groups[key_of(result)];
+    const auto kept = group.by_job.find(result.job);
+    group.cases.push_back({&result, kept == group.by_job.end() ? nullptr : &kept->second});
+  }
+  return groups;
 }
 
 /// Returns whether the goldens have changed.
-bool update(Goldens& goldens, CaseResult& result, const Path& file, const Metadata& provenance) {
-  if (!result.kept || result.verdict() != Verdict::pass) {
+bool update(Goldens& goldens, GoldenCase& each, const Path& file, const Metadata& provenance) {
+  const CaseResult& result = *each.result;
+  if (each.kept == nullptr || result.verdict() != Verdict::pass) {
     return false;
   }
-  const Kept& kept = *result.kept;
+  const Kept& kept = *each.kept;
   Metadata compared = provenance;
   compared.erase("commit");
-  if (set_beside_golden(result, kept, goldens, file, compared) == 0 && result.movement &&
-      result.movement->state == "same") {
+  if (set_beside_golden(each, goldens, file, compared) == 0 && each.movement.state == "same") {
     return false;
   }
   Metadata attributes = provenance;
@@ -150,22 +211,21 @@ bool update(Goldens& goldens, CaseResult& result, const Path& file, const Metada
     attributes["file"] = result.file;
   }
   goldens[name_in(goldens, result, kept)] = {kept.out, attributes};
-  result.movement = result.movement.value_or(Movement());
-  result.movement->state = "recorded";
+  each.movement.state = "recorded";
   return true;
 }
 
 /// Drops the goldens of other cases than these. Returns whether there were any.
-bool prune(Goldens& goldens, const std::vector<CaseResult*>& results) {
+bool prune(Goldens& goldens, const std::vector<GoldenCase>& cases) {
   std::set<std::string> wanted;
-  for (const CaseResult* result : results) {
-    wanted.insert(result->kept ? name_in(goldens, *result, *result->kept)
-                               : file_name_part(result->name));
+  for (const auto& [result, kept, movement] : cases) {
+    wanted.insert(kept != nullptr ? name_in(goldens, *result, *kept)
+                                  : file_name_part(result->name));
   }
   return std::erase_if(goldens, [&](const auto& each) { return !wanted.contains(each.first); }) > 0;
 }
 
-bool chooses_cases(const CheckRequest& request) {
+bool chooses_cases(const PlanRequest& request) {
   const SuiteChoice& suite = request.suite;
   return !suite.cases.empty() || !suite.shape.empty() || !suite.settings.empty() ||
          suite.seed != 0 || suite.backward || !suite.layers.empty() || !request.inputs.empty();
@@ -176,17 +236,18 @@ bool chooses_cases(const CheckRequest& request) {
 Results record_goldens(CheckRequest request, const Path& folder,
                        const std::vector<KnownFailure>& known, bool prunes,
                        const Progress& progress) {
-  if (request.shard.count > 1 || request.rule.ulp || request.devices.sim.approx_seed != 0) {
+  if (request.shard.count > 1 || request.plan.rule.ulp || request.devices.sim.approx_seed != 0) {
     throw Error("--shard, --ulp, --exact and --approx-seed do not go with `golden record`");
   }
-  request.required.insert(Property::deterministic);
-  Results results = run_golden_cases(request, progress);
-  results.command = "golden record";
+  request.checks.required.insert(Property::deterministic);
+  Pipeline pipeline(std::move(request));
+  plan_golden_cases(pipeline);
+  Results results;
+  Groups groups = run_golden_cases(pipeline, progress, results);
   excuse(results, known);
-  const Groups groups = by_file(results);
-  const auto is_recordable = [](const auto& group) {
-    return std::ranges::all_of(group, [](const CaseResult* each) {
-      return each->verdict() == Verdict::pass || !each->known_failure.empty();
+  const auto is_recordable = [](const Group& group) {
+    return std::ranges::all_of(group.cases, [](const GoldenCase& each) {
+      return each.result->verdict() == Verdict::pass || !each.result->known_failure.empty();
     });
   };
   // Another writer's cases must not be lost between the read and the write.
@@ -200,15 +261,16 @@ Results record_goldens(CheckRequest request, const Path& folder,
   const std::string commit = current_commit();
   std::size_t written = 0;
   std::size_t refused = 0;
-  for (const auto& [key, group] : groups) {
+  for (auto& [key, group] : groups) {
     const Path file = golden_path(folder, key);
     const bool is_sound = is_recordable(group);
-    Metadata provenance = provenance_of(group);
+    Metadata& provenance = group.provenance;
     provenance["commit"] = commit;
-    bool has_changed = is_sound && prunes && prune(stored[key], group);
-    for (CaseResult* result : group) {
-      result->movement = {"refused", file};
-      has_changed = (is_sound && update(stored[key], *result, file, provenance)) || has_changed;
+    bool has_changed = is_sound && prunes && prune(stored[key], group.cases);
+    for (GoldenCase& each : group.cases) {
+      each.movement = {"refused", file};
+      has_changed = (is_sound && update(stored[key], each, file, provenance)) || has_changed;
+      each.result->annotation = annotation_of(each.movement);
     }
     if (has_changed) {
       write_goldens(folder, key, stored[key], provenance);
@@ -216,42 +278,40 @@ Results record_goldens(CheckRequest request, const Path& folder,
     written += has_changed ? 1 : 0;
     refused += is_sound ? 0 : 1;
   }
-  results.notes.push_back(fmt::format("Goldens in {}: {} written, {} unchanged, {} refused.",
-                                      folder.string(), written, groups.size() - written - refused,
-                                      refused));
+  results.report.note(fmt::format("Goldens in {}: {} written, {} unchanged, {} refused.",
+                                  folder.string(), written, groups.size() - written - refused,
+                                  refused));
   return results;
 }
 
 Results verify_goldens(CheckRequest request, const Path& folder, bool covers_all_kernels,
                        const Progress& progress) {
-  if (!chooses_cases(request)) {
-    request.extend_plan = [&, given = request](std::vector<Job>& jobs, Results& results) {
-      if (covers_all_kernels) {
-        note_orphaned_goldens(folder, jobs, results);
-      }
-      add_recorded_cases(given, folder, jobs, results);
-    };
+  const std::optional<double> ulp = request.plan.rule.ulp;
+  Pipeline pipeline(std::move(request));
+  plan_golden_cases(pipeline);
+  if (!chooses_cases(pipeline.request.plan)) {
+    if (covers_all_kernels) {
+      note_orphaned_goldens(folder, pipeline);
+    }
+    add_recorded_cases(folder, pipeline);
   }
-  const std::optional<double> ulp = request.rule.ulp;
-  Results results = run_golden_cases(std::move(request), progress);
-  results.command = "golden verify";
-  results.golden_rule =
-      ulp ? fmt::format("within {:.0f} ULP of the goldens", *ulp) : "the goldens, bit for bit";
-  results.notes.push_back("max ULP is from the goldens in " + folder.string() +
-                          ". The other figures are against fp64.");
-  for (const auto& [key, group] : by_file(results)) {
+  Results results;
+  for (auto& [key, group] : run_golden_cases(pipeline, progress, results)) {
     Goldens goldens = read_goldens(folder, key);
-    const Metadata provenance = provenance_of(group);
-    for (CaseResult* result : group) {
-      if (result->kept && result->judgement) {
-        Accuracy& accuracy = result->judgement->accuracy;
-        const double distance = set_beside_golden(*result, *result->kept, goldens,
-                                                  golden_path(folder, key), provenance);
-        accuracy.max_ulp = std::isnan(distance) ? infinity : distance;
-        object_if_unlike(*result, result->movement.value_or(Movement()), distance, ulp, goldens);
+    for (GoldenCase& each : group.cases) {
+      if (CaseResult& result = *each.result; each.kept != nullptr && result.judgement) {
+        const double distance =
+            set_beside_golden(each, goldens, golden_path(folder, key), group.provenance);
+        result.judgement->accuracy.max_ulp = std::isnan(distance) ? infinity : distance;
+        object_if_unlike(result, each.movement, distance, ulp, goldens);
+        result.annotation = annotation_of(each.movement);
       }
     }
   }
+  results.report.rule.text =
+      ulp ? fmt::format("within {:.0f} ULP of the goldens", *ulp) : "the goldens, bit for bit";
+  results.report.note("max ULP is from the goldens in " + folder.string() +
+                      ". The other figures are against fp64.");
   return results;
 }
 

@@ -16,7 +16,7 @@ GoldenKey key_of(const Kernel& kernel, Format dtype, const Target& target) {
 }
 
 /// The job whose identity a golden has, or an Error that says why there is none.
-Job job_of(Metadata attributes, CheckRequest request, const Kernel& kernel, Format dtype) {
+Job job_of(Metadata attributes, PlanRequest request, const Kernel& kernel, Format dtype) {
   const std::string& identity = attributes["inputs"];
   const std::size_t start = identity.find(' ') + 1;
   const std::size_t end = identity.rfind(" seed=");
@@ -72,21 +72,22 @@ std::map<std::pair<const Kernel*, Format>, std::set<std::string>> identities_of(
 
 }  // namespace
 
-void add_recorded_cases(const CheckRequest& request, const Path& folder, std::vector<Job>& jobs,
-                        Results& results) {
+void add_recorded_cases(const Path& folder, Pipeline& pipeline) {
+  std::vector<Job>& jobs = pipeline.jobs;
   for (const auto& [subject, planned] : identities_of(jobs)) {
     const auto& [kernel, dtype] = subject;
-    for (std::size_t place = 0; place < results.targets.size(); ++place) {
-      const GoldenKey key = key_of(*kernel, dtype, results.targets[place]);
+    for (std::size_t place = 0; place < pipeline.targets.size(); ++place) {
+      const GoldenKey key = key_of(*kernel, dtype, pipeline.targets[place]);
       for (auto& [name, golden] : read_goldens(folder, key)) {
         if (planned.contains(golden.attributes["inputs"])) {
           continue;
         }
         try {
-          jobs.emplace_back(job_of(golden.attributes, request, *kernel, dtype)).only_target = place;
+          jobs.emplace_back(job_of(golden.attributes, pipeline.request.plan, *kernel, dtype))
+              .only_target = place;
         } catch (const Error& error) {
           const std::string why = error.what();
-          results.not_run.push_back(
+          pipeline.results.report.leave_unchecked(
               {fmt::format("the golden '{}' in {}", name, golden_path(folder, key).string()),
                fmt::format("its case cannot be made again ({}). Record it again, or drop it with "
                            "`golden record --prune`",
@@ -97,8 +98,8 @@ void add_recorded_cases(const CheckRequest& request, const Path& folder, std::ve
   }
 }
 
-void note_orphaned_goldens(const Path& folder, const std::vector<Job>& jobs, Results& results) {
-  for (const Target& target : results.targets) {
+void note_orphaned_goldens(const Path& folder, Pipeline& pipeline) {
+  for (const Target& target : pipeline.targets) {
     std::set<Path> files;
     std::error_code missing;
     const Path own =
@@ -108,11 +109,11 @@ void note_orphaned_goldens(const Path& folder, const std::vector<Job>& jobs, Res
         files.insert(entry.path());
       }
     }
-    for (const auto& [subject, planned] : identities_of(jobs)) {
+    for (const auto& [subject, planned] : identities_of(pipeline.jobs)) {
       files.erase(golden_path(folder, key_of(*subject.first, subject.second, target)));
     }
     for (const Path& file : files) {
-      results.not_run.push_back(
+      pipeline.results.report.leave_unchecked(
           {file.string(),
            "no kernel of that name runs in that dtype. Name it with --kernel, or remove the file"});
     }

@@ -6,8 +6,8 @@
 
 #include "harness/ptx/counts.h"
 #include "harness/ptx/launch.h"
-#include "harness/ptx/sanitize/races.h"
 #include "harness/ptx/memory/write_buffer.h"
+#include "harness/ptx/sanitize/races.h"
 
 namespace ulpgate::ptx {
 

@@ -18,7 +18,7 @@ constexpr int loops_per_seeded_turn = 64;
 
 // A block that communicates lets others run after so much work, or so many looks at a flag.
 constexpr std::uint64_t instructions_per_turn = 1U << 22U;
-constexpr std::uint64_t polls_per_turn = 64;
+constexpr std::uint64_t global_polls_per_turn = 64;
 /// What one such look counts for, when it comes to suspecting a loop.
 constexpr std::uint64_t work_per_poll = 1024;
 
@@ -188,7 +188,7 @@ bool BlockRunner::run() {
     const bool pauses =
         grid_.program.communicates &&
         (is_circling() || instructions - instructions_before >= instructions_per_turn ||
-         block_.global_polls - polls_before_turn_ >= polls_per_turn);
+         block_.global_polls - polls_before_turn_ >= global_polls_per_turn);
     if (!open_barriers() && !moved) {
       throw deadlock();
     }

@@ -4,9 +4,9 @@
 #include <utility>
 #include <vector>
 
+#include "harness/ptx/exec/warp_runner.h"
 #include "harness/ptx/sanitize/global_races.h"
 #include "harness/ptx/sanitize/loop_watch.h"
-#include "harness/ptx/exec/warp_runner.h"
 #include "reference/numbers/random.h"
 
 namespace ulpgate::ptx {

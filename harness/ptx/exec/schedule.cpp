@@ -9,7 +9,6 @@
 #include <memory>
 #include <numeric>
 
-#include "harness/base/crew.h"
 #include "harness/base/parallel.h"
 #include "harness/ptx/exec/block_runner.h"
 
@@ -139,7 +138,7 @@ class WaveSchedule {
   void run_wave(std::vector<Outcome>& wave) {
     std::atomic<std::size_t> next = 0;
     const std::size_t threads = std::min(runners_.size(), wave.size());
-    crew_.run(threads, [&](std::size_t thread) {
+    parallel_for(threads, [&](std::size_t thread) {
       const DefaultArithmetic arithmetic;
       std::unique_ptr<BlockRunner>& runner = runners_[thread];
       runner = runner ? std::move(runner) : std::make_unique<BlockRunner>(grid_);
@@ -166,7 +165,7 @@ class WaveSchedule {
       lines += buffer.line_count();
     }
     const auto parts = std::clamp<std::size_t>(lines / lines_worth_a_thread, 1, runners_.size());
-    crew_.run(parts, [&](std::size_t part) {
+    parallel_for(parts, [&](std::size_t part) {
       for (const WriteBuffer& buffer : buffers) {
         buffer.commit_lines(grid_.memory, part, parts);
       }
@@ -179,7 +178,6 @@ class WaveSchedule {
   std::vector<std::unique_ptr<BlockRunner>> runners_;  ///< by thread
   std::vector<WriteBuffer> buffers_;                   ///< by place in the wave
   std::vector<AccessLog> logs_;                        ///< the same
-  Crew crew_;
 };
 
 /// For blocks that communicate. They run on one thread and see all stores at once. One that does
@@ -292,7 +290,8 @@ Counts run_blocks(const Program& program, const Launch& launch, GlobalMemory& me
   if (options.finds_races && launch.blocks() > 1) {
     grid.races.emplace(program, launch, memory);
   }
-  const Counts counts = program.communicates ? SerialSchedule(grid).run() : WaveSchedule(grid).run();
+  const Counts counts =
+      program.communicates ? SerialSchedule(grid).run() : WaveSchedule(grid).run();
   memory.release(grid.workspace);
   return counts;
 }

@@ -56,7 +56,7 @@ struct Warp {
   // See sanitize/taint.h.
   std::byte* shadow = nullptr;
   bool is_shadow = false;  ///< the two register files have changed places
-  Mask unsure = 0;       ///< the lanes that run the current step because of a tainted value
+  Mask unsure = 0;         ///< the lanes that run the current step because of a tainted value
   std::vector<std::byte> shadow_store;
 
   std::uint64_t local_bytes = 0;  ///< for each lane

@@ -20,8 +20,8 @@ void count(Warp& warp, const Step& step) {
 
 /// Runs plain steps from `step` until `stop`, or a step that is not plain, for which it leaves the
 /// active lanes set. `step` keeps up, so that a fault can be placed.
-ULPGATE_VECTORISED void run_plain_steps(Warp& warp, TaintedBranches& tainted_branches, Mask lanes, const Step*& step,
-                                        const Step* stop) {
+ULPGATE_VECTORISED void run_plain_steps(Warp& warp, TaintedBranches& tainted_branches, Mask lanes,
+                                        const Step*& step, const Step* stop) {
   for (const Step* at = step; at != stop; step = ++at) {
     warp.active = warp.guarded(*at, lanes);
     if (warp.shadow != nullptr) [[unlikely]] {

@@ -71,7 +71,7 @@ void shuffle_lanes(Warp& warp, const Step& step) {
   warp.has_run_butterfly |= static_cast<Shuffle>(step.immediate) == Shuffle::butterfly;
   if (const Mask strays = find_shuffled(warp, step, results, valid); strays != 0) {
     start_shadow(warp, step, static_cast<unsigned>(std::countr_zero(strays)),
-               "the register of a lane that takes no part in a shuffle");
+                 "the register of a lane that takes no part in a shuffle");
   }
   warp.write(step.operands[0], results);
   warp.write(step.operands[1], valid);

@@ -117,9 +117,8 @@ void emit_exact_product(Lowering& l, const Element& left, const Element& right,
   const std::size_t block = std::min<std::size_t>(rows, 2);
   const std::size_t tiles = product.b.size() / cols;
   Lowering::require((is_double || left.bits <= 8) && left.bits == right.bits && tiles > 0 &&
-                    (is_double || tiles <= max_integer_tiles) &&
-                    product.a.size() == rows * tiles && product.c.size() == 2 * rows * cols &&
-                    product.d.size() == product.c.size());
+                    (is_double || tiles <= max_integer_tiles) && product.a.size() == rows * tiles &&
+                    product.c.size() == 2 * rows * cols && product.d.size() == product.c.size());
   const std::int64_t arithmetic = is_double ? host_rounding(l.take_any({"rn", "rz", "rm", "rp"}))
                                             : take_integer_arithmetic(l, left, right);
   Registers sums(product.d.size());

@@ -1,8 +1,8 @@
 // fp32 and fp64 arithmetic.
 #include <cfenv>
 
-#include "harness/ptx/numerics/half.h"
 #include "harness/ptx/instructions/all.h"
+#include "harness/ptx/numerics/half.h"
 
 namespace ulpgate::ptx {
 namespace {

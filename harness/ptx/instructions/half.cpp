@@ -68,11 +68,11 @@ constexpr std::array all_handlers = {
 
 /// .sat or .relu. Both bounds are values of the format, so they may come after the rounding.
 void clamp_halves(Lowering& l, Register target, Format format, bool saturates) {
-  const auto clamp = [](U32 pair, U32 infinite, U32 most, U32 for_nan) {
+  const auto clamp = [](U32 pair, U32 infinity_bits, U32 most, U32 for_nan) {
     const auto one = [=](U32 word) {
       const U32 bits = word & 0xffffU;
       const U32 clamped = bits > 0x7fffU ? 0 : std::min(bits, most);
-      return (bits & 0x7fffU) > infinite ? for_nan : clamped;
+      return (bits & 0x7fffU) > infinity_bits ? for_nan : clamped;
     };
     return for_each_half<true>(one, pair);
   };

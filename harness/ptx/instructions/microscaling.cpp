@@ -1,8 +1,8 @@
 // cvt to and from the formats of block scaling: 4-bit and 6-bit elements, and their ue8m0 scales.
 #include <algorithm>
 
-#include "harness/ptx/numerics/half.h"
 #include "harness/ptx/instructions/all.h"
+#include "harness/ptx/numerics/half.h"
 
 namespace ulpgate::ptx {
 namespace {

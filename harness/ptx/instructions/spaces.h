@@ -2,8 +2,8 @@
 #pragma once
 
 #include "harness/ptx/exec/block.h"
-#include "harness/ptx/sanitize/global_races.h"
 #include "harness/ptx/exec/warp.h"
+#include "harness/ptx/sanitize/global_races.h"
 
 namespace ulpgate::ptx {
 

@@ -1,9 +1,9 @@
 // Decodes calls: inlined where they can be, and otherwise as routines.
 #include <algorithm>
 
-#include "harness/ptx/lower/decoder.h"
-#include "harness/ptx/instructions/all.h"
 #include "harness/ptx/exec/routines.h"
+#include "harness/ptx/instructions/all.h"
+#include "harness/ptx/lower/decoder.h"
 
 namespace ulpgate::ptx {
 namespace {

@@ -1,7 +1,7 @@
 #include <algorithm>
 
-#include "harness/ptx/lower/draft.h"
 #include "harness/ptx/instructions/all.h"
+#include "harness/ptx/lower/draft.h"
 
 namespace ulpgate::ptx {
 namespace {

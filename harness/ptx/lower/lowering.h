@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "harness/ptx/lower/lanewise.h"
-#include "harness/ptx/options.h"
 #include "harness/ptx/lower/scopes.h"
+#include "harness/ptx/options.h"
 #include "harness/ptx/parse/type.h"
 
 namespace ulpgate::ptx {

@@ -8,8 +8,6 @@ namespace ulpgate::ptx {
 namespace {
 
 using U32 = std::uint32_t;
-constexpr std::size_t rows = TileProduct::rows;
-constexpr std::size_t cols = TileProduct::cols;
 constexpr std::size_t lanes = 32;
 constexpr U32 exponent_bits = 0x7f800000;
 constexpr U32 sign_bit = 0x80000000;
@@ -34,7 +32,7 @@ U32 is_outside(float x, float least, float beyond) {
 
 /// Values, and the powers of two that align them: 0 for a zero.
 template <std::size_t Size>
-struct Factors {
+struct FloatFactors {
   alignas(64) std::array<float, Size> value;
   alignas(64) std::array<float, Size> power;
 
@@ -59,14 +57,14 @@ struct Factors {
 };
 
 /// Two registers hold a line of 16 rows in each lane of a group of four.
-using Lines = std::array<std::array<U32, rows>, 4>;
+using Lines = std::array<std::array<U32, tile_rows>, 4>;
 
 void to_lines(const U32* upper, const U32* lower, Lines& lines) {
   alignas(64) std::array<U32, 2 * lanes> both;
   std::memcpy(both.data(), upper, lanes * 4);
   std::memcpy(both.data() + lanes, lower, lanes * 4);
 #pragma GCC unroll 1
-  for (std::size_t row = 0; row < rows; ++row) {
+  for (std::size_t row = 0; row < tile_rows; ++row) {
     for (std::size_t turn = 0; turn < 4; ++turn) {
       lines[turn][row] = both[4 * row + turn];
     }
@@ -76,7 +74,7 @@ void to_lines(const U32* upper, const U32* lower, Lines& lines) {
 void from_lines(const Lines& lines, U32* upper, U32* lower) {
   alignas(64) std::array<U32, 2 * lanes> both;
 #pragma GCC unroll 1
-  for (std::size_t row = 0; row < rows; ++row) {
+  for (std::size_t row = 0; row < tile_rows; ++row) {
     for (std::size_t turn = 0; turn < 4; ++turn) {
       both[4 * row + turn] = lines[turn][row];
     }
@@ -94,19 +92,19 @@ float truncated(std::int32_t magnitude) {
 /// The order of a block's terms does not matter, so they stay as the registers have them. A piece
 /// is one element of one register: 4 terms, as [term][row] in a and as [col][term] in b.
 constexpr std::size_t max_pieces = 4;
-using Left = Factors<max_pieces * 4 * rows>;
-using Right = Factors<max_pieces * lanes>;
+using Left = FloatFactors<max_pieces * 4 * tile_rows>;
+using Right = FloatFactors<max_pieces * lanes>;
 
 /// Adds one block to one column. Returns 1 if a sum is too large for this way.
 template <std::size_t Pieces>
 U32 add_block(const Left& a, const Right& b, std::size_t first, std::size_t col, int kept_bits,
-              std::array<U32, rows>& sums) {
+              std::array<U32, tile_rows>& sums) {
   constexpr std::int32_t most = 0x70000000;  // leaves room for the accumulator
   const U32 shift = static_cast<U32>(kept_bits) << 23U;
   U32 outside = 0;
 #pragma GCC unroll 1
-  for (std::size_t row = 0; row < rows; ++row) {
-    const auto left = [&](std::size_t k) { return (first * 4 + k) * rows + row; };
+  for (std::size_t row = 0; row < tile_rows; ++row) {
+    const auto left = [&](std::size_t k) { return (first * 4 + k) * tile_rows + row; };
     const auto right = [&](std::size_t k) { return (first + k / 4) * lanes + 4 * col + k % 4; };
     // Positive floats compare as their bits do.
     U32 top = std::max(sums[row] & exponent_bits, bits_of(1 / sum_range));
@@ -140,7 +138,8 @@ bool multiply_as(const TensorCore& core, const Fragments& fragments) {
     to_lines(fragments.a[2 * i], fragments.a[2 * i + 1], lines);
     for (unsigned element = 0; element < per_register; ++element) {
       const std::size_t piece = i * per_register + element;
-      outside |= a.take<Input>(piece * 4 * rows, reinterpret_cast<U32*>(&lines), 4 * rows, element);
+      outside |= a.take<Input>(piece * 4 * tile_rows, reinterpret_cast<U32*>(&lines), 4 * tile_rows,
+                               element);
       outside |= b.take<Input>(piece * lanes, fragments.b[i], lanes, element);
     }
   }
@@ -148,13 +147,13 @@ bool multiply_as(const TensorCore& core, const Fragments& fragments) {
   alignas(64) std::array<Lines, 2> sums;
   to_lines(fragments.c[0], fragments.c[2], sums[0]);
   to_lines(fragments.c[1], fragments.c[3], sums[1]);
-  for (std::size_t i = 0; i < rows * cols; ++i) {
+  for (std::size_t i = 0; i < tile_rows * tile_cols; ++i) {
     outside |= is_outside(reinterpret_cast<float*>(&sums)[i], 1 / sum_range, sum_range);
   }
   const bool is_one_block = fragments.b_registers == 2 && core.block_terms == 8 * per_register;
   for (std::size_t i = 0; i < (is_one_block ? 1 : fragments.b_registers) && outside == 0; ++i) {
-    for (std::size_t col = 0; col < cols; ++col) {
-      std::array<U32, rows>& column = sums[col % 2][col / 2];
+    for (std::size_t col = 0; col < tile_cols; ++col) {
+      std::array<U32, tile_rows>& column = sums[col % 2][col / 2];
       outside |= is_one_block
                      ? add_block<2 * per_register>(a, b, 0, col, core.kept_bits, column)
                      : add_block<per_register>(a, b, i * per_register, col, core.kept_bits, column);

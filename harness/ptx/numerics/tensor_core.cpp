@@ -8,13 +8,11 @@
 namespace ulpgate::ptx {
 namespace {
 
-constexpr std::size_t rows = TileProduct::rows;
-constexpr std::size_t cols = TileProduct::cols;
-constexpr std::size_t cells = rows * cols;
+constexpr std::size_t cells = tile_rows * tile_cols;
 
 // One row of the tile.
-using Floats = float __attribute__((vector_size(cols * 4)));
-using Integers = std::int32_t __attribute__((vector_size(cols * 4)));
+using Floats = float __attribute__((vector_size(tile_cols * 4)));
+using Integers = std::int32_t __attribute__((vector_size(tile_cols * 4)));
 
 /// The exponent given to zero, so that a zero term never decides the alignment.
 constexpr std::int32_t no_exponent = -100000;
@@ -53,8 +51,8 @@ void take_apart(const std::array<std::uint32_t, Size>& words, std::size_t count,
 }
 
 struct Factors {
-  Parts<TileProduct::max_terms * rows> a;
-  Parts<TileProduct::max_terms * cols> b;
+  Parts<TileProduct::max_terms * tile_rows> a;
+  Parts<TileProduct::max_terms * tile_cols> b;
 };
 
 template <class Vector, class T>
@@ -77,31 +75,31 @@ void sum_block(const TensorCore& core, const Factors& factors, const Parts<cells
   alignas(32) std::array<std::int32_t, cells> products;
   alignas(32) std::array<std::int32_t, cells> carried;
   alignas(32) std::array<std::int32_t, cells> last_places;
-  for (std::size_t row = 0; row < rows; ++row) {
+  for (std::size_t row = 0; row < tile_rows; ++row) {
     Integers exponent;
     Floats significand;
-    load_row(exponent, accumulators.exponent[row * cols]);
+    load_row(exponent, accumulators.exponent[row * tile_cols]);
     Integers top = exponent < core.lowest_exponent ? core.lowest_exponent : exponent;
     for (std::size_t k = first; k < last; ++k) {
-      load_row(exponent, factors.b.exponent[k * cols]);
-      exponent += factors.a.exponent[k * rows + row];
+      load_row(exponent, factors.b.exponent[k * tile_cols]);
+      exponent += factors.a.exponent[k * tile_rows + row];
       top = exponent > top ? exponent : top;
     }
     const Integers last_place = top - core.kept_bits;
     Integers total = {};
     for (std::size_t k = first; k < last; ++k) {
-      load_row(exponent, factors.b.exponent[k * cols]);
-      load_row(significand, factors.b.significand[k * cols]);
-      add_aligned(total, significand * factors.a.significand[k * rows + row],
-                  exponent + factors.a.exponent[k * rows + row] - last_place);
+      load_row(exponent, factors.b.exponent[k * tile_cols]);
+      load_row(significand, factors.b.significand[k * tile_cols]);
+      add_aligned(total, significand * factors.a.significand[k * tile_rows + row],
+                  exponent + factors.a.exponent[k * tile_rows + row] - last_place);
     }
-    std::memcpy(&products[row * cols], &total, sizeof total);
+    std::memcpy(&products[row * tile_cols], &total, sizeof total);
     total = Integers{};
-    load_row(exponent, accumulators.exponent[row * cols]);
-    load_row(significand, accumulators.significand[row * cols]);
+    load_row(exponent, accumulators.exponent[row * tile_cols]);
+    load_row(significand, accumulators.significand[row * tile_cols]);
     add_aligned(total, significand, exponent - last_place);
-    std::memcpy(&carried[row * cols], &total, sizeof total);
-    std::memcpy(&last_places[row * cols], &last_place, sizeof last_place);
+    std::memcpy(&carried[row * tile_cols], &total, sizeof total);
+    std::memcpy(&last_places[row * tile_cols], &last_place, sizeof last_place);
   }
   for (std::size_t i = 0; i < cells; ++i) {
     sums[i] = (static_cast<double>(products[i]) + carried[i]) * power_of_two(last_places[i]);
@@ -126,8 +124,8 @@ void apply_special_values(const TensorCore& core, const TileProduct& tile, unsig
   for (std::size_t i = 0; i < cells; ++i) {
     double plain = decode(layout(core.accumulator), tile.sums[i]);
     for (std::size_t k = first; k < last; ++k) {
-      plain += factor(core.input, tile.a[k * rows + i / cols]) *
-               factor(core.right, tile.b[k * cols + i % cols]);
+      plain += factor(core.input, tile.a[k * tile_rows + i / tile_cols]) *
+               factor(core.right, tile.b[k * tile_cols + i % tile_cols]);
     }
     sums[i] = std::isfinite(plain) ? sums[i] : plain;
   }
@@ -140,8 +138,10 @@ ULPGATE_VECTORISED void multiply_natively(const TensorCore& core, TileProduct& t
   const int max_bits = tf32_layout.fraction_bits;
   const int result_bits = core.result_bits;
   Factors factors;
-  take_apart(tile.a, tile.terms * rows, input, std::min(input.fraction_bits, max_bits), factors.a);
-  take_apart(tile.b, tile.terms * cols, right, std::min(right.fraction_bits, max_bits), factors.b);
+  take_apart(tile.a, tile.terms * tile_rows, input, std::min(input.fraction_bits, max_bits),
+             factors.a);
+  take_apart(tile.b, tile.terms * tile_cols, right, std::min(right.fraction_bits, max_bits),
+             factors.b);
   for (unsigned first = 0; first < tile.terms; first += core.block_terms) {
     const unsigned last = std::min(first + core.block_terms, tile.terms);
     Parts<cells> accumulators;
@@ -175,10 +175,10 @@ void multiply_through_fp16(TensorCore core, TileProduct& tile) {
   TileProduct wide{.terms = tile.terms, .a = {}, .b = {}, .sums = {}};
   for (std::size_t k = 0; k < tile.terms; ++k) {
     const std::size_t place = k % 4 / 2 * (tile.terms / 2) + k / 4 * 2 + k % 2;
-    std::transform(&tile.a[k * rows], &tile.a[k * rows] + rows, &wide.a[place * rows],
-                   widening(core.input));
-    std::transform(&tile.b[k * cols], &tile.b[k * cols] + cols, &wide.b[place * cols],
-                   widening(core.right));
+    std::transform(&tile.a[k * tile_rows], &tile.a[k * tile_rows] + tile_rows,
+                   &wide.a[place * tile_rows], widening(core.input));
+    std::transform(&tile.b[k * tile_cols], &tile.b[k * tile_cols] + tile_cols,
+                   &wide.b[place * tile_cols], widening(core.right));
   }
   core.input = core.right = Format::fp16;
   core.block_terms = tile.terms / 2;

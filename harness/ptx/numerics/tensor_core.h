@@ -16,7 +16,7 @@ struct TensorCore {
   unsigned block_terms;  ///< products that are added at once
   int kept_bits;         ///< fraction bits that survive alignment
   int result_bits;       ///< fraction bits of an fp32 result
-  int lowest_exponent;    ///< that terms are aligned to
+  int lowest_exponent;   ///< that terms are aligned to
   bool through_fp16;     ///< fp8 that ptxas builds out of two fp16 instructions
   Format right = input;  ///< of b, which may be the other fp8 format
 };
@@ -33,9 +33,12 @@ struct TileProduct {
   unsigned terms = 0;
   std::array<std::uint32_t, std::size_t{max_terms} * rows> a;  ///< [term][row]
   std::array<std::uint32_t, std::size_t{max_terms} * cols> b;  ///< [term][col]
-  std::array<std::uint32_t, std::size_t{rows} * cols> sums;     ///< [row][col]: c, and then d
+  std::array<std::uint32_t, std::size_t{rows} * cols> sums;    ///< [row][col]: c, and then d
 };
 
 void multiply(const TensorCore& core, TileProduct& tile);
+
+inline constexpr std::size_t tile_rows = TileProduct::rows;
+inline constexpr std::size_t tile_cols = TileProduct::cols;
 
 }  // namespace ulpgate::ptx

@@ -26,8 +26,20 @@ Tensor copy_of(const StoredTensor& view);
 /// A NumPy array of integers that shares the tensor's bits.
 nb::object bits_of(const Tensor& tensor);
 
+/// The bits and the dtype of each, in their order.
+template <class NamedTensors>
+nb::dict bits_by_name(const NamedTensors& tensors) {
+  nb::dict all;
+  for (const auto& [name, tensor] : tensors) {
+    all[name.c_str()] = nb::make_tuple(bits_of(tensor), std::string(name_of(tensor.format())));
+  }
+  return all;
+}
+
 void bind_tensors(nb::module_& module);
 void bind_checks(nb::module_& module);
+void bind_reports(nb::module_& module);
+void bind_recorded_checks(nb::module_& module);
 void bind_replaying(nb::module_& module);
 void bind_simulator(nb::module_& module);
 

@@ -1,61 +1,15 @@
 #include <algorithm>
 
 #include "harness/base/text.h"
-#include "harness/check/in_process.h"
+#include "harness/check/callable.h"
 #include "harness/check/files/problem_file.h"
-#include "harness/python/bindings/bindings.h"
-#include "harness/report/check/json_report.h"
-#include "harness/report/check/text_report.h"
+#include "harness/python/bindings/callable_launcher.h"
 #include "harness/verdict/problem/slicer.h"
 
 namespace ulpgate::python {
 namespace {
 
 using namespace nb::literals;
-
-class CallableLauncher final : public Launcher {
- public:
-  /// `launch` is the caller's, and outlives this.
-  CallableLauncher(const Target& target, nb::handle launch) : Launcher(target), launch_(launch) {}
-
-  Reply run(const RunKernel& request, Seconds /*time_limit*/) override {
-    if (!breakdown_.empty()) {
-      return {.doubt = breakdown_};
-    }
-    const nb::gil_scoped_acquire gil;
-    const nb::dict inputs;
-    for (const auto& [name, tensor] : request.inputs) {
-      inputs[name.c_str()] = nb::make_tuple(bits_of(tensor), std::string(name_of(tensor.format())));
-    }
-    const nb::dict outputs;
-    for (const auto& [name, format, shape] : request.outputs) {
-      outputs[name.c_str()] = nb::make_tuple(std::string(name_of(format)), shape);
-    }
-    const std::map<std::string, AttributeValue> attributes(request.attributes.begin(),
-                                                           request.attributes.end());
-    const nb::object result =
-        launch_(inputs, request.strides, attributes, outputs, request.turns_warps,
-                request.follows_other_call, request.repeats_backward);
-    breakdown_ = nb::cast<std::string>(launch_.attr("breakdown"));
-    if (nb::hasattr(result, "reason")) {
-      return {.doubt = nb::cast<std::string>(result.attr("reason"))};
-    }
-    if (nb::isinstance<nb::str>(result)) {
-      return {.failure = nb::cast<std::string>(result)};
-    }
-    Reply reply;
-    for (const auto& [name, view] : nb::cast<std::map<std::string, StoredTensor>>(result)) {
-      reply.outputs.push_back({name, copy_of(view)});
-    }
-    return reply;
-  }
-
-  [[nodiscard]] std::string breakdown() const override { return breakdown_; }
-
- private:
-  nb::handle launch_;
-  std::string breakdown_;
-};
 
 Rule make_rule(std::optional<double> ulp, const std::string& recipe, const Names& allow,
                const Names& forbid) {
@@ -77,8 +31,8 @@ CallableCheck make_plan(const std::string& op, const std::string& name, const Ru
   check.kernel.dtypes = {suite_dtypes.begin(), suite_dtypes.end()};
   check.request.rule = rule;
   check.request.suite.settings = {attributes.begin(), attributes.end()};
-  check.request.failures = failures;
-  check.budget_cache = cache;
+  check.checks.failures = failures;
+  check.checks.budget_cache = cache;
   return check;
 }
 
@@ -86,7 +40,6 @@ void choose(CallableCheck& check, const Names& dtypes, const Names& cases,
             const std::vector<std::map<std::string, Index>>& shapes, std::uint64_t seed,
             bool backward) {
   check.request.suite.backward = backward;
-  check.kernel.uses_autograd = backward;
   check.request.suite.names_ops = true;
   std::ranges::transform(dtypes, std::back_inserter(check.request.dtypes), dtype_named);
   check.request.suite.cases = cases;
@@ -100,13 +53,13 @@ void declare(CallableCheck& check, const Names& features,
              const std::map<std::string, std::tuple<Index, Index, Index>>& limits,
              const Names& required) {
   check.kernel.features = features;
+  check.kernel.uses_autograd = check.kernel.declares(backward_feature);
   for (const auto& [dimension, limit] : limits) {
     const auto [least, most, multiple_of] = limit;
     check.kernel.limits.push_back({dimension, least, most, multiple_of});
   }
-  std::ranges::transform(required,
-                         std::inserter(check.request.required, check.request.required.end()),
-                         property_named);
+  std::ranges::transform(
+      required, std::inserter(check.checks.required, check.checks.required.end()), property_named);
 }
 
 Results run(const CallableCheck& check, const Target& target, nb::handle launch) {
@@ -162,9 +115,6 @@ void bind_checks(nb::module_& module) {
   nb::class_<Rule>(module, "Rule")
       .def(nb::new_(&make_rule), "ulp"_a.none(), "recipe"_a, "allow"_a, "forbid"_a);
   nb::class_<Target>(module, "Target").def(nb::new_(&make_target), "device"_a, "arch"_a, "gpu"_a);
-  nb::class_<Results>(module, "Results")
-      .def("text", [](const Results& results) { return text_report(results, {}); })
-      .def("json", [](const Results& results) { return json_report(results); });
   nb::class_<CallableCheck>(module, "Plan")
       .def(nb::new_(&make_plan), "op"_a, "name"_a, "rule"_a, "attributes"_a, "failures"_a,
            "cache"_a)
@@ -177,7 +127,6 @@ void bind_checks(nb::module_& module) {
   module.def("inputs_of", &inputs_of);
   module.def("tensors_of", &tensors_of);
   module.def("dimensions_of", [](const std::string& op) { return dimensions_of(op_named(op)); });
-  module.def("printable", [](const std::string& text) { return printable(text); });
   module.def("file_name_part", [](const std::string& text) { return file_name_part(text); });
 }
 

@@ -20,7 +20,9 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
              });
   module.def("usable_memory", ulpgate::usable_memory);
   ulpgate::python::bind_tensors(module);
+  ulpgate::python::bind_reports(module);
   ulpgate::python::bind_checks(module);
   ulpgate::python::bind_replaying(module);
+  ulpgate::python::bind_recorded_checks(module);
   ulpgate::python::bind_simulator(module);
 }

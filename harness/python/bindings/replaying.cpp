@@ -2,9 +2,9 @@
 // record of their results.
 #include <algorithm>
 #include <mutex>
+#include <numeric>
 
 #include "harness/check/names.h"
-#include "harness/check/result.h"
 #include "harness/python/bindings/bindings.h"
 #include "harness/verdict/budget/recording.h"
 
@@ -63,9 +63,6 @@ class Steps {
 
   /// out[i] = a[i] b[i]ᵀ.
   void dot(const Values<3>& a, const Values<3>& b, const Values<3>& out) {
-    const auto member = [](const Values<3>& all, std::size_t i) {
-      return all.data() + i * all.shape(1) * all.shape(2);
-    };
     as_one_step(a.shape(0), [&](std::size_t i) {
       const Array result = arithmetic().dot(array_of(member(a, i), a.shape(1), a.shape(2)),
                                             array_of(member(b, i), b.shape(1), b.shape(2)));
@@ -78,7 +75,43 @@ class Steps {
     std::copy_n(result.data(), result.size(), out.data());
   }
 
+  /// One output of a built-in op, which may round to `storage` wherever its contract says. Each
+  /// tensor is a stack of groups of rows, such as heads.
+  void formula(const std::string& name, const std::string& output,
+               const std::map<std::string, Values<3>>& inputs,
+               const std::map<std::string, AttributeValue>& attributes, const std::string& storage,
+               const Values<3>& out) {
+    const Op& form = *find_form(op_named(name), {backward_feature});
+    const std::vector<const Op*> outputs = form.outputs();
+    const Op& op = **std::ranges::find(outputs, output, &Op::output);
+    Slice slice{{}, {attributes.begin(), attributes.end()}, std::vector<Index>(out.shape(1))};
+    std::iota(slice.positions.begin(), slice.positions.end(), 0);
+    const Input& first = form.inputs.front();
+    slice.sizes[first.dimensions.end()[-2]] = static_cast<Index>(inputs.at(first.name).shape(1));
+    Points allowed = default_points(form);
+    allowed.insert(roundings_.points.begin(), roundings_.points.end());
+    use(noisiest_roundings(form, dtype_named(storage), allowed));
+    as_one_step(out.shape(0), [&](std::size_t i) {
+      for (const auto& [input, values] : inputs) {
+        slice.inputs[input] = array_of(member(values, i), values.shape(1), values.shape(2));
+      }
+      const Array result = op.formula(arithmetic(), slice);
+      std::copy_n(result.data(), result.size(), member(out, i));
+    });
+    use(roundings_);
+  }
+
  private:
+  static double* member(const Values<3>& all, std::size_t i) {
+    return all.data() + i * all.shape(1) * all.shape(2);
+  }
+
+  void use(const Roundings& roundings) {
+    if (rounded_) {
+      rounded_->set_roundings(roundings);
+    }
+  }
+
   [[nodiscard]] Arithmetic& arithmetic() const {
     return rounded_ ? static_cast<Arithmetic&>(*rounded_) : *survey_;
   }
@@ -128,60 +161,19 @@ Judgement judge(SharedRecording& shared, const StoredTensor& out, std::optional<
   return shared.recording.judge(copy_of(out), ulp, /*was_filled=*/true);
 }
 
-/// Results point to their op for as long as they live.
-const Op& op_called(const std::string& name) {
-  static std::map<std::string, Op> ops;
-  Op& op = ops[name];
-  op.name = name;
-  return op;
-}
-
-/// Gathers the results of one function against one reference.
-struct Findings {
-  Findings(const std::string& name, const std::string& reference, const Target& target,
-           const Rule& rule) {
-    results.is_from_python = true;
-    results.rule = rule;
-    results.targets = {target};
-    common.kernel = name;
-    common.op = &op_called(reference);
-    common.device = target.device();
-    common.arch = target.arch;
-    common.contract = rule.allow;
-    common.contract.emplace("its own casts");
-  }
-
-  void add(const std::string& name, const std::string& dtype, const std::string& inputs,
-           const std::string& output, const std::optional<Judgement>& judgement,
-           const Names& faults, const Names& doubts, const std::map<std::string, bool>& properties,
-           const std::string& saved) {
-    CaseResult& result = results.cases.emplace_back(common);
-    result.name = name;
-    result.dtype = dtype_named(dtype);
-    result.inputs = inputs;
-    result.output = output;
-    result.judgement = judgement;
-    result.saved = saved;
-    for (const std::string& fault : faults) {
-      result.objections.push_back({Verdict::fail, fault});
-    }
-    for (const std::string& doubt : doubts) {
-      result.objections.push_back({Verdict::inconclusive, doubt});
-    }
-    for (const auto& [property, holds] : properties) {
-      result.properties[property_named(property)] = holds;
-    }
-  }
-
-  Results results;
-  CaseResult common;
-};
-
 }  // namespace
 
 void bind_replaying(nb::module_& module) {
   module.attr("noise_replays") = noise_replays;
   module.attr("drift_replays") = drift_replays;
+  module.attr("half_ulps") = std::map<std::string, double>{{"basic", half_ulps::basic},
+                                                           {"function", half_ulps::function},
+                                                           {"composite", half_ulps::composite},
+                                                           {"argument", half_ulps::argument}};
+  nb::enum_<Verdict>(module, "Verdict")
+      .value("passed", Verdict::pass)
+      .value("inconclusive", Verdict::inconclusive)
+      .value("failed", Verdict::fail);
   nb::enum_<ReplayKind>(module, "ReplayKind")
       .value("noisy", ReplayKind::noisy)
       .value("drifted", ReplayKind::drifted)
@@ -192,10 +184,17 @@ void bind_replaying(nb::module_& module) {
       .def("fp32", &Steps::fp32, "z"_a.noconvert(), "units"_a, WithoutGil())
       .def("cast", &Steps::cast, "z"_a.noconvert(), "dtype"_a, "is_scaled"_a, WithoutGil())
       .def("dot", &Steps::dot, "a"_a, "b"_a, "out"_a.noconvert(), WithoutGil())
+      .def("formula", &Steps::formula, "op"_a, "output"_a, "inputs"_a, "attributes"_a, "storage"_a,
+           "out"_a.noconvert(), WithoutGil())
       .def("row_sum", &Steps::row_sum, "a"_a, "out"_a.noconvert(), WithoutGil());
-  nb::class_<Judgement>(module, "Judgement").def_prop_ro("verdict", [](const Judgement& judgement) {
-    return std::string(name_of(judgement.verdict));
-  });
+  nb::class_<Judgement>(module, "Judgement")
+      .def(nb::new_([](Verdict verdict, const std::string& reason) {
+        Judgement judgement;
+        judgement.verdict = verdict;
+        judgement.reason = reason;
+        return judgement;
+      }))
+      .def_ro("verdict", &Judgement::verdict);
   nb::class_<SharedRecording>(module, "Recording")
       .def(nb::init<const std::string&, const Shape&, const Values<1>&>(), "dtype"_a, "shape"_a,
            "reference"_a)
@@ -206,18 +205,6 @@ void bind_replaying(nb::module_& module) {
           },
           WithoutGil())
       .def("judge", &judge, "out"_a, "ulp"_a.none(), WithoutGil());
-  nb::class_<Findings>(module, "Findings")
-      .def(nb::init<const std::string&, const std::string&, const Target&, const Rule&>(), "name"_a,
-           "reference"_a, "target"_a, "rule"_a)
-      .def("add", &Findings::add, "name"_a, "dtype"_a, "inputs"_a, "output"_a, "judgement"_a.none(),
-           "faults"_a, "doubts"_a, "properties"_a, "saved"_a)
-      .def("note", [](Findings& findings,
-                      const std::string& note) { findings.results.notes.push_back(note); })
-      .def("leave_unchecked",
-           [](Findings& findings, const std::string& what, const std::string& reason) {
-             findings.results.not_run.push_back({what, reason});
-           })
-      .def_ro("results", &Findings::results);
 }
 
 }  // namespace ulpgate::python

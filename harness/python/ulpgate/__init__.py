@@ -4,9 +4,9 @@ from ulpgate import _core
 from ulpgate._assertions import assert_close, assert_kernel, assert_output
 from ulpgate._check.check import check
 from ulpgate._core import Fault, SetupError
-from ulpgate._sim.ptx import Counts, Ptx
 from ulpgate._reference.fp64 import reference
 from ulpgate._report import Case, Report
+from ulpgate._sim.ptx import Counts, Ptx
 from ulpgate._sim.simulate import simulate
 
 __all__ = [

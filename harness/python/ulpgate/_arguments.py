@@ -27,14 +27,29 @@ def cases_in(cases: Names | None) -> list[str] | None:
     return names
 
 
-def name_of(function: Any, otherwise: str) -> str:
+def _named(function: Any) -> Any:
+    """What gives a callable its name."""
     # A decorator has no name to copy from a partial or a module, and keeps its wrapper's.
     if callable(inner := getattr(function, "__wrapped__", None)) and not hasattr(inner, "__name__"):
         function = inner
     while isinstance(function, functools.partial):
         function = function.func
-    name = str(getattr(function, "__name__", type(function).__name__))
+    if getattr(function, "__name__", "") in ("apply", "forward", "__call__"):
+        function = getattr(function, "__self__", function)
+    return function if hasattr(function, "__name__") else type(function)
+
+
+def name_of(function: Any, otherwise: str) -> str:
+    name = str(_named(function).__name__)
     return otherwise if name == "<lambda>" else name
+
+
+def origin_of(function: Any) -> str:
+    """A longer name, which tells apart kernels that share their short one."""
+    named = _named(function)
+    name = f"{getattr(named, '__module__', '')}.{getattr(named, '__qualname__', named.__name__)}"
+    line = f":{named.__code__.co_firstlineno}" if named.__name__ == "<lambda>" else ""
+    return name.replace(".<locals>", "") + line
 
 
 def whole(what: str, value: Any, least: int = 0) -> int:

@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ParamSpec
 
 from ulpgate import _arguments, _core, _session
-from ulpgate._sim import settings
 from ulpgate._arguments import Names
 from ulpgate._check.check import check
 from ulpgate._core import SetupError
 from ulpgate._report import Report
-from ulpgate._tensors import view_of
+from ulpgate._sim import settings
 from ulpgate._sim.monitor import LaunchMonitor
+from ulpgate._tensors import view_of
 
 Parameters = ParamSpec("Parameters")
 
@@ -62,7 +62,7 @@ def assert_output(
         "",
     )
     target = LaunchMonitor(settings.arch_in_use()).target(getattr(out, "device", None))
-    report = _session.publish(plan.judge(target, views))
+    report = _session.publish(plan.judge(target, views), name or session.test_name)
     if not report:
         raise AssertionError(report.text)
     return report

@@ -15,15 +15,14 @@ class Session:
     cache: Callable[[], str] = str
     #: For a kernel that has no name of its own.
     test_name: str = "kernel"
-    #: None if nobody collects them.
-    reports: list[Report] | None = None
+    #: Each with the origin of its kernel. None if nobody collects them.
+    results: list[tuple[_core.Results, str]] | None = None
 
 
 current = Session()
 
 
-def publish(results: _core.Results) -> Report:
-    report = Report(results)
-    if current.reports is not None:
-        current.reports.append(report)
-    return report
+def publish(results: _core.Results, origin: str) -> Report:
+    if current.results is not None:
+        current.results.append((results, origin))
+    return Report(results)

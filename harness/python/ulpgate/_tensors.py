@@ -20,6 +20,7 @@ LONG_NAMES = {
     "e4m3": "float8_e4m3fn",
     "e5m2": "float8_e5m2",
 }
+BYTES = {"fp64": 8, "fp32": 4, "fp16": 2, "bf16": 2, "e4m3": 1, "e5m2": 1}
 SHORT_NAMES = {long: short for short, long in LONG_NAMES.items()}
 
 

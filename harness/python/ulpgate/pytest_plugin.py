@@ -3,6 +3,7 @@
 import functools
 import json
 import shutil
+from collections import defaultdict
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +12,7 @@ from typing import Any
 import numpy as np
 import pytest
 
-from ulpgate import _arguments, _core, _session, _summary
+from ulpgate import _arguments, _core, _session
 from ulpgate._assertions import assert_kernel
 from ulpgate._check.check import check, plan_suite
 from ulpgate._frameworks import dtypes_in, format_of
@@ -56,7 +57,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     parser.getgroup("ulpgate").addoption(
         "--ulpgate-json",
         metavar="FILE",
-        help="write every check's results as one report, for `ulpgate history add`",
+        help="write every check's results as one report, for `ulpgate merge` and `history add`",
     )
 
 
@@ -114,47 +115,56 @@ def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, object, object
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
     yield
-    if item.get_closest_marker("ulpgate") is not None:
-        reports = item.stash[_SESSION].reports
-        if not reports:
-            pytest.fail("it checked nothing: call ulpgate_case.assert_kernel(fn)", pytrace=False)
+    if item.get_closest_marker("ulpgate") is not None and not item.stash[_SESSION].results:
+        pytest.fail("it checked nothing: call ulpgate_case.assert_kernel(fn)", pytrace=False)
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, Any]:
     report = yield
     session = item.stash.get(_SESSION, None)
-    if session is not None and session.reports:
-        report.ulpgate = json.dumps([each.json for each in session.reports])
-        session.reports.clear()
+    if session is not None and session.results:
+        excuse = "" if report.failed else getattr(report, "wasxfail", "") or "its test expects it"
+        report.ulpgate = [
+            [origin, each.json_in_test(report.nodeid, excuse)] for each, origin in session.results
+        ]
+        session.results.clear()
     return report
 
 
 class _Collector:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
-        self._reports: list[tuple[str, dict[str, Any]]] = []
+        #: The test, the origin of the kernel, and the JSON.
+        self._reports: list[tuple[str, str, str]] = []
         # Tests may change the working folder.
         path = config.getoption("--ulpgate-json")
         self._path = None if path is None else config.invocation_params.dir / path
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        for each in json.loads(getattr(report, "ulpgate", "[]")):
-            excuse = getattr(report, "wasxfail", "") or "its test expects it"
-            self._reports.append(
-                (
-                    report.nodeid,
-                    _summary.of_test(each, report.nodeid, None if report.failed else excuse),
-                )
-            )
+        self._reports += [(report.nodeid, origin, text) for origin, text in getattr(report, "ulpgate", [])]
 
-    def _merged(self) -> dict[str, Any]:
-        return _summary.merged([each for _, each in sorted(self._reports, key=lambda r: r[0])])
+    @functools.cached_property
+    def _merged(self) -> tuple[str, str]:
+        """The JSON, and the summary. Kernels that share a name go by their origins."""
+        parts = [
+            (origin, json.loads(text))
+            for _, origin, text in sorted(self._reports, key=lambda r: r[0])
+        ]
+        origins = defaultdict(set)
+        for origin, part in parts:
+            for case in part["cases"]:
+                origins[case["kernel"]].add(origin)
+        for origin, part in parts:
+            for each in part["cases"] + part["untested"]:
+                if len(origins[each["kernel"]]) > 1:
+                    each["kernel"] = origin
+        return _core.merge([json.dumps(part) for _, part in parts])
 
     def pytest_sessionfinish(self) -> None:
         if self._path is not None:
             self._path.parent.mkdir(parents=True, exist_ok=True)
-            self._path.write_text(json.dumps(self._merged()) + "\n")
+            self._path.write_text(self._merged[0])
         if self._reports and (root := _cache_root(self._config)) is not None:
             for folder in root.iterdir():
                 if folder.name != _build():
@@ -163,5 +173,4 @@ class _Collector:
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         if self._reports:
             terminalreporter.section("ulpgate")
-            for line in _summary.lines(self._merged()):
-                terminalreporter.line(line)
+            terminalreporter.write(self._merged[1])

@@ -6,12 +6,14 @@
 
 #include "harness/base/text.h"
 #include "harness/report/check/diagnosis_wording.h"
+#include "harness/report/check/fault_groups.h"
+#include "harness/report/check/summary_text.h"
 #include "harness/report/check/wording.h"
 
 namespace ulpgate {
 namespace {
 
-std::string diagnosis(const CaseResult& worst, const Summary& summary, const Results& results) {
+std::string diagnosis(const CaseResult& worst, const SummaryRow& row, const Results& results) {
   const Rule& rule = results.rule;
   const Judgement judgement = worst.judgement.value_or(Judgement());
   std::string text;
@@ -26,7 +28,7 @@ std::string diagnosis(const CaseResult& worst, const Summary& summary, const Res
   if (!judgement.causes.empty()) {
     text += detail("likely", describe(judgement.causes, results.is_from_python));
   }
-  if (const RecipeMatch* recipe = nearest_recipe(summary.recipes);
+  if (const RecipeMatch* recipe = nearest_recipe(row.figures.recipes);
       recipe != nullptr &&
       ((recipe->followed && judgement.budget.used() <= 1) || !rule.recipe.empty())) {
     text += detail("recipe",
@@ -34,7 +36,7 @@ std::string diagnosis(const CaseResult& worst, const Summary& summary, const Res
                                recipe->followed ? "it follows" : "the nearest is",
                                describe_recipe(*worst.op, recipe->name), percent(recipe->share())));
     if (recipe->followed && !rule.recipe.empty() && recipe->name != rule.recipe &&
-        summary.budget_used <= 1) {
+        row.figures.budget_used <= 1) {
       text += detail(
           "", "both are right; the rule asks for " + describe_recipe(*worst.op, rule.recipe));
     }
@@ -42,25 +44,23 @@ std::string diagnosis(const CaseResult& worst, const Summary& summary, const Res
   return text;
 }
 
-std::string failure_details(const FaultGroup& group, const Summary& summary,
-                            const Results& results, const TextStyle& style) {
+std::string failure_details(const FaultGroup& group, const SummaryRow& row, const Results& results,
+                            const TextStyle& style) {
   constexpr std::size_t max_named = 8;
   const CaseResult& worst = *group.front();
-  std::vector<std::string> words = {heading(summary.verdict), subject_of(worst, results),
-                                    worst.op->name, std::string(name_of(worst.dtype)),
-                                    place_of(worst)};
-  if (!results.targets.empty()) {
-    words.push_back(
-        fmt::format("{} of {}", group.size(), counted(std::ssize(summary.cases), "case")));
+  std::vector<std::string> words = {
+      heading(row.verdict), results.report.devices.empty() ? worst.file.string() : worst.kernel,
+      worst.op->name, std::string(name_of(worst.dtype)), place_of(worst.subject())};
+  if (!results.report.devices.empty()) {
+    words.push_back(fmt::format("{} of {}", group.size(), counted(std::ssize(row.cases), "case")));
   }
   std::erase(words, "");
-  std::string text = "\n" + painted(join(words, {}, "  "), summary.verdict, style);
-  text += detail(results.targets.empty() ? "why" : worst.name, explain(worst, results.rule));
+  std::string text = "\n" + painted(join(words, {}, "  "), row.verdict, style);
+  text += detail(results.report.devices.empty() ? "why" : worst.name, explain(worst, results.rule));
   text += detail("inputs", describe_inputs(worst));
-  text += diagnosis(worst, summary, results);
-  if (worst.movement) {
-    const std::string how = describe(*worst.movement);
-    text += detail("golden", worst.movement->file) + (how.empty() ? "" : detail("", how));
+  text += diagnosis(worst, row, results);
+  for (const auto& [label, line] : worst.annotation.lines) {
+    text += detail(label, line);
   }
   if (group.size() > 1) {
     const auto others = std::span(group).subspan(1, std::min(group.size() - 1, max_named));
@@ -68,29 +68,21 @@ std::string failure_details(const FaultGroup& group, const Summary& summary,
     text += detail("also", join(others, &CaseResult::name) +
                                (unnamed == 0 ? "" : fmt::format(" and {} more", unnamed)));
   }
-  if (!worst.saved_sizes.empty() && worst.saved_sizes != worst.sizes) {
-    text += detail("shrunk", "it still fails at " + describe_sizes(*worst.op, worst.saved_sizes));
+  if (!worst.saved.sizes.empty() && worst.saved.sizes != worst.sizes) {
+    text += detail("shrunk", "it still fails at " + describe_sizes(*worst.op, worst.saved.sizes));
   }
-  if (!worst.replay.empty()) {
+  if (!worst.saved.replay.empty()) {
     return text + detail("replay", replay_command(worst));
   }
-  return text + (worst.saved.empty() ? "" : detail("saved", worst.saved));
+  return text + (worst.saved.file.empty() ? "" : detail("saved", worst.saved.file));
 }
 
 }  // namespace
 
-std::string place_of(const CaseResult& result) {
-  return result.device.empty() ? "" : result.device + " " + result.arch;
-}
-
-std::string subject_of(const CaseResult& result, const Results& results) {
-  return results.targets.empty() ? result.file.string() : result.kernel;
-}
-
-std::string failure_text(const Summary& summary, const Results& results, const TextStyle& style) {
+std::string failure_text(const SummaryRow& row, const Results& results, const TextStyle& style) {
   std::string text;
-  for (const FaultGroup& group : summary.faults()) {
-    text += failure_details(group, summary, results, style);
+  for (const FaultGroup& group : fault_groups(row, results)) {
+    text += failure_details(group, row, results, style);
   }
   return text;
 }

@@ -1,175 +1,94 @@
 #include "harness/report/check/gate_files.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
-#include <set>
+#include <pugixml.hpp>
+#include <sstream>
 
-#include "harness/base/strings.h"
 #include "harness/base/text.h"
-#include "harness/report/check/costs.h"
-#include "harness/results/json_values.h"
+#include "harness/report/check/summary_text.h"
 #include "harness/report/markup.h"
-#include "harness/report/check/wording.h"
 
 namespace ulpgate {
 namespace {
 
-using json::Json;
+class JUnit {
+ public:
+  JUnit() { document_.append_child("testsuites").append_attribute("name") = "ulpgate"; }
 
-std::string text_at(const Json& object, const char* key) {
-  if (!object.contains(key) || object[key].is_null()) {
-    return "";
-  }
-  return object[key].is_string() ? object[key].get<std::string>() : object[key].dump();
-}
-
-std::string line_of(const Json& row) {
-  std::vector<std::string> words = {text_at(row, text_at(row, "kernel").empty() ? "op" : "kernel"),
-                                    text_at(row, "dtype"), text_at(row, "device"),
-                                    text_at(row, "arch")};
-  std::erase(words, "");
-  return join(words, {}, " ");
-}
-
-bool is_wrong(const Json& row) {
-  return row.at("verdict") != "pass" && text_at(row, "known_failure").empty();
-}
-
-std::string headline(const Json& report) {
-  const Json& cases = report.at("cases");
-  const auto wrong = std::ranges::count_if(cases, is_wrong);
-  return fmt::format(
-      "ulpgate {}: {}, {}", text_at(report, "command"), upper_case(text_at(report, "verdict")),
-      wrong == 0 ? counted(std::ssize(cases), "case")
-                 : fmt::format("{} of {}", wrong, counted(std::ssize(cases), "case")));
-}
-
-std::vector<TableRow> summary_rows(const Json& report) {
-  std::vector<TableRow> rows = {{"verdict", "kernel", "cases", "max ULP", "budget"}};
-  for (const Json& row : report.at("summary")) {
-    const Json& used = row.at("budget_used");
-    rows.push_back(
-        {upper_case(text_at(row, "verdict")), line_of(row), text_at(row, "cases"),
-         text_at(row, "max_ulp"),
-         used.is_number() ? budget_cell(used.get<double>()) : text_at(row, "budget_used")});
-  }
-  return rows;
-}
-
-/// The first case of each line that does not pass, for as many lines as a comment has room for.
-std::string failures(const Json& report) {
-  constexpr std::size_t most = 30;
-  std::set<std::string> seen;
-  std::string text;
-  for (const Json& row : report.at("cases")) {
-    if (is_wrong(row) && seen.insert(line_of(row)).second && seen.size() <= most) {
-      const std::string replay = text_at(row, "replay");
-      text += printable(fmt::format("{} {}, {}: {}", upper_case(text_at(row, "verdict")),
-                                    line_of(row), text_at(row, "case"), text_at(row, "message")));
-      text += replay.empty() ? "\n" : "\n  " + printable(replay) + "\n";
-    }
-  }
-  return seen.size() > most ? text + fmt::format("and {} more\n", seen.size() - most) : text;
-}
-
-std::vector<std::string> notes_of(const Json& report) {
-  auto notes = report.value("notes", std::vector<std::string>());
-  if (std::ranges::any_of(report.at("cases"),
-                          [](const Json& row) { return text_at(row, "device") == "sim"; })) {
-    notes.insert(notes.end(), {simulator_note, untested_on_simulator});
-  }
-  for (const Json& known : report.value("known_failures", Json::array())) {
-    if (known.at("failures") > 0 ||
-        (known.at("cases") > 0 && report.at("shard").at("count") == 1)) {
-      notes.push_back(describe_known_failure(
-          text_at(known, "kernel"), known.at("failures").get<Index>(), text_at(known, "reason")));
-    }
-  }
-  return notes;
-}
-
-std::vector<TableRow> benchmark_rows(const Json& report) {
-  std::vector<TableRow> rows = {{"benchmark", "measured"}};
-  for (const Json& row : report.value("benchmarks", Json::array())) {
-    rows.push_back({text_at(row, "name"),
-                    row.contains("seconds") ? duration(row["seconds"].get<double>())
-                                            : fmt::format("counts: {} instructions, {} loads",
-                                                          text_at(row.at("counts"), "instructions"),
-                                                          text_at(row.at("counts"), "loads"))});
-  }
-  return rows;
-}
-
-struct Suite {
-  std::string cases;
-  std::map<std::string, int> counts;
-
-  void add(const std::string& line, const std::string& name, const std::string& kind,
+  /// `outcome` is failure, error or skipped, or empty for a pass.
+  void add(const std::string& suite_name, const std::string& name, const std::string& outcome,
            const std::string& message, const std::string& body) {
-    ++counts[kind];
-    ++counts["all"];
-    cases +=
-        fmt::format(R"(    <testcase classname="{}" name="{}">)", escaped(line), escaped(name));
-    cases += kind.empty() ? ""
-                          : fmt::format(R"(<{0} message="{1}">{2}</{0}>)", kind, escaped(message),
-                                        escaped(body));
-    cases += "</testcase>\n";
+    pugi::xml_node& suite = suites_[suite_name];
+    if (suite.empty()) {
+      suite = document_.document_element().append_child("testsuite");
+      set(suite, "name", suite_name);
+      for (const char* count : {"tests", "failures", "errors", "skipped"}) {
+        suite.append_attribute(count) = 0;
+      }
+    }
+    pugi::xml_node test = suite.append_child("testcase");
+    set(test, "classname", suite_name);
+    set(test, "name", name);
+    count_one(suite, "tests");
+    if (!outcome.empty()) {
+      count_one(suite, outcome == "skipped" ? outcome : outcome + "s");
+      pugi::xml_node remark = test.append_child(outcome.c_str());
+      set(remark, "message", message);
+      remark.text() = well_formed(body).c_str();
+    }
   }
-};
 
-std::string document(std::map<std::string, Suite>& suites) {
-  std::string text = "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites name=\"ulpgate\">\n";
-  for (auto& [name, suite] : suites) {
-    text +=
-        fmt::format(R"(  <testsuite name="{}" tests="{}" failures="{}" errors="{}" skipped="{}">)",
-                    escaped(name), suite.counts["all"], suite.counts["failure"],
-                    suite.counts["error"], suite.counts["skipped"]);
-    text += "\n" + suite.cases + "  </testsuite>\n";
+  [[nodiscard]] std::string text() const {
+    std::ostringstream stream;
+    document_.save(stream, "  ");
+    return stream.str();
   }
-  return text + "</testsuites>\n";
-}
+
+ private:
+  static void set(pugi::xml_node node, const char* name, const std::string& text) {
+    node.append_attribute(name) = well_formed(text).c_str();
+  }
+  static void count_one(pugi::xml_node suite, const std::string& name) {
+    suite.attribute(name.c_str()) = suite.attribute(name.c_str()).as_int() + 1;
+  }
+
+  pugi::xml_document document_;
+  std::map<std::string, pugi::xml_node> suites_;
+};
 
 }  // namespace
 
-std::string junit_report(const std::string& json) {
-  const Json report = Json::parse(json);
-  std::map<std::string, Suite> suites;
-  for (const Json& row : report.at("cases")) {
-    // What could not be decided is an error, since CI takes a skipped test for no harm.
-    const std::map<std::string, std::string> kinds = {{"pass", ""}, {"fail", "failure"}};
-    const std::string verdict = text_at(row, "verdict");
-    const std::string known = text_at(row, "known_failure");
-    const std::string kind = kinds.contains(verdict) ? kinds.at(verdict) : "error";
-    suites[line_of(row)].add(line_of(row), text_at(row, "case"), known.empty() ? kind : "skipped",
-                             known.empty() ? text_at(row, "message") : "known failure: " + known,
-                             text_at(row, "replay"));
+std::string junit_report(const Report& report) {
+  // What could not be decided is an error, since CI takes a skipped test for no harm.
+  const std::array<std::string, 3> outcomes = {"", "error", "failure"};
+  JUnit junit;
+  for (const CaseRecord& record : report.cases) {
+    const bool is_known = !record.known_failure.empty();
+    junit.add(describe(record.subject), record.name,
+              is_known ? "skipped" : outcomes.at(static_cast<std::size_t>(record.verdict)),
+              is_known ? "known failure: " + record.known_failure : record.message, record.replay);
   }
-  if (report.at("verdict") != "pass" && std::ranges::none_of(report.at("cases"), is_wrong)) {
-    suites["ulpgate"].add("ulpgate", "everything ran", "error", "something was not checked",
-                          join(notes_of(report), {}, "\n"));
+  if (report.verdict() != Verdict::pass &&
+      std::ranges::none_of(report.cases, &CaseRecord::is_wrong)) {
+    junit.add("ulpgate", "everything ran", "error", "something was not checked",
+              join(notes_of(report), {}, "\n"));
   }
-  return document(suites);
+  return junit.text();
 }
 
 std::string junit_error(const std::string& message) {
-  std::map<std::string, Suite> suites;
-  suites["ulpgate"].add("ulpgate", "everything ran", "error", message, "");
-  return document(suites);
+  JUnit junit;
+  junit.add("ulpgate", "everything ran", "error", message, "");
+  return junit.text();
 }
 
-std::string markdown_error(const std::string& message) {
-  return "## ulpgate: ERROR\n\n" + markdown_block(message, "text");
-}
-
-std::string markdown_report(const std::string& json) {
-  const Json report = Json::parse(json);
-  const std::string wrong = failures(report);
-  std::string text = "## " + markdown_text(headline(report)) + "\n\n" +
-                     (wrong.empty() ? "" : markdown_block(wrong, "text") + "\n");
-  text += markdown_table(summary_rows(report));
-  if (const std::vector<TableRow> rows = benchmark_rows(report); rows.size() > 1) {
-    text += "\n" + markdown_table(rows);
+std::string markdown_report(const Report& report) {
+  const std::string wrong = failure_lines(report);
+  std::string text = "## " + markdown_text("ulpgate " + report.command + ": " + headline(report)) +
+                     "\n\n" + (wrong.empty() ? "" : markdown_block(wrong, "text") + "\n");
+  text += markdown_table(without_empty_columns(summary_table(report, summarise(report))));
+  if (!report.benchmarks.empty()) {
+    text += "\n" + markdown_table(without_empty_columns(benchmark_table(report)));
   }
   for (const std::string& note : notes_of(report)) {
     text += "\n" + markdown_text(note) + "\n";
@@ -177,11 +96,8 @@ std::string markdown_report(const std::string& json) {
   return text;
 }
 
-std::string plain_report(const std::string& json) {
-  const Json report = Json::parse(json);
-  return printable_lines(fmt::format("{}\n\n{}\n\n{}\n{}", printable(headline(report)),
-                                     join(lay_out(summary_rows(report), "<<>>>"), {}, "\n"),
-                                     join(notes_of(report), printable, "\n"), failures(report)));
+std::string markdown_error(const std::string& message) {
+  return "## ulpgate: ERROR\n\n" + markdown_block(message, "text");
 }
 
 }  // namespace ulpgate

@@ -4,8 +4,10 @@
 
 #include "harness/base/text.h"
 #include "harness/report/check/diagnosis_wording.h"
-#include "harness/report/check/json_cases.h"
+#include "harness/report/check/records.h"
 #include "harness/report/check/wording.h"
+#include "harness/results/json_values.h"
+#include "harness/results/report_json.h"
 
 namespace ulpgate {
 namespace {
@@ -70,7 +72,7 @@ std::string json_report(const std::vector<SelftestResult>& catches) {
                      {"controls", controls.all},
                      {"controls_passed", controls.right}};
   for (const SelftestResult& each : catches) {
-    json::Json object = json::case_object(each.result, {});
+    json::Json object = json_of(record_of(each.result, {}));
     object["control"] = each.is_control;
     body["cases"].push_back(object);
   }

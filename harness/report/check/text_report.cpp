@@ -8,68 +8,14 @@
 
 #include "harness/base/text.h"
 #include "harness/check/names.h"
-#include "harness/report/check/costs.h"
 #include "harness/report/check/diagnosis_wording.h"
 #include "harness/report/check/failure_text.h"
-#include "harness/report/check/summary.h"
-#include "harness/report/table.h"
+#include "harness/report/check/records.h"
+#include "harness/report/check/summary_text.h"
 #include "harness/report/check/wording.h"
 
 namespace ulpgate {
 namespace {
-
-std::string recipe_cell(const Summary& summary) {
-  const RecipeMatch* nearest = nearest_recipe(summary.recipes);
-  if (nearest == nullptr) {
-    return "";
-  }
-  return nearest->followed
-             ? nearest->name
-             : fmt::format("~{} {:.0f}%", nearest->name, std::floor(100 * nearest->share()));
-}
-
-TableRow table_row(const Summary& summary, const Results& results, const TextStyle& style) {
-  const CaseResult& first = summary.first();
-  const Accuracy& accuracy = summary.accuracy;
-  const auto measured = [&](const std::string& cell) {
-    return accuracy.elements == 0 ? "-" : cell;
-  };
-  std::string cases = std::to_string(summary.cases.size());
-  if (style.every_case || results.targets.empty()) {
-    cases = results.targets.empty() ? first.op->name : first.name;
-  }
-  return {heading(summary.verdict),
-          subject_of(first, results),
-          std::string(name_of(first.dtype)),
-          place_of(first),
-          cases,
-          measured(figure(accuracy.max_ulp)),
-          measured(percent(accuracy.correct_share())),
-          measured(std::abs(accuracy.bias_ulp()) < 100 ? fmt::format("{:+.3f}", accuracy.bias_ulp())
-                                                       : figure(accuracy.bias_ulp())),
-          measured(budget_cell(summary.budget_used)),
-          recipe_cell(summary),
-          summary.from_simulator
-              ? fmt::format("{} in {}", counted(summary.from_simulator->bits, "bit"),
-                            with_commas(summary.from_simulator->elements))
-              : "",
-          summary.moved > 0 ? with_commas(summary.moved) : "",
-          summary.verdict != Verdict::pass && summary.is_excused ? "known" : ""};
-}
-
-std::string table(const Results& results, const TextStyle& style) {
-  const bool files = results.targets.empty();
-  const std::string cases = style.every_case ? "case" : "cases";
-  std::vector<TableRow> rows = {{"", files ? "file" : "kernel", "dtype", "device",
-                                 files ? "op" : cases, "max ULP", "rounded", "bias ULP", "budget",
-                                 "recipe", "unlike sim", "moved", ""}};
-  std::vector<Verdict> verdicts;
-  for (const Summary& summary : summarise(results, style.every_case)) {
-    rows.push_back(table_row(summary, results, style));
-    verdicts.push_back(summary.verdict);
-  }
-  return verdict_table(rows, "<<<<>>>>><>><", verdicts, style);
-}
 
 std::string describe_lack(Property property, const std::string& kernels) {
   if (is_adjective(property)) {
@@ -114,7 +60,7 @@ std::vector<std::string> property_lines(const Results& results) {
 /// Kernels with the same gaps share a line.
 std::vector<std::string> untested_lines(const Results& results) {
   std::map<std::string, std::vector<std::string>> by_kernel;
-  for (const auto& [kernel, kind, why] : results.untested) {
+  for (const auto& [kernel, kind, why] : results.report.untested) {
     by_kernel[kernel].push_back(fmt::format("{} ({})", kind, why));
   }
   std::map<std::string, std::vector<std::string>> by_gaps;
@@ -161,16 +107,26 @@ std::vector<std::string> contract_lines(const Results& results) {
 }
 
 /// For the gradients that follow a named recipe closely.
-std::vector<std::string> gradient_recipe_lines(const Results& results) {
+std::vector<std::string> gradient_recipe_lines(const Results& results, const Report& report) {
   constexpr double min_share = 0.9;
   std::vector<std::string> lines;
-  for (const Summary& summary : summarise(results, false)) {
-    for (const auto& [gradient, recipes] : summary.gradient_recipes) {
-      if (const RecipeMatch* nearest = nearest_recipe(recipes);
+  for (const SummaryRow& row : summarise(report)) {
+    std::map<const Op*, Figures> totals;
+    for (const std::size_t place : row.cases) {
+      const CaseResult& result = results.cases[place];
+      for (const Op& gradient : result.op->gradients) {
+        if (const auto own = result.outputs.find(gradient.output); own != result.outputs.end()) {
+          totals[&gradient] += {own->second.accuracy, 0, 0, own->second.recipes, {}};
+        }
+      }
+    }
+    const CaseRecord& first = report.cases[row.cases.front()];
+    for (const auto& [gradient, figures] : totals) {
+      if (const RecipeMatch* nearest = nearest_recipe(figures.recipes);
           nearest != nullptr && nearest->share() >= min_share) {
         lines.push_back(fmt::format("{}: {} is nearest to the recipe {}.",
-                                    subject_of(summary.first(), results), gradient->output,
-                                    describe_recipe(*gradient, nearest->name)));
+                                    report.devices.empty() ? first.file : first.subject.kernel,
+                                    gradient->output, describe_recipe(*gradient, nearest->name)));
       }
     }
   }
@@ -194,7 +150,7 @@ std::vector<std::string> target_lines(const Results& results) {
 }
 
 /// Lines under the table, each said once.
-std::vector<std::string> footnotes(const Results& results) {
+std::vector<std::string> footnotes(const Results& results, const Report& report) {
   std::vector<std::string> lines;
   const auto say = [&](const std::string& line) {
     if (std::ranges::count(lines, line) == 0) {
@@ -202,8 +158,7 @@ std::vector<std::string> footnotes(const Results& results) {
     }
   };
   std::ranges::for_each(contract_lines(results), say);
-  for (const Summary& summary : summarise(results, true)) {
-    const CaseResult& result = summary.first();
+  for (const CaseResult& result : results.cases) {
     // The suite's small and large cases are so on purpose, and others make up for them.
     if (result.file.empty() && !results.at_given_shape) {
       continue;
@@ -221,57 +176,23 @@ std::vector<std::string> footnotes(const Results& results) {
       say(fmt::format("{} in {}: {}", name, name_of(result.dtype), blind));
     }
   }
-  std::ranges::for_each(gradient_recipe_lines(results), say);
+  std::ranges::for_each(gradient_recipe_lines(results, report), say);
   std::ranges::for_each(target_lines(results), say);
   std::ranges::for_each(property_lines(results), say);
   std::ranges::for_each(untested_lines(results), say);
-  for (const Target& target : results.targets) {
-    if (target.device() == "cuda") {
-      say(fmt::format("cuda {} is {}.", target.arch, target.gpu_name));
-    } else if (target.simulated) {
-      say(simulator_note);
-      say(untested_on_simulator);
-    }
-  }
-  for (const KnownFailure& known : results.known_failures) {
-    // One shard may hold just the cases that pass.
-    if (known.failures > 0 || (known.cases > 0 && results.shard.count == 1)) {
-      say(describe_known_failure(known.kernel, known.failures, known.reason));
-    }
-  }
-  std::ranges::for_each(notes_of(results), say);
+  std::ranges::for_each(notes_of(report), say);
   return lines;
-}
-
-std::string headline(const Results& results) {
-  const Verdict verdict = results.verdict();
-  const Index all = std::ssize(results.cases);
-  const Index these = std::ranges::count_if(results.cases, [&](const CaseResult& result) {
-    return result.verdict() == verdict && result.known_failure.empty();
-  });
-  const std::string count = counted(all, results.targets.empty() ? "file" : "case");
-  const std::string extent = these > 0
-                                 ? with_commas(these) + " of " + count
-                                 : count + (results.not_run.empty() ? ", of which none passed"
-                                                                    : ", but not all was checked");
-  return fmt::format(
-      "{}  {}{}. Rule: {}.", heading(verdict), verdict == Verdict::pass ? count : extent,
-      results.shard.count == 1
-          ? ""
-          : fmt::format(", in shard {} of {}", results.shard.number, results.shard.count),
-      results.golden_rule.empty() ? describe(results.rule) : results.golden_rule);
 }
 
 }  // namespace
 
 std::string text_report(const Results& results, const TextStyle& style) {
+  const Report report = report_of(results);
   std::string text =
-      painted(headline(results), results.verdict(), style) + "\n" + table(results, style);
-  text += cost_table(results);
-  text += "\n" + join(footnotes(results), printable, "\n") + "\n";
-  for (const Summary& summary : summarise(results, results.command == "golden diff")) {
-    if (!summary.is_excused) {
-      text += failure_text(summary, results, style);
+      summary_text(report, style) + "\n" + join(footnotes(results, report), printable, "\n") + "\n";
+  for (const SummaryRow& row : summarise(report, report.command == "golden diff")) {
+    if (!row.is_excused) {
+      text += failure_text(row, results, style);
     }
   }
   return text;

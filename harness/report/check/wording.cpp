@@ -10,8 +10,6 @@
 namespace ulpgate {
 namespace {
 
-constexpr double far_beyond = 1e6;
-
 std::string explain_budget(const Judgement& judgement) {
   const BudgetUse& use = judgement.budget;
   if (use.used() == infinity) {
@@ -31,16 +29,18 @@ std::string explain_budget(const Judgement& judgement) {
       what = "the errors are too large throughout";
       break;
     case Test::row_bias:
-      what = "the errors of row " + row + " fall to one side";
+      what = fmt::format("row {} is biased, by {:.2g} ULP {} zero on average", row,
+                         std::abs(use.worst_row_bias),
+                         use.worst_row_bias > 0 ? "away from" : "toward");
       break;
     case Test::bias:
       what = fmt::format("the outputs are {}% too {} on average",
                          figure(100 * std::abs(use.scale_error)),
                          use.scale_error > 0 ? "large" : "small");
   }
-  // Where the result must be exact, such as zero, the ratio is huge and says nothing.
-  return use.used() < far_beyond ? fmt::format("{}: {} times the budget", what, figure(use.used()))
-                                 : what + ": far beyond the budget";
+  return use.used() < far_beyond_budget
+             ? fmt::format("{}: {} times the budget", what, figure(use.used()))
+             : what + ": far beyond the budget";
 }
 
 std::string explain_doubt(const Judgement& judgement) {
@@ -65,6 +65,9 @@ std::string explain_rule(const CaseResult& result, const Rule& rule) {
     return result.failure;
   }
   const Judgement& judgement = *result.judgement;
+  if (!judgement.reason.empty()) {
+    return judgement.reason;
+  }
   if (judgement.verdict != Verdict::fail) {
     return judgement.verdict == Verdict::pass ? "" : explain_doubt(judgement);
   }
@@ -112,48 +115,6 @@ std::string explain(const CaseResult& result, const Rule& rule) {
   return join(reasons, {}, "; ");
 }
 
-std::string describe(const Movement& movement) {
-  std::vector<std::string> parts;
-  if (movement.elements > 0) {
-    parts.push_back(fmt::format("{} moved toward fp64, and {} away from it",
-                                with_commas(movement.toward_fp64),
-                                with_commas(movement.away_from_fp64)));
-  }
-  for (const auto& [what, values] : movement.changes) {
-    const auto shown = [](const std::string& value) { return value.empty() ? "none" : value; };
-    parts.push_back(what == "ptx_hash" ? "the PTX has changed"
-                                       : fmt::format("the {} was {}, and is {}", what,
-                                                     shown(values.first), shown(values.second)));
-  }
-  if (movement.elements > 0 && !movement.changes.contains("toolchain")) {
-    parts.emplace_back("the toolchain is the same");
-  }
-  return join(parts, {}, "; ");
-}
-
-std::vector<std::string> notes_of(const Results& results) {
-  std::vector<std::string> notes;
-  notes.reserve(results.not_run.size());
-  for (const auto& [what, reason] : results.not_run) {
-    notes.push_back(fmt::format("Not checked: {}: {}.", what, reason));
-  }
-  if (const Coverage coverage = results.coverage();
-      !coverage.excused.empty() && coverage.excused.size() == results.cases.size()) {
-    notes.emplace_back("Every case that ran is a known failure, so nothing has passed.");
-  }
-  notes.insert(notes.end(), results.notes.begin(), results.notes.end());
-  return notes;
-}
-
-std::string describe_known_failure(const std::string& kernel, Index failures,
-                                   const std::string& reason) {
-  return failures > 0
-             ? fmt::format("Known failure of {}, in {}: {}", kernel, counted(failures, "case"),
-                           reason)
-             : fmt::format("The known failure of {} now passes, so remove it from the config: {}",
-                           kernel, reason);
-}
-
 std::string blind_spot(const CaseResult& result, const Rule& rule) {
   constexpr Index enough_elements = 1000;
   for (const auto& [name, judgement] : result.outputs) {
@@ -171,7 +132,8 @@ std::string blind_spot(const CaseResult& result, const Rule& rule) {
 }
 
 std::string replay_command(const CaseResult& result) {
-  return "ulpgate " + join(result.replay, shell_quoted, " ");
+  return result.saved.replay.empty() ? ""
+                                     : "ulpgate " + join(result.saved.replay, shell_quoted, " ");
 }
 
 std::string figure(double value) {
@@ -181,8 +143,11 @@ std::string figure(double value) {
   return fmt::format("{:.3g}", value);
 }
 
-std::string budget_cell(double used) {
-  return used < far_beyond ? figure(std::ceil(100 * used)) + "%" : "far over";
+std::string duration(double seconds) {
+  if (seconds < 1e-3) {
+    return figure(seconds * 1e6) + " us";
+  }
+  return seconds < 1 ? figure(seconds * 1e3) + " ms" : figure(seconds) + " s";
 }
 
 std::string percent(double share) {

@@ -7,9 +7,11 @@
 
 #include "harness/base/text.h"
 #include "harness/report/check/diagnosis_wording.h"
-#include "harness/report/check/json_cases.h"
-#include "harness/report/table.h"
+#include "harness/report/check/records.h"
 #include "harness/report/check/wording.h"
+#include "harness/report/table.h"
+#include "harness/results/json_values.h"
+#include "harness/results/report_json.h"
 
 namespace ulpgate {
 namespace {
@@ -193,11 +195,11 @@ Json tensor_object(const Compared& row, const ComparedFiles& results) {
                  {"expected_dtype", json::text_or_null(row.expected_dtype)},
                  {"actual_dtype", json::text_or_null(row.actual_dtype)},
                  {"message", json::text_or_null(why(row, results))},
-                 {"worst", json::worst_list(comparison.worst)}};
+                 {"worst", json_of(comparison.worst)}};
   if (!row.judged.empty()) {
     object["judged"] = {{"both_right", are_both_right(row)},
-                        {"expected", json::case_object(row.judged.front(), {})},
-                        {"actual", json::case_object(row.judged.back(), {})}};
+                        {"expected", json_of(record_of(row.judged.front(), {}))},
+                        {"actual", json_of(record_of(row.judged.back(), {}))}};
   }
   return object;
 }
@@ -228,7 +230,7 @@ std::string json_report(const ComparedFiles& results) {
                {"order", results.is_in_order_of_saving ? "saving" : "name"},
                {"tensors", Json::array()},
                {"values", Json::array()},
-               {"coverage", json::coverage_object(results.coverage())},
+               {"coverage", json_of(results.coverage())},
                {"notes", results.notes}};
   for (const Compared& row : results.items) {
     if (row.is_tensor) {

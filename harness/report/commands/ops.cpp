@@ -6,8 +6,8 @@
 
 #include "harness/base/text.h"
 #include "harness/check/names.h"
-#include "harness/results/json_values.h"
 #include "harness/report/table.h"
+#include "harness/results/json_values.h"
 #include "harness/verdict/problem/problem.h"
 
 namespace ulpgate {

@@ -7,7 +7,6 @@
 
 #include "harness/base/text.h"
 #include "harness/history/date.h"
-#include "harness/report/check/costs.h"
 #include "harness/report/check/wording.h"
 #include "harness/report/markup.h"
 

@@ -13,7 +13,6 @@ namespace ulpgate {
 namespace {
 
 using runs::Comparison;
-using runs::Point;
 
 constexpr std::size_t max_points = 1500;
 
@@ -50,7 +49,7 @@ std::string draw(const Chart& chart) {
                        left + width * share, share == 0 ? "step " : "",
                        steps.low + share * (steps.high - steps.low));
   }
-  const auto coordinates = [&](const Point& point) {
+  const auto coordinates = [&](const runs::Point& point) {
     return fmt::format("{:.1f},{:.1f}", left + width * steps.place(static_cast<double>(point.step)),
                        top + height * (1 - values.place(point.value)));
   };
@@ -62,8 +61,8 @@ std::string draw(const Chart& chart) {
   return svg + "</svg>\n";
 }
 
-std::vector<Point> points_of(const runs::Aligned& aligned, const runs::Values& values) {
-  std::vector<Point> points;
+std::vector<runs::Point> points_of(const runs::Aligned& aligned, const runs::Values& values) {
+  std::vector<runs::Point> points;
   points.reserve(aligned.size());
   for (std::size_t place = 0; place < aligned.size(); ++place) {
     points.push_back({aligned.steps[place], values[place]});

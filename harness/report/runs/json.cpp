@@ -2,8 +2,8 @@
 
 #include <fmt/compile.h>
 
-#include "harness/results/json_values.h"
 #include "harness/report/runs/wording.h"
+#include "harness/results/json_values.h"
 
 namespace ulpgate {
 namespace {

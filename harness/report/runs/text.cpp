@@ -9,8 +9,8 @@
 #include "harness/base/strings.h"
 #include "harness/base/text.h"
 #include "harness/report/chart.h"
-#include "harness/report/runs/wording.h"
 #include "harness/report/check/wording.h"
+#include "harness/report/runs/wording.h"
 #include "harness/runs/statistics.h"
 
 namespace ulpgate {

@@ -3,8 +3,8 @@
 
 #include "harness/results/coverage.h"
 #include "harness/runs/compare/loss_verdict.h"
-#include "harness/runs/read/remarks.h"
 #include "harness/runs/compare/time_verdict.h"
+#include "harness/runs/read/remarks.h"
 
 namespace ulpgate::runs {
 

@@ -51,7 +51,7 @@ std::optional<Step> first_frozen(const Aligned& aligned) {
   }
   const std::span<const double> theirs = window.of(aligned.baselines.front());
   if (window.size() < min_steps || 5 * std::set(theirs.begin(), theirs.end()).size() <
-                                         4 * std::min<std::size_t>(window.size(), 50)) {
+                                       4 * std::min<std::size_t>(window.size(), 50)) {
     return std::nullopt;
   }
   return aligned.steps[window.first + (aligned.gap[window.first] == 0 ? 1 : 0)];

@@ -1,6 +1,7 @@
 #include "harness/runs/read/json_logs.h"
 
 #include <fmt/format.h>
+#include <re2/re2.h>
 
 #include <algorithm>
 
@@ -13,46 +14,19 @@
 namespace ulpgate::runs {
 namespace {
 
-/// Python writes NaN and Infinity bare, which JSON forbids. This quotes them, and checks the depth.
-std::string made_strict(std::string_view text) {
+/// Python writes NaN and Infinity bare, which JSON forbids, so they are quoted first.
+Json parse_python_json(std::string_view text, bool throws) {
+  static const RE2 token(R"(("(?:[^"\\]|\\.)*"?|[^"NI-]+)|(NaN|-?Infinity)|((?s:.)))", RE2::Latin1);
+  if (!contains(text, "NaN") && !contains(text, "Infinity")) {
+    return parse_json<Json>(valid_utf8(text), throws);
+  }
   std::string strict;
-  std::size_t depth = 0;
-  std::size_t values = 0;
-  bool in_string = false;
-  for (std::size_t at = 0; at < text.size(); ++at) {
-    const char c = text[at];
-    const std::string_view rest = text.substr(at);
-    if (in_string) {
-      in_string = c != '"';
-      strict += c == '\\' ? text.substr(at++, 2) : rest.substr(0, 1);
-    } else if (rest.starts_with("NaN") || rest.starts_with("Infinity") ||
-               rest.starts_with("-Infinity")) {
-      const std::size_t length = c == 'N' ? 3 : rest.find('y') + 1;
-      strict += fmt::format("\"{}\"", rest.substr(0, length));
-      at += length - 1;
-    } else {
-      in_string = c == '"';
-      values += static_cast<std::size_t>(contains(",[{", rest.substr(0, 1)));
-      depth += c == '[' || c == '{' ? 1 : 0;
-      depth -= (c == ']' || c == '}') && depth > 0 ? 1 : 0;
-      strict += c;
-    }
-    if (depth > deepest_json) {
-      throw Error(fmt::format("its JSON is nested deeper than the limit of {}", deepest_json));
-    }
+  std::array<std::string, 3> parts;
+  for (re2::StringPiece rest(text.data(), text.size());
+       RE2::Consume(&rest, token, parts.data(), &parts[1], &parts[2]);) {
+    strict += parts[1].empty() ? parts[0] + parts[2] : '"' + parts[1] + '"';
   }
-  require_room_for_json(values);
-  return strict;
-}
-
-/// Bytes that are not UTF-8 would stop the parser, and no number depends on them.
-Json parse_leniently(std::string_view text, bool throws) {
-  std::string strict = made_strict(text);
-  if (Json parsed = Json::parse(strict, nullptr, false); !parsed.is_discarded()) {
-    return parsed;
-  }
-  std::ranges::replace_if(strict, [](unsigned char c) { return c >= 0x80; }, '?');
-  return Json::parse(strict, nullptr, throws);
+  return parse_json<Json>(valid_utf8(strict), throws);
 }
 
 using Cells = std::vector<Columns::Cell>;
@@ -179,12 +153,12 @@ bool starts_json_document(std::string_view head) {
   // In JSON Lines, the first line is a whole object and more follows.
   const std::size_t end = head.find_first_of("\r\n\x1b");
   return end == std::string_view::npos || !is_object ||
-         parse_leniently(head.substr(0, end), false).is_discarded();
+         parse_python_json(head.substr(0, end), false).is_discarded();
 }
 
 Run read_json_document(std::string_view text, const ReadOptions& options) {
   try {
-    return read_document(parse_leniently(text, true), options);
+    return read_document(parse_python_json(text, true), options);
   } catch (const Json::exception& error) {
     const std::string_view message = error.what();
     throw Error(fmt::format("its JSON is cut short, damaged or of an unknown kind:{}",
@@ -193,7 +167,7 @@ Run read_json_document(std::string_view text, const ReadOptions& options) {
 }
 
 bool read_json_line(std::string_view line, std::int64_t number, Columns& columns) {
-  return read_record(parse_leniently(line, false), number, columns);
+  return read_record(parse_python_json(line, false), number, columns);
 }
 
 }  // namespace ulpgate::runs

@@ -5,7 +5,6 @@
 
 namespace ulpgate::runs {
 
-inline constexpr std::size_t deepest_json = 64;
 inline constexpr std::size_t largest_json = std::size_t{256} << 20U;
 
 /// Whether a file that starts so is one JSON document, and not lines of JSON or of text.

@@ -21,29 +21,6 @@ void skip_blanks(std::string_view& text) {
   }
 }
 
-/// The usual number, such as 12 or 4.25. Its digits and their scale are both exact in a double, so
-/// one division rounds it correctly.
-std::optional<double> take_short_decimal(std::string_view& text) {
-  constexpr std::size_t max_digits = 15;
-  std::uint64_t digits = 0;
-  std::uint64_t scale = 1;
-  std::size_t at = 0;
-  for (; at < text.size() && is_digit(text[at]); ++at) {
-    digits = 10 * digits + static_cast<unsigned>(text[at] - '0');
-  }
-  if (at > 0 && at < text.size() && text[at] == '.') {
-    for (++at; at < text.size() && is_digit(text[at]); ++at, scale *= 10) {
-      digits = 10 * digits + static_cast<unsigned>(text[at] - '0');
-    }
-  }
-  const char next = at < text.size() ? text[at] : ' ';
-  if (at == 0 || at > max_digits || next == 'e' || next == 'E' || (next == ',' && scale == 1)) {
-    return std::nullopt;
-  }
-  text.remove_prefix(at);
-  return static_cast<double>(digits) / static_cast<double>(scale);
-}
-
 std::optional<double> match_here(std::string_view text, std::string_view pattern) {
   std::optional<double> number;
   for (const char wanted : pattern) {
@@ -97,9 +74,6 @@ constexpr WordSearch trouble_words({"rror", "race", "kill", "segm", "exit", "dum
 }  // namespace
 
 std::optional<double> take_number(std::string_view& text) {
-  if (const std::optional<double> number = take_short_decimal(text)) {
-    return number;
-  }
   if (text.size() > 1 && is_letter(text[0]) && (text[1] | 0x20) != 'a' && (text[1] | 0x20) != 'n') {
     return std::nullopt;  // a word, and neither nan nor inf
   }

@@ -1,9 +1,9 @@
 #include "harness/runs/read/source.h"
 
 #include <fmt/format.h>
-#include <iconv.h>
 #include <zlib.h>
 
+#include <boost/locale/encoding_utf.hpp>
 #include <utility>
 
 #include "harness/base/error.h"
@@ -50,29 +50,23 @@ Source::Source(const Path& path) : file_(gzopen(path.c_str(), "rbe"), gzclose) {
   if (head.starts_with("\xef\xbb\xbf")) {
     consume(3);
   } else if (head.starts_with("\xff\xfe") || head.starts_with("\xfe\xff")) {
-    iconv_t converter = iconv_open("UTF-8", "UTF-16");
-    if (reinterpret_cast<std::intptr_t>(converter) == -1) {
-      throw system_error("it is UTF-16, which this system cannot convert");
-    }
-    converter_.reset(converter, iconv_close);
-    transcode(0);
+    convert_from_utf16();
   }
 }
 
-void Source::transcode(std::size_t from) {
-  unconverted_ += std::string_view(buffer_).substr(from);
-  buffer_.resize(from + 2 * unconverted_.size());
-  char* in = unconverted_.data();
-  char* out = buffer_.data() + from;
-  std::size_t in_left = unconverted_.size();
-  std::size_t out_left = buffer_.size() - from;
-  while (iconv(converter_.get(), &in, &in_left, &out, &out_left) == static_cast<std::size_t>(-1) &&
-         errno == EILSEQ && in_left >= 2) {
-    in += 2;
-    in_left -= 2;
+void Source::convert_from_utf16() {
+  constexpr std::size_t max_bytes = std::size_t{1} << 30U;
+  const std::string_view bytes = peek(max_bytes);
+  if (bytes.size() >= max_bytes) {
+    throw Error("it is UTF-16, and larger than the limit of 1 GiB. Convert it to UTF-8.");
   }
-  buffer_.resize(buffer_.size() - out_left);
-  unconverted_.erase(0, unconverted_.size() - in_left);
+  const std::size_t high = bytes.starts_with('\xfe') ? 0 : 1;
+  std::u16string units;
+  for (std::size_t at = 2; at + 1 < bytes.size(); at += 2) {
+    units += static_cast<char16_t>(static_cast<unsigned char>(bytes[at + high]) << 8U |
+                                   static_cast<unsigned char>(bytes[at + 1 - high]));
+  }
+  buffer_ = boost::locale::conv::utf_to_utf<char>(units);
 }
 
 bool Source::read_more() {
@@ -90,9 +84,6 @@ bool Source::read_more() {
     throw Error("its gzip data is damaged");
   }
   is_cut_ = is_cut_ || code == Z_BUF_ERROR;
-  if (converter_) {
-    transcode(held);
-  }
   return count > 0;
 }
 

@@ -32,11 +32,9 @@ class Source {
 
  private:
   bool read_more();
-  void transcode(std::size_t from);
+  void convert_from_utf16();
 
   std::unique_ptr<gzFile_s, int (*)(gzFile_s*)> file_;
-  std::shared_ptr<void> converter_;
-  std::string unconverted_;
   std::string buffer_;
   std::size_t start_ = 0;
   bool is_cut_ = false;

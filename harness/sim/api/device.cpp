@@ -1,7 +1,8 @@
 // The runtime's functions that choose, describe and set up the device.
+#include "harness/sim/state/device.h"
+
 #include <cstdio>
 
-#include "harness/sim/state/device.h"
 #include "harness/sim/state/properties.h"
 
 namespace ulpgate::sim {

@@ -1,11 +1,12 @@
 // The runtime's functions that launch kernels. nvcc generates the calls to those whose names start
 // with two underscores.
+#include "harness/ptx/launch.h"
+
 #include <algorithm>
 #include <span>
 #include <utility>
 #include <vector>
 
-#include "harness/ptx/launch.h"
 #include "harness/sim/state/work.h"
 
 namespace ulpgate::sim {

@@ -12,8 +12,8 @@
 
 #include "harness/ptx/counts.h"
 #include "harness/ptx/fault.h"
-#include "harness/sim/state/allocations.h"
 #include "harness/sim/journal.h"
+#include "harness/sim/state/allocations.h"
 #include "harness/sim/state/modules.h"
 #include "harness/sim/state/streams.h"
 

@@ -1,9 +1,9 @@
 #include "harness/sim/state/modules.h"
 
 #include "harness/ptx/fault.h"
+#include "harness/sim/fatbin.h"
 #include "harness/sim/state/allocations.h"
 #include "harness/sim/state/failure.h"
-#include "harness/sim/fatbin.h"
 
 namespace ulpgate::sim {
 

@@ -7,8 +7,8 @@
 
 #include "harness/base/hash.h"
 #include "harness/tensor/formats/hdf5/tensors.h"
-#include "harness/tensor/formats/torch/pickle_contents.h"
 #include "harness/tensor/formats/read.h"
+#include "harness/tensor/formats/torch/pickle_contents.h"
 
 namespace ulpgate {
 namespace {

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "harness/tensor/formats/npy_header.h"
-#include "harness/tensor/tensor_file.h"
 #include "harness/tensor/formats/zip_archive.h"
+#include "harness/tensor/tensor_file.h"
 
 namespace ulpgate {
 

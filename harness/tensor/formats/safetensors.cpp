@@ -19,7 +19,7 @@ namespace {
 using Json = nlohmann::json;
 
 constexpr std::size_t length_bytes = 8;
-constexpr std::uint64_t longest_header = 100'000'000;  // the format's own limit
+constexpr std::uint64_t max_json_bytes = 100'000'000;  // the format's own limit
 constexpr int deepest_header = 8;
 constexpr std::string_view metadata_key = "__metadata__";
 // In the order of Format.
@@ -161,7 +161,7 @@ void read_contents(const MappedFile& mapped, TensorFile& file) {
   }
   std::uint64_t length = 0;
   std::memcpy(&length, text.data(), length_bytes);
-  if (length > text.size() - length_bytes || length > longest_header) {
+  if (length > text.size() - length_bytes || length > max_json_bytes) {
     throw Error(
         fmt::format("its header claims {} bytes, of {} in the file: it is cut short or "
                     "damaged",

@@ -163,6 +163,7 @@ BudgetUse Budget::spend(const Rows& rows, const Array& values, WorstElements& wo
     const double bias = budget.limits().bias_share(sample);
     if (std::max(rms, bias) > std::max(use[Test::row_rms], use[Test::row_bias])) {
       use.worst_row = row;
+      use.worst_row_bias = budget.mean_error_in_ulp(actual);
     }
     use[Test::row_rms] = std::max(use[Test::row_rms], rms);
     use[Test::row_bias] = std::max(use[Test::row_bias], bias);

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "harness/verdict/budget/budget_cache.h"
-#include "harness/verdict/judgement.h"
 #include "harness/verdict/budget/replay_source.h"
+#include "harness/verdict/judgement.h"
 
 namespace ulpgate {
 

@@ -40,9 +40,9 @@ std::uint64_t drift_directions(std::size_t replay) {
   return rows.at(replay) * 0x0001000100010001;
 }
 
-Roundings noisiest_roundings(const Problem& problem, const Points& allowed) {
-  Roundings roundings{storage_format(problem), allowed};
-  for (const Point& point : problem.op->points) {
+Roundings noisiest_roundings(const Op& op, Format storage, const Points& allowed) {
+  Roundings roundings{storage, allowed};
+  for (const Point& point : op.points) {
     if (allowed.contains(point.instead_of)) {
       roundings.points.erase(point.name);
     }
@@ -54,7 +54,8 @@ Replays replay(const Op& op, const Slicer& slicer, const Rows& block, const Poin
                bool is_rounding_noisy) {
   const Slice slice = slicer.slice(block);
   const Roundings noisiest =
-      noisiest_roundings(slicer.problem(), is_rounding_noisy ? allowed : Points());
+      noisiest_roundings(*slicer.problem().op, storage_format(slicer.problem()),
+                         is_rounding_noisy ? allowed : Points());
   const Format storage = noisiest.storage;
   ExactRun survey(Care::full);
   Replays replays;
@@ -108,7 +109,8 @@ void replay_until(const Slicer& slicer, const Rows& block, const Points& allowed
   if (op.trim != nullptr && op.output_role == Role::per_row) {
     op.trim(slice);
   }
-  const Roundings noisiest = noisiest_roundings(slicer.problem(), allowed);
+  const Roundings noisiest =
+      noisiest_roundings(*slicer.problem().op, storage_format(slicer.problem()), allowed);
   ExactRun survey(Care::rough);
   op.formula(survey, slice);
   if (op.recipes_fix_bits && noisiest.storage != Format::fp32) {

@@ -37,6 +37,6 @@ void replay_until(const Slicer& slicer, const Rows& block, const Points& allowed
                   const ReplayVisitor& is_enough);
 
 /// The points at which noisy replays round: those allowed, less any that is only an alternative.
-Roundings noisiest_roundings(const Problem& problem, const Points& allowed);
+Roundings noisiest_roundings(const Op& op, Format storage, const Points& allowed);
 
 }  // namespace ulpgate

@@ -268,6 +268,20 @@ double RowBudget::share(std::size_t col, double value) const {
   }
 }
 
+double RowBudget::mean_error_in_ulp(std::span<const double> values) const {
+  double errors = 0;
+  double ulps = 0;
+  for (std::size_t col = 0; const Element& element : elements_) {
+    const double error =
+        (values[col++] - element.reference) * std::copysign(1.0, element.reference);
+    if (element.kind == Kind::judged && std::isfinite(error)) {
+      errors += error;
+      ulps += ulp_at(layout(dtype_), element.reference);
+    }
+  }
+  return ulps == 0 ? 0 : errors / ulps;
+}
+
 bool RowBudget::is_within_bounds(std::span<const double> values) const {
   for (std::size_t col = 0; col < values.size(); ++col) {
     if (share(col, values[col]) > 1) {

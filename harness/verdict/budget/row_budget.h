@@ -75,6 +75,8 @@ class RowBudget {
   [[nodiscard]] Sample sample(std::span<const double> values) const;
   /// The share of its own bound that an element's value uses.
   [[nodiscard]] double share(std::size_t col, double value) const;
+  /// Positive away from zero.
+  [[nodiscard]] double mean_error_in_ulp(std::span<const double> values) const;
   [[nodiscard]] bool is_within_bounds(std::span<const double> values) const;
 
  private:

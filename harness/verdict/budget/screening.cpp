@@ -67,7 +67,7 @@ void Screening::set_noise(Index row, std::span<const double> noisy, std::span<co
 
 Screening screen(const Slicer& slicer, const Points& allowed) {
   const Problem& problem = slicer.problem();
-  const Roundings roundings = noisiest_roundings(problem, allowed);
+  const Roundings roundings = noisiest_roundings(*problem.op, storage_format(problem), allowed);
   Screening screening(slicer.rows(), slicer.cols());
   screening.reference = slicer.sweep([&](const Slice& slice, Index first_row) {
     ExactRun survey(Care::rough);

@@ -8,7 +8,7 @@ namespace ulpgate {
 namespace {
 
 // Errors are in standard deviations of a correct kernel's.
-constexpr double max_leverage = 25;   // the square of the most that one element counts for
+constexpr double max_leverage = 25;  // the square of the most that one element counts for
 constexpr double min_evidence = 64;  // the square of the error that a mistake must predict
 constexpr double slope_slack = 0.12;
 constexpr double worst_misfit = 1400;  // beyond that of any two doubles

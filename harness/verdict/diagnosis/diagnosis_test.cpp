@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "harness/verdict/tests/emulated_kernels.h"
 #include "harness/verdict/judge.h"
+#include "harness/verdict/tests/emulated_kernels.h"
 #include "reference/mistake.h"
 
 namespace ulpgate::testing {

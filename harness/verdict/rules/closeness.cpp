@@ -9,17 +9,17 @@
 namespace ulpgate {
 namespace {
 
-constexpr Index chunk_elements = 1 << 16;
+constexpr Index elements_at_once = 1 << 16;
 
 /// Long doubles, since the square of a double may overflow one.
-struct Sums {
+struct SquareSums {
   long double expected = 0;
   long double actual = 0;
   long double error = 0;
 };
 
 std::vector<double> chunk_of(const StoredTensor& tensor, Index first) {
-  const Index count = std::min(chunk_elements, tensor.size() - first);
+  const Index count = std::min(elements_at_once, tensor.size() - first);
   std::vector<std::byte> scratch;
   const std::shared_ptr<std::byte> borrowed(
       std::shared_ptr<std::byte>(),
@@ -32,13 +32,13 @@ std::vector<double> chunk_of(const StoredTensor& tensor, Index first) {
 }  // namespace
 
 Closeness closeness_of(const StoredTensor& expected, const StoredTensor& actual) {
-  std::vector<Sums> parts(
-      static_cast<std::size_t>((actual.size() + chunk_elements - 1) / chunk_elements));
+  std::vector<SquareSums> parts(
+      static_cast<std::size_t>((actual.size() + elements_at_once - 1) / elements_at_once));
   parallel_for(parts.size(), [&](std::size_t number) {
-    const Index first = static_cast<Index>(number) * chunk_elements;
+    const Index first = static_cast<Index>(number) * elements_at_once;
     const std::vector<double> left = chunk_of(expected, first);
     const std::vector<double> right = chunk_of(actual, first);
-    Sums sums;
+    SquareSums sums;
     for (std::size_t i = 0; i < left.size(); ++i) {
       if (std::isfinite(left[i]) && std::isfinite(right[i])) {
         const long double a = left[i];
@@ -48,8 +48,8 @@ Closeness closeness_of(const StoredTensor& expected, const StoredTensor& actual)
     }
     parts[number] = sums;
   });
-  Sums all;
-  for (const Sums& part : parts) {
+  SquareSums all;
+  for (const SquareSums& part : parts) {
     all = {all.expected + part.expected, all.actual + part.actual, all.error + part.error};
   }
   if (all.error == 0) {
@@ -66,7 +66,7 @@ bool is_all_nan(const StoredTensor& tensor) {
   if (tensor.size() == 0 || !std::isnan(value_at(tensor, 0))) {
     return false;
   }
-  for (Index first = 0; first < tensor.size(); first += chunk_elements) {
+  for (Index first = 0; first < tensor.size(); first += elements_at_once) {
     if (!std::ranges::all_of(chunk_of(tensor, first), [](double x) { return std::isnan(x); })) {
       return false;
     }

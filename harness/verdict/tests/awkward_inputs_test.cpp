@@ -6,8 +6,8 @@
 #include <iostream>
 
 #include "harness/base/process.h"
-#include "harness/verdict/tests/emulated_kernels.h"
 #include "harness/verdict/judge.h"
+#include "harness/verdict/tests/emulated_kernels.h"
 #include "reference/cases/fillers.h"
 
 namespace ulpgate {

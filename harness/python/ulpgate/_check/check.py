@@ -2,12 +2,13 @@
 
 import functools
 import os
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from ulpgate import _arguments, _core, _session
 from ulpgate._arguments import Names, names_in
-from ulpgate._check.builtin import Launcher
+from ulpgate._check.launcher import Launcher, invoking_op
 from ulpgate._core import SetupError
 from ulpgate._frameworks import NumPy, dtypes_in, format_of, framework_for
 from ulpgate._report import Report
@@ -18,6 +19,10 @@ def _refuse(why: str, **arguments: Any) -> None:
     for name, value in arguments.items():
         if value is not None and not (isinstance(value, bool | tuple | list) and not value):
             raise SetupError(f"{name}= {why}")
+
+
+def _goes_backward(backward: bool, cases: Names | None) -> bool:
+    return bool(backward) or any(".backward" in name for name in names_in(cases))
 
 
 def plan_suite(
@@ -33,11 +38,12 @@ def plan_suite(
     seed: int = 0,
     backward: bool = False,
 ) -> None:
-    names = _arguments.cases_in(cases) or []
+    # With several shapes, reports name a case as "normal-32x1024".
+    names = [re.sub(r"-\d+(x\d+)+$", "", name) for name in _arguments.cases_in(cases) or []]
     formats = list(dict.fromkeys(format_of(each) for each in dtypes_in(dtype)))
     sizes = _arguments.shapes_of(op, shapes)
     plan.choose(formats, names, sizes, _arguments.whole("seed", seed), bool(backward))
-    declared = names_in(features) + ["backward"] * bool(backward)
+    declared = names_in(features) + ["backward"] * _goes_backward(backward, cases)
     plan.declare(declared, _arguments.limits_of(limits), names_in(require))
 
 
@@ -95,10 +101,12 @@ def check(
     """
     if not callable(fn):
         raise SetupError(f"the kernel must be callable, and {type(fn).__name__} is not")
+    cases = _arguments.cases_in(cases)
     backward = backward or "backward" in names_in(features)
     if "backward-twice" in names_in(require) and not backward:
         raise SetupError('require="backward-twice" needs backward=True')
     session = _session.current
+    origin = name or _arguments.origin_of(fn)
     name = name or _arguments.name_of(fn, session.test_name)
     folder = os.fspath(session.failures if failures is None else failures)
     rule = _arguments.rule_of(ulp, recipe, allow, forbid)
@@ -106,10 +114,10 @@ def check(
         _refuse("does not go with reference=", op=op, shapes=shapes, limits=limits)
         _refuse("is for built-in ops: the reference's casts rule", recipe=recipe, forbid=forbid)
         try:
-            from ulpgate import _any_op
+            from ulpgate._reference import check as any_op
         except ModuleNotFoundError as error:
             raise SetupError(f"reference= needs PyTorch: {error}") from error
-        request = _any_op.Request(
+        request = any_op.Request(
             fn,
             reference,
             name,
@@ -121,10 +129,10 @@ def check(
             names_in(allow),
             names_in(features),
             names_in(require),
-            _arguments.cases_in(cases),
+            cases,
         )
-        judge = functools.partial(_any_op.check, request, inputs, dtypes_in(dtype), device, rule)
-        return _session.publish(monitored(judge))
+        judge = functools.partial(any_op.check, request, inputs, dtypes_in(dtype), device, rule)
+        return _session.publish(monitored(judge), origin)
     if op is None:
         raise SetupError("name a built-in op=, or give a reference= and its inputs=")
     _refuse("is for reference=; assert_output judges your own tensors", inputs=inputs)
@@ -146,11 +154,11 @@ def check(
 
     def run(monitor: LaunchMonitor) -> _core.Results:
         framework = framework_for(dtypes_in(dtype), monitor.device_for(device))
-        if backward and isinstance(framework, NumPy):
+        if _goes_backward(backward, cases) and isinstance(framework, NumPy):
             raise SetupError(
                 "backward=True goes through autograd, so it needs PyTorch and its dtypes"
             )
-        launcher = Launcher(fn, framework, names_in(features), monitor)
+        launcher = Launcher(names_in(features), monitor, invoking_op(fn, framework))
         return plan.run(monitor.target(framework.device), launcher)
 
-    return _session.publish(monitored(run))
+    return _session.publish(monitored(run), origin)

@@ -11,8 +11,8 @@ Tensors = dict[str, torch.Tensor]
 
 
 def gradients_of(
-    outputs: list[torch.Tensor],
-    grad_outputs: Callable[[], list[torch.Tensor]],
+    outputs: Tensors,
+    grad_outputs: Callable[[], Tensors],
     leaves: Tensors,
     is_repeated: bool = False,
 ) -> Tensors:
@@ -22,10 +22,11 @@ def gradients_of(
     """
 
     def backward(keeps_graph: bool) -> Tensors:
-        wanted = list(leaves.values())
+        wanted, sent = list(leaves.values()), grad_outputs()
+        roots = [outputs[name] for name in sent]
         try:
             gradients = torch.autograd.grad(
-                outputs, wanted, grad_outputs(), keeps_graph, materialize_grads=True
+                roots, wanted, list(sent.values()), keeps_graph, materialize_grads=True
             )
         except RuntimeError as error:
             # A reentrant checkpoint works only under backward(), which also adds to every `.grad`.
@@ -33,7 +34,7 @@ def gradients_of(
                 raise
             for leaf in wanted:
                 leaf.grad = torch.zeros_like(leaf)
-            torch.autograd.backward(outputs, grad_outputs(), keeps_graph)
+            torch.autograd.backward(roots, list(sent.values()), keeps_graph)
             gradients = tuple(leaf.grad for leaf in wanted)
         return {f"grad_{name}": each for name, each in zip(leaves, gradients, strict=True)}
 

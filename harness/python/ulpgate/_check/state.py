@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 from ulpgate._check.memory import Placed
-from ulpgate._tensors import bits_of, is_torch
 from ulpgate._sim.monitor import current_call
+from ulpgate._tensors import bits_of, is_torch
 
 Inputs = dict[str, Placed]
 #: Calls the kernel, and then the function that it is given, and then any backward pass. It returns

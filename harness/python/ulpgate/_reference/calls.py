@@ -1,4 +1,4 @@
-"""One call of the reference, and one of the kernel, on the same arguments."""
+"""The arguments of a call by name, and what the reference does with them."""
 
 import inspect
 from collections.abc import Callable
@@ -8,20 +8,18 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
+from ulpgate._check.gradients import gradients_of
+from ulpgate._check.memory import Placed
 from ulpgate._core import SetupError
 from ulpgate._frameworks import PyTorch
-from ulpgate._check.gradients import gradients_of
-from ulpgate._check.memory import Placed, fresh_memory_as_nan
-from ulpgate._check.errors import Undecided, blame
-from ulpgate._check.state import Inputs, after_other_call
 from ulpgate._reference.tape import Tape
-from ulpgate._tensors import bits_of, is_tensor, short_name
 from ulpgate._reference.tracing import Tracer
+from ulpgate._tensors import bits_of, is_tensor, short_name
 
 Tensors = dict[str, torch.Tensor]
 
 
-def _named_leaves(tree: Any, stem: str) -> dict[str, Any]:
+def named_leaves(tree: Any, stem: str) -> dict[str, Any]:
     return {stem + pytree.keystr(path): leaf for path, leaf in pytree.tree_leaves_with_path(tree)}
 
 
@@ -37,10 +35,10 @@ class Arguments:
             names = [name for name, p in parameters.items() if p.kind < p.VAR_POSITIONAL]
         except (TypeError, ValueError):
             names = []
-        names += [f"input{place}" for place in range(len(names), len(args))]
+        names += [f"input{number}" for number in range(len(names), len(args))]
         self._leaves: dict[str, Any] = {}
         for name, value in [*zip(names, args, strict=False), *keywords.items()]:
-            self._leaves |= _named_leaves(value, name)
+            self._leaves |= named_leaves(value, name)
         self._structure = pytree.tree_structure((args, keywords))
         if self._structure.num_leaves != len(self._leaves):
             raise SetupError("an argument is given both by position and by keyword")
@@ -65,10 +63,10 @@ def describe(tensors: Tensors) -> str:
     return " ".join(f"{name}={short_name(t.dtype)}{list(t.shape)}" for name, t in tensors.items())
 
 
-def _place(tensor: torch.Tensor) -> Placed:
-    return Placed(
-        bits_of(tensor), short_name(tensor.dtype), tensor.stride(), PyTorch(tensor.device)
-    )
+def place(tensor: torch.Tensor, bits: Any = None) -> Placed:
+    """A copy between guard zones, with other `bits` if there are any."""
+    bits = bits_of(tensor) if bits is None else bits
+    return Placed(bits, short_name(tensor.dtype), tensor.stride(), PyTorch(tensor.device))
 
 
 def _copy_of(gradient: torch.Tensor, output: torch.Tensor) -> torch.Tensor:
@@ -76,17 +74,6 @@ def _copy_of(gradient: torch.Tensor, output: torch.Tensor) -> torch.Tensor:
     if gradient.numel() > 1 and not any(gradient.stride()):
         return gradient[(0,) * gradient.dim()].to(output, copy=True).expand(gradient.shape)
     return gradient.to(output, copy=True)
-
-
-def _gradients(
-    outputs: Tensors, grad_outputs: Tensors, leaves: Tensors, is_repeated: bool = False
-) -> Tensors:
-    return gradients_of(
-        [outputs[name] for name in grad_outputs],
-        lambda: [_copy_of(each, outputs[name]) for name, each in grad_outputs.items()],
-        leaves,
-        is_repeated,
-    )
 
 
 @dataclass
@@ -99,6 +86,9 @@ class Traced:
     changed: list[str]
     grad_outputs: Tensors = field(default_factory=dict)
 
+    def gradients_for(self, outputs: Tensors) -> Tensors:
+        return {name: _copy_of(each, outputs[name]) for name, each in self.grad_outputs.items()}
+
 
 def trace(
     reference: Any, arguments: Arguments, given: Tensors, seed: int | None, is_of_sum: bool = False
@@ -110,14 +100,14 @@ def trace(
     is_backward = seed is not None
     tracer = Tracer()
     with torch.inference_mode(False), torch.set_grad_enabled(is_backward):
-        tensors = {name: _place(tensor).tensor for name, tensor in given.items()}
+        tensors = {name: place(tensor).tensor for name, tensor in given.items()}
         leaves = {
             name: tensors[name].requires_grad_() for name in arguments.differentiated * is_backward
         }
         with tracer.tracing():
             tensors |= {name: leaf.clone() for name, leaf in leaves.items()}
             start = len(tracer.tape.steps)
-            returned = _named_leaves(arguments.call(reference, tensors), "out")
+            returned = named_leaves(arguments.call(reference, tensors), "out")
         written = set().union(*(step.writes() for step in tracer.tape.steps[start:]))
         changed = [name for name, each in tensors.items() if tracer.ref(each).storage in written]
         outputs = {name: each for name, each in returned.items() if isinstance(each, torch.Tensor)}
@@ -132,7 +122,9 @@ def trace(
                     values = torch.randn(each.shape, generator=generator, device="cpu")
                     traced.grad_outputs[name] = values.to(_gradient_dtype(each, given)).to(each)
             with tracer.tracing():
-                traced.outputs |= _gradients(outputs, traced.grad_outputs, leaves)
+                traced.outputs |= gradients_of(
+                    outputs, lambda: traced.gradients_for(outputs), leaves
+                )
     traced.outputs = {name: each.detach() for name, each in traced.outputs.items()}
     tracer.tape.outputs = [tracer.ref(each) for each in traced.outputs.values()]
     return traced
@@ -142,66 +134,3 @@ def _gradient_dtype(output: torch.Tensor, given: Tensors) -> torch.dtype:
     """A reference in fp64 and its kernel must get the same values."""
     first = next(each.dtype for each in given.values() if each.is_floating_point())
     return first if output.dtype == torch.float64 else output.dtype
-
-
-def run_kernel(
-    fn: Any,
-    arguments: Arguments,
-    given: Tensors,
-    traced: Traced,
-    features: list[str],
-    follows_other_call: bool = False,
-    repeats_backward: bool = False,
-) -> dict[str, Any] | str | Undecided:
-    """Its outputs, with the tensors among them on the CPU; or why it has none."""
-    is_backward = bool(traced.grad_outputs)
-    may_change_inputs = "in_place" in features
-
-    def forward(inputs: Inputs) -> tuple[dict[str, Any], Tensors]:
-        tensors = {name: each.tensor for name, each in inputs.items()}
-        leaves = {
-            name: tensors[name].requires_grad_() for name in arguments.differentiated * is_backward
-        }
-        for name in leaves.keys() & (tensors if may_change_inputs else traced.changed):
-            tensors[name] = leaves[name].clone()
-        outputs = _named_leaves(arguments.call(fn, tensors), "out")
-        return outputs | {name: tensors[name] for name in traced.changed}, leaves
-
-    def call(inputs: Inputs, in_between: Callable[[], object] | None) -> dict[str, Any] | str:
-        outputs, leaves = forward(inputs)
-        if missing := traced.grad_outputs.keys() - outputs.keys():
-            return f"it did not return {', '.join(sorted(missing))}"
-        if not is_backward:
-            return outputs
-        if in_between is not None:
-            in_between()
-        # A backward pass may use their memory again.
-        return _copied(outputs) | _gradients(outputs, traced.grad_outputs, leaves, repeats_backward)
-
-    placed = {name: _place(tensor) for name, tensor in given.items()}
-    first = next(iter(traced.outputs.values()))
-    try:
-        with (
-            torch.set_grad_enabled(is_backward),
-            fresh_memory_as_nan(PyTorch(first.device), first.nbytes),
-        ):
-            if follows_other_call:
-                placed, found = after_other_call(placed, call, forward, "reuses_output" in features)
-            else:
-                found = call(placed, None)
-        if isinstance(found, str):
-            return found
-        harms = [
-            each.harm(name, may_change_inputs or name in traced.changed)
-            for name, each in placed.items()
-        ]
-        return "; ".join(filter(None, harms)) or _copied(found)
-    except Exception as error:
-        return blame(error)
-
-
-def _copied(values: dict[str, Any]) -> dict[str, Any]:
-    return {
-        name: each.detach().to("cpu", copy=True) if isinstance(each, torch.Tensor) else each
-        for name, each in values.items()
-    }

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from ulpgate._core import half_ulps
 from ulpgate._reference.tape import Kind
 
 
@@ -13,12 +14,15 @@ def _each(value: Any, names: str) -> dict[str, Any]:
     return dict.fromkeys(names.split(), value)
 
 
-#: The error of a correct fp32 implementation, in half-ULPs. Functions are good to 2 ULP. Those that
-#: kernels build from others, and the plain operations, have room for one more step.
+#: The error of a correct fp32 step, in half-ULPs. A formula marks where a kernel may regroup its
+#: products and sums. A traced function cannot, so each of those gets room for one more rounding.
 UNITS: dict[str, float] = (
-    _each(2, "add sub rsub mul")
-    | _each(4, "div reciprocal sqrt exp exp2 log log2 log10 sin cos")
-    | _each(8, "rsqrt sigmoid tanh erf erfc expm1 log1p pow tan atan atan2 sinh cosh hypot")
+    _each(2 * half_ulps["basic"], "add sub rsub mul")
+    | _each(half_ulps["function"], "div reciprocal sqrt exp exp2 log log2 log10 sin cos")
+    | _each(
+        half_ulps["composite"],
+        "rsqrt sigmoid tanh erf erfc expm1 log1p pow tan atan atan2 sinh cosh hypot",
+    )
 )
 #: Fast forms of these first scale or reduce their argument, which rounds it.
 ROUNDS_ITS_ARGUMENT = {"exp", "exp2", "expm1", "sigmoid", "sin", "cos", "tan", "sinh", "cosh"}
@@ -42,6 +46,7 @@ KINDS: dict[str, Kind] = (
     )
     | _each(Kind.sum, "sum")
     | _each(Kind.product, "mm bmm")
+    | _each(Kind.attention, "ulpgate_attention")
     | _each(Kind.accumulation, "index_add scatter_add convolution convolution_backward")
     | _each(Kind.decision, "ceil floor round sign sgn trunc")
     | _each(Kind.item, "_local_scalar_dense equal allclose is_nonzero")

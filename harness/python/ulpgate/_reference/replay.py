@@ -9,6 +9,7 @@ import torch
 
 from ulpgate import _core
 from ulpgate._reference.operations import ROUNDS_ITS_ARGUMENT, UNITS
+from ulpgate._reference.sdpa import plain_attention
 from ulpgate._reference.tape import Kind, Ref, Step, Tape, mapped
 from ulpgate._tensors import LONG_NAMES, short_name
 
@@ -31,6 +32,11 @@ def _widened(dtype: torch.dtype) -> torch.dtype:
 
 def _is_narrow(dtype: torch.dtype) -> bool:
     return bool(dtype.is_floating_point and dtype.itemsize < 4)
+
+
+def _stacked(matrices: torch.Tensor) -> Any:
+    """As a NumPy array of rank 3, which shares their memory if they are contiguous."""
+    return matrices.reshape(-1, *matrices.shape[-2:]).contiguous().numpy()
 
 
 @dataclass
@@ -272,7 +278,7 @@ class Replay:
                 is_exact = value.dtype == torch.bool
                 operand = operand if is_exact else self._round(operand.clone(), ref.dtype)
             if isinstance(value, Ref) and step.name in ROUNDS_ITS_ARGUMENT:
-                return self._noisy(operand.clone(), 2)
+                return self._noisy(operand.clone(), _core.half_ulps["argument"])
             return operand
 
         self._store(ref, self._noisy(self._call(step, read)[0], UNITS[step.name]))
@@ -296,9 +302,34 @@ class Replay:
         if self._steps is None or not (a.numel() and b.numel()):
             total = a @ b
         else:
-            batched = (x.reshape(-1, *x.shape[-2:]).contiguous().numpy() for x in (a, b.mT, total))
-            self._steps.dot(*batched)
+            self._steps.dot(_stacked(a), _stacked(b.mT), _stacked(total))
         self._store(step.results[0], total)
+
+    def _attention(self, step: Step) -> None:
+        output, q, k, v, mask, grad_out, scale = arguments = mapped(self._read, step.args)
+        (ref,) = step.results
+        assert ref is not None
+        if self._steps is None or not (q.numel() and k.numel() and v.numel()):
+            self._store(ref, plain_attention(*arguments))
+            return
+        inputs = {"q": q, "k": k, "v": v, "grad_out": grad_out}
+        if mask is not None:
+            mask = mask.expand(*q.shape[:-1], k.shape[-2])
+            if mask.dtype != torch.bool:
+                # A row that is masked all over by the lowest value has lost its scores.
+                top = mask.amax(-1, keepdim=True)
+                is_lost = top.isfinite() & (top < -(2.0**60))
+                inputs["q"] = q.masked_fill(is_lost, 0)
+                mask = mask.where(~is_lost, mask - top).where(
+                    is_lost | (mask > -(2.0**60)) | mask.isnan(), -torch.inf
+                )
+            inputs["keep" if mask.dtype == torch.bool else "bias"] = mask.double()
+        total = torch.zeros(ref.shape, dtype=torch.float64)
+        heads = {name: _stacked(each) for name, each in inputs.items() if each is not None}
+        storage = short_name(ref.dtype) if self._rounds and _is_narrow(ref.dtype) else "fp32"
+        attributes = {"causal": False, "scale": float(scale)}
+        self._steps.formula("attention", output, heads, attributes, storage, _stacked(total))
+        self._store(ref, total)
 
     def _accumulation(self, step: Step) -> None:
         """Any order of n terms errs by at most n half-ULPs of the sum of their sizes."""

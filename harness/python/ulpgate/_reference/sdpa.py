@@ -1,4 +1,4 @@
-"""scaled_dot_product_attention in a reference, with the roundings that fused kernels make.
+"""scaled_dot_product_attention in a reference, as one step that the built-in op's formula replays.
 
 PyTorch's own back ends are either opaque, or stricter than any kernel on tensor cores.
 """
@@ -8,39 +8,52 @@ from typing import Any
 import torch
 from torch.nn import functional
 
+_LIBRARY = torch.library.Library("ulpgate", "DEF")
+_LIBRARY.define(
+    "ulpgate_attention(str output, Tensor q, Tensor k, Tensor v, Tensor? mask, Tensor? grad_out,"
+    " float scale) -> Tensor"
+)
 
-def _scores(q: torch.Tensor, k: torch.Tensor, bias: Any, scale: float) -> torch.Tensor:
-    scores = q.float() @ k.float().mT * scale
-    if bias is None:
-        return scores
-    return scores.masked_fill(~bias, -torch.inf) if bias.dtype == torch.bool else scores + bias
+
+def plain_attention(
+    output: str, q: Any, k: Any, v: Any, mask: Any, grad_out: Any, scale: float
+) -> Any:
+    """`output` is "out" or a gradient. It works in fp32 or wider, and rounds once."""
+    dtype, wide = q.dtype, torch.promote_types(q.dtype, torch.float32)
+    q, k, v = (each.to(wide) for each in (q, k, v))
+    scores = q @ k.mT * scale
+    if mask is not None:
+        scores = (
+            scores.masked_fill(~mask, -torch.inf) if mask.dtype == torch.bool else scores + mask
+        )
+    probabilities = scores.softmax(-1).masked_fill(scores.amax(-1, keepdim=True).isneginf(), 0)
+    if output == "out":
+        return (probabilities @ v).to(dtype)
+    grad = grad_out.to(wide)
+    if output == "grad_v":
+        return (probabilities.mT @ grad).to(dtype)
+    row_sums = (grad * (probabilities @ v)).sum(-1, keepdim=True)
+    grad_scores = probabilities * (grad @ v.mT - row_sums) * scale
+    return (grad_scores @ k if output == "grad_q" else grad_scores.mT @ q).to(dtype)
+
+
+_LIBRARY.impl("ulpgate_attention", plain_attention, "CompositeExplicitAutograd")
 
 
 class _Attention(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, q: Any, k: Any, v: Any, bias: Any, scale: float) -> Any:
-        scores = _scores(q, k, bias, scale)
-        # A row with no key gives zeros. In any other, the sum is at least 1.
-        highest = scores.amax(-1, keepdim=True).clamp_min(torch.finfo(torch.float32).min)
-        weights = (scores - highest).exp()
-        # Some kernels sum the weights as they are, and some as they were rounded.
-        total = weights.to(q.dtype).float().sum(-1, keepdim=True).clamp_min(0.5)
-        out = (weights.to(q.dtype).float() @ v.float() / total).to(q.dtype)
-        ctx.save_for_backward(q, k, v, bias, out, highest + total.log())
+    def forward(ctx: Any, q: Any, k: Any, v: Any, mask: Any, scale: float) -> Any:
+        ctx.save_for_backward(q, k, v, mask)
         ctx.scale = scale
-        return out
+        return torch.ops.ulpgate.ulpgate_attention("out", q, k, v, mask, None, scale)
 
     @staticmethod
     def backward(ctx: Any, grad_out: Any) -> Any:
-        q, k, v, bias, out, log_total = ctx.saved_tensors
-        grad = grad_out.float()
-        probabilities = (_scores(q, k, bias, ctx.scale) - log_total).exp()
-        row_sums = (grad * out.float()).sum(-1, keepdim=True)
-        grad_scores = (probabilities * (grad @ v.float().mT - row_sums)).to(q.dtype).float()
-        grad_q = grad_scores @ k.float() * ctx.scale
-        grad_k = grad_scores.mT @ q.float() * ctx.scale
-        grad_v = probabilities.to(q.dtype).float().mT @ grad
-        return grad_q.to(q.dtype), grad_k.to(q.dtype), grad_v.to(q.dtype), None, None
+        step = torch.ops.ulpgate.ulpgate_attention
+        gradients = (
+            step(f"grad_{name}", *ctx.saved_tensors, grad_out, ctx.scale) for name in "qkv"
+        )
+        return *gradients, None, None
 
 
 def attend(
@@ -64,4 +77,6 @@ def attend(
         shape = query.size(-2), key.size(-2)
         attn_mask = torch.ones(shape, dtype=torch.bool, device=query.device).tril()
     scale = query.size(-1) ** -0.5 if scale is None else scale
+    heads = torch.broadcast_shapes(*(each.shape[:-2] for each in (query, key, value)))
+    query, key, value = (each.expand(*heads, -1, -1) for each in (query, key, value))
     return _Attention.apply(query, key, value, attn_mask, scale)

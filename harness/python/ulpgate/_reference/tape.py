@@ -21,6 +21,8 @@ class Kind(Enum):
     elementwise = auto()
     sum = auto()
     product = auto()
+    #: The built-in op, or one of its gradients.
+    attention = auto()
     #: Adds a few terms into each element, as a scatter or a short convolution does.
     accumulation = auto()
     #: Has no continuous result: a comparison, a floor, an argmax, or any work on integers.

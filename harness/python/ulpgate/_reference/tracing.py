@@ -73,7 +73,7 @@ class Tracer(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         name = func.overloadpacket.__name__.removesuffix("_")
-        kind = kind_of(name, args, kwargs) if func.namespace == "aten" else None
+        kind = kind_of(name, args, kwargs) if func.namespace in ("aten", "ulpgate") else None
         written = _written(func)
         if torch.Tag.inplace_view in func.tags and name not in ("resize", "set"):
             return func(*args, **kwargs)
@@ -84,16 +84,16 @@ class Tracer(TorchDispatchMode):
         return self._record(func, name, kind, args, kwargs) if result is NotImplemented else result
 
     def _out_of_place(self, func: Any, name: str, written: Any, args: Any, kwargs: Any) -> Any:
-        """An operation that works in place, or has `out=`, as its plain twin and a copy."""
-        twin = getattr(torch.ops.aten, name, None)
+        """An operation that works in place, or has `out=`, as its plain form and a copy."""
+        plain = getattr(torch.ops.aten, name, None)
         is_random = torch.Tag.nondeterministic_seeded in func.tags
-        if twin is None or is_random or name in ("resize", "set"):
+        if plain is None or is_random or name in ("resize", "set"):
             return NotImplemented
         if len(written) != 1 or (written[0] != "self" and written[0] not in kwargs):
             return NotImplemented
         target = args[0] if written == ["self"] else kwargs[written[0]]
         with self:
-            result = twin(*args, **{k: v for k, v in kwargs.items() if k not in written})
+            result = plain(*args, **{k: v for k, v in kwargs.items() if k not in written})
             if isinstance(target, list):
                 for each, value in zip(target, result, strict=True):
                     each.copy_(value)

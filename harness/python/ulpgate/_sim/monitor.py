@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from ulpgate import _core
-from ulpgate._sim import settings
 from ulpgate._core import Fault, SetupError
+from ulpgate._sim import settings
 from ulpgate._tensors import target_of
 
 Result = TypeVar("Result")

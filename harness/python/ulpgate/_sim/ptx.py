@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from ulpgate import _core
-from ulpgate._sim import settings
 from ulpgate._arguments import whole
 from ulpgate._core import SetupError
+from ulpgate._sim import settings
+from ulpgate._sim.monitor import on_the_simulator, reporting_errors
 from ulpgate._sim.packing import Parameter, Span, merged, pack, spans_of
 from ulpgate._sim.settings import Simulation
-from ulpgate._sim.monitor import on_the_simulator, reporting_errors
 
 Extent = int | Sequence[int]
 

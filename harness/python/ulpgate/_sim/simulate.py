@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ulpgate import _core
-from ulpgate._sim import settings
 from ulpgate._arguments import whole
-from ulpgate._tensors import is_tensor
+from ulpgate._sim import settings
 from ulpgate._sim.monitor import current_call, reporting_errors
+from ulpgate._tensors import is_tensor
 
 MAX_THREADS = 1024
 

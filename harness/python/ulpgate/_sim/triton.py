@@ -19,10 +19,10 @@ import numpy as np
 import triton
 
 from ulpgate import _core
-from ulpgate._sim import settings
 from ulpgate._core import Fault, SetupError
-from ulpgate._sim.ptx import Ptx
+from ulpgate._sim import settings
 from ulpgate._sim.monitor import on_the_simulator
+from ulpgate._sim.ptx import Ptx
 
 OLDEST_VERSION = (3, 3)
 #: From sm_90 on Triton uses wgmma or tcgen05, so those archs run its mma.sync code for this one.

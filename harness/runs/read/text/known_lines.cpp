@@ -4,8 +4,8 @@
 #include <cmath>
 #include <utility>
 
-#include "harness/runs/read/text/progress_bars.h"
 #include "harness/runs/read/scan.h"
+#include "harness/runs/read/text/progress_bars.h"
 
 namespace ulpgate::runs {
 namespace {

@@ -3,8 +3,8 @@
 
 #include <map>
 
-#include "harness/runs/read/text/line_formats.h"
 #include "harness/runs/read/ranks.h"
+#include "harness/runs/read/text/line_formats.h"
 #include "harness/runs/run.h"
 
 namespace ulpgate::runs {

@@ -9,14 +9,14 @@
 #include "harness/base/text.h"
 #include "harness/runs/read/crash_finder.h"
 #include "harness/runs/read/json_logs.h"
+#include "harness/runs/read/remarks.h"
+#include "harness/runs/read/scan.h"
 #include "harness/runs/read/text/known_lines.h"
 #include "harness/runs/read/text/markdown_tables.h"
 #include "harness/runs/read/text/plain_lines.h"
 #include "harness/runs/read/text/progress_bars.h"
-#include "harness/runs/read/remarks.h"
-#include "harness/runs/read/scan.h"
-#include "harness/runs/secrets.h"
 #include "harness/runs/read/text/table_lines.h"
+#include "harness/runs/secrets.h"
 
 namespace ulpgate::runs {
 namespace {

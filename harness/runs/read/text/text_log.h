@@ -1,7 +1,7 @@
 #pragma once
 
-#include "harness/runs/run.h"
 #include "harness/runs/read/source.h"
+#include "harness/runs/run.h"
 
 namespace ulpgate::runs {
 

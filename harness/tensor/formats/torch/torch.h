@@ -1,8 +1,8 @@
 // The two formats of torch.save. The errors leave the file's name to the caller.
 #pragma once
 
-#include "harness/tensor/tensor_file.h"
 #include "harness/tensor/formats/zip_archive.h"
+#include "harness/tensor/tensor_file.h"
 
 namespace ulpgate {
 

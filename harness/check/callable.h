@@ -1,16 +1,16 @@
 // Checks of what lives in the caller's own process: a callable, or tensors in memory.
 #pragma once
 
-#include "harness/check/plan/plan.h"
+#include "harness/check/run/run_plan.h"
 #include "harness/tensor/tensor_file.h"
 
 namespace ulpgate {
 
 struct CallableCheck {
-  KernelInfo kernel;          ///< it is checked in all its dtypes
-  CheckRequest request;       ///< the suite, the rule, the required properties and the folder
+  KernelInfo kernel;  ///< it is checked in all its dtypes
+  PlanRequest request;
+  CheckOptions checks;
   std::vector<Sizes> shapes;  ///< if there are any, each gets all the cases that are about values
-  Path budget_cache;
 };
 
 /// The names of the cases that would run, before any suffix for a shape. Bad requests throw.

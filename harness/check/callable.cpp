@@ -1,4 +1,4 @@
-#include "harness/check/in_process.h"
+#include "harness/check/callable.h"
 
 #include <fmt/format.h>
 
@@ -7,10 +7,8 @@
 
 #include "harness/base/error.h"
 #include "harness/base/text.h"
-#include "harness/check/run/failure_file.h"
-#include "harness/check/plan/jobs.h"
 #include "harness/check/files/problem_file.h"
-#include "harness/check/run/checker.h"
+#include "harness/check/plan/jobs.h"
 #include "harness/check/plan/untested.h"
 
 namespace ulpgate {
@@ -25,10 +23,10 @@ void require_declarations(const KernelInfo& kernel, const Op& op) {
   limited.names_ops = true;
   for (const SizeLimit& limit : kernel.limits) {
     limited.shape[limit.dimension] = 1;
-    if (limit.least < 1 || limit.multiple_of < 1 ||
-        limit.most / limit.multiple_of * limit.multiple_of < limit.least) {
+    if (limit.min_size < 1 || limit.multiple_of < 1 ||
+        limit.max_size / limit.multiple_of * limit.multiple_of < limit.min_size) {
       throw Error(fmt::format("no size of {} is from {} to {} and a multiple of {}",
-                              limit.dimension, limit.least, limit.most, limit.multiple_of));
+                              limit.dimension, limit.min_size, limit.max_size, limit.multiple_of));
     }
   }
   ops_for(limited, {&op});  // for its errors
@@ -44,7 +42,7 @@ std::vector<Job> plan_one_way(const CallableCheck& check, const std::vector<Kern
     return suite_jobs(check.request, {&op}, kernels, notes);
   }
   std::vector<Job> jobs;
-  CheckRequest request = check.request;
+  PlanRequest request = check.request;
   if (request.suite.cases.empty()) {
     request.suite.cases = {"all"};
   }
@@ -73,12 +71,6 @@ std::vector<Job> plan(CallableCheck check, const std::vector<Kernel>& kernels,
   return jobs;
 }
 
-void add_note(const std::string& note, Results& results) {
-  if (!note.empty() && std::ranges::count(results.notes, note) == 0) {
-    results.notes.push_back(note);
-  }
-}
-
 }  // namespace
 
 std::vector<std::string> planned_cases(const CallableCheck& check) {
@@ -94,54 +86,26 @@ Results check_callable(const CallableCheck& check, Launcher& launcher) {
   Results results;
   results.is_from_python = true;
   results.rule = check.request.rule;
-  results.targets = {launcher.target()};
-  const std::vector<Job> jobs = plan(check, kernels, results.notes);
+  const std::vector<Job> jobs = plan(check, kernels, results.report.notes);
+  run_plan(jobs, {&launcher}, check.checks, {.is_serial = true}, results);
+  // One named case of several need not have a batch.
   if (check.request.suite.cases.empty()) {
-    results.untested = find_untested(kernels.front(), jobs);
+    results.report.untested = find_untested(kernels.front(), jobs);
+    require_batches(jobs, check.checks, results);
   }
-  const bool has_batch = std::ranges::any_of(jobs, [&](const Job& job) {
-    return sizes_alone(*job.op, job.sizes, check.kernel).has_value();
-  });
-  for (const Job& job : jobs) {
-    if (const std::string why = launcher.breakdown(); !why.empty()) {
-      const CaseResult& last = results.cases.back();
-      results.not_run.push_back(
-          {fmt::format("{} after {} in {}",
-                       counted(std::ssize(jobs) - std::ssize(results.cases), "case"), last.name,
-                       name_of(last.dtype)),
-           why});
-      break;
-    }
-    const Problem problem = job.make();
-    OutputJudges judges(problem, job.rule, check.budget_cache);
-    const Trial trial(check.request, kernels.front(), launcher, job.rule);
-    Trial::Outcome outcome = trial.run(problem, judges);
-    trial.try_non_finite_inputs(problem, job.is_plain(), outcome);
-    trial.try_backward_twice(problem, job.is_plain(), judges, outcome);
-    CaseResult& result = outcome.result;
-    result.name = job.name;
-    if (check.shapes.size() > 1) {
-      result.name +=
-          "-" + join(
-                    dimensions_of(*job.op),
-                    [&](const auto& name) { return std::to_string(job.sizes.at(name)); }, "x");
-    }
-    if (result.verdict() == Verdict::fail) {
-      add_note(trial.save(problem, outcome), results);
-    }
-    // One named case of several need not have a batch.
-    if (check.request.required.contains(Property::batch_invariant) && !has_batch &&
-        check.request.suite.cases.empty()) {
-      result.objections.push_back({Verdict::inconclusive, no_batch});
-    }
-    results.cases.push_back(std::move(result));
+  for (CaseResult& result :
+       check.shapes.size() > 1 ? std::span(results.cases) : std::span<CaseResult>()) {
+    const auto size = [&](const std::string& name) {
+      return std::to_string(result.sizes.at(name));
+    };
+    result.name += "-" + join(dimensions_of(*result.op), size, "x");
   }
   return results;
 }
 
 Results judge_tensors(const CallableCheck& check, const TensorFile& tensors, const Target& target) {
   const Op& op = op_named(check.kernel.op);
-  const CheckRequest& request = check.request;
+  const PlanRequest& request = check.request;
   require_attributes(request.suite.settings, {&op});
   require_points(request.rule, {&op});
   Problem problem = read_problem(tensors, op, request.suite.settings);
@@ -150,17 +114,19 @@ Results judge_tensors(const CallableCheck& check, const TensorFile& tensors, con
   Results results;
   results.is_from_python = true;
   results.rule = request.rule;
-  results.targets = {target};
+  results.report.devices = {{std::string(target.device()), target.arch, target.gpu_name}};
   results.at_given_shape = true;
   CaseResult& result = results.cases.emplace_back(start_result(problem, request.rule));
   result.kernel = check.kernel.name;
   result.device = target.device();
   result.arch = target.arch;
   result.name = "given";
-  result.take(OutputJudges(problem, request.rule, check.budget_cache).judge(out));
-  if (result.verdict() == Verdict::fail) {
-    add_note(save_failure(request.failures, problem, out, {"judge"}, request.rule, result),
-             results);
+  FormulaReference reference(problem, request.rule, check.checks.budget_cache);
+  result.take(reference.judges.judge(out));
+  if (result.verdict() == Verdict::fail && check.checks.failures) {
+    result.saved.sizes = problem.sizes;
+    results.report.note(
+        save_failure(*check.checks.failures, reference, out, {"judge"}, request.rule, result));
   }
   return results;
 }

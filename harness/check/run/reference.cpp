@@ -1,0 +1,56 @@
+#include "harness/check/run/reference.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "harness/base/error.h"
+#include "harness/base/text.h"
+#include "harness/check/files/problem_file.h"
+
+namespace ulpgate {
+
+bool are_finite(const Array& values) {
+  return std::all_of(values.data(), values.data() + values.size(),
+                     [](double x) { return std::isfinite(x); });
+}
+
+bool FormulaReference::is_finite() {
+  Problem problem = problem_;
+  return std::ranges::all_of(problem_.op->outputs(), [&](const Op* output) {
+    problem.op = output;
+    return are_finite(run_exactly(Slicer(problem)));
+  });
+}
+
+Path FormulaReference::save(const Path& stem, const Tensors& outputs, const Metadata& labels) {
+  Path file = stem.string() + ".safetensors";
+  write_problem(file, problem_, outputs, labels);
+  return file;
+}
+
+std::string save_failure(const Path& folder, Reference& reference, const Tensors& outputs,
+                         const Command& command, const Rule& rule, CaseResult& result) {
+  const std::string stem =
+      fmt::format("{}.{}.{}-{}.{}", file_name_part(result.kernel), name_of(result.dtype),
+                  result.device, result.arch, file_name_part(result.name));
+  SavedFailure& saved = result.saved;
+  try {
+    saved.file = reference.save(folder / stem, outputs,
+                                {{"kernel", result.kernel},
+                                 {"device", result.device},
+                                 {"arch", result.arch},
+                                 {"case", result.name}});
+  } catch (const Error& error) {
+    return fmt::format("Failures were not saved: {}. --failures names another folder.",
+                       error.what());
+  }
+  if (!command.empty()) {
+    saved.replay = command;
+    saved.replay.push_back(saved.file.string().starts_with('-') ? "." / saved.file : saved.file);
+    std::ranges::copy(rule_flags(rule, *result.op), std::back_inserter(saved.replay));
+  }
+  return "";
+}
+
+}  // namespace ulpgate

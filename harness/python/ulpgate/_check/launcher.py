@@ -1,0 +1,172 @@
+"""Calls a kernel for the core's Checker, with its inputs between guard zones."""
+
+import contextlib
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from ulpgate import _core
+from ulpgate._check.errors import Undecided, blame, describe_breakdown
+from ulpgate._check.memory import Placed, fresh_memory_as_nan, row_major
+from ulpgate._check.state import Inputs, after_other_call
+from ulpgate._core import SetupError
+from ulpgate._frameworks import Framework
+from ulpgate._sim.monitor import LaunchMonitor
+from ulpgate._tensors import BYTES, is_tensor, view_of
+
+#: The bits and the dtype of each tensor, as the core holds them.
+Bits = dict[str, tuple[Any, str]]
+Tensors = dict[str, Any]
+
+
+@dataclass
+class Invocation:
+    """One call of a kernel, and what it must give."""
+
+    framework: Framework
+    inputs: Inputs
+    #: From the inputs to the outputs, both by name.
+    forward: Callable[[Tensors], Tensors]
+    #: The dtypes that each output or gradient may have, and its shape.
+    forms: dict[str, tuple[list[str], list[int]]]
+    #: The inputs whose gradients are wanted.
+    leaves: list[str]
+    #: From the inputs and the outputs to the gradients of some of those outputs.
+    grad_outputs: Callable[[Inputs, Tensors], Tensors]
+    #: The inputs that it is meant to change, and which are outputs too.
+    changed: list[str] = field(default_factory=list)
+    #: What the core gets of an output.
+    for_core: Callable[[Any], Any] = lambda tensor: tensor
+
+    def misfits(self, found: Tensors, names: Any) -> str:
+        return "; ".join(filter(None, (self._misfit(name, found.get(name)) for name in names)))
+
+    def _misfit(self, name: str, out: Any) -> str:
+        lead = "it returned" if name == "out" else f"for {name} it returned"
+        if not is_tensor(out):
+            return f"{lead} {type(out).__name__}, and not a tensor"
+        try:
+            view = view_of(out)
+        except SetupError as error:
+            return f"{lead} what cannot be judged: {error}"
+        dtypes, shape = self.forms[name]
+        if view.dtype not in dtypes or view.shape != shape:
+            return f"{lead} {view.dtype}{view.shape}, and not {dtypes[0]}{shape}"
+        return ""
+
+
+def invoking_op(fn: Callable[..., Any], framework: Framework) -> Callable[..., Invocation]:
+    """For a kernel of a built-in op, whose inputs, attributes and outputs the core gives."""
+
+    def invocation(inputs: Bits, strides: Any, attributes: Any, outputs: Any) -> Invocation:
+        placed = {
+            name: Placed(bits, dtype, strides.get(name, row_major(bits.shape)), framework)
+            for name, (bits, dtype) in inputs.items()
+        }
+        own = [name for name in inputs if name != "grad_out"]
+        return Invocation(
+            framework,
+            placed,
+            forward=lambda tensors: {"out": fn(*(tensors[name] for name in own), **attributes)},
+            forms={name: ([dtype], shape) for name, (dtype, shape) in outputs.items()},
+            leaves=[name for name in own if f"grad_{name}" in outputs],
+            grad_outputs=lambda placed, _: {"out": placed["grad_out"].tensor},
+        )
+
+    return invocation
+
+
+@dataclass
+class Launcher:
+    features: list[str]
+    monitor: LaunchMonitor
+    invocation: Callable[..., Invocation]
+    #: Why it can launch nothing more. The core reads it after each call.
+    breakdown: str = ""
+    has_launched: bool = False
+
+    def __call__(
+        self, *request: Any, turns_warps: bool, follows_other_call: bool, repeats_backward: bool
+    ) -> dict[str, _core.View] | str | Undecided:
+        """The outputs, or why the kernel fails, or why that cannot be told."""
+        try:
+            invocation = self.invocation(*request)
+        except MemoryError:
+            return Undecided("the device lacks the memory for these inputs and their strides")
+        except RuntimeError as error:
+            if not self.has_launched:
+                raise
+            self.breakdown = describe_breakdown(error)
+            return Undecided(self.breakdown)
+        self.has_launched = True
+        return self.monitor.watch(
+            lambda: self._launch(invocation, follows_other_call, repeats_backward), turns_warps
+        )
+
+    def _launch(
+        self, invocation: Invocation, follows_other_call: bool, repeats_backward: bool
+    ) -> dict[str, _core.View] | str | Undecided:
+        def forward(inputs: Inputs) -> tuple[Tensors, Tensors]:
+            return self._forward(invocation, inputs)
+
+        def call(inputs: Inputs, in_between: Callable[[], object] | None) -> Tensors | str:
+            outputs, leaves = forward(inputs)
+            if not leaves:
+                return outputs
+            gradients = {f"grad_{name}" for name in leaves}
+            own = [name for name in invocation.forms if name not in gradients]
+            if misfits := invocation.misfits(outputs, own):
+                return misfits
+            from ulpgate._check.gradients import gradients_of
+
+            if in_between is not None:
+                in_between()
+            # A backward pass may use their memory again.
+            return {name: outputs[name].detach().clone() for name in own} | gradients_of(
+                outputs, lambda: invocation.grad_outputs(inputs, outputs), leaves, repeats_backward
+            )
+
+        placed, forms = invocation.inputs, invocation.forms
+        dtypes, shape = next(iter(forms.values()))
+        try:
+            with fresh_memory_as_nan(
+                invocation.framework, math.prod(shape) * BYTES.get(dtypes[0], 8)
+            ):
+                if follows_other_call:
+                    may_reuse = "reuses_output" in self.features
+                    placed, found = after_other_call(placed, call, forward, may_reuse)
+                else:
+                    found = call(placed, None)
+            if isinstance(found, str):
+                return found
+            # A GPU reports a fault when its result is fetched.
+            faults = [invocation.misfits(found, forms)]
+            faults += [
+                each.harm(name, self._may_change(name, invocation)) for name, each in placed.items()
+            ]
+            return "; ".join(filter(None, faults)) or {
+                name: view_of(invocation.for_core(found[name]))
+                for name, (_, shape) in forms.items()
+                if math.prod(shape)
+            }
+        except Exception as error:
+            return blame(error)
+
+    def _may_change(self, name: str, invocation: Invocation) -> bool:
+        return "in_place" in self.features or name in invocation.changed
+
+    def _forward(self, invocation: Invocation, inputs: Inputs) -> tuple[Tensors, Tensors]:
+        """The outputs, and the inputs whose gradients are wanted."""
+        tensors = {name: each.tensor for name, each in inputs.items()}
+        leaves = {name: tensors[name].requires_grad_() for name in invocation.leaves}
+        with contextlib.ExitStack() as modes:
+            if leaves:
+                import torch
+
+                modes.enter_context(torch.enable_grad())
+            for name, leaf in leaves.items():
+                if self._may_change(name, invocation):  # autograd does not let a leaf be changed
+                    tensors[name] = leaf.clone()
+            outputs = invocation.forward(tensors)
+        return outputs | {name: tensors[name] for name in invocation.changed}, leaves
