@@ -21,6 +21,8 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(ULPGATE_PRIVATE_DIR ${PROJECT_BINARY_DIR}/lib/ulpgate)
 
+set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME ulpgate)
+
 include(cmake/Dependencies.cmake)
 include(cmake/Targets.cmake)
 include(cmake/Cuda.cmake)

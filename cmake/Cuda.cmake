@@ -3,7 +3,7 @@
 
 include(cmake/UlpgateNvcc.cmake)
 
-find_program(ULPGATE_NVCC nvcc HINTS ENV CUDA_HOME ENV CUDA_PATH PATH_SUFFIXES bin
+find_program(ULPGATE_NVCC nvcc HINTS ENV CUDA_HOME ENV CUDA_PATH PATH_SUFFIXES nvidia/cu13/bin bin
              PATHS /usr/local/cuda REQUIRED)
 execute_process(COMMAND ${ULPGATE_NVCC} --version OUTPUT_VARIABLE version COMMAND_ERROR_IS_FATAL ANY)
 string(REGEX MATCH "release ([0-9]+)" version "${version}")

@@ -1,7 +1,6 @@
 # `cmake --install` and `cpack`. The program finds the rest from its own path, so the folders' names
 # are fixed, and the whole can be moved.
 
-set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME ulpgate)
 # For libraries outside the system's folders, such as conda's.
 set_target_properties(ulpgate ulpgate-worker ulpgate-probe sim PROPERTIES
                       INSTALL_RPATH_USE_LINK_PATH ON)
@@ -9,17 +8,23 @@ set_target_properties(ulpgate ulpgate-worker ulpgate-probe sim PROPERTIES
 install(TARGETS ulpgate DESTINATION bin)
 install(TARGETS ulpgate-loader-hook ulpgate-worker ulpgate-probe DESTINATION lib/ulpgate)
 install(TARGETS sim DESTINATION lib/ulpgate/sim)
+# The kernels go in for every arch, so that `check` needs no compiler there.
+install(CODE "execute_process(COMMAND \"${CMAKE_COMMAND}\" --build \"${PROJECT_BINARY_DIR}\"
+                              --target kernels COMMAND_ERROR_IS_FATAL ANY)")
 install(DIRECTORY ${ULPGATE_PRIVATE_DIR}/kernels DESTINATION lib/ulpgate)
 install(DIRECTORY kernels_under_test/include DESTINATION .)
 install(DIRECTORY docs examples ci DESTINATION share/ulpgate USE_SOURCE_PERMISSIONS
         PATTERN __pycache__ EXCLUDE PATTERN incidents EXCLUDE)
 install(FILES README.md DESTINATION share/ulpgate)
 
-# With NVIDIA's runtime, a GPU machine needs only a driver.
-file(REAL_PATH ${CUDART_LIBRARY} runtime)
-install(FILES ${runtime} DESTINATION lib/ulpgate/cuda RENAME ${CUDART_NAME})
-# The link to this machine's nvcc stays out of archives.
-install(FILES ${ULPGATE_PRIVATE_DIR}/cuda/nvcc DESTINATION lib/ulpgate/cuda COMPONENT local)
+# A wheel leaves NVIDIA's files to NVIDIA's wheels.
+if(NOT SKBUILD)
+  # With NVIDIA's runtime, a GPU machine needs only a driver.
+  file(REAL_PATH ${CUDART_LIBRARY} runtime)
+  install(FILES ${runtime} DESTINATION lib/ulpgate/cuda RENAME ${CUDART_NAME})
+  # The link to this machine's nvcc stays out of archives.
+  install(FILES ${ULPGATE_PRIVATE_DIR}/cuda/nvcc DESTINATION lib/ulpgate/cuda COMPONENT local)
+endif()
 
 include(CMakePackageConfigHelpers)
 write_basic_package_version_file(ulpgate-config-version.cmake COMPATIBILITY AnyNewerVersion)

@@ -9,7 +9,14 @@ function(ulpgate_nvcc name output)
     list(APPEND codes -gencode=arch=compute_${arch},code=sm_${arch}
                       -gencode=arch=compute_${arch},code=compute_${arch})
   endforeach()
-  if(NOT ARG_FLAGS MATCHES "-cudart=")
+  # NVIDIA's wheels have the runtime under its soname alone, and not where nvcc looks.
+  cmake_path(GET ULPGATE_NVCC PARENT_PATH folder)
+  file(GLOB runtimes ${folder}/../lib/libcudart.so*)
+  if(ARG_FLAGS MATCHES "-cudart=")
+    # The caller has chosen.
+  elseif(runtimes MATCHES "^[^;]*/(libcudart\\.so\\.[0-9]+)$")
+    list(APPEND ARG_FLAGS -cudart=none -L${folder}/../lib -l:${CMAKE_MATCH_1})
+  else()
     list(APPEND ARG_FLAGS -cudart=shared)
   endif()
   set(depfile ${CMAKE_CURRENT_BINARY_DIR}/${name}.d)

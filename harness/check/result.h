@@ -84,6 +84,7 @@ struct Annotation {
   Figures figures;  ///< `moved` and `from_simulator`
 };
 
+// NOLINTNEXTLINE(misc-multiple-inheritance): both are plain data
 struct CaseResult : PlannedCase, Findings {
   SavedFailure saved;
   Annotation annotation;

@@ -34,10 +34,19 @@ OpenRuntime runtime_for(const Target& target) {
   if (const std::optional<std::string> chosen = environment("ULPGATE_CUDA_RUNTIME")) {
     return {{*chosen}, false, {}, target.ordinal};
   }
-  return {{own / "cuda" / ULPGATE_CUDART_NAME, ULPGATE_CUDART_NAME}, false, {}, target.ordinal};
+  return {{own / "cuda" / ULPGATE_CUDART_NAME, cuda_from_pip() / "lib" / ULPGATE_CUDART_NAME,
+           ULPGATE_CUDART_NAME},
+          false,
+          {},
+          target.ordinal};
 }
 
 }  // namespace
+
+Path cuda_from_pip() {
+  return installation_root().parent_path() / "nvidia" /
+         ("cu" + Path(ULPGATE_CUDART_NAME).extension().string().substr(1));
+}
 
 class Device::Worker {
  public:

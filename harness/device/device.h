@@ -39,4 +39,7 @@ class Device final : public Launcher {
   std::shared_ptr<Worker> worker_;
 };
 
+/// Where pip puts NVIDIA's runtime and compiler, if it has installed this program: beside it.
+Path cuda_from_pip();
+
 }  // namespace ulpgate

@@ -13,7 +13,7 @@ set_target_properties(_core PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 target_link_libraries(_core PRIVATE report)
 
 if(SKBUILD)
-  install(TARGETS _core LIBRARY DESTINATION ulpgate)
+  install(TARGETS _core LIBRARY DESTINATION .)
 else()
   # PYTHONPATH=build/python finds the package with its sources as they are.
   set(package ${PROJECT_BINARY_DIR}/python/ulpgate)

@@ -37,9 +37,13 @@ def host_flags(build: Path) -> dict[Path, list[str]]:
     flags = {}
     for entry in json.loads((build / "compile_commands.json").read_text()):
         words = shlex.split(entry["command"])
-        flags[Path(entry["file"])] = [
-            w for w in words[1 : words.index("-o")] if w != "-Wno-restrict"
-        ]
+        compiled = Path(entry["file"])
+        # A folder is built as one file. Each source is linted alone, which shows that it can be.
+        is_unity = compiled.parent.name == "Unity"
+        for source in (
+            re.findall(r'#include "(.*)"', compiled.read_text()) if is_unity else [compiled]
+        ):
+            flags[Path(source)] = [w for w in words[1 : words.index("-o")] if w != "-Wno-restrict"]
     return flags
 
 

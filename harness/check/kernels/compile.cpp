@@ -36,8 +36,21 @@ std::string virtual_arch(const Command& flags, int gpu, ArchFeatures features) {
 
 Command nvcc_command(const Command& flags, const std::deque<Device>& devices,
                      ArchFeatures features) {
-  Command command = {find_nvcc(),      "-std=c++20",       "-O3", "-shared",
-                     "-cudart=shared", "-Xcompiler=-fPIC", "-I",  installation_root() / "include"};
+  const Path nvcc = find_nvcc();
+  Command command = {nvcc,
+                     "-std=c++20",
+                     "-O3",
+                     "-shared",
+                     "-Xcompiler=-fPIC",
+                     "-I",
+                     installation_root() / "include"};
+  // NVIDIA's wheels have the runtime under its soname alone, and not where nvcc looks.
+  const Path libraries = nvcc.parent_path().parent_path() / "lib";
+  if (fs::exists(libraries / ULPGATE_CUDART_NAME) && !fs::exists(libraries / "libcudart.so")) {
+    command.insert(command.end(), {"-cudart=none", "-L", libraries, "-l:" ULPGATE_CUDART_NAME});
+  } else {
+    command.emplace_back("-cudart=shared");
+  }
   std::set<std::string> codes;
   for (const Device& device : devices) {
     const std::string gpu = device.target().arch.substr(3);
@@ -176,12 +189,17 @@ Path find_nvcc() {
   if (const Path own = installation_root() / "lib/ulpgate/cuda/nvcc"; fs::exists(own)) {
     return fs::is_symlink(own) ? fs::read_symlink(own) : own;
   }
+  if (Path wheels = cuda_from_pip() / "bin/nvcc"; fs::exists(wheels)) {
+    return wheels;
+  }
   if (const std::optional<Path> found = find_program("nvcc")) {
     return *found;
   }
   Path usual = Path(environment("CUDA_HOME").value_or("/usr/local/cuda")) / "bin/nvcc";
   if (!fs::exists(usual)) {
-    throw Error("compiling a .cu file needs nvcc. Put it on PATH, or name it in CUDACXX.");
+    throw Error(
+        "compiling a .cu file needs nvcc. Put it on PATH, name it in CUDACXX, or get NVIDIA's with "
+        "pip install 'ulpgate[cuda]'.");
   }
   return usual;
 }

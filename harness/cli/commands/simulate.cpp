@@ -68,7 +68,7 @@ Subcommand simulate_command() {
           .example =
               "nvcc -cudart=shared -lineinfo -arch=sm_80 test.cu -o test\n"
               "  ulpgate simulate --arch sm_90 -- ./test",
-          .run = run,
+          .run = simulate_main,
           .has_json = false};
 }
 

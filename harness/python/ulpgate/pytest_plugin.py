@@ -142,7 +142,9 @@ class _Collector:
         self._path = None if path is None else config.invocation_params.dir / path
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        self._reports += [(report.nodeid, origin, text) for origin, text in getattr(report, "ulpgate", [])]
+        self._reports += [
+            (report.nodeid, origin, text) for origin, text in getattr(report, "ulpgate", [])
+        ]
 
     @functools.cached_property
     def _merged(self) -> tuple[str, str]:

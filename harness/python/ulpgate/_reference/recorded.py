@@ -161,7 +161,9 @@ class Recorded:
         ):
             # Work that the tape missed shows here.
             if _judge(name, own.to("cpu", dtype), budget, budgets, None).verdict is Verdict.failed:
-                reason = f"the reference's own {name} is outside its budget: its noise is unmodelled"
+                reason = (
+                    f"the reference's own {name} is outside its budget: its noise is unmodelled"
+                )
                 judgements[name] = Judgement(Verdict.inconclusive, reason)
             else:
                 judgements[name] = _judge(
