@@ -13,14 +13,19 @@ import torch
 from safetensors.torch import load_file, save_file
 
 ROOT = Path(__file__).resolve().parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 #: The starts of commands that cannot run here, or that other tests run.
 LEFT_OUT = {
     "scripts/test": "it runs this",
+    "scripts/lint": ".ci/run runs it",
+    "cmake --preset": "it would configure the build that is under test",
+    "cmake --build --preset": "scripts/test has built it",
+    "ctest --preset": "scripts/test runs the same tests",
     "scripts/benchmark": "it takes ten minutes, and wants an idle machine",
     "sudo apt-get": "test_install builds with these packages",
     "pip install": "test_install",
+    "scripts/wheel": "test_install",
     "micromamba": "test_release",
     "cmake -S . -B build-conda": "test_release",
     "cmake --install build-conda": "test_release",
@@ -124,16 +129,30 @@ def test_its_commands_run(page, shell, tmp_path):
             shell(command, int(stated[1]) if stated else 0)
 
 
+def console_of(page):
+    """A page's sample command, and the lines of its output that it shows."""
+    return re.search(r"```console\n\$ (.*?)```", page.read_text(), re.DOTALL)[1].splitlines()
+
+
 def test_the_readmes_output_is_real(shell):
-    block = re.search(r"```console\n\$ (.*?)```", PAGES[0].read_text(), re.DOTALL)[1]
-    command, *lines = block.splitlines()
+    command, *lines = console_of(ROOT / "README.md")
     printed = shell(f"{command} --device sim", 1).splitlines()
     assert [line for line in printed if line in lines] == lines
 
 
+def test_the_budgets_worked_example_is_real(shell, tmp_path):
+    page = ROOT / "docs/budget.md"
+    script = re.search(r"```python\n(.*?)```", page.read_text(), re.DOTALL)[1]
+    (tmp_path / "example.py").write_text(script)
+    shell("python example.py")
+    command, *lines = console_of(page)
+    assert [line for line in shell(command, 1).splitlines() if line in lines] == lines
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_its_links_lead_somewhere(page):
-    for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+    prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+    for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", prose):
         path = page.parent / target if target else page
         assert path.exists(), target
         if anchor:
