@@ -14,8 +14,9 @@ if(ULPGATE_SANITIZE)
   add_link_options(-fsanitize=${ULPGATE_SANITIZE})
 endif()
 
-# A library that a program never calls must not be loaded with it.
-add_link_options(-Wl,--as-needed)
+# Code that a program never calls stays out of it, and so does a library that it never calls.
+add_compile_options(-ffunction-sections -fdata-sections)
+add_link_options(-Wl,--gc-sections -Wl,--as-needed)
 
 # Compiles the files of each folder as one, so their private names must differ.
 function(ulpgate_compile_by_folder target)

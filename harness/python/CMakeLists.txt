@@ -10,7 +10,7 @@ target_compile_definitions(_core PRIVATE ULPGATE_VERSION="${PROJECT_VERSION}")
 # A RUNPATH would hide conda's own libstdc++ behind the system's, with which its PyTorch cannot load.
 target_link_options(_core PRIVATE -Wl,--exclude-libs,ALL -Wl,--disable-new-dtags)
 set_target_properties(_core PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
-target_link_libraries(_core PRIVATE report)
+target_link_libraries(_core PRIVATE report ptx)
 
 if(SKBUILD)
   install(TARGETS _core LIBRARY DESTINATION .)

@@ -1,4 +1,5 @@
-ulpgate_library(runs USES results PRIVATE Boost::headers PkgConfig::RE2 PkgConfig::SQLite ZLIB::ZLIB)
+ulpgate_library(runs USES results PRIVATE Boost::headers PkgConfig::RE2)
+ulpgate_link_to_programs(runs PkgConfig::SQLite ZLIB::ZLIB)
 ulpgate_test(runs_test USES runs numbers)
 
 # It links with clang alone; scripts/fuzz builds it.

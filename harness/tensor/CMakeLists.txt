@@ -1,4 +1,5 @@
-ulpgate_library(tensor USES base numbers results PRIVATE HDF5::HDF5 PkgConfig::Zip ZLIB::ZLIB)
+ulpgate_library(tensor USES base numbers results)
+ulpgate_link_to_programs(tensor HDF5::HDF5 PkgConfig::Zip ZLIB::ZLIB)
 ulpgate_test(tensor_test USES tensor HDF5::HDF5 ZLIB::ZLIB)
 
 # It links with clang alone; scripts/fuzz builds it.

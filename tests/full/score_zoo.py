@@ -12,6 +12,7 @@ import re
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -142,9 +143,9 @@ def judge_case(
             score.causes[case.stem] = [cause["text"] for cause in result["likely"]]
 
 
-def score(ulpgate: Path, zoo: Any, seed: int = 0) -> list[Score]:
+def score(ulpgate: Path, zoo: Any, seed: int = 0, ops: Iterable[str] = INPUTS) -> list[Score]:
     scores = []
-    for op in INPUTS:
+    for op in ops:
         for dtype in (torch.bfloat16, torch.float16, torch.float32):
             entries = [e for e in zoo.ZOO if e.op == op and dtype in e.dtypes]
             rows = [

@@ -18,6 +18,7 @@ def _sharing_budgets():
         yield
 
 
+@pytest.mark.headline
 @pytest.mark.parametrize("op", OPS)
 def test_references_and_gradients_equal_pytorch_in_fp64(op):
     plain = next(iter(implementations(torch.float64)[op].values()))

@@ -39,9 +39,10 @@ def test_each_case_is_a_test_and_the_report_goes_into_a_history(pytester, run, s
         [
             "FAILED test_suite.py::test_wrong[[]fp16-tiny[]]*",
             "E * likely    matches if eps is added outside the square root",
-            "PASS   rms_norm     rms_norm  fp32  cpu *  2 passed; a pass used at most *",
-            "FAIL   test_wrong   rms_norm  fp16  cpu *  1 passed, 1 failed*",
-            "KNOWN  eps_outside  rms_norm  fp16  cpu *  1 expected not to pass",
+            "FAIL  1 of 7 cases. Rule: the error budget.",
+            "PASS  rms_norm     fp32   cpu *  2  *  within  *",
+            "FAIL  test_wrong   fp16   cpu *  2  *  far over  *",
+            "FAIL  eps_outside  fp16   cpu *  1  *  known",
         ]
     )
     report = json.loads((pytester.path / "reports/night.json").read_text())

@@ -13,7 +13,8 @@ namespace {
 
 std::string recipe_cell(const Figures& figures) {
   const RecipeMatch* nearest = nearest_recipe(figures.recipes);
-  if (nearest == nullptr) {
+  constexpr double min_share = 0.25;  // below which no recipe is near
+  if (nearest == nullptr || (!nearest->followed && nearest->share() < min_share)) {
     return "";
   }
   return nearest->followed
@@ -26,7 +27,7 @@ std::string budget_cell(double used) {
   if (used <= 1) {
     return "within";
   }
-  return used < far_beyond_budget ? figure(std::ceil(100 * used) / 100) + "x" : "far over";
+  return used < far_beyond_budget ? figure(std::max(used, 1.01)) + "x" : "far over";
 }
 
 TableRow figure_cells(const Figures& figures) {

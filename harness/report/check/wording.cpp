@@ -39,7 +39,8 @@ std::string explain_budget(const Judgement& judgement) {
                          use.scale_error > 0 ? "large" : "small");
   }
   return use.used() < far_beyond_budget
-             ? fmt::format("{}: {} times the budget", what, figure(use.used()))
+             ? fmt::format("{}: {} times the budget", what,
+                           figure(use.used() > 1 ? std::max(use.used(), 1.01) : use.used()))
              : what + ": far beyond the budget";
 }
 

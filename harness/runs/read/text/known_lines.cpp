@@ -108,6 +108,22 @@ bool KnownLines::read(std::string_view line) {
   return false;
 }
 
+std::vector<std::string_view> KnownLines::markers_without_hint() {
+  std::vector<std::string_view> markers;
+  for (const LineFormat& row : line_formats()) {
+    if (std::ranges::none_of(std::array{row.markers[0], row.markers[1], row.step[0]},
+                             [](std::string_view text) { return hints_in(text).metric; })) {
+      markers.push_back(row.markers[0]);
+    }
+  }
+  return markers;
+}
+
+bool KnownLines::may_fit_without_hint(std::string_view line) const {
+  return std::ranges::any_of(unhinted_markers_,
+                             [&](std::string_view marker) { return contains(line, marker); });
+}
+
 void KnownLines::read_progress_bar(std::string_view line) {
   if (const std::optional<Bar> bar = bar_in(line); bar && bar->rate) {
     awaits_bar_ = false;

@@ -16,6 +16,9 @@ class KnownLines {
   bool read_again(std::string_view line);
   bool read(std::string_view line);
 
+  /// Whether a line that has no metric word may yet fit a row, because that row needs none.
+  [[nodiscard]] bool may_fit_without_hint(std::string_view line) const;
+
   /// How many points the best format has.
   [[nodiscard]] std::size_t weight() const;
   /// Moves that format's series into `run`.
@@ -39,6 +42,9 @@ class KnownLines {
   void read_progress_bar(std::string_view line);
   void take_steps_from_bars(Run& run) const;
 
+  static std::vector<std::string_view> markers_without_hint();
+
+  std::vector<std::string_view> unhinted_markers_ = markers_without_hint();
   std::map<std::string_view, Reading> readings_;
   const LineFormat* last_row_ = nullptr;
   /// For lines without steps: the step that tqdm's bar shows just after each.

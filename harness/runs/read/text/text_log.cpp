@@ -178,7 +178,7 @@ class TextReader {
       return Kind::step;
     }
     const Hints hints = hints_in(line);
-    if (hints.metric && known_.read(trusted)) {
+    if ((hints.metric || known_.may_fit_without_hint(line)) && known_.read(trusted)) {
       return after_known(line);
     }
     if ((hints.trouble || crashes_.is_alert()) && crashes_.read(line)) {
