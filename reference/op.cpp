@@ -1,6 +1,7 @@
 #include "reference/op.h"
 
 #include <algorithm>
+#include <stdexcept>
 
 #include "reference/cases/backward.h"
 #include "reference/cases/bands.h"
@@ -27,6 +28,8 @@ std::vector<Op> make_forms(Op (*make)(const Features&)) {
     forms.push_back(form);
     if (!form.backward.gradients.empty()) {
       forms.push_back(backward_form(form));
+    } else if (features.empty()) {
+      throw std::logic_error("the op " + form.name + " needs gradients in its field `backward`");
     }
   }
   std::ranges::stable_sort(forms, std::less(), [](const Op& op) { return op.features.size(); });

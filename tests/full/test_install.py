@@ -90,9 +90,8 @@ def test_the_wheel_runs_in_a_bare_root(root, tmp_path, run):
         return json.loads(run(*inside, "ulpgate", *words, "--json"))
 
     run(*pip, wheel)
-    assert (
-        not list(bare.rglob("nvcc")) and len(list(bare.rglob("libcudart*"))) == 1
-    )  # the simulator
+    assert not list(bare.rglob("nvcc"))
+    assert len(list(bare.rglob("libcudart*"))) == 1  # the simulator
     assert len({case["op"] for case in ulpgate("check", "--case=odd")["cases"]}) == 9
     golden = ["--op=rms_norm", "--dtype=bf16", "--case=odd", "--dir=/tmp/goldens"]
     ulpgate("golden", "record", *golden)

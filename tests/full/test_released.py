@@ -6,6 +6,7 @@ import sqlite3
 import subprocess
 from pathlib import Path
 
+import h5py
 import pytest
 
 pytestmark = pytest.mark.headline
@@ -21,17 +22,15 @@ def _copied(request, tmp_path):
     subprocess.run(["chmod", "-R", "u+w", tmp_path], check=True)
 
 
-def test_every_golden_stands_for_its_inputs(ulpgate):
-    report = ulpgate(
-        "golden",
-        "verify",
-        "--op=rms_norm",
-        "--dtype=bf16",
-        "--arch=sm_80",
-        "--device=sim",
-        "--ulp=1",
-    )
-    print([(c["case"], c["golden"]["state"]) for c in report["cases"]])
+def test_every_golden_stands_for_its_inputs(ulpgate, tmp_path):
+    recorded = set()
+    for path in tmp_path.glob("goldens/sim-sm_80/*.h5"):
+        with h5py.File(path) as file:
+            recorded |= {(path.name.split(".")[0], case) for case in file}
+    choice = "--op=rms_norm", "--dtype=bf16", "--arch=sm_80", "--device=sim"
+    report = ulpgate("golden", "verify", *choice, "--ulp=1")
+    assert recorded
+    assert recorded == {(c["kernel"], c["case"]) for c in report["cases"] if c["verdict"] == "pass"}
     assert report["verdict"] == "pass"
 
 
