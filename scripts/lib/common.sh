@@ -129,7 +129,10 @@ build() {
     command -v flock >/dev/null && flock 9
     configure "$folder" "$@"
     export CCACHE_BASEDIR=$root CCACHE_NOHASHDIR=1
-    if [[ -f $folder/build.ninja && $(ninja -C "$folder" -n "$target") == *"no work to do"* ]]; then
+    # A dry run stops at CMake's search for new files. So that is done first, and then left out by
+    # giving the manifest under its full path.
+    if [[ -f $folder/build.ninja ]] && ninja -C "$folder" build.ninja >/dev/null &&
+      [[ $(ninja -C "$folder" -f "$folder/build.ninja" -n "$target") == *"no work to do"* ]]; then
       exit 0
     fi
     say "building in $folder"
