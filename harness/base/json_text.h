@@ -42,7 +42,7 @@ Json parse_json(std::string_view text, bool may_throw = true) {
     } else if (c == ']' || c == '}') {
       --depth;
     } else if ((c == '[' || c == '{') && ++depth > max_depth) {
-      throw Error("its JSON is nested too deeply");
+      throw Error("its JSON is nested too deeply: past the limit of 64 levels");
     }
   }
   require_room_for_json(values);
