@@ -85,11 +85,14 @@ class Wrong(torch.autograd.Function):
 def test_op():
     ulpgate.assert_kernel(plain_norm, op="rms_norm", dtype=torch.bfloat16, cases="normal")
 
+def twice(x):
+    return x + x
+
 def test_right():
-    ulpgate.assert_kernel(Right.apply, reference=lambda x: x + x, inputs=torch.ones(9), cases="given")
+    ulpgate.assert_kernel(Right.apply, reference=twice, inputs=torch.ones(9), cases="given")
 
 def test_wrong():
-    ulpgate.assert_kernel(Wrong.apply, reference=lambda x: x + x, inputs=torch.ones(9), cases="given")
+    ulpgate.assert_kernel(Wrong.apply, reference=twice, inputs=torch.ones(9), cases="given")
 """
 
 
