@@ -1,5 +1,6 @@
 #include "harness/base/file.h"
 
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <sys/file.h>
 #include <sys/mman.h>
@@ -143,6 +144,13 @@ TemporaryFolder::~TemporaryFolder() {
 }
 
 Path installation_root() {
+  if (Dl_info own; ::dladdr(&max_text_bytes, &own) != 0) {
+    // In Python the program is the interpreter, and the package's module lies beside lib/.
+    const Path folder = Path(own.dli_fname).parent_path();
+    if (folder.is_absolute() && std::filesystem::exists(folder / "_core.pyi")) {
+      return folder;
+    }
+  }
   return std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path();
 }
 

@@ -24,4 +24,8 @@ else()
     cmake_path(GET source FILENAME name)
     file(CREATE_LINK ${source} ${package}/${name} SYMBOLIC)
   endforeach()
+  # The worker, the runtimes and kernel.h, where a wheel has them.
+  foreach(name include lib)
+    file(CREATE_LINK ${PROJECT_BINARY_DIR}/${name} ${package}/${name} SYMBOLIC)
+  endforeach()
 endif()

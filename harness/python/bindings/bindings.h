@@ -41,6 +41,7 @@ void bind_checks(nb::module_& module);
 void bind_reports(nb::module_& module);
 void bind_recorded_checks(nb::module_& module);
 void bind_replaying(nb::module_& module);
+void bind_cuda_kernels(nb::module_& module);
 void bind_simulator(nb::module_& module);
 
 }  // namespace ulpgate::python

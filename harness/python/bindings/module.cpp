@@ -25,4 +25,5 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   ulpgate::python::bind_replaying(module);
   ulpgate::python::bind_recorded_checks(module);
   ulpgate::python::bind_simulator(module);
+  ulpgate::python::bind_cuda_kernels(module);
 }

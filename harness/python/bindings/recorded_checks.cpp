@@ -54,48 +54,103 @@ const Op& op_of(const std::string& name, const Names& inputs) {
   return op;
 }
 
+Problem problem_of(const nb::object& recorded) {
+  Problem problem;
+  Names inputs;
+  for (const auto& [input, view] :
+       nb::cast<std::vector<std::tuple<std::string, StoredTensor>>>(recorded.attr("reals")())) {
+    problem.inputs[inputs.emplace_back(input)] = copy_of(view);
+  }
+  problem.op = &op_of(nb::cast<std::string>(recorded.attr("name")), inputs);
+  problem.dtype = dtype_named(nb::cast<std::string>(recorded.attr("dtype")));
+  return problem;
+}
+
+/// One case that has run. The caller may add to it, and then keeps it or drops it.
+struct Trial {
+  CaseResult result;
+  Tensors outputs;
+};
+
+/// Each cause is a text, and the point that would allow it.
+void explain(Trial& trial, const std::vector<std::tuple<std::string, std::string>>& causes) {
+  const auto own = trial.result.outputs.find(trial.result.output);
+  for (const auto& [text, point] : causes) {
+    const Cause cause{point.empty() ? "mistake" : point, text, point};
+    if (trial.result.judgement) {
+      trial.result.judgement->causes.push_back(cause);
+    }
+    if (own != trial.result.outputs.end()) {
+      own->second.causes.push_back(cause);
+    }
+  }
+}
+
 class RecordedCheck {
  public:
   RecordedCheck(const std::string& name, const Target& target, const Rule& rule,
-                const Names& required, const std::string& failures)
+                const Names& required)
       : target_(target) {
     results.is_from_python = true;
     results.rule = rule;
     results.report.devices = {{std::string(target.device()), target.arch, target.gpu_name}};
     kernel_.info.name = name;
-    options_.failures = failures;
+    options_.failures.reset();
     std::ranges::transform(required, std::inserter(options_.required, options_.required.end()),
                            property_named);
   }
 
-  /// Returns false, and adds nothing, for an optional case that the reference cannot decide.
-  bool add(const std::string& name, bool is_optional, nb::handle launch,
-           const nb::object& recorded) {
-    const auto text = [&](const char* attribute) {
-      return nb::cast<std::string>(recorded.attr(attribute));
-    };
-    Problem problem;
-    Names inputs;
-    for (const auto& [input, view] :
-         nb::cast<std::vector<std::tuple<std::string, StoredTensor>>>(recorded.attr("reals")())) {
-      problem.inputs[inputs.emplace_back(input)] = copy_of(view);
-    }
-    problem.op = &op_of(text("name"), inputs);
-    problem.dtype = dtype_named(text("dtype"));
+  Trial run(const std::string& name, nb::handle launch, const nb::object& recorded) {
+    const Problem problem = problem_of(recorded);
     kernel_.info.uses_autograd = nb::cast<bool>(recorded.attr("has_gradients"));
     CallableLauncher launcher(target_, launch);
     RecordedReference reference(recorded);
     Checker checker(options_, kernel_, launcher, results.rule, problem, reference);
-    results.report.note(checker.check(name, /*is_plain=*/name == "given"));
-    CaseResult& result = checker.result;
-    if (is_optional && result.judgement && result.judgement->verdict == Verdict::inconclusive) {
-      return false;
+    checker.check(name, /*is_plain=*/name == "given");
+    return {checker.result, checker.outputs};
+  }
+
+  /// For outputs that were saved: no kernel runs.
+  Trial judge(const std::string& name, const nb::object& recorded,
+              const std::map<std::string, StoredTensor>& saved) {
+    const Problem problem = problem_of(recorded);
+    RecordedReference reference(recorded);
+    Trial trial{start_result(problem, results.rule), {}};
+    trial.result.kernel = kernel_.info.name;
+    trial.result.device = target_.device();
+    trial.result.arch = target_.arch;
+    trial.result.name = name;
+    for (const auto& [output, view] : saved) {
+      trial.outputs[output] = copy_of(view);
     }
-    result.inputs = text("description");
-    result.contract = results.rule.allow;
-    result.contract.emplace("its own casts");
+    trial.result.take(reference.judge(trial.outputs));
+    return trial;
+  }
+
+  /// Saves `smaller`, which fails as `trial` does, as its failure. `command` takes the file.
+  void save(Trial& trial, const Trial& smaller, const nb::object& recorded,
+            const std::string& folder, const Command& command) {
+    RecordedReference reference(recorded);
+    results.report.note(save_failure(folder, reference, smaller.outputs, {}, {}, trial.result));
+    if (SavedFailure& saved = trial.result.saved; !saved.file.empty() && !command.empty()) {
+      saved.replay = command;
+      saved.replay.push_back(saved.file.string().starts_with('-') ? "." / saved.file : saved.file);
+    }
+  }
+
+  void keep(Trial& trial, const nb::object& recorded) {
+    CaseResult& result = trial.result;
+    result.inputs = nb::cast<std::string>(recorded.attr("description"));
+    std::ranges::copy(nb::cast<Names>(recorded.attr("points")),
+                      std::inserter(result.contract, result.contract.end()));
     add_each_output(result, nb::cast<Names>(recorded.attr("output_names")));
-    return true;
+  }
+
+  void leave_untested(const std::string& kind, const std::string& detail) {
+    const Untested untested{kernel_.info.name, kind, detail};
+    if (std::ranges::count(results.report.untested, untested) == 0) {
+      results.report.untested.push_back(untested);
+    }
   }
 
   Results results;
@@ -119,6 +174,7 @@ class RecordedCheck {
       result.outputs.clear();
       if (name != whole.output) {
         result.objections.clear();
+        result.annotation = {};
       }
       if (result.verdict() != Verdict::fail) {
         result.saved = {};
@@ -134,15 +190,39 @@ class RecordedCheck {
 }  // namespace
 
 void bind_recorded_checks(nb::module_& module) {
+  nb::class_<Trial>(module, "Trial")
+      .def_prop_ro("verdict", [](const Trial& trial) { return trial.result.verdict(); })
+      .def_prop_ro("judgement", [](const Trial& trial) { return trial.result.judgement; })
+      .def_prop_ro("failure", [](const Trial& trial) { return trial.result.failure; })
+      .def_prop_ro("output", [](const Trial& trial) { return trial.result.output; })
+      .def_prop_ro("outputs", [](const Trial& trial) { return bits_by_name(trial.outputs); })
+      .def_prop_ro("has_objection",
+                   [](const Trial& trial) { return !trial.result.objections.empty(); })
+      .def("explain", &explain)
+      .def("remark",
+           [](Trial& trial, const std::string& label, const std::string& text) {
+             trial.result.annotation.lines.emplace_back(label, text);
+           })
+      .def("record", [](Trial& trial, const std::string& property,
+                        bool holds) { trial.result.properties[property_named(property)] = holds; })
+      .def("fail", [](Trial& trial, const std::string& why) {
+        trial.result.objections.push_back({Verdict::fail, why});
+      });
   nb::class_<RecordedCheck>(module, "RecordedCheck")
-      .def(nb::init<const std::string&, const Target&, const Rule&, const Names&,
-                    const std::string&>())
-      .def("add", &RecordedCheck::add)
+      .def(nb::init<const std::string&, const Target&, const Rule&, const Names&>())
+      .def("run", &RecordedCheck::run)
+      .def("judge", &RecordedCheck::judge)
+      .def("save", &RecordedCheck::save)
+      .def("keep", &RecordedCheck::keep)
       .def("note",
            [](RecordedCheck& check, const std::string& note) { check.results.report.note(note); })
+      .def("leave_untested", &RecordedCheck::leave_untested)
       .def("leave_unchecked",
            [](RecordedCheck& check, const std::string& what, const std::string& reason) {
-             check.results.report.leave_unchecked({what, reason});
+             const Omission omission{what, reason};
+             if (std::ranges::count(check.results.report.coverage.unchecked, omission) == 0) {
+               check.results.report.leave_unchecked(omission);
+             }
            })
       .def_ro("results", &RecordedCheck::results);
 }

@@ -30,23 +30,25 @@ Array array_of(const double* values, std::size_t rows, std::size_t cols) {
 class Steps {
  public:
   /// Exact. It comes first, and the others are made from it.
-  explicit Steps(bool allows_tf32) : survey_(std::make_shared<ExactRun>(Care::full)) {
-    require_blas();
-    if (allows_tf32) {
-      roundings_.points.emplace(tf32_point);
-    }
-  }
+  Steps() : survey_(std::make_shared<ExactRun>(Care::full)) { require_blas(); }
 
   [[nodiscard]] Steps replay(ReplayKind kind, std::size_t number) const {
     Steps next = *this;
     if (kind == ReplayKind::noisy) {
-      next.rounded_ = std::make_shared<Noise>(*survey_, roundings_, number, 0);
+      next.rounded_ = std::make_shared<Noise>(*survey_, Roundings(), number, 0);
     } else if (kind == ReplayKind::drifted) {
-      next.rounded_ = std::make_shared<Drift>(*survey_, roundings_, drift_directions(number));
+      next.rounded_ = std::make_shared<Drift>(*survey_, Roundings(), drift_directions(number));
+    } else if (kind == ReplayKind::lossy) {
+      next.rounded_ = std::make_shared<ShortAccumulator>(*survey_);
     } else {
-      next.rounded_ = std::make_shared<Rounded>(*survey_, roundings_);
+      next.rounded_ = std::make_shared<Rounded>(*survey_, Roundings());
     }
     return next;
+  }
+
+  /// For the sums and products that follow.
+  void allow(const Names& points, const std::string& storage) {
+    use({dtype_named(storage), {points.begin(), points.end()}});
   }
 
   void fp32(const Values<1>& z, double units) {
@@ -61,11 +63,13 @@ class Steps {
     });
   }
 
-  /// out[i] = a[i] b[i]ᵀ.
-  void dot(const Values<3>& a, const Values<3>& b, const Values<3>& out) {
+  /// out[i] = a[i] b[i]ᵀ. One that `is_short` may be summed in fp8's short accumulators.
+  void dot(const Values<3>& a, const Values<3>& b, const Values<3>& out, bool is_short) {
     as_one_step(a.shape(0), [&](std::size_t i) {
-      const Array result = arithmetic().dot(array_of(member(a, i), a.shape(1), a.shape(2)),
-                                            array_of(member(b, i), b.shape(1), b.shape(2)));
+      const Array left = array_of(member(a, i), a.shape(1), a.shape(2));
+      const Array right = array_of(member(b, i), b.shape(1), b.shape(2));
+      const Array result =
+          is_short ? arithmetic().short_dot(left, right) : arithmetic().dot(left, right);
       std::copy_n(result.data(), result.size(), member(out, i));
     });
   }
@@ -75,12 +79,12 @@ class Steps {
     std::copy_n(result.data(), result.size(), out.data());
   }
 
-  /// One output of a built-in op, which may round to `storage` wherever its contract says. Each
-  /// tensor is a stack of groups of rows, such as heads.
+  /// One output of a built-in op, which may round to `storage` wherever its contract says, with
+  /// points added and taken away. Each tensor is a stack of groups of rows, such as heads.
   void formula(const std::string& name, const std::string& output,
                const std::map<std::string, Values<3>>& inputs,
                const std::map<std::string, AttributeValue>& attributes, const std::string& storage,
-               const Values<3>& out) {
+               const Names& added, const Names& taken, const Values<3>& out) {
     const Op& form = *find_form(op_named(name), {backward_feature});
     const std::vector<const Op*> outputs = form.outputs();
     const Op& op = **std::ranges::find(outputs, output, &Op::output);
@@ -89,7 +93,10 @@ class Steps {
     const Input& first = form.inputs.front();
     slice.sizes[first.dimensions.end()[-2]] = static_cast<Index>(inputs.at(first.name).shape(1));
     Points allowed = default_points(form);
-    allowed.insert(roundings_.points.begin(), roundings_.points.end());
+    allowed.insert(added.begin(), added.end());
+    for (const std::string& point : taken) {
+      allowed.erase(point);
+    }
     use(noisiest_roundings(form, dtype_named(storage), allowed));
     as_one_step(out.shape(0), [&](std::size_t i) {
       for (const auto& [input, values] : inputs) {
@@ -98,7 +105,6 @@ class Steps {
       const Array result = op.formula(arithmetic(), slice);
       std::copy_n(result.data(), result.size(), member(out, i));
     });
-    use(roundings_);
   }
 
  private:
@@ -143,14 +149,14 @@ class Steps {
   }
 
   std::shared_ptr<ExactRun> survey_;
-  Roundings roundings_;
   std::shared_ptr<Rounded> rounded_;
 };
 
 /// Threads may share one.
 struct SharedRecording {
-  SharedRecording(const std::string& dtype, const Shape& shape, const Values<1>& reference)
-      : recording(dtype_named(dtype), shape, span_of(reference)) {}
+  SharedRecording(const std::string& dtype, const Shape& shape, const Values<1>& reference,
+                  bool saturates, const std::string& cache)
+      : recording(dtype_named(dtype), shape, span_of(reference), saturates, cache) {}
 
   Recording recording;
   std::mutex mutex;
@@ -170,6 +176,11 @@ void bind_replaying(nb::module_& module) {
                                                            {"function", half_ulps::function},
                                                            {"composite", half_ulps::composite},
                                                            {"argument", half_ulps::argument}};
+  module.def("sampled_rows", [](Index rows, Index cols) {
+    RowSample sample = sample_rows(rows, cols, 1);
+    sample.random.insert(sample.random.end(), sample.edges.begin(), sample.edges.end());
+    return sample.random;
+  });
   nb::enum_<Verdict>(module, "Verdict")
       .value("passed", Verdict::pass)
       .value("inconclusive", Verdict::inconclusive)
@@ -177,15 +188,17 @@ void bind_replaying(nb::module_& module) {
   nb::enum_<ReplayKind>(module, "ReplayKind")
       .value("noisy", ReplayKind::noisy)
       .value("drifted", ReplayKind::drifted)
-      .value("permitted", ReplayKind::permitted);
+      .value("permitted", ReplayKind::permitted)
+      .value("lossy", ReplayKind::lossy);
   nb::class_<Steps>(module, "Steps")
-      .def(nb::init<bool>(), "allows_tf32"_a)
+      .def(nb::init<>())
+      .def("allow", &Steps::allow, "points"_a, "storage"_a)
       .def("replay", &Steps::replay, "kind"_a, "number"_a)
       .def("fp32", &Steps::fp32, "z"_a.noconvert(), "units"_a, WithoutGil())
       .def("cast", &Steps::cast, "z"_a.noconvert(), "dtype"_a, "is_scaled"_a, WithoutGil())
-      .def("dot", &Steps::dot, "a"_a, "b"_a, "out"_a.noconvert(), WithoutGil())
+      .def("dot", &Steps::dot, "a"_a, "b"_a, "out"_a.noconvert(), "is_short"_a, WithoutGil())
       .def("formula", &Steps::formula, "op"_a, "output"_a, "inputs"_a, "attributes"_a, "storage"_a,
-           "out"_a.noconvert(), WithoutGil())
+           "added"_a, "taken"_a, "out"_a.noconvert(), WithoutGil())
       .def("row_sum", &Steps::row_sum, "a"_a, "out"_a.noconvert(), WithoutGil());
   nb::class_<Judgement>(module, "Judgement")
       .def(nb::new_([](Verdict verdict, const std::string& reason) {
@@ -194,10 +207,20 @@ void bind_replaying(nb::module_& module) {
         judgement.reason = reason;
         return judgement;
       }))
-      .def_ro("verdict", &Judgement::verdict);
+      .def_rw("verdict", &Judgement::verdict)
+      .def_prop_ro("is_below_noise",
+                   [](const Judgement& each) { return each.doubt == Doubt::below_noise; })
+      .def_rw("reason", &Judgement::reason)
+      .def_prop_ro("budget_used", [](const Judgement& each) { return each.budget.used(); });
   nb::class_<SharedRecording>(module, "Recording")
-      .def(nb::init<const std::string&, const Shape&, const Values<1>&>(), "dtype"_a, "shape"_a,
-           "reference"_a)
+      .def(nb::init<const std::string&, const Shape&, const Values<1>&, bool, const std::string&>(),
+           "dtype"_a, "shape"_a, "reference"_a, "saturates"_a, "cache"_a)
+      .def_prop_ro("is_ready",
+                   [](const SharedRecording& shared) { return shared.recording.is_ready(); })
+      .def("narrow_to",
+           [](SharedRecording& shared, const Rows& rows, const std::vector<double>& row_noise) {
+             shared.recording.narrow_to(rows, row_noise);
+           })
       .def(
           "add",
           [](SharedRecording& shared, ReplayKind kind, const Values<1>& values) {

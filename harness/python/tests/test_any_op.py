@@ -32,9 +32,23 @@ def failing(report):
 
 
 def test_the_references_casts_are_the_contract():
-    for kernel in (llama_norm, fused_norm):
-        ulpgate.assert_kernel(kernel, reference=llama_norm, inputs=NORM_INPUTS, dtype=DTYPES)
-    assert "given" in failing(ulpgate.check(llama_norm, reference=fused_norm, inputs=NORM_INPUTS))
+    def eager(x, y):
+        return x.exp() * y
+
+    def fused(x, y):
+        return eager(x.float(), y.float()).to(x.dtype)
+
+    arguments = {"inputs": (NORM_INPUTS[0], NORM_INPUTS[0] + 1), "cases": "given"}
+    for kernel in (eager, fused):
+        ulpgate.assert_kernel(kernel, reference=eager, dtype=DTYPES, **arguments)
+    assert failing(ulpgate.check(eager, reference=fused, **arguments)) == {"given"}
+
+
+def test_a_norm_may_round_where_the_built_in_op_may_unless_that_is_forbidden():
+    arguments = {"reference": fused_norm, "inputs": NORM_INPUTS}
+    report = ulpgate.assert_kernel(llama_norm, backward=True, **arguments)
+    assert "normalised" in report.cases[0]["contract"]
+    assert not ulpgate.check(llama_norm, forbid="normalised", cases="given", **arguments)
 
 
 def test_rescaled_inputs_show_what_the_given_ones_hide():
@@ -42,27 +56,21 @@ def test_rescaled_inputs_show_what_the_given_ones_hide():
         return llama_norm(x, weight, 1e-5)
 
     report = ulpgate.check(other_eps, reference=llama_norm, inputs=NORM_INPUTS)
-    assert failing(report) == {"first_small", "all_small"}
+    assert failing(report) == {"first_small", "all_small", "all_tiny", "wide_range"}
     assert "x=bf16[16, 256] weight=bf16[256]" in str(report)
-    saved = torch.load(report.cases[1].saved)
+    saved = torch.load(next(case.saved for case in report.cases if case.saved))
     ulpgate.assert_close(saved["actual"]["out"], other_eps(**saved["inputs"]))
 
 
 def test_a_scale_at_which_the_reference_overflows_is_left_out():
-    def square(x):
-        return x * x
+    def half_square(x):
+        return x * x / 2
 
-    x = randn(8, 64, dtype=torch.float16) / 4
-    assert ulpgate.check(square, reference=square, inputs=(x,))
-    report = ulpgate.check(lambda x: square(x) / 2, reference=lambda x: square(x) / 2, inputs=x * 4)
-    assert report
-    assert "could not be judged: first_large" in str(report)
-    assert (
-        ulpgate.check(
-            lambda x: square(x) / 2, reference=lambda x: square(x) / 2, inputs=x * 1024
-        ).verdict
-        == "inconclusive"
-    )
+    x = randn(8, 64, dtype=torch.float16)
+    report = ulpgate.assert_kernel(half_square, reference=half_square, inputs=x)
+    assert "outside the reference's domain: first_large" in str(report)
+    report = ulpgate.check(half_square, reference=half_square, inputs=x * 1024, cases="given")
+    assert report.verdict == "inconclusive"
 
 
 def add_and_norm(x, residual, weight):
@@ -183,34 +191,89 @@ def test_pytorch_passes_its_own_budget_and_a_small_change_does_not(name, dtype):
     )
 
 
+def as_complex(x):
+    turns = torch.polar(torch.ones(24), torch.arange(24.0))
+    return torch.view_as_real(torch.view_as_complex(x.view(4, 8, 24, 2)) * turns).flatten(2)
+
+
+def fused_step(name, **options):
+    def step(x):
+        param = torch.nn.Parameter(x.clone())
+        param.grad = Y.float()
+        optimiser = getattr(torch.optim, name)([param], lr=0.1, weight_decay=0.1, **options)
+        optimiser.step()
+        optimiser.step()
+        return param.detach()
+
+    return step
+
+
+def scaled_mm(x):
+    a, b = x[0].to(torch.float8_e4m3fn), Y.flatten(0, 1).to(torch.float8_e4m3fn)
+    return torch._scaled_mm(a, b.T, torch.tensor(0.3), torch.tensor(1.7), out_dtype=torch.float32)
+
+
+OTHER_OPERATIONS = {
+    "fft": lambda x: torch.fft.rfft(x).real,
+    "bessel": torch.special.bessel_j0,
+    "solve": lambda x: torch.linalg.solve(x[..., :8] + 4 * torch.eye(8), x),
+    "complex": as_complex,
+    "item": lambda x: x / (x * 3).exp().sum().item(),
+    "tolist": lambda x: x * torch.tensor([0.5, 2.0]).tolist()[0],
+    "bits": lambda x: (x.view(torch.int32) & -65536).view(torch.float32),
+    "frexp": lambda x: torch.ldexp(x, -x.abs().amax(-1, keepdim=True).frexp().exponent),
+    "logaddexp": lambda x: torch.logaddexp(x, x.flip(-1) * 30),
+    "long_convolution": lambda x: F.conv1d(x.view(1, 96, 16), Y.float().view(4, 96, 4)),
+    "max_pool": lambda x: F.max_pool1d(x, 3) * 3,
+    "scaled_mm": scaled_mm,
+    "grouped_mm": lambda x: torch._grouped_mm(
+        x.flatten(0, 1), Y.float().mT, torch.tensor([5, 5, 20, 32], dtype=torch.int32)
+    ),
+    "fused_adam": fused_step("Adam", fused=True),
+    "fused_adamw": fused_step("AdamW", fused=True, amsgrad=True),
+    "fused_sgd": fused_step("SGD", fused=True, momentum=0.9, nesterov=True),
+    "fused_adagrad": fused_step("Adagrad", fused=True),
+    "foreach_adamw": fused_step("AdamW", foreach=True),
+}
+
+
+@pytest.mark.parametrize("name", OTHER_OPERATIONS)
+def test_other_operations_pass_themselves_and_a_small_change_does_not(name):
+    function = OTHER_OPERATIONS[name]
+    arguments = {"reference": function, "inputs": X.float() * 1.0371, "cases": "given"}
+    report = ulpgate.assert_kernel(function, **arguments)
+    has_no_model = name in ("fft", "bessel", "solve", "complex", "max_pool")
+    assert ("There is no model" in str(report)) == has_no_model
+    assert ulpgate.check(lambda x: function(x) * 1.002, **arguments).verdict == "fail"
+
+
 @pytest.mark.parametrize(
     ("function", "words"),
     [
-        (lambda x: torch.fft.rfft(x).real, "_fft_r2c"),
-        (lambda x: torch.special.bessel_j0(x), "special_bessel_j0"),
-        (lambda x: F.dropout(x, 0.5), "bernoulli"),
-        (lambda x: x / (x * 3).exp().bfloat16().sum().item(), "Tensor.item()"),
+        (lambda x: x + torch.rand_like(x), "rand_like"),
         (lambda x: torch.from_numpy(x.numpy() * 2), "Tensor.numpy"),
-        (lambda x: (x.view(torch.int32) & -65536).view(torch.float32), "view(dtype)"),
     ],
 )
-def test_an_operation_without_a_model_is_named(function, words):
+def test_what_cannot_be_replayed_is_named(function, words):
     report = ulpgate.check(function, reference=function, inputs=(X.float(),))
     assert report.verdict == "inconclusive"
     assert words in report.cases[0].message
 
 
-def test_a_decision_that_noise_can_turn_is_no_failure():
-    def quantised(x, y):
-        return (x * y * 5).round()
+def test_an_output_that_is_rightly_all_minus_infinity_passes():
+    empty = torch.full((4, 8), -torch.inf)
+    assert ulpgate.check(torch.logaddexp, reference=torch.logaddexp, inputs=(empty, empty))
+    wrong = ulpgate.check(lambda a, b: a - b, reference=torch.logaddexp, inputs=(empty, empty))
+    assert wrong.verdict == "fail"
 
-    def fused(x, y):
-        return quantised(x.float(), y.float()).to(x.dtype)
 
-    arguments = {"reference": quantised, "inputs": (X, Y), "cases": "given"}
-    assert ulpgate.check(fused, **arguments)
-    assert "could turn a decision of round" in str(ulpgate.check(quantised, **arguments))
-    assert ulpgate.check(lambda x, y: (x * y * 5).floor(), **arguments).verdict == "fail"
+def test_a_clamp_before_a_cast_is_saturation():
+    def saturating(x, y):
+        return ((x * y * 3e4).float() * 1.01).clamp(-65504, 65504).half()
+
+    arguments = {"reference": saturating, "inputs": (X, Y), "cases": "given"}
+    ulpgate.assert_kernel(saturating, **arguments)
+    assert ulpgate.check(lambda x, y: (x * y * 3.03e4).half(), **arguments).verdict == "fail"
 
 
 def test_integer_outputs_must_be_equal():
@@ -239,7 +302,7 @@ def test_an_error_is_placed_in_the_users_file_however_deep_in_pytorch_it_began()
 
 def test_a_module_keeps_its_weights_and_keywords_go_to_both():
     module = torch.nn.Sequential(torch.nn.Linear(48, 32), torch.nn.GELU()).bfloat16()
-    ulpgate.assert_kernel(module, reference=module, inputs=(X,), backward=True)
+    ulpgate.assert_kernel(module, reference=module, inputs=(X,), backward=True, cases="given")
     ulpgate.assert_kernel(fused_norm, reference=llama_norm, inputs=NORM_INPUTS, eps=0.5, ulp=1)
 
 
@@ -248,7 +311,9 @@ def test_dtypes_must_agree_unless_the_reference_is_fp64():
         return llama_norm(x.double(), weight.double())
 
     assert ulpgate.check(fused_norm, reference=in_fp64, inputs=NORM_INPUTS, backward=True)
-    assert not ulpgate.check(llama_norm, reference=in_fp64, inputs=NORM_INPUTS)
+    assert not ulpgate.check(
+        llama_norm, reference=in_fp64, inputs=NORM_INPUTS, forbid="normalised", cases="given"
+    )
     wide = ulpgate.check(
         lambda *args: fused_norm(*args).float(), reference=llama_norm, inputs=NORM_INPUTS
     )
@@ -262,15 +327,36 @@ def test_tf32_is_allowed_on_request():
 
     inputs = randn(32, 64, dtype=torch.float32), randn(64, 24, dtype=torch.float32)
     assert not ulpgate.check(with_tf32, reference=torch.matmul, inputs=inputs)
-    assert ulpgate.check(with_tf32, reference=torch.matmul, inputs=inputs, allow="tf32")
+    ulpgate.assert_kernel(with_tf32, reference=torch.matmul, inputs=inputs, allow="tf32")
 
 
-def test_one_wrong_element_of_many_rows_is_found():
+@pytest.mark.parametrize("shape", [(3000, 64), (4, 500, 160)])
+def test_one_wrong_element_of_many_rows_is_found(shape):
     def spoiled(x, weight):
         out = llama_norm(x, weight)
-        out[1777, 5] += 0.25
+        out.view(-1, shape[-1])[1777, 5] += 0.25
         return out
 
-    inputs = randn(3000, 64), randn(64)
-    report = ulpgate.check(spoiled, reference=llama_norm, inputs=inputs, cases="given")
-    assert "only where axis 0 = 1777 and axis 1 = 5" in str(report)
+    arguments = {"reference": llama_norm, "inputs": (randn(*shape), randn(shape[-1]))}
+    ulpgate.assert_kernel(fused_norm, cases="given", backward=True, **arguments)
+    worst = ulpgate.check(spoiled, cases="given", **arguments).cases[0]["worst"][0]
+    assert worst["index"] == ([1777, 5] if len(shape) == 2 else [3, 277, 5])
+
+
+def test_a_large_output_whose_rows_depend_on_each_other_is_replayed_whole():
+    def centred(x):
+        return (x.float() - x.float().mean(0)).to(x.dtype)
+
+    arguments = {"reference": centred, "inputs": randn(600, 512), "cases": "given"}
+    ulpgate.assert_kernel(centred, **arguments)
+    assert not ulpgate.check(lambda x: torch.cat([*map(centred, x.chunk(2))]), **arguments)
+
+
+def test_a_budget_is_read_from_the_cache(monkeypatch):
+    from ulpgate._reference import budgets
+
+    monkeypatch.setattr(ulpgate._session.current, "cache", lambda: "budgets")
+    arguments = {"reference": llama_norm, "inputs": (randn(5, 77), randn(77)), "cases": "given"}
+    first = ulpgate.check(fused_norm, **arguments)
+    monkeypatch.setattr(budgets, "Replays", None)
+    assert ulpgate.check(fused_norm, **arguments).json == first.json

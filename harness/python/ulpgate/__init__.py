@@ -4,14 +4,17 @@ from ulpgate import _core
 from ulpgate._assertions import assert_close, assert_kernel, assert_output
 from ulpgate._check.check import check
 from ulpgate._core import Fault, SetupError
+from ulpgate._cuda_kernel import CudaKernel
 from ulpgate._reference.fp64 import reference
 from ulpgate._report import Case, Report
 from ulpgate._sim.ptx import Counts, Ptx
 from ulpgate._sim.simulate import simulate
+from ulpgate._solution.check import check_solution
 
 __all__ = [
     "Case",
     "Counts",
+    "CudaKernel",
     "Fault",
     "Ptx",
     "Report",
@@ -20,6 +23,7 @@ __all__ = [
     "assert_kernel",
     "assert_output",
     "check",
+    "check_solution",
     "reference",
     "simulate",
 ]

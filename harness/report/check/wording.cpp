@@ -133,8 +133,10 @@ std::string blind_spot(const CaseResult& result, const Rule& rule) {
 }
 
 std::string replay_command(const CaseResult& result) {
-  return result.saved.replay.empty() ? ""
-                                     : "ulpgate " + join(result.saved.replay, shell_quoted, " ");
+  const Command& words = result.saved.replay;
+  // The command for a recorded function names its own program.
+  const bool takes_ulpgate = !words.empty() && result.op->formula != nullptr;
+  return (takes_ulpgate ? "ulpgate " : "") + join(words, shell_quoted, " ");
 }
 
 std::string figure(double value) {

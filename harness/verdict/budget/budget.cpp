@@ -109,7 +109,7 @@ Rows Budget::rows_beyond_bounds(const Tensor& out) const {
 
 BudgetUse Budget::spend(const Tensor& out, WorstElements& worst) {
   covered_ = sample_.random;
-  if (derived_.screening.row_noise.empty()) {
+  if (derived_.screening.errors.empty()) {
     return spend(covered_, out.gather(covered_), worst);
   }
   const auto spend_with = [&](const Rows& more) {

@@ -8,8 +8,8 @@
 namespace ulpgate {
 namespace {
 
-Array whole(const OutputForm& form, std::span<const double> values) {
-  Array result(form.rows(), form.cols());
+Array array_of(Index rows, Index cols, std::span<const double> values) {
+  Array result(rows, cols);
   if (std::ssize(values) != result.size()) {
     throw std::logic_error("a replay is not of the reference's size");
   }
@@ -19,33 +19,49 @@ Array whole(const OutputForm& form, std::span<const double> values) {
 
 }  // namespace
 
-Recording::Recording(Format dtype, Shape shape, std::span<const double> reference)
+Recording::Recording(Format dtype, Shape shape, std::span<const double> reference, bool saturates,
+                     Path cache)
     : form_{dtype, shape.empty() ? Shape{1} : std::move(shape), {}},
-      reference_(whole(form_, reference)) {
+      reference_(array_of(form_.rows(), form_.cols(), reference)),
+      saturates_(saturates),
+      cache_(std::move(cache)) {
   require_blas();
   for (std::size_t axis = 0; axis < form_.shape.size(); ++axis) {
     form_.dimensions.push_back("axis " + std::to_string(axis));
   }
+  // The budget of a sample goes back to the replays for the rows that an output makes suspect.
+  if (std::ssize(sample().random) < form_.rows()) {
+    cache_.clear();
+  }
+  if (!cache_.empty() && load_budget(cache_)) {
+    budget_.emplace(*this, cache_);
+  }
+}
+
+void Recording::narrow_to(Rows rows, std::vector<double> row_noise) {
+  narrowed_ = std::move(rows);
+  row_noise_ = std::move(row_noise);
 }
 
 void Recording::add(ReplayKind kind, std::span<const double> values) {
-  const Array result = whole(form_, values);
+  const Array exact = narrowed_.empty() ? reference_ : rows_at(reference_, narrowed_);
+  const Array result = array_of(exact.rows(), exact.cols(), values);
   if (kind == ReplayKind::permitted) {
     permitted_.push_back(result);
     return;
   }
-  Errors& errors = (kind == ReplayKind::noisy ? noisy_ : drifted_).emplace_back(values.size());
+  std::vector<Errors>& others = kind == ReplayKind::lossy ? lossy_ : drifted_;
+  Errors& errors = (kind == ReplayKind::noisy ? noisy_ : others).emplace_back(values.size());
   std::ranges::transform(
-      values, std::span(reference_.data(), values.size()), errors.begin(),
-      [](double value, double exact) { return static_cast<float>(value - exact); });
+      values, std::span(exact.data(), values.size()), errors.begin(),
+      [](double value, double right) { return static_cast<float>(value - right); });
 }
 
 Judgement Recording::judge(const Tensor& out, std::optional<double> ulp, bool was_filled) {
-  if (noisy_.size() != noise_replays || out.format() != form_.dtype ||
-      out.size() != reference_.size()) {
-    throw std::logic_error("a recording is incomplete, or is not of this output");
+  if (out.format() != form_.dtype || out.size() != reference_.size()) {
+    throw std::logic_error("a recording is not of this output");
   }
-  Budget& budget = budget_ ? *budget_ : budget_.emplace(*this);
+  Budget& budget = budget_ ? *budget_ : budget_.emplace(*this, cache_);
   const Tensor shaped = out.reshaped(form_.shape);
   Assessment assessment(budget, reference_, shaped, ulp);
   assessment.conclude(budget, reference_, shaped, was_filled);
@@ -53,6 +69,9 @@ Judgement Recording::judge(const Tensor& out, std::optional<double> ulp, bool wa
 }
 
 RowSample Recording::sample() const {
+  if (!narrowed_.empty()) {
+    return {narrowed_, {}};
+  }
   const Shape& shape = form_.shape;
   return sample_rows(form_.rows(), form_.cols(), shape.size() < 2 ? 1 : shape[shape.size() - 2]);
 }
@@ -69,28 +88,44 @@ std::vector<Rows> Recording::blocks(const Rows& rows) const {
   return result;
 }
 
+Rows Recording::places_of(const Rows& block) const {
+  Rows places = block;
+  for (Index& row : narrowed_.empty() ? std::span<Index>() : places) {
+    row = std::ranges::lower_bound(narrowed_, row) - narrowed_.begin();
+  }
+  return places;
+}
+
 Array Recording::gather(const Errors& errors, const Rows& block) const {
   Array result = rows_at(reference_, block);
-  for (Index i = 0; i < result.rows(); ++i) {
-    const float* row = errors.data() + block[static_cast<std::size_t>(i)] * result.cols();
+  for (Index i = 0; const Index place : places_of(block)) {
+    const float* row = errors.data() + place * result.cols();
     for (Index col = 0; col < result.cols(); ++col) {
       result(i, col) += row[col];
     }
+    ++i;
   }
   return result;
 }
 
 Replays Recording::replays(const Rows& block) const {
+  if (noisy_.size() != noise_replays) {
+    throw std::logic_error("a recording is incomplete");
+  }
   Replays result;
   result.reference = rows_at(reference_, block);
+  result.saturates = saturates_;
   for (const Errors& errors : noisy_) {
     result.noisy.push_back(gather(errors, block));
   }
   for (const Errors& errors : drifted_) {
     result.drifted.push_back(gather(errors, block));
   }
+  for (const Errors& errors : lossy_) {
+    result.lossy = gather(errors, block);
+  }
   for (const Array& values : permitted_) {
-    result.permitted.push_back(rows_at(values, block));
+    result.permitted.push_back(rows_at(values, places_of(block)));
   }
   return result;
 }
@@ -109,6 +144,12 @@ void Recording::replay_until(const Rows& block, const ReplayVisitor& is_enough) 
 }
 
 Screening Recording::screening() const {
+  if (!narrowed_.empty()) {
+    Screening given;
+    given.reference = reference_;
+    given.row_noise = row_noise_;
+    return given;
+  }
   Screening result(reference_.rows(), reference_.cols());
   result.reference = reference_;
   for (Index row = 0; row < reference_.rows(); ++row) {

@@ -20,7 +20,8 @@ struct Replays {
   std::vector<Array> drifted;
   std::vector<Array> permitted;  ///< each rounding order that the contract permits
   std::vector<Array> named;      ///< each of the op's recipes, permitted or not
-  Array lossy;  ///< with all that a short accumulator may lose; empty if none is allowed
+  Array lossy;             ///< with all that a short accumulator may lose; empty if none is allowed
+  bool saturates = false;  ///< the result is clamped before its last rounding, and cannot overflow
 };
 
 /// `op` is the problem's, or that with a mistake. `allowed` are the points of the contract.

@@ -205,14 +205,16 @@ void RowBudget::bound_elements(const Replays& replays, Index row, Index all_rows
     const double deviation = std::sqrt(variance[j]);
     const double loss = std::abs(loss_at(replays, row, static_cast<Index>(j)));
     const double reach = drift[j] + loss + by_recipe[j] + deviations * deviation;
+    const bool is_held = replays.saturates && std::isfinite(reach) && size <= format.largest;
+    const double top = is_held ? std::min(size + reach, format.largest) : size + reach;
     if (!std::isfinite(size)) {
       element.kind = Kind::non_finite;
-    } else if (!std::isfinite(round_to(format, size + reach))) {
+    } else if (!std::isfinite(round_to(format, top))) {
       const bool certain = size > reach && !std::isfinite(round_to(format, size - reach));
       element.kind = certain ? Kind::overflows : Kind::undecidable;
     } else {
       last_rounding[j] = ulp_at(last_format, size + deviation) / 2;
-      element.bound = reach + ulp_at(last_format, size + reach) / 2;
+      element.bound = reach + ulp_at(last_format, top) / 2;
       element.drift = drift[j] + loss;
       element.precision = 1 / std::sqrt(variance[j] + last_rounding[j] * last_rounding[j] / 3);
     }

@@ -11,7 +11,7 @@ namespace ulpgate {
 struct Screening {
   Array reference;
   std::vector<double> row_noise;  ///< the RMS error of a correct kernel, by row
-  std::vector<float> errors;      ///< of each element in the noisy replay
+  std::vector<float> errors;  ///< of each element in the noisy replay; none if rows need no more
 
   Screening() = default;
   Screening(Index rows, Index cols)

@@ -76,7 +76,8 @@ def check(
         op: a built-in one, such as "rms_norm". `fn` gets the inputs of each stress case by position
             and its attributes by keyword, and returns the output.
         reference: a plain PyTorch function, whose own casts are the roundings that `fn` may make.
-        inputs: for `reference`: a tuple of arguments, or a dict of keywords.
+        inputs: for `reference`: a tuple of arguments, a dict of keywords, or a function that makes
+            either from sizes, as `lambda rows=32, n=1024: ...` does.
         dtype: one or several, of PyTorch or NumPy, which also chooses the kind of tensor that `fn`
             gets. The default is fp32, fp16 and bf16.
         device: the default is CUDA if there is one, unless `fn` runs on the simulator; with
@@ -111,27 +112,34 @@ def check(
     folder = os.fspath(session.failures if failures is None else failures)
     rule = _arguments.rule_of(ulp, recipe, allow, forbid)
     if reference is not None:
-        _refuse("does not go with reference=", op=op, shapes=shapes, limits=limits)
-        _refuse("is for built-in ops: the reference's casts rule", recipe=recipe, forbid=forbid)
+        _refuse("does not go with reference=", op=op)
+        _refuse("is for built-in ops: the reference's casts rule", recipe=recipe)
         try:
             from ulpgate._reference import check as any_op
+            from ulpgate._reference.contract import Contract
+            from ulpgate._reference.request import Request
         except ModuleNotFoundError as error:
             raise SetupError(f"reference= needs PyTorch: {error}") from error
-        request = any_op.Request(
+        request = Request(
             fn,
             reference,
+            inputs,
+            attributes,
             name,
             folder,
-            attributes,
+            dtypes_in(dtype),
+            device,
             backward,
             _arguments.ulp_of(ulp),
             _arguments.whole("seed", seed),
-            names_in(allow),
+            Contract(tuple(names_in(allow)), tuple(names_in(forbid))),
             names_in(features),
             names_in(require),
             cases,
+            _arguments.limits_of(limits),
+            shapes,
         )
-        judge = functools.partial(any_op.check, request, inputs, dtypes_in(dtype), device, rule)
+        judge = functools.partial(any_op.check, request, rule)
         return _session.publish(monitored(judge), origin)
     if op is None:
         raise SetupError("name a built-in op=, or give a reference= and its inputs=")

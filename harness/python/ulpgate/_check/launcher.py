@@ -12,12 +12,16 @@ from ulpgate._check.memory import Placed, fresh_memory_as_nan, row_major
 from ulpgate._check.state import Inputs, after_other_call
 from ulpgate._core import SetupError
 from ulpgate._frameworks import Framework
-from ulpgate._sim.monitor import LaunchMonitor
-from ulpgate._tensors import BYTES, is_tensor, view_of
+from ulpgate._sim.monitor import LaunchMonitor, current_call
+from ulpgate._tensors import BYTES, is_tensor, is_torch, short_name, view_of
 
 #: The bits and the dtype of each tensor, as the core holds them.
 Bits = dict[str, tuple[Any, str]]
 Tensors = dict[str, Any]
+
+
+class WrongResultError(Exception):
+    """Its text says how a kernel's result is wrong, where no budget is needed to tell."""
 
 
 @dataclass
@@ -34,6 +38,10 @@ class Invocation:
     leaves: list[str]
     #: From the inputs and the outputs to the gradients of some of those outputs.
     grad_outputs: Callable[[Inputs, Tensors], Tensors]
+    #: The names of the arguments that go by position.
+    positional: list[str]
+    #: From the outputs and the leaves to the other tensors whose gradients are wanted.
+    parameters: Callable[[Tensors, Tensors], Tensors] | None = None
     #: The inputs that it is meant to change, and which are outputs too.
     changed: list[str] = field(default_factory=list)
     #: What the core gets of an output.
@@ -47,12 +55,13 @@ class Invocation:
         if not is_tensor(out):
             return f"{lead} {type(out).__name__}, and not a tensor"
         try:
-            view = view_of(out)
+            view = out if is_torch(out) else view_of(out)
         except SetupError as error:
             return f"{lead} what cannot be judged: {error}"
         dtypes, shape = self.forms[name]
-        if view.dtype not in dtypes or view.shape != shape:
-            return f"{lead} {view.dtype}{view.shape}, and not {dtypes[0]}{shape}"
+        dtype = short_name(view.dtype) if is_torch(out) else view.dtype
+        if dtype not in dtypes or list(view.shape) != shape:
+            return f"{lead} {dtype}{list(view.shape)}, and not {dtypes[0]}{shape}"
         return ""
 
 
@@ -72,6 +81,7 @@ def invoking_op(fn: Callable[..., Any], framework: Framework) -> Callable[..., I
             forms={name: ([dtype], shape) for name, (dtype, shape) in outputs.items()},
             leaves=[name for name in own if f"grad_{name}" in outputs],
             grad_outputs=lambda placed, _: {"out": placed["grad_out"].tensor},
+            positional=own,
         )
 
     return invocation
@@ -150,6 +160,8 @@ class Launcher:
                 for name, (_, shape) in forms.items()
                 if math.prod(shape)
             }
+        except WrongResultError as error:
+            return str(error)
         except Exception as error:
             return blame(error)
 
@@ -161,12 +173,18 @@ class Launcher:
         tensors = {name: each.tensor for name, each in inputs.items()}
         leaves = {name: tensors[name].requires_grad_() for name in invocation.leaves}
         with contextlib.ExitStack() as modes:
-            if leaves:
+            if leaves or invocation.parameters:
                 import torch
 
                 modes.enter_context(torch.enable_grad())
             for name, leaf in leaves.items():
                 if self._may_change(name, invocation):  # autograd does not let a leaf be changed
                     tensors[name] = leaf.clone()
+            current_call().positional, current_call().forms = (
+                invocation.positional,
+                invocation.forms,
+            )
             outputs = invocation.forward(tensors)
+        if invocation.parameters is not None:
+            leaves |= invocation.parameters(outputs, leaves)
         return outputs | {name: tensors[name] for name in invocation.changed}, leaves

@@ -1,52 +1,77 @@
-"""The budgets of a traced function's outputs."""
+"""The budgets of a traced function's real outputs."""
 
-from collections import OrderedDict
-from dataclasses import dataclass
+import functools
+import hashlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
 
 import torch
 
-from ulpgate import _core
+from ulpgate import _core, _session
 from ulpgate._core import ReplayKind, SetupError
-from ulpgate._reference.replay import Outcomes, Replay, Script, UnmodelledError
-from ulpgate._reference.tape import Tape
-from ulpgate._tensors import short_name, view_of
+from ulpgate._reference.outcomes import Outcomes
+from ulpgate._reference.replay import Replay, Rounding, Tensors
+from ulpgate._reference.script import Script
+from ulpgate._tensors import short_name
 
 BYTES_FOR_AN_ELEMENT = 4 * (_core.noise_replays + _core.drift_replays) + 64
-MAX_KEPT_ELEMENTS = 1 << 20
+Recordings = dict[str, _core.Recording]
+#: Other outcomes for a noisy or a drifting replay, by its number.
+Loosening = Callable[[ReplayKind, int], Outcomes]
 
 
-@dataclass
-class Budget:
-    """Of one output."""
-
-    exact: torch.Tensor
-    #: None for integers, which must be equal, and for an empty tensor.
-    recording: _core.Recording | None
-    #: The elements that would move if noise turned a decision.
-    fragile: torch.Tensor
-
-    def judge(self, out: torch.Tensor, ulp: int | None) -> _core.Judgement:
-        assert self.recording is not None
-        return self.recording.judge(view_of(out), ulp)
-
-
-@dataclass
-class Budgets:
-    outputs: list[Budget]
-    #: The operations whose decisions make elements fragile.
-    doubtful: list[str]
-
-    def elements(self) -> int:
-        return sum(budget.exact.numel() for budget in self.outputs)
-
-
-def _flat(values: torch.Tensor) -> object:
+def flat(values: torch.Tensor) -> Any:
     return values.contiguous().view(-1).numpy()
 
 
-def _require_memory(tape: Tape) -> None:
-    needed = BYTES_FOR_AN_ELEMENT * sum(torch.Size(ref.shape).numel() for ref in tape.outputs)
-    present = _core.usable_memory()
+class Replays:
+    """Those of one script, whose decisions are all forced."""
+
+    def __init__(self, script: Script, outcomes: Outcomes) -> None:
+        self._script, self._outcomes = script, outcomes
+        self._steps = _core.Steps()
+        Replay(script, self._steps, forced=outcomes).run()
+
+    def make(self, kind: ReplayKind, number: int, outcomes: Outcomes | None = None) -> Replay:
+        """Permitted ones are numbered by where they round."""
+        roundings = {ReplayKind.noisy: Rounding.at_points_too, ReplayKind.permitted: number}
+        rounding = Rounding(roundings.get(kind, Rounding.nowhere))
+        forced = self._outcomes | (outcomes or {})
+        return Replay(self._script, self._steps.replay(kind, number), rounding, forced)
+
+    def all(self, loosening: Loosening | None = None) -> Iterator[tuple[ReplayKind, Tensors]]:
+        sums = self._script.allowances.sums.values()
+        for kind, count in (
+            (ReplayKind.permitted, len(roundings_of(self._script))),
+            (ReplayKind.noisy, _core.noise_replays),
+            (ReplayKind.drifted, _core.drift_replays),
+            (ReplayKind.lossy, int(any(point == "fp8_accumulator" for point, _ in sums))),
+        ):
+            for number in range(count):
+                yield kind, self.make(kind, number, loosening and loosening(kind, number)).run()
+
+
+def roundings_of(script: Script) -> list[Rounding]:
+    """A kernel may round nowhere, as the reference does, or at the contract's points too."""
+    return list(Rounding)[: 3 if script.allowances.names() else 2]
+
+
+def start_recording(
+    script: Script, name: str, exact: torch.Tensor, dtype: torch.dtype, cache: str = ""
+) -> _core.Recording:
+    saturates = script.saturates(name)
+    return _core.Recording(short_name(dtype), exact.shape, flat(exact), saturates, cache)
+
+
+def fill(recordings: Recordings, replays: Iterator[tuple[ReplayKind, Tensors]]) -> None:
+    for kind, values in replays:
+        for name, recording in recordings.items():
+            recording.add(kind, flat(values[name]))
+
+
+def _require_memory(elements: int) -> None:
+    needed, present = BYTES_FOR_AN_ELEMENT * elements, _core.usable_memory()
     if needed > present:
         raise SetupError(
             f"the budget of these outputs needs {needed / 1e9:.3g} GB of memory, and this process "
@@ -54,62 +79,36 @@ def _require_memory(tape: Tape) -> None:
         )
 
 
-def _mark_fragile(script: Script, turned: Outcomes, budgets: list[Budget]) -> bool:
-    try:
-        others = Replay(script, None, rounds=False, forced=turned).run()
-    except RuntimeError:  # the decision gives a shape
-        others = [torch.full(each.exact.shape, torch.nan) for each in budgets]
-    has_moved = False
-    for budget, other in zip(budgets, others, strict=True):
-        exact = budget.exact.double()
-        largest = exact.nan_to_num(0, 0, 0).abs().max().item() if exact.numel() else 0
-        moved = ~other.double().isclose(exact, 0, 1e-11 * largest, equal_nan=True)
-        budget.fragile |= moved
-        has_moved = has_moved or bool(moved.any())
-    return has_moved
+@functools.cache
+def _version() -> str:
+    """Of the code that makes budgets. The cache's folder stands for that of the core."""
+    sources = sorted(Path(__file__).parent.glob("*.py"))
+    digest = hashlib.sha256(b"".join(map(Path.read_bytes, sources)))
+    return f"{digest.hexdigest()} {torch.__version__}"
 
 
-def _derive(script: Script, dtypes: list[torch.dtype], allows_tf32: bool) -> Budgets:
-    steps = _core.Steps(allows_tf32)
-    budgets = Budgets([], [])
-    for exact, dtype in zip(
-        Replay(script, steps, rounds=False).run(is_first=True), dtypes, strict=True
-    ):
-        is_real = dtype.is_floating_point and exact.numel() > 0
-        recording = (
-            _core.Recording(short_name(dtype), exact.shape, _flat(exact)) if is_real else None
-        )
-        budgets.outputs.append(Budget(exact, recording, torch.zeros_like(exact, dtype=torch.bool)))
-    # A kernel may make the function's casts, or none of them.
-    runs = [(ReplayKind.permitted, 0, rounds) for rounds in (True, False)]
-    runs += [(ReplayKind.noisy, number, True) for number in range(_core.noise_replays)]
-    runs += [(ReplayKind.drifted, number, False) for number in range(_core.drift_replays)]
-    for kind, number, rounds in runs:
-        replay = Replay(script, steps.replay(kind, number), rounds)
-        for budget, values in zip(budgets.outputs, replay.run(), strict=True):
-            if budget.recording is not None:
-                budget.recording.add(kind, _flat(values))
-        if replay.turned and _mark_fragile(script, replay.turned, budgets.outputs):
-            budgets.doubtful = list(dict.fromkeys(budgets.doubtful + replay.doubtful))
-    return budgets
+def key_of(script: Script, outcomes: Outcomes, dtypes: dict[str, torch.dtype]) -> str:
+    own = [outcomes[number] for number in script.decisions]
+    return f"{script.tape.fingerprint(*own)} {dtypes} {script.contract} {script.allowances}"
 
 
-_recent: OrderedDict[str, Budgets] = OrderedDict()
-
-
-def budgets_for(tape: Tape, dtypes: list[torch.dtype], allows_tf32: bool) -> Budgets:
-    """`dtypes` are those that the outputs are rounded to. The latest budgets are remembered."""
-    live = tape.prune()
-    if unknown := tape.unknown():
-        raise UnmodelledError(", ".join(unknown))
-    _require_memory(tape)
-    key = f"{tape.fingerprint()} {dtypes} {allows_tf32}"
-    with torch.no_grad(), torch.autocast("cpu", enabled=False), torch.device("cpu"):
-        try:
-            budgets = _recent.pop(key, None) or _derive(Script(tape, live), dtypes, allows_tf32)
-        except (RuntimeError, IndexError) as error:
-            raise UnmodelledError(f"a step that fails in fp64 ({error})") from error
-    _recent[key] = budgets
-    while sum(each.elements() + 1000 for each in list(_recent.values())) > MAX_KEPT_ELEMENTS:
-        _recent.popitem(last=False)
-    return budgets
+def recordings_for(
+    script: Script,
+    outcomes: Outcomes,
+    exact: Tensors,
+    dtypes: dict[str, torch.dtype],
+    *,
+    is_cached: bool = True,
+    loosening: Loosening | None = None,
+) -> Recordings:
+    """Of the outputs in `dtypes`, which are what they are rounded to."""
+    _require_memory(sum(exact[name].numel() for name in dtypes))
+    folder = _session.current.cache() if is_cached and loosening is None else ""
+    key = folder and _version() + key_of(script, outcomes, dtypes)
+    recordings = {}
+    for name, dtype in dtypes.items():
+        file = folder and str(Path(folder, hashlib.sha256((key + name).encode()).hexdigest()))
+        recordings[name] = start_recording(script, name, exact[name], dtype, file)
+    if missing := {name: each for name, each in recordings.items() if not each.is_ready}:
+        fill(missing, Replays(script.only(list(missing)), outcomes).all(loosening))
+    return recordings

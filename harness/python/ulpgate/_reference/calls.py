@@ -1,66 +1,18 @@
-"""The arguments of a call by name, and what the reference does with them."""
+"""What the reference does with its arguments."""
 
-import inspect
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from torch.utils import _pytree as pytree
 
 from ulpgate._check.gradients import gradients_of
 from ulpgate._check.memory import Placed
-from ulpgate._core import SetupError
 from ulpgate._frameworks import PyTorch
+from ulpgate._reference import modules
+from ulpgate._reference.arguments import Arguments, Tensors, is_number, returned_values
 from ulpgate._reference.tape import Tape
 from ulpgate._reference.tracing import Tracer
-from ulpgate._tensors import bits_of, is_tensor, short_name
-
-Tensors = dict[str, torch.Tensor]
-
-
-def named_leaves(tree: Any, stem: str) -> dict[str, Any]:
-    return {stem + pytree.keystr(path): leaf for path, leaf in pytree.tree_leaves_with_path(tree)}
-
-
-class Arguments:
-    """Those of a call, with the tensors among them named after the reference's parameters."""
-
-    def __init__(self, reference: Any, inputs: Any, keywords: dict[str, Any]) -> None:
-        if isinstance(inputs, dict):
-            inputs, keywords = (), inputs | keywords
-        args = tuple(inputs) if isinstance(inputs, list | tuple) else (inputs,)
-        try:
-            parameters = inspect.signature(getattr(reference, "forward", reference)).parameters
-            names = [name for name, p in parameters.items() if p.kind < p.VAR_POSITIONAL]
-        except (TypeError, ValueError):
-            names = []
-        names += [f"input{number}" for number in range(len(names), len(args))]
-        self._leaves: dict[str, Any] = {}
-        for name, value in [*zip(names, args, strict=False), *keywords.items()]:
-            self._leaves |= named_leaves(value, name)
-        self._structure = pytree.tree_structure((args, keywords))
-        if self._structure.num_leaves != len(self._leaves):
-            raise SetupError("an argument is given both by position and by keyword")
-        for name, leaf in self._leaves.items():
-            if is_tensor(leaf) and not isinstance(leaf, torch.Tensor | float | int):
-                raise SetupError(f"reference= takes PyTorch tensors, and {name} is not one")
-        self.tensors: Tensors = {
-            name: leaf for name, leaf in self._leaves.items() if isinstance(leaf, torch.Tensor)
-        }
-        reals = [name for name, tensor in self.tensors.items() if tensor.is_floating_point()]
-        if not reals:
-            raise SetupError("reference= needs inputs=, with a floating-point tensor among them")
-        self.reals = reals
-        self.differentiated = [name for name in reals if self.tensors[name].requires_grad] or reals
-
-    def call(self, function: Callable[..., Any], tensors: Tensors) -> Any:
-        args, kwargs = pytree.tree_unflatten((self._leaves | tensors).values(), self._structure)
-        return function(*args, **kwargs)
-
-
-def describe(tensors: Tensors) -> str:
-    return " ".join(f"{name}={short_name(t.dtype)}{list(t.shape)}" for name, t in tensors.items())
+from ulpgate._tensors import bits_of, short_name
 
 
 def place(tensor: torch.Tensor, bits: Any = None) -> Placed:
@@ -69,68 +21,107 @@ def place(tensor: torch.Tensor, bits: Any = None) -> Placed:
     return Placed(bits, short_name(tensor.dtype), tensor.stride(), PyTorch(tensor.device))
 
 
-def _copy_of(gradient: torch.Tensor, output: torch.Tensor) -> torch.Tensor:
-    """In the output's dtype. One with strides of zero keeps them."""
-    if gradient.numel() > 1 and not any(gradient.stride()):
-        return gradient[(0,) * gradient.dim()].to(output, copy=True).expand(gradient.shape)
-    return gradient.to(output, copy=True)
+@dataclass(frozen=True)
+class Backward:
+    """How the gradients of the outputs are made."""
+
+    seed: int
+    scale: float = 1.0
+    #: They are ones with strides of zero, as `out.sum().backward()` sends.
+    is_of_sum: bool = False
+    #: Or they are these.
+    given: Tensors | None = None
+
+    def gradients_for(self, outputs: Tensors, usual: torch.dtype) -> Tensors:
+        """A reference in fp64 and its kernel both get values of the `usual` dtype."""
+        generator, found = torch.Generator().manual_seed(self.seed), {}
+        for name, each in outputs.items():
+            dtype = usual if each.dtype == torch.float64 else each.dtype
+            if each.requires_grad and self.given is not None:
+                found[name] = self.given[name]
+            elif each.requires_grad and self.is_of_sum:
+                found[name] = torch.ones((), dtype=dtype, device=each.device).expand(each.shape)
+            elif each.requires_grad:
+                values = torch.randn(each.shape, generator=generator, device="cpu") * self.scale
+                found[name] = values.to(each.device, dtype)
+        return found
 
 
 @dataclass
 class Traced:
-    """What the reference did."""
-
     tape: Tape
-    #: What it returned, the inputs that it changed, and the gradients.
-    outputs: Tensors
-    changed: list[str]
+    #: What it returned, the inputs and buffers that it changed, and the gradients.
+    outputs: Tensors = field(default_factory=dict)
+    #: What it returned beside tensors and numbers.
+    others: dict[str, Any] = field(default_factory=dict)
+    changed: list[str] = field(default_factory=list)
+    #: By the name of the output, that of the buffer.
+    buffers: dict[str, str] = field(default_factory=dict)
     grad_outputs: Tensors = field(default_factory=dict)
-
-    def gradients_for(self, outputs: Tensors) -> Tensors:
-        return {name: _copy_of(each, outputs[name]) for name, each in self.grad_outputs.items()}
+    parameters: Tensors = field(default_factory=dict)
 
 
-def trace(
-    reference: Any, arguments: Arguments, given: Tensors, seed: int | None, is_of_sum: bool = False
-) -> Traced:
-    """With a `seed` for the gradients of the outputs, it goes backward too.
+def _as_tensor(number: Any) -> torch.Tensor:
+    if isinstance(number, int):
+        return torch.tensor(number, device="cpu")
+    # As a product it gets the errors of any item() that it comes from.
+    return torch.ones((), dtype=torch.float64, device="cpu") * float(number)
 
-    If it `is_of_sum`, they are ones with strides of zero, as `out.sum().backward()` sends.
-    """
-    is_backward = seed is not None
-    tracer = Tracer()
-    with torch.inference_mode(False), torch.set_grad_enabled(is_backward):
-        tensors = {name: place(tensor).tensor for name, tensor in given.items()}
-        leaves = {
-            name: tensors[name].requires_grad_() for name in arguments.differentiated * is_backward
-        }
-        with tracer.tracing():
-            tensors |= {name: leaf.clone() for name, leaf in leaves.items()}
-            start = len(tracer.tape.steps)
-            returned = named_leaves(arguments.call(reference, tensors), "out")
-        written = set().union(*(step.writes() for step in tracer.tape.steps[start:]))
-        changed = [name for name, each in tensors.items() if tracer.ref(each).storage in written]
-        outputs = {name: each for name, each in returned.items() if isinstance(each, torch.Tensor)}
-        traced = Traced(tracer.tape, outputs | {name: tensors[name] for name in changed}, changed)
-        if seed is not None:
-            generator = torch.Generator().manual_seed(seed)
-            for name, each in outputs.items():
-                if each.requires_grad and is_of_sum:
-                    one = torch.ones((), dtype=each.dtype, device=each.device)
-                    traced.grad_outputs[name] = one.expand(each.shape)
-                elif each.requires_grad:
-                    values = torch.randn(each.shape, generator=generator, device="cpu")
-                    traced.grad_outputs[name] = values.to(_gradient_dtype(each, given)).to(each)
+
+def _own_name(name: str, arguments: Arguments) -> str:
+    return f"self.{name}" if name in arguments.leaves or name == "out" else name
+
+
+def _forward(reference: Any, arguments: Arguments, tensors: Tensors, tracer: Tracer) -> Traced:
+    traced, module = Traced(tracer.tape), modules.module_of(reference)
+    buffers, start = modules.buffers_of(module), len(tracer.tape.steps)
+    with tracer.tracing():
+        returned = returned_values(arguments.call(reference, tensors))
+        for name, value in returned.items():
+            if torch.is_tensor(value) or is_number(value):
+                traced.outputs[name] = value if torch.is_tensor(value) else _as_tensor(value)
+            elif value is not None and not callable(value):
+                traced.others[name] = value
+    written = set().union(*(step.writes for step in tracer.tape.steps[start:]))
+    traced.changed = [name for name, each in tensors.items() if tracer.ref(each).storage in written]
+    for name, buffer in modules.buffers_of(module).items():
+        if buffer is not buffers.get(name) or tracer.ref(buffer).storage in written:
+            traced.buffers[_own_name(name, arguments)] = name
             with tracer.tracing():
-                traced.outputs |= gradients_of(
-                    outputs, lambda: traced.gradients_for(outputs), leaves
-                )
-    traced.outputs = {name: each.detach() for name, each in traced.outputs.items()}
-    tracer.tape.outputs = [tracer.ref(each) for each in traced.outputs.values()]
+                traced.outputs[_own_name(name, arguments)] = buffer.detach().clone()
     return traced
 
 
-def _gradient_dtype(output: torch.Tensor, given: Tensors) -> torch.dtype:
-    """A reference in fp64 and its kernel must get the same values."""
-    first = next(each.dtype for each in given.values() if each.is_floating_point())
-    return first if output.dtype == torch.float64 else output.dtype
+def trace(reference: Any, arguments: Arguments, backward: Backward | None) -> Traced:
+    """It leaves a module's buffers and the random generator as they were."""
+    with (
+        torch.inference_mode(False),
+        torch.set_grad_enabled(backward is not None),
+        torch.random.fork_rng([]),
+        modules.restoring(modules.module_of(reference)),
+    ):
+        torch.default_generator.manual_seed(0)
+        tracer = Tracer(Arguments.call.__code__)
+        tensors = {name: place(tensor).tensor for name, tensor in arguments.tensors.items()}
+        tracer.tape.inputs = {name: tracer.ref(each) for name, each in tensors.items()}
+        tracer.tape.scalars = arguments.scalars
+        names = arguments.differentiated if backward is not None else []
+        leaves = {name: tensors[name].requires_grad_() for name in names}
+        with tracer.tracing():
+            tensors |= {name: leaf.clone() for name, leaf in leaves.items()}
+        traced = _forward(reference, arguments, tensors, tracer)
+        returned = dict(traced.outputs)
+        traced.outputs |= {name: tensors[name] for name in traced.changed}
+        if backward is not None:
+            usual = next((each.dtype for each in leaves.values()), torch.float32)
+            traced.grad_outputs = backward.gradients_for(returned, usual)
+            found = modules.leaves_behind(returned.values(), leaves.values())
+            for name, each in modules.named_parameters(reference, found).items():
+                traced.parameters[_own_name(name, arguments)] = each
+        if traced.grad_outputs:
+            sent = {name: place(each).tensor for name, each in traced.grad_outputs.items()}
+            with tracer.tracing():
+                traced.outputs |= gradients_of(returned, lambda: sent, leaves | traced.parameters)
+        traced.outputs = {name: each.detach() for name, each in traced.outputs.items()}
+        tracer.tape.outputs = {name: tracer.ref(each) for name, each in traced.outputs.items()}
+    return traced

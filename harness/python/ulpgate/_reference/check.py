@@ -1,8 +1,7 @@
-"""The cases of a kernel against a plain PyTorch function. The core's Checker runs each."""
+"""A kernel against a plain PyTorch function, case by case. The core's Checker runs each."""
 
 import functools
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
@@ -11,153 +10,306 @@ from ulpgate import _core
 from ulpgate._check.errors import describe_breakdown
 from ulpgate._check.launcher import Launcher
 from ulpgate._check.memory import describe_raised
-from ulpgate._core import SetupError
+from ulpgate._core import SetupError, Trial, Verdict
 from ulpgate._frameworks import PyTorch, format_of
-from ulpgate._reference.calls import Arguments, Tensors
-from ulpgate._reference.recorded import Recorded, laid_out_as
+from ulpgate._reference.arguments import Arguments, laid_out_as
+from ulpgate._reference.calls import Backward
+from ulpgate._reference.cases import MAX_GROWN, Case, Suite
+from ulpgate._reference.contract import POINTS_ON_REQUEST, USUAL_POINTS, variables_of
+from ulpgate._reference.dtypes import is_same, widen
+from ulpgate._reference.failures import Failures
+from ulpgate._reference.operations import UNKNOWN_UNITS
+from ulpgate._reference.recorded import Recorded
+from ulpgate._reference.replay import UnmodelledError
+from ulpgate._reference.request import Request
+from ulpgate._reference.sizes import Maker
+from ulpgate._reference.tape import Kind
 from ulpgate._sim.monitor import LaunchMonitor
-from ulpgate._tensors import LONG_NAMES, short_name
+from ulpgate._tensors import LONG_NAMES
 
-#: The factor of the first real input, and that of the others. Powers of two change no digit. Small
-#: values make an epsilon matter, and large ones overflow a square or an exponential.
-SCALES = {
-    "given": (1.0, 1.0),
-    "first_small": (2.0**-10, 1.0),
-    "first_large": (2.0**8, 1.0),
-    "all_small": (2.0**-10, 2.0**-10),
-    "all_large": (2.0**3, 2.0**3),
-    # Going backward: the given values, and the gradient that `out.sum().backward()` sends.
-    "grad_of_sum": (1.0, 1.0),
-}
+#: Past scores of this size, fp32 leaves a softmax few digits.
+MAX_SCORE = 2.0**15
+#: How a kernel says that it does not take some sizes or arguments.
+REFUSALS = ("it raised", "the launcher failed")
 
 
-@dataclass
-class Request:
-    fn: Callable[..., Any]
-    reference: Callable[..., Any]
-    name: str
-    failures: str
-    keywords: dict[str, Any]
-    backward: bool
-    ulp: int | None
-    seed: int
-    allow: list[str]
-    features: list[str]
-    require: list[str]
-    cases: list[str] | None
-
-    def __post_init__(self) -> None:
-        if self.cases:
-            # Reports name a case of one output as "given.grad_x".
-            parts = [name.partition(".") for name in self.cases]
-            self.cases = [case for case, _, _ in parts]
-            self.backward |= any(
-                output.startswith("grad_") or case == "grad_of_sum" for case, _, output in parts
-            )
-        for what, names, known in (
-            ("allow", self.allow, ["tf32"]),
-            ("features", self.features, ["in_place", "reuses_output"]),
-            ("require", self.require, ["deterministic", "propagates-nan", "backward-twice"]),
-            ("cases", self.cases or [], list(SCALES)),
-        ):
-            if unknown := [name for name in names if name not in known]:
-                listing = ", ".join(known)
-                raise SetupError(f"with reference=, {what}= takes {listing}, not {unknown[0]!r}")
+def _share_not_finite(recorded: Recorded) -> float:
+    outputs = [widen(each) for each in recorded.traced.outputs.values() if each.numel()]
+    return sum(float((~each.isfinite()).double().mean()) for each in outputs)
 
 
-def _rescaled(arguments: Arguments, given: Tensors, cases: Any) -> Iterator[tuple[str, Tensors]]:
-    for case, (first, others) in SCALES.items():
-        is_repeat = case == "all_small" and len(arguments.reals) == 1 and not cases
-        if is_repeat or (cases and case not in cases):
-            continue
-        tensors = dict(given)
-        for place, name in enumerate(arguments.reals):
-            if (factor := others if place else first) != 1:
-                values = given[name].double()
-                # The lowest value stands for a mask, and is kept.
-                is_kept = values <= torch.finfo(given[name].dtype).min
-                scaled = values.where(is_kept, values * factor).to(given[name].dtype)
-                if not torch.equal(scaled.double().isfinite(), values.isfinite()):
-                    break
-                tensors[name] = laid_out_as(given[name], scaled)
-        else:
-            yield case, tensors
+class _Check:
+    """In one dtype, and at one shape."""
 
+    def __init__(
+        self, request: Request, suite: Suite, monitor: LaunchMonitor, core: _core.RecordedCheck
+    ) -> None:
+        self._request, self._suite, self._monitor, self._core = request, suite, monitor, core
+        self._failures = Failures(core, request.failures, suite.varies_sizes)
+        self._given = self._recorded(suite.given, suite.backward)
+        self._seen: set[str] = set()
+        self.last_case = ""
 
-def _cases_in(
-    request: Request, arguments: Arguments, given: Tensors
-) -> Iterator[tuple[str, Recorded]]:
-    seed = request.seed if request.backward else None
-    for case, tensors in _rescaled(arguments, given, request.cases):
-        is_of_sum = case == "grad_of_sum"
-        if request.backward or not is_of_sum:
-            allows_tf32 = "tf32" in request.allow
-            yield (
-                case,
-                Recorded(
-                    request.reference, arguments, tensors, seed, is_of_sum, request.ulp, allows_tf32
-                ),
+    def _recorded(self, arguments: Arguments, backward: Backward | None) -> Recorded:
+        request = self._request
+        return Recorded(request.reference, arguments, backward, request.contract, request.ulp)
+
+    def _launch(self, name: str, recorded: Recorded) -> Trial:
+        invocation = functools.partial(recorded.invocation, self._request.fn)
+        features, has_launched = self._request.features, bool(self.last_case)
+        launcher = Launcher(features, self._monitor, invocation, has_launched=has_launched)
+        trial = self._core.run(name, launcher, recorded)
+        self.last_case = f"{name} in {self._given.dtype}"
+        return trial
+
+    def _require_sound(self) -> None:
+        given = self._given
+        try:
+            outputs = given.traced.outputs.values()
+        except Exception as error:
+            raised = describe_raised(error)
+            raise SetupError(f"the reference raised on {given.description}: {raised}") from error
+        if not any(each.numel() for each in outputs):
+            raise SetupError("the reference neither returns nor changes a tensor")
+        if self._request.backward and not given.has_gradients:
+            raise SetupError("backward=True, but no output of the reference has a gradient")
+        known = (*POINTS_ON_REQUEST, *variables_of(given.traced.tape))
+        if unknown := set(self._request.contract.allow) - {*known, *USUAL_POINTS}:
+            raise SetupError(
+                f"with this reference, allow= takes {', '.join(known)}, not {min(unknown)!r}"
             )
 
-
-def _can_trace(recorded: Recorded, is_optional: bool) -> bool:
-    try:
-        outputs = recorded.traced.outputs.values()
-    except Exception as error:
-        if is_optional and "CUDA" not in str(error):
+    def _is_in_domain(self, recorded: Recorded, max_elements: int | None = None) -> bool:
+        """Whether the reference is as well defined on these inputs as on the given ones."""
+        try:
+            tape = recorded.traced.tape
+            if max_elements is not None and tape.largest() > max_elements:
+                return False
+            if _share_not_finite(recorded) > 2 * self._usual_not_finite:
+                return False
+            recorded.judging.exact  # noqa: B018
+        except UnmodelledError:
             return False
-        raised = describe_raised(error)
-        raise SetupError(f"the reference raised on {recorded.description}: {raised}") from error
-    if not any(each.is_floating_point() and each.numel() for each in outputs):
-        raise SetupError("the reference neither returns nor changes a floating-point tensor")
-    return True
+        except Exception as error:
+            if "CUDA" in str(error):
+                raise
+            return False
+        return not recorded.judging.undefined and recorded.judging.largest_shift <= MAX_SCORE
+
+    @functools.cached_property
+    def _usual_not_finite(self) -> float:
+        return _share_not_finite(self._given)
+
+    def _attempt(
+        self, backward: Backward | None, arguments: Arguments
+    ) -> tuple[Recorded, Trial] | None:
+        recorded = self._recorded(arguments, backward)
+        return (
+            (recorded, self._launch("smaller", recorded)) if self._is_in_domain(recorded) else None
+        )
+
+    def _keep(self, recorded: Recorded, trial: Trial) -> None:
+        if trial.verdict is Verdict.failed:
+            self._failures.handle(
+                recorded, trial, functools.partial(self._attempt, recorded.backward)
+            )
+        for name in sorted(recorded.unmatched):
+            why = "the kernel has no such parameter or buffer, by name or by value"
+            self._core.leave_unchecked(name, why)
+        self._core.keep(trial, recorded)
+
+    def _run(self, case: Case) -> tuple[Recorded, Trial] | None:
+        """Nothing if it is left out, which the report then says."""
+        is_named, is_made, is_refused = bool(self._request.cases), False, False
+        for variant in case.variants:
+            try:
+                arguments = variant()
+            except Exception:  # a maker may refuse a size
+                continue
+            if arguments is None:
+                continue
+            is_made, recorded = True, self._recorded(arguments, case.backward)
+            if not self._is_in_domain(recorded, case.max_elements):
+                continue
+            trial = self._launch(case.name, recorded)
+            if (
+                case.if_refused
+                and trial.failure.startswith(REFUSALS)
+                and "CUDA" not in trial.failure
+            ):
+                is_refused = True
+            elif (
+                is_named
+                or not trial.judgement
+                or trial.judgement.verdict is not Verdict.inconclusive
+            ):
+                return recorded, trial
+            else:
+                break
+        if is_named:
+            why = case.if_refused if is_refused else "its inputs lie outside the reference's domain"
+            self._core.leave_unchecked(f"the case {case.name}", why)
+        elif is_refused:
+            self._core.leave_untested("refused", case.if_refused)
+        elif is_made:
+            self._left_out.append(case.name)
+        return None
+
+    def _wanted(self, cases: Iterator[Case]) -> Iterator[Case]:
+        for case in cases:
+            self._seen.add(case.name)
+            if not self._request.cases or case.name in self._request.cases:
+                yield case
+
+    def _compare_batch_end(self, whole: Trial, part: Recorded, trial: Trial) -> None:
+        """Records whether the end of the batch has the same bits when it runs alone."""
+        if not whole.outputs or not trial.outputs or part.traced.tape.names_of(Kind.mask):
+            return
+        ours, theirs = part.found_in(trial.outputs), self._given.found_in(whole.outputs)
+        counts = []
+        for name, alone in ours.items():
+            exact, longer = part.judging.exact[0][name], self._given.judging.exact[0][name]
+            is_part = (
+                exact.ndim and exact.shape[1:] == longer.shape[1:] and len(exact) < len(longer)
+            )
+            if is_part and exact.double().allclose(longer[-len(exact) :].double(), 1e-9, 0, True):
+                is_equal = is_same(widen(alone), widen(theirs[name])[-len(alone) :])
+                counts.append(int((~is_equal).sum()))
+        if counts:
+            self._has_batch = True
+            trial.record("batch-invariant", not any(counts))
+        if any(counts) and "batch-invariant" in self._request.require:
+            trial.fail(
+                f"it is not batch-invariant: the end of the batch, run alone, "
+                f"differs in {sum(counts):,} elements"
+            )
+
+    def run(self) -> set[str]:
+        """Returns the names of the cases that there are."""
+        self._require_sound()
+        self._left_out: list[str] = []
+        self._has_batch = False
+        given, whole, base = self._given, None, self._suite.given
+        if list(self._wanted(iter([Case("given", [], None)]))):
+            whole = self._launch("given", given)
+            self._keep(given, whole)
+            if (
+                whole.judgement
+                and whole.judgement.verdict is Verdict.inconclusive
+                and whole.judgement.reason
+            ):
+                return self._seen | set(self._request.cases or ())
+        # A kernel that raises on the given inputs would raise on all.
+        if whole is not None and whole.failure.startswith(REFUSALS) and not self._request.cases:
+            return self._seen
+        is_large = given.traced.tape.largest() > MAX_GROWN
+        for case in self._wanted(self._suite.of_sizes()):
+            if done := self._run(case):
+                if case.name == "last_row" and whole is not None:
+                    self._compare_batch_end(whole, *done)
+                self._keep(*done)
+        # Values are tried on few rows of large inputs, if the kernel takes so few.
+        for dimension in self._suite.dimensions[:1] if is_large and not self._request.cases else ():
+            size = max(dimension.size * MAX_GROWN // 4 // given.traced.tape.largest(), 2)
+            tried = dimension.limit[0] <= size < dimension.size and size % dimension.limit[2] == 0
+            if tried and (done := self._attempt(given.backward, dimension.resized(size))):
+                base = done[0].arguments if done[1].verdict is Verdict.passed else base
+        for case in self._wanted(self._suite.of_values(base)):
+            if done := self._run(case):
+                self._keep(*done)
+        self._add_notes()
+        return self._seen
+
+    def _add_notes(self) -> None:
+        core, dtype, request = self._core, self._given.dtype, self._request
+        if self._left_out:
+            core.note(
+                f"In {dtype}, these cases lie outside the reference's domain: "
+                f"{', '.join(self._left_out)}."
+            )
+        if dtype == "fp64":
+            core.note("fp64 is held to the budget of fp32 arithmetic.")
+        if names := self._given.judging.script.tape.names_of(Kind.unknown):
+            core.note(
+                f"There is no model of the errors of {', '.join(names)}. Each result may be off by "
+                f"{UNKNOWN_UNITS // 2} ULP of fp32, of itself and of its row's RMS."
+            )
+        if "batch-invariant" in request.require and not self._has_batch:
+            core.leave_unchecked("batch-invariant", "the end of the batch could not be run alone")
+        if request.cases:
+            return
+        if not self._suite.dimensions:
+            core.leave_untested("sizes", "they are always those given")
+        if "any_strides" not in request.features:
+            is_strided = "strided" in request.features
+            core.leave_untested(
+                "strides",
+                "rows are contiguous: any_strides" if is_strided else "they are as given: strided",
+            )
+        if not request.backward:
+            core.leave_untested("gradients", "backward=True")
 
 
-def check(
-    request: Request,
-    inputs: Any,
-    dtypes: list[Any],
-    device: Any,
-    rule: _core.Rule,
-    monitor: LaunchMonitor,
-) -> _core.Results:
-    arguments = Arguments(request.reference, inputs, request.keywords)
-    device = monitor.device_for(device)
-    place = (
-        arguments.tensors[arguments.reals[0]].device if device is None else PyTorch(device).device
-    )
-    checker = _core.RecordedCheck(
-        request.name, monitor.target(place), rule, request.require, request.failures
-    )
+def _converted(arguments: Arguments, dtype: Any, device: Any) -> Arguments:
+    changed = {}
+    for name, tensor in arguments.tensors.items():
+        is_converted = dtype is not None and name in arguments.reals and tensor.itemsize > 1
+        moved = tensor.detach().to(device or tensor.device, dtype if is_converted else tensor.dtype)
+        changed[name] = laid_out_as(tensor, moved)
+    return arguments.changed(changed)
+
+
+def _suites(request: Request, device: Any) -> Iterator[Suite]:
+    is_maker = callable(request.inputs) and not torch.is_tensor(request.inputs)
+    maker = Maker(request.inputs, request.seed) if is_maker else None
+    shapes = [request.shapes] if isinstance(request.shapes, Mapping) else request.shapes
+    if shapes is not None and (maker is None or not shapes):
+        raise SetupError(
+            "with reference=, shapes= lists sizes for a function that makes the inputs"
+        )
+
+    def make(dtype: Any, shape: Any, **choices: Any) -> Arguments:
+        inputs = request.inputs
+        if maker is not None:
+            sizes = (
+                shape if isinstance(shape, Mapping) else dict(zip(maker.sizes, shape, strict=False))
+            )
+            try:
+                inputs = maker(**sizes, **choices)
+            except Exception as error:
+                raise SetupError(f"inputs= raised {describe_raised(error)}") from error
+        return _converted(Arguments(request.reference, inputs, request.keywords), dtype, device)
+
+    backward = Backward(request.seed) if request.backward else None
+    varies = shapes is None and "fixed_sizes" not in request.features
+    for dtype in [getattr(torch, LONG_NAMES[format_of(each)]) for each in request.dtypes] or [None]:
+        for shape in shapes or [{}]:
+            own = functools.partial(make, dtype, shape)
+            yield Suite(own, maker, backward, request.features, request.limits, varies)
+
+
+def check(request: Request, rule: _core.Rule, monitor: LaunchMonitor) -> _core.Results:
+    device = monitor.device_for(request.device)
+    suites = list(_suites(request, None if device is None else PyTorch(device).device))
+    target = monitor.target(next(iter(suites[0].given.tensors.values())).device)
+    core = _core.RecordedCheck(request.name, target, rule, request.require)
+    if request.seed:
+        core.note(f"The seed is {request.seed}.")
     last_case = ""
-    try:
-        for dtype in [getattr(torch, LONG_NAMES[format_of(each)]) for each in dtypes] or [None]:
-            given = {}
-            for name, tensor in arguments.tensors.items():
-                wanted = dtype if dtype is not None and name in arguments.reals else tensor.dtype
-                moved = tensor.detach().to(tensor.device if device is None else place, wanted)
-                given[name] = laid_out_as(tensor, moved)
-            own = short_name(given[arguments.reals[0]].dtype)
-            left_out = []
-            for case, recorded in _cases_in(request, arguments, given):
-                is_optional = case != "given" and not request.cases
-                invocation = functools.partial(recorded.invocation, request.fn)
-                launcher = Launcher(
-                    request.features, monitor, invocation, has_launched=bool(last_case)
-                )
-                if _can_trace(recorded, is_optional) and checker.add(
-                    case, is_optional, launcher, recorded
-                ):
-                    last_case = f"{case} in {own}"
-                else:
-                    left_out.append(case)
-            if left_out:
-                checker.note(f"In {own}, these scales could not be judged: {', '.join(left_out)}.")
-            if own == "fp64":
-                checker.note("fp64 is held to the budget of fp32 arithmetic.")
-    except Exception as error:
-        cause = error.__cause__ or error
-        if not last_case or "CUDA" not in str(cause):
-            raise
-        checker.leave_unchecked(f"the cases after {last_case}", describe_breakdown(cause))
-    return checker.results
+    while suites:
+        each = _Check(request, suites.pop(0), monitor, core)
+        each.last_case = last_case
+        try:
+            known = each.run()
+        except Exception as error:
+            cause = error.__cause__ or error
+            if not each.last_case or "CUDA" not in str(cause):
+                raise
+            core.leave_unchecked(f"the cases after {each.last_case}", describe_breakdown(cause))
+            break
+        if unknown := set(request.cases or ()) - known:
+            raise SetupError(
+                f"with these inputs, cases= takes {', '.join(sorted(known))}, not {min(unknown)!r}"
+            )
+        last_case = each.last_case
+    return core.results

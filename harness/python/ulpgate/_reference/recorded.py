@@ -3,92 +3,54 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
 from ulpgate import _core
 from ulpgate._arguments import name_of
-from ulpgate._check.launcher import Bits, Invocation
-from ulpgate._core import Judgement, Verdict
+from ulpgate._check.launcher import Bits, Invocation, WrongResultError
+from ulpgate._core import Judgement
 from ulpgate._frameworks import PyTorch
-from ulpgate._reference.budgets import Budget, Budgets, budgets_for
-from ulpgate._reference.calls import (
-    Arguments,
-    Tensors,
-    Traced,
-    describe,
-    named_leaves,
-    place,
-    trace,
-)
-from ulpgate._reference.replay import UnmodelledError
+from ulpgate._reference import modules, saved
+from ulpgate._reference.arguments import Arguments, Tensors, is_number, laid_out_as, returned_values
+from ulpgate._reference.calls import Backward, Traced, place, trace
+from ulpgate._reference.contract import Contract
+from ulpgate._reference.dtypes import widen
+from ulpgate._reference.exchange import for_core, from_core, tensor_of
+from ulpgate._reference.judge import Judge
+from ulpgate._reference.script import Script
 from ulpgate._tensors import LONG_NAMES, bits_of, short_name, view_of
-
-
-def laid_out_as(tensor: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
-    """`values`, with the strides of `tensor` unless its elements overlap."""
-    if 0 in tensor.stride():
-        return values
-    return values.new_empty_strided(tensor.shape, tensor.stride()).copy_(values)
-
-
-def _tensor_of(bits: Any, dtype: str) -> torch.Tensor:
-    return torch.tensor(bits).view(getattr(torch, LONG_NAMES[dtype]))
-
-
-def _for_core(out: Any) -> Any:
-    """The core holds real numbers alone, so an integer goes as its two halves."""
-    out = torch.as_tensor(out)
-    if out.is_floating_point():
-        return out
-    return torch.stack([out.long() >> 32, out.long() & 0xFFFFFFFF]).double()
-
-
-def _judge(
-    name: str, out: torch.Tensor, budget: Budget, budgets: Budgets, ulp: int | None
-) -> Judgement:
-    doubtful = ", ".join(budgets.doubtful)
-    turned = Judgement(
-        Verdict.inconclusive,
-        f"noise could turn a decision of {doubtful}, and it differs only there",
-    )
-    if budget.recording is None:
-        unequal = out != budget.exact
-        if wrong := int((unequal & ~budget.fragile).sum()):
-            return Judgement(
-                Verdict.failed, f"{wrong:,} of the {out.numel():,} elements of {name} differ"
-            )
-        return turned if unequal.any() else Judgement(Verdict.passed, "")
-    judgement = budget.judge(out, ulp)
-    if judgement.verdict is Verdict.failed and budget.fragile.any():
-        mended = budget.exact.where(budget.fragile, out.double()).to(out.dtype)
-        if budget.judge(mended, ulp).verdict is not Verdict.failed:
-            return turned
-    return judgement
 
 
 @dataclass
 class Recorded:
     function: Callable[..., Any]
     arguments: Arguments
-    given: Tensors
-    #: For the gradients of the outputs, if it goes backward.
-    seed: int | None
-    is_of_sum: bool
+    backward: Backward | None
+    contract: Contract
     ulp: int | None
-    allows_tf32: bool
+    #: The outputs for which the kernel has no parameter or buffer that could be found.
+    unmatched: set[str] = field(default_factory=set)
 
     def __post_init__(self) -> None:
         self.name = name_of(self.function, "reference")
-        self.dtype = short_name(self.given[self.arguments.reals[0]].dtype)
-        self.description = describe(self.given)
+        self.description = self.arguments.describe()
 
     @functools.cached_property
     def traced(self) -> Traced:
-        return trace(self.function, self.arguments, self.given, self.seed, self.is_of_sum)
+        return trace(self.function, self.arguments, self.backward)
+
+    @functools.cached_property
+    def judging(self) -> Judge:
+        return Judge(self.traced.tape, self.traced.outputs, self.contract, self._on_rows)
+
+    @property
+    def dtype(self) -> str:
+        """That of its first real input, or else output."""
+        tensors = (*self.arguments.tensors.values(), *self.traced.outputs.values())
+        return next((n for each in tensors if (n := short_name(each.dtype)) in LONG_NAMES), "fp32")
 
     @property
     def has_gradients(self) -> bool:
@@ -98,35 +60,103 @@ class Recorded:
     def output_names(self) -> list[str]:
         return list(self.traced.outputs)
 
+    @property
+    def points(self) -> list[str]:
+        return ["its own casts", *self.judging.script.allowances.names(), *self.contract.allow]
+
     def reals(self) -> list[tuple[str, _core.View]]:
         """The inputs that the core may change."""
+        given = self.arguments.tensors
         return [
-            (name, view_of(each))
-            for name, each in self.given.items()
-            if each.numel() and short_name(each.dtype) in LONG_NAMES
+            (name, view_of(given[name])) for name in self.arguments.reals if given[name].numel()
         ]
 
     def on(self, inputs: Bits) -> "Recorded":
+        given = self.arguments.tensors
         changed = {
-            name: laid_out_as(self.given[name], _tensor_of(bits, dtype).to(self.given[name].device))
+            name: laid_out_as(given[name], tensor_of(bits, dtype).to(given[name].device))
             for name, (bits, dtype) in inputs.items()
-            if bits.tobytes() != bits_of(self.given[name]).tobytes()
+            if bits.tobytes() != bits_of(given[name]).tobytes()
         }
-        return dataclasses.replace(self, given=self.given | changed) if changed else self
+        return (
+            dataclasses.replace(self, arguments=self.arguments.changed(changed))
+            if changed
+            else self
+        )
+
+    def _on_rows(self, leading: torch.Size, rows: torch.Tensor) -> Script:
+        """Tensors that start with the `leading` shape keep only these of their rows."""
+        rank = len(leading)
+
+        def cut(tensors: Tensors) -> Tensors:
+            # A weight may be as long as there are rows. Indices have no further axis.
+            return {
+                name: each.flatten(0, rank - 1)[rows.to(each.device)].unflatten(
+                    0, (*[1] * (rank - 1), -1)
+                )
+                if each.shape[:rank] == leading
+                and (each.ndim > rank or not each.is_floating_point())
+                else each
+                for name, each in tensors.items()
+            }
+
+        backward = self.backward and Backward(0, given=cut(self.traced.grad_outputs))
+        arguments = self.arguments.changed(cut(self.arguments.tensors))
+        tape = trace(self.function, arguments, backward).tape
+        return Script(tape.only(tape.outputs), self.contract)
+
+    def _call(self, fn: Callable[..., Any], tensors: Tensors) -> dict[str, Any]:
+        """All that the kernel gives, by the names of the reference's outputs."""
+        traced = self.traced
+        own = modules.module_of(fn)
+        module = modules.module_of(self.function) if own is None else own
+        with modules.restoring(module) as before, torch.set_grad_enabled(self.has_gradients):
+            found = returned_values(self.arguments.call(fn, tensors))
+            after = {name: each.clone() for name, each in modules.buffers_of(module).items()}
+        changed = {
+            n
+            for n, each in after.items()
+            if n not in before or bits_of(each).tobytes() != bits_of(before[n]).tobytes()
+        }
+        for name, buffer in traced.buffers.items():
+            # A function may have a module of its own, out of sight.
+            if buffer not in (changed if own is None else after):
+                self.unmatched.add(name)
+            found[name] = traced.outputs[name] if name in self.unmatched else after[buffer]
+        kept = modules.buffers_of(modules.module_of(self.function)).keys() - traced.buffers.values()
+        if touched := sorted(changed & kept):
+            raise WrongResultError(
+                f"it changed the buffer {touched[0]}, and the reference does not"
+            )
+        for name, value in traced.others.items():
+            if name not in found or found[name] != value:
+                raise WrongResultError(f"{name} is {found.get(name)!r}, and not {value!r}")
+        for name in found.keys() & traced.outputs.keys():
+            if is_number(value := found[name]):
+                is_whole = not traced.outputs[name].is_floating_point() and value % 1 == 0
+                dtype = traced.outputs[name].dtype if is_whole else torch.float64
+                found[name] = torch.tensor(value, dtype=dtype, device="cpu")
+        return found
+
+    def _parameters(self, fn: Callable[..., Any], outputs: Tensors, inputs: Tensors) -> Tensors:
+        wanted = self.traced.parameters
+        leaves = modules.leaves_behind(outputs.values(), inputs.values())
+        by_name = {name.removeprefix("self."): each for name, each in wanted.items()}
+        found = modules.counterparts(by_name, fn, leaves)
+        self.unmatched |= {
+            f"grad_{name}" for name in wanted if name.removeprefix("self.") not in found
+        }
+        return {name: found.get(name.removeprefix("self."), each) for name, each in wanted.items()}
 
     def invocation(self, fn: Callable[..., Any], inputs: Bits, *_: Any) -> Invocation:
-        traced = self.traced
-
-        def forward(tensors: Tensors) -> dict[str, Any]:
-            with torch.set_grad_enabled(self.has_gradients):
-                return named_leaves(self.arguments.call(fn, tensors), "out")
-
+        traced, given = self.traced, self.arguments.tensors
+        sent = {"grad_" + name: each for name, each in traced.grad_outputs.items()}
         # Where a reference returns fp64, a kernel may return fp32 or the dtype of an input.
-        narrower = ["fp32", *(short_name(self.given[name].dtype) for name in self.arguments.reals)]
+        narrower = ["fp32", *(short_name(given[name].dtype) for name in self.arguments.reals)]
         return Invocation(
-            PyTorch(next(iter(traced.outputs.values())).device),
-            {name: place(each, *inputs.get(name, ())[:1]) for name, each in self.given.items()},
-            forward,
+            PyTorch(next(iter(given.values())).device),
+            {name: place(each, *inputs.get(name, ())[:1]) for name, each in (sent | given).items()},
+            lambda tensors: self._call(fn, {name: tensors[name] for name in given}),
             forms={
                 name: (
                     [short_name(each.dtype)] + narrower * (each.dtype == torch.float64),
@@ -135,63 +165,32 @@ class Recorded:
                 for name, each in traced.outputs.items()
             },
             leaves=self.arguments.differentiated * self.has_gradients,
-            grad_outputs=lambda _, outputs: traced.gradients_for(outputs),
+            grad_outputs=lambda placed, _: {
+                n: placed["grad_" + n].tensor for n in traced.grad_outputs
+            },
+            positional=self.arguments.positional,
             changed=traced.changed,
-            for_core=_for_core,
+            parameters=functools.partial(self._parameters, fn) if traced.parameters else None,
+            for_core=for_core,
         )
 
-    def _from_core(self, outputs: Bits) -> Tensors:
-        found = {name: _tensor_of(*each) for name, each in outputs.items()}
-        for name, halves in found.items():
-            if not (dtype := self.traced.outputs[name].dtype).is_floating_point:
-                found[name] = (halves[0].long() << 32 | halves[1].long()).to(dtype)
-        return found
+    def found_in(self, outputs: Bits) -> Tensors:
+        found = from_core(outputs, self.traced.outputs)
+        return {name: each for name, each in found.items() if name not in self.unmatched}
 
     def judge(self, outputs: Bits) -> dict[str, Judgement]:
-        found, expected = self._from_core(outputs), self.traced.outputs
-        dtypes = [found.get(name, each).dtype for name, each in expected.items()]
-        try:
-            budgets = budgets_for(self.traced.tape, dtypes, self.allows_tf32)
-        except UnmodelledError as error:
-            reason = f"the reference uses {error}, whose noise ulpgate cannot model"
-            return {"out": Judgement(Verdict.inconclusive, reason)}
-        judgements = {}
-        for (name, own), dtype, budget in zip(
-            expected.items(), dtypes, budgets.outputs, strict=True
-        ):
-            # Work that the tape missed shows here.
-            if _judge(name, own.to("cpu", dtype), budget, budgets, None).verdict is Verdict.failed:
-                reason = (
-                    f"the reference's own {name} is outside its budget: its noise is unmodelled"
-                )
-                judgements[name] = Judgement(Verdict.inconclusive, reason)
-            else:
-                judgements[name] = _judge(
-                    name, found.get(name, own.cpu()), budget, budgets, self.ulp
-                )
-        return judgements
+        return self.judging.judge(self.found_in(outputs), self.ulp)
 
     def is_finite(self) -> bool:
         try:
-            return all(each.double().isfinite().all() for each in self.traced.outputs.values())
+            return all(widen(each).isfinite().all() for each in self.traced.outputs.values())
         except Exception:  # a reference that refuses these inputs does not show them either
             return True
 
     def save(self, file: str, outputs: Bits) -> str:
         """Returns why it could not, if it could not."""
-        parts = {
-            "inputs": self.given,
-            "grad_outputs": self.traced.grad_outputs,
-            "actual": self._from_core(outputs),
-            "reference": self.traced.outputs,
-        }
         try:
-            Path(file).parent.mkdir(parents=True, exist_ok=True)
-            on_cpu = {
-                part: {name: each.cpu().clone() for name, each in tensors.items()}
-                for part, tensors in parts.items()
-            }
-            torch.save(on_cpu, file)
+            saved.write(file, self, self.found_in(outputs))
         except (OSError, RuntimeError) as error:
             return str(error)
         return ""

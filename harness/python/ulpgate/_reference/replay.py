@@ -1,37 +1,37 @@
 """Runs a tape in fp64, with the errors that one of the core's arithmetics gives each step."""
 
 import math
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from enum import IntEnum
 from typing import Any
 
 import numpy as np
 import torch
 
 from ulpgate import _core
-from ulpgate._reference.operations import ROUNDS_ITS_ARGUMENT, UNITS
-from ulpgate._reference.sdpa import plain_attention
-from ulpgate._reference.tape import Kind, Ref, Step, Tape, mapped
+from ulpgate._reference import sdpa
+from ulpgate._reference.contract import Point
+from ulpgate._reference.dtypes import is_continuous, is_narrow, is_real, rounded, widened
+from ulpgate._reference.operations import ROUNDS_ITS_ARGUMENT, UNITS, UNKNOWN_UNITS
+from ulpgate._reference.outcomes import Outcomes, decide, values_at
+from ulpgate._reference.script import EXACT_ON_WHOLE, Script
+from ulpgate._reference.tape import Ref, Step, mapped
 from ulpgate._tensors import LONG_NAMES, short_name
 
-#: A decision is in doubt if this many times the noise of a replay would turn it.
-DECISION_MARGIN = 4
-#: Past this many terms, the worst case of an accumulation would hide real faults.
-MAX_TERMS = 256
-
-#: By step and by result.
-Outcomes = dict[tuple[int, int], torch.Tensor]
+FP32_UNIT = 2.0**-24
+Tensors = dict[str, torch.Tensor]
 
 
 class UnmodelledError(Exception):
     """Its text names the operation."""
 
 
-def _widened(dtype: torch.dtype) -> torch.dtype:
-    return torch.float64 if dtype.is_floating_point else dtype
+class Rounding(IntEnum):
+    """Where a replay rounds."""
 
-
-def _is_narrow(dtype: torch.dtype) -> bool:
-    return bool(dtype.is_floating_point and dtype.itemsize < 4)
+    nowhere = 0
+    at_casts = 1
+    at_points_too = 2
 
 
 def _stacked(matrices: torch.Tensor) -> Any:
@@ -39,65 +39,25 @@ def _stacked(matrices: torch.Tensor) -> Any:
     return matrices.reshape(-1, *matrices.shape[-2:]).contiguous().numpy()
 
 
-@dataclass
-class Script:
-    """A tape, with what all its replays need to know of it."""
-
-    tape: Tape
-    live: set[int]
-    #: The storages whose values reach an output with no further rounding.
-    final: set[int] = field(default_factory=set)
-    #: Those that come from an exponential, which a kernel may hold at another scale.
-    scaled: set[int] = field(default_factory=set)
-    last_steps: dict[int, int] = field(default_factory=dict)
-    #: The decisions of the exact run, and their real operands.
-    outcomes: Outcomes = field(default_factory=dict)
-    operands: dict[int, list[torch.Tensor]] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        self.final = {ref.storage for ref in self.tape.outputs}
-        for step in reversed(self.tape.steps):
-            if step.kind in (Kind.move, Kind.cast) and step.writes() & self.final:
-                dtypes = {ref.dtype for ref in step.results if ref}
-                self.final |= {ref.storage for ref in step.reads() if ref.dtype in dtypes}
-        for number, step in enumerate(self.tape.steps):
-            read = {ref.storage for ref in step.reads()}
-            keeps_scale = step.kind in (Kind.move, Kind.cast) or step.name in ("mul", "div")
-            if step.name in ("exp", "exp2") or (keeps_scale and read & self.scaled):
-                self.scaled |= step.writes()
-            self.last_steps |= dict.fromkeys(read | step.writes(), number)
-        for ref in self.tape.outputs:
-            self.last_steps.pop(ref.storage, None)
-        changed = set().union(*(step.writes() for step in self.tape.steps))
-        self.constants = {
-            key: value.to(_widened(value.dtype)) for key, value in self.tape.constants.items()
-        }
-        self.changed = changed & self.constants.keys()
-
-
 class Replay:
-    """One run. Each final storage also holds its values as they were before their last rounding.
-
-    The first run is exact, and fixes the decisions. The others keep to those, so that their errors
-    stay small and their shapes equal, and note in `turned` the ones that noise might have turned.
-    """
+    """One run. Each final storage also holds its values as they were before their last rounding."""
 
     def __init__(
         self,
         script: Script,
-        steps: _core.Steps | None,
-        rounds: bool,
+        steps: _core.Steps | None = None,
+        rounding: Rounding = Rounding.nowhere,
         forced: Outcomes | None = None,
     ) -> None:
-        """With no `steps` it is exact. It makes the tape's casts only if it `rounds`."""
-        self._script = script
-        self._steps = steps
-        self._rounds = rounds
-        self._forced = forced
-        self._is_first = False
-        self._number = 0
-        self.turned: Outcomes = {}
-        self.doubtful: list[str] = []
+        """With no `steps`, its arithmetic is exact. A decision that is not `forced` is its own."""
+        self._script, self._allowed = script, script.allowances
+        self._steps, self._rounding, self._forced = steps, rounding, forced or {}
+        self.outcomes: Outcomes = {}
+        #: The largest maximum that a softmax has subtracted.
+        self.largest_shift = 0.0
+        #: The largest relative error of a value that Python has taken from a tensor.
+        self._scalar_error = 0.0
+        self._for_row_sums: dict[int, list[torch.Tensor]] = {}
         self._held = script.constants | {
             key: script.constants[key].clone() for key in script.changed
         }
@@ -107,27 +67,38 @@ class Replay:
             if key in script.final
         }
 
-    def run(self, is_first: bool = False) -> list[torch.Tensor]:
-        self._is_first = is_first
-        for number, step in enumerate(self._script.tape.steps):
-            self._number = number
-            getattr(self, f"_{step.kind.name}")(step)
-            for storage in {ref.storage for ref in step.reads()} | step.writes():
-                if self._script.last_steps.get(storage) == number:
-                    self._held.pop(storage, None)
-                    self._unrounded.pop(storage, None)
-        return [ref.within(self._unrounded[ref.storage]) for ref in self._script.tape.outputs]
+    def run(self, watch: Callable[["Replay", Step], None] | None = None) -> Tensors:
+        """`watch` is called before each step, and may `read` its operands."""
+        script = self._script
+        for step in script.tape.steps:
+            if watch is not None:
+                watch(self, step)
+            if step.number in script.decisions:
+                self._decision(step)
+            else:
+                getattr(self, f"_{step.kind.name}")(step)
+            for storage in script.ends.get(step.number, ()):
+                self._held.pop(storage, None)
+                self._unrounded.pop(storage, None)
+        outputs = script.tape.outputs
+        return {name: ref.within(self._unrounded[ref.storage]) for name, ref in outputs.items()}
 
-    def _read(self, value: Any, unrounded_in: torch.dtype | None = None) -> Any:
+    def read(self, value: Any, unrounded_in: torch.dtype | None = None) -> Any:
         if isinstance(value, Ref):
             buffers = self._unrounded if value.dtype == unrounded_in else self._held
-            return value.within(buffers[value.storage])
+            return value.within(buffers.get(value.storage, self._held[value.storage]))
         if isinstance(value, torch.device):
             return torch.device("cpu")
-        return _widened(value) if isinstance(value, torch.dtype) else value
+        return widened(value) if isinstance(value, torch.dtype) else value
 
-    def _real(self, value: Any) -> Any:
-        return self._read(value).double() if isinstance(value, Ref) else self._read(value)
+    def _operand(self, step: Step, value: Any) -> Any:
+        """As a real number, with what the contract allows on the way into `step`."""
+        if not isinstance(value, Ref):
+            return self.read(value)
+        operand, key = self.read(value).double(), (step.number, value.storage)
+        if key in self._allowed.recomputed:
+            operand = self._noisy(operand.clone(), 2 * self.largest_shift)
+        return self._at_point(operand, self._allowed.operands.get(key))
 
     def _put(self, buffers: dict[int, torch.Tensor], ref: Ref, values: torch.Tensor) -> None:
         """`values` are the caller's own, and may become the storage."""
@@ -140,61 +111,44 @@ class Replay:
                     else values.flatten().clone()
                 )
                 return
-            buffers[ref.storage] = torch.zeros(size, dtype=_widened(ref.dtype))
+            buffers[ref.storage] = torch.zeros(size, dtype=widened(ref.dtype))
         ref.within(buffers[ref.storage]).copy_(values)
 
     def _noisy(self, z: torch.Tensor, units: float) -> torch.Tensor:
         """Changes `z` itself, if it is contiguous."""
         z = z.contiguous()
-        if self._steps is not None and not self._is_first:
-            self._steps.fp32(z.view(-1).numpy(), units)
+        if self._steps is not None and z.numel():
+            parts = torch.view_as_real(z) if z.is_complex() else z
+            self._steps.fp32(parts.view(-1).numpy(), units)
         return z
 
     def _round(self, z: torch.Tensor, dtype: torch.dtype, is_scaled: bool = False) -> torch.Tensor:
         """Likewise."""
         z = z.contiguous()
-        if _is_narrow(dtype) and short_name(dtype) not in LONG_NAMES:
-            raise UnmodelledError(f"a cast to {dtype}")
-        if self._steps is not None and self._rounds and _is_narrow(dtype) and z.numel():
-            rows = z.view(-1, z.shape[-1] if z.ndim else 1)
-            self._steps.cast(rows.numpy(), short_name(dtype), is_scaled)
+        if not (self._rounding and is_narrow(dtype) and z.numel()):
+            return z
+        if self._steps is None or short_name(dtype) not in LONG_NAMES:
+            return rounded(z, dtype)
+        rows = z.view(-1, z.shape[-1] if z.ndim else 1)
+        self._steps.cast(rows.numpy(), short_name(dtype), is_scaled)
         return z
 
-    def _store(self, ref: Ref | None, z: torch.Tensor, is_exact: bool = False) -> None:
+    def _at_point(self, z: torch.Tensor, point: Point | None) -> torch.Tensor:
+        if point is None or self._rounding < Rounding.at_points_too:
+            return z
+        changed = self._round(z.clone(), point.dtype, point.is_scaled)
+        # The reference does not overflow here, so neither may a kernel.
+        return changed if changed.sum().isfinite() else changed.where(changed.isfinite(), z)
+
+    def _store(self, step: Step, ref: Ref | None, z: torch.Tensor, is_exact: bool = False) -> None:
         if ref is None:
             return
+        if is_real(ref.dtype):
+            z = self._at_point(z, self._allowed.results.get(step.number))
         if ref.storage in self._script.final:
             self._put(self._unrounded, ref, z.clone())
-        is_scaled = ref.storage in self._script.scaled
+        is_scaled = ref.storage in self._script.lineage.scaled
         self._put(self._held, ref, z if is_exact else self._round(z, ref.dtype, is_scaled))
-
-    def _settled(self, step: Step, place: int, outcome: torch.Tensor) -> torch.Tensor:
-        """What a discrete result is to be in this run."""
-        key = self._number, place
-        ref = step.results[place]
-        reals = [self._read(each) for each in step.reads() if each.dtype.is_floating_point]
-        if not reals or ref is None or ref.storage not in self._script.live:
-            return outcome
-        if self._is_first:
-            self._script.outcomes[key] = outcome.clone()
-            self._script.operands[self._number] = [each.clone() for each in reals]
-        elif self._forced is not None:
-            return self._forced.get(key, self._script.outcomes[key]).clone()
-        elif not all(map(torch.equal, reals, exact := self._script.operands[self._number])):
-            pushed = iter(
-                e + DECISION_MARGIN * (r - e).nan_to_num(0, 0, 0)
-                for r, e in zip(reals, exact, strict=True)
-            )
-
-            def read(value: Any) -> Any:
-                is_real = isinstance(value, Ref) and value.dtype.is_floating_point
-                return next(pushed) if is_real else self._read(value)
-
-            turned = self._call(step, read)[place]
-            if not torch.equal(turned.nan_to_num(), self._script.outcomes[key].nan_to_num()):
-                self.turned[key] = turned
-                self.doubtful.append(step.name)
-        return self._script.outcomes[key].clone()
 
     @staticmethod
     def _call(step: Step, read: Any) -> list[Any]:
@@ -202,90 +156,127 @@ class Replay:
         return list(result) if isinstance(result, list | tuple) else [result]
 
     def _decision(self, step: Step) -> None:
-        for place, outcome in enumerate(self._call(step, self._read)):
-            self._store(step.results[place], self._settled(step, place, outcome), is_exact=True)
+        args, kwargs = mapped(self.read, step.args), mapped(self.read, step.kwargs)
+        outcome = self._forced.get(step.number)
+        outcome = decide(step, args, kwargs) if outcome is None else outcome
+        if step.number in self._script.decisions:
+            self.outcomes[step.number] = outcome
+        *others, last = step.results
+        if others and step.number in self._script.decisions and step.name != "frexp":
+            assert others[0] is not None
+            self._put(self._held, others[0], values_at(step, args[0], outcome))
+            if others[0].storage in self._script.final:
+                unrounded = self.read(step.args[0], others[0].dtype)
+                self._put(self._unrounded, others[0], values_at(step, unrounded, outcome))
+        elif others:
+            for ref, values in zip(others, self._call(step, self.read), strict=False):
+                self._store(step, ref, values, is_exact=True)
+        self._store(step, last, outcome.clone(), is_exact=True)
+
+    def _mask(self, step: Step) -> None:
+        self._decision(step)
+
+    def _edit(self, step: Step) -> None:
+        self._store(step, step.result, self._call(step, self.read)[0].clone(), is_exact=True)
 
     def _move(self, step: Step) -> None:
-        first = step.results[0]
-        assert first is not None
+        first = step.result
 
         def read_held(value: Any) -> Any:
             # A bound or a fill is rounded with the rest.
-            if isinstance(value, float) and self._rounds and _is_narrow(first.dtype):
+            if isinstance(value, float) and self._rounding and is_narrow(first.dtype):
                 return torch.tensor(value, dtype=torch.float64).to(first.dtype).item()
-            return self._read(value)
+            return self.read(value)
 
         if first.storage in self._script.final:
-            unrounded = self._call(step, lambda value: self._read(value, first.dtype))[0]
+            unrounded = self._call(step, lambda value: self.read(value, first.dtype))[0]
             if not step.is_in_place:
-                self._put(self._unrounded, first, unrounded)
+                self._put(self._unrounded, first, unrounded.clone())
         values, *indices = self._call(step, read_held)
-        for place, outcome in enumerate(indices, 1):
-            self._store(step.results[place], self._settled(step, place, outcome), is_exact=True)
+        for ref, places in zip(step.results[1:], indices, strict=False):
+            self._store(step, ref, places, is_exact=True)
         if not step.is_in_place:
-            self._put(self._held, first, values)
+            self._put(
+                self._held, first, self._at_point(values, self._allowed.results.get(step.number))
+            )
 
     def _cast(self, step: Step) -> None:
-        source, (target,) = step.args[step.name == "copy"], step.results
-        assert target is not None
+        source, target = step.args[step.name == "copy"], step.result
 
         def copy(values: Any) -> torch.Tensor:
-            values = torch.as_tensor(values, dtype=_widened(target.dtype))
+            values = torch.as_tensor(values, dtype=widened(target.dtype))
             return values.expand(target.shape).clone(memory_format=torch.contiguous_format)
 
         if isinstance(source, Ref) and source.dtype == target.dtype:
             if target.storage in self._script.final:
-                self._put(self._unrounded, target, copy(self._read(source, target.dtype)))
-            self._put(self._held, target, copy(self._read(source)))
-        elif isinstance(source, Ref) and source.dtype.is_floating_point:
-            if not target.dtype.is_floating_point:
-                raise UnmodelledError("a copy of real numbers into integers")
+                self._put(self._unrounded, target, copy(self.read(source, target.dtype)))
+            self._put(self._held, target, copy(self.read(source)))
+        elif isinstance(source, Ref) and is_real(source.dtype):
             is_wider = target.dtype.itemsize > source.dtype.itemsize
-            self._store(target, copy(self._read(source)), is_exact=is_wider)
+            self._store(step, target, copy(self.read(source)), is_exact=is_wider)
         else:
-            self._store_made(target, copy(self._read(source)))
+            self._store_made(step, copy(self.read(source)))
 
-    def _store_made(self, ref: Ref, z: torch.Tensor) -> None:
-        is_exact = not z.is_floating_point() or torch.equal(z.to(ref.dtype).double(), z)
-        self._store(ref, z if is_exact else self._noisy(z, 2), is_exact)
+    def _store_made(self, step: Step, z: torch.Tensor) -> None:
+        ref = step.result
+        if is_real(ref.dtype) and self._scalar_error:
+            z = self._noisy(z, 2 * self._scalar_error / FP32_UNIT)
+        is_exact = not is_real(ref.dtype) or torch.equal(rounded(z, ref.dtype), z)
+        self._store(step, ref, z if is_exact else self._noisy(z, 2), is_exact)
 
     def _factory(self, step: Step) -> None:
-        (ref,) = step.results
-        assert ref is not None
-        dtype = _widened(ref.dtype)
+        dtype = widened(step.result.dtype)
         if step.name in ("arange", "eye", "linspace", "logspace"):
             z = step.func(*step.args, dtype=dtype, device="cpu")
         else:
             is_given = "full" in step.name or step.name == "scalar_tensor"
             fill = step.args[-1] if is_given else int("ones" in step.name)
-            z = torch.full(ref.shape, fill, dtype=dtype)
-        self._store_made(ref, z)
+            z = torch.full(step.result.shape, fill, dtype=dtype)
+        self._store_made(step, z)
 
     def _elementwise(self, step: Step) -> None:
-        (ref,) = step.results
-        assert ref is not None
+        ref = step.result
 
         def read(value: Any) -> Any:
-            # A kernel holds a constant in fp32.
-            if (
-                isinstance(value, float)
-                and math.isfinite(value)
-                and float(np.float32(value)) != value
-            ):
-                return self._noisy(torch.tensor(value, dtype=torch.float64), 1).item()
-            operand = self._real(value)
-            if isinstance(value, Ref) and value.dtype != ref.dtype and _is_narrow(ref.dtype):
+            if isinstance(value, float) and math.isfinite(value):
+                # A kernel holds a constant in fp32. Any of them may come from an item().
+                units = (float(np.float32(value)) != value) + 2 * self._scalar_error / FP32_UNIT
+                return (
+                    self._noisy(torch.tensor(value, dtype=torch.float64), units).item()
+                    if units
+                    else value
+                )
+            operand = self._operand(step, value)
+            if isinstance(value, Ref) and value.dtype != ref.dtype and is_narrow(ref.dtype):
                 is_exact = value.dtype == torch.bool
                 operand = operand if is_exact else self._round(operand.clone(), ref.dtype)
-            if isinstance(value, Ref) and step.name in ROUNDS_ITS_ARGUMENT:
+            if isinstance(value, Ref) and step.name in ROUNDS_ITS_ARGUMENT and not may_be_exact:
                 return self._noisy(operand.clone(), _core.half_ulps["argument"])
             return operand
 
-        self._store(ref, self._noisy(self._call(step, read)[0], UNITS[step.name]))
+        may_be_exact = step.name in EXACT_ON_WHOLE and step.number in self._script.on_whole
+        z = self._call(step, read)[0]
+        if step.number in self._allowed.shifts and isinstance(step.args[1], Ref):
+            # A mask's lowest value is no score.
+            top = self.read(step.args[1]).abs().nan_to_num(0, 0, 0)
+            top = top.where((top < 2.0**60) & ((top - 65504).abs() > 64), 0)
+            self.largest_shift = max(self.largest_shift, float(top.max()) if top.numel() else 0)
+        for _, holder, probabilities in self._allowed.row_sums.values():
+            if holder == step.number:
+                self._for_row_sums[holder] = [self.read(probabilities)]
+        if may_be_exact and torch.equal(rounded(z, ref.dtype), z):
+            self._store(step, ref, z, is_exact=True)
+        else:
+            self._store(step, ref, self._noisy(z, UNITS[step.name]))
+
+    def _allow_for_sum(self, step: Step) -> str:
+        point, dtype = self._allowed.sums.get(step.number, ("", torch.float32))
+        if self._steps is not None:
+            self._steps.allow([point] if point else [], short_name(dtype))
+        return point
 
     def _sum(self, step: Step) -> None:
-        x, (ref,) = self._real(step.args[0]), step.results
-        assert ref is not None
+        x, ref = self._operand(step, step.args[0]), step.result
         axes = step.args[1] if len(step.args) > 1 and step.args[1] and x.ndim else range(x.ndim)
         total = torch.zeros(ref.shape, dtype=torch.float64)
         if x.numel():
@@ -293,70 +284,103 @@ class Replay:
             if self._steps is None:
                 total.view(-1).copy_(terms.sum(-1))
             else:
+                self._allow_for_sum(step)
                 self._steps.row_sum(terms.contiguous().numpy(), total.view(-1).numpy())
-        self._store(ref, total)
+        if step.number in self._allowed.row_sums and self._rounding is Rounding.at_points_too:
+            total += self._error_of_row_sum(*self._allowed.row_sums[step.number][:2], total)
+        self._store(step, ref, total)
+
+    def _error_of_row_sum(self, product: int, holder: int, total: torch.Tensor) -> Any:
+        """What the rounding of attention's output adds to each row's sum of grad_out · out."""
+        (grad_out, values), (weights,) = self._for_row_sums[product], self._for_row_sums[holder]
+        rows = grad_out.shape[:-1]
+        if rows.numel() != total.numel() or weights.shape[-1] != values.shape[-1]:
+            return 0
+        out = weights.reshape(*rows, -1) @ values.mT
+        assert self._allowed.storage is not None
+        error = self._at_point(out, Point("output", self._allowed.storage)) - out
+        return (grad_out * error).sum(-1).view(total.shape)
 
     def _product(self, step: Step) -> None:
-        a, b = (self._real(each) for each in step.args[:2])
-        total = torch.zeros(*a.shape[:-1], b.shape[-1], dtype=torch.float64)
+        a, b = (self._operand(step, each) for each in step.args[:2])
+        if any(product == step.number for product, _, _ in self._allowed.row_sums.values()):
+            self._for_row_sums[step.number] = [a, b]
         if self._steps is None or not (a.numel() and b.numel()):
             total = a @ b
         else:
-            self._steps.dot(_stacked(a), _stacked(b.mT), _stacked(total))
-        self._store(step.results[0], total)
+            total = torch.zeros(*a.shape[:-1], b.shape[-1], dtype=torch.float64)
+            is_short = self._allow_for_sum(step) == "fp8_accumulator"
+            self._steps.dot(_stacked(a), _stacked(b.mT), _stacked(total), is_short)
+        self._store(step, step.result, total)
 
     def _attention(self, step: Step) -> None:
-        output, q, k, v, mask, grad_out, scale = arguments = mapped(self._read, step.args)
-        (ref,) = step.results
-        assert ref is not None
-        if self._steps is None or not (q.numel() and k.numel() and v.numel()):
-            self._store(ref, plain_attention(*arguments))
+        arguments, ref = mapped(self.read, step.args), step.result
+        if self._steps is None or not all(each.numel() for each in arguments[1:4]):
+            self._store(step, ref, sdpa.plain_attention(*arguments))
             return
-        inputs = {"q": q, "k": k, "v": v, "grad_out": grad_out}
-        if mask is not None:
-            mask = mask.expand(*q.shape[:-1], k.shape[-2])
-            if mask.dtype != torch.bool:
-                # A row that is masked all over by the lowest value has lost its scores.
-                top = mask.amax(-1, keepdim=True)
-                is_lost = top.isfinite() & (top < -(2.0**60))
-                inputs["q"] = q.masked_fill(is_lost, 0)
-                mask = mask.where(~is_lost, mask - top).where(
-                    is_lost | (mask > -(2.0**60)) | mask.isnan(), -torch.inf
-                )
-            inputs["keep" if mask.dtype == torch.bool else "bias"] = mask.double()
         total = torch.zeros(ref.shape, dtype=torch.float64)
-        heads = {name: _stacked(each) for name, each in inputs.items() if each is not None}
-        storage = short_name(ref.dtype) if self._rounds and _is_narrow(ref.dtype) else "fp32"
-        attributes = {"causal": False, "scale": float(scale)}
-        self._steps.formula("attention", output, heads, attributes, storage, _stacked(total))
-        self._store(ref, total)
+        heads = {name: _stacked(each) for name, each in sdpa.inputs_of_op(*arguments[1:6]).items()}
+        storage = short_name(ref.dtype) if self._rounding and is_narrow(ref.dtype) else "fp32"
+        attributes = {"causal": False, "scale": float(arguments[-1])}
+        added, taken = self._script.contract.allow, self._script.contract.forbid
+        self._steps.formula(
+            "attention", arguments[0], heads, attributes, storage, added, taken, _stacked(total)
+        )
+        self._store(step, ref, total)
 
     def _accumulation(self, step: Step) -> None:
-        """Any order of n terms errs by at most n half-ULPs of the sum of their sizes."""
+        """Any order of n terms errs by at most n half-ULPs of the sum of their sizes.
+
+        Many terms stay far below that: their roundings add up as noise, and an accumulator that
+        truncates loses a share of the total.
+        """
 
         def on_reals(change: Any) -> list[Any]:
             def read(value: Any) -> Any:
-                is_real = isinstance(value, Ref) and value.dtype.is_floating_point
-                return change(self._read(value)) if is_real else self._read(value)
+                is_changed = isinstance(value, Ref) and is_real(value.dtype)
+                return change(self.read(value)) if is_changed else self.read(value)
 
             return self._call(step, read)
 
-        totals = self._call(step, self._read)
-        parts = zip(
-            step.results, totals, on_reals(torch.abs), on_reals(torch.ones_like), strict=True
-        )
-        for ref, total, mass, counts in parts:
+        totals = self._call(step, self.read)
+        masses = totals if self._steps is None else on_reals(torch.abs)
+        counts = totals if self._steps is None else on_reals(torch.ones_like)
+        takes_tf32 = "tf32" in self._script.contract.allow and "convolution" in step.name
+        for ref, total, mass, count in zip(step.results, totals, masses, counts, strict=True):
             if ref is None or ref.storage not in self._script.live:
                 continue
-            terms = counts.abs().max().item() if counts.numel() else 0
-            if terms > MAX_TERMS:
-                raise UnmodelledError(f"{step.name} over more than {MAX_TERMS} terms")
-            error = self._noisy(mass.clone(), terms + 1) - mass
-            self._store(ref, total + error.where(mass.isfinite(), 0))
+            if self._steps is not None and total.numel():
+                terms = max(float(count.abs().max()), 1.0)
+                size = torch.minimum(
+                    mass * (terms + 1), mass * 4 * terms**0.5 + total.abs() * terms / 4
+                )
+                size += takes_tf32 * 2**15 * (mass / terms**0.5 + total.abs())
+                total = total + (self._noisy(size.clone(), 1) - size).where(size.isfinite(), 0)
+            self._store(step, ref, total)
+
+    def _unknown(self, step: Step) -> None:
+        """Its operands are disturbed too, so that an ill-conditioned result gets more room."""
+        is_smooth = all(ref is None or is_continuous(ref.dtype) for ref in step.results)
+
+        def read(value: Any) -> Any:
+            is_disturbed = is_smooth and isinstance(value, Ref) and is_continuous(value.dtype)
+            return self._noisy(self.read(value).clone(), 4) if is_disturbed else self.read(value)
+
+        for ref, z in zip(step.results, self._call(step, read), strict=True):
+            if ref is not None and is_continuous(ref.dtype) and z.numel():
+                size = z.abs().nan_to_num(0, 0, 0)
+                if torch.Tag.pointwise not in step.func.tags or z.is_complex():
+                    size += size.square().mean(-1, keepdim=z.ndim > 0).sqrt()
+                size = size * (1 + 1j) if z.is_complex() else size
+                z = z + (self._noisy(size.clone(), UNKNOWN_UNITS) - size)
+            self._store(step, ref, z)
 
     def _item(self, step: Step) -> None:
-        # The tape holds what Python made of the value, so that must be the exact one.
-        if self._is_first:
-            (value,) = self._call(step, self._read)
-            if not math.isclose(value, step.item, rel_tol=2**-23 * isinstance(value, float)):
-                raise UnmodelledError("Tensor.item() of a rounded value")
+        """The tape holds what Python made of the reference's own value."""
+        (value,) = self._call(step, self.read)
+        if isinstance(value, float) and step.item and math.isfinite(value - step.item):
+            self._scalar_error = max(self._scalar_error, abs(value / step.item - 1))
+        elif self._steps is None and not (self._rounding or self._forced):
+            is_nan = math.isnan(value) and math.isnan(step.item)
+            if value != step.item and not is_nan:
+                raise UnmodelledError("Tensor.item() of a value that rounding decides")

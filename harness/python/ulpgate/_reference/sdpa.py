@@ -37,6 +37,23 @@ def plain_attention(
     return (grad_scores @ k if output == "grad_q" else grad_scores.mT @ q).to(dtype)
 
 
+def inputs_of_op(q: Any, k: Any, v: Any, mask: Any, grad_out: Any) -> dict[str, torch.Tensor]:
+    """As the built-in op's formula takes them."""
+    inputs = {"q": q, "k": k, "v": v} | ({} if grad_out is None else {"grad_out": grad_out})
+    if mask is not None:
+        mask = mask.expand(*q.shape[:-1], k.shape[-2])
+        if mask.dtype != torch.bool:
+            # A row that is masked all over by the lowest value has lost its scores.
+            top = mask.amax(-1, keepdim=True)
+            is_lost = top.isfinite() & (top < -(2.0**60))
+            inputs["q"] = q.masked_fill(is_lost, 0)
+            mask = mask.where(~is_lost, mask - top).where(
+                is_lost | (mask > -(2.0**60)) | mask.isnan(), -torch.inf
+            )
+        inputs["keep" if mask.dtype == torch.bool else "bias"] = mask.double()
+    return inputs
+
+
 _LIBRARY.impl("ulpgate_attention", plain_attention, "CompositeExplicitAutograd")
 
 

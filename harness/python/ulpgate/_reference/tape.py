@@ -1,7 +1,9 @@
 """A function's run on one set of inputs, as the steps that a budget replays."""
 
+import dataclasses
+import functools
 import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any
@@ -9,7 +11,7 @@ from typing import Any
 import torch
 
 from ulpgate import _core
-from ulpgate._tensors import bits_of
+from ulpgate._reference.source import Source
 
 
 class Kind(Enum):
@@ -23,13 +25,20 @@ class Kind(Enum):
     product = auto()
     #: The built-in op, or one of its gradients.
     attention = auto()
-    #: Adds a few terms into each element, as a scatter or a short convolution does.
+    #: Adds terms into each element, as a scatter or a convolution does.
     accumulation = auto()
-    #: Has no continuous result: a comparison, a floor, an argmax, or any work on integers.
+    #: Has no continuous result: a comparison, a floor, an argmax, or any work on integers and bits.
     decision = auto()
+    #: A mask of dropout, as the function drew it.
+    mask = auto()
     #: Hands a value to Python, where the rest of the function may depend on it.
     item = auto()
+    #: Has no model of its errors, but can run in fp64.
     unknown = auto()
+    #: Cannot be run again.
+    opaque = auto()
+    #: An exact change that stands for a kernel's mistake.
+    edit = auto()
 
 
 @dataclass(frozen=True)
@@ -44,6 +53,9 @@ class Ref:
 
     def within(self, buffer: torch.Tensor) -> torch.Tensor:
         return buffer.as_strided(self.shape, self.strides, self.offset)
+
+    def numel(self) -> int:
+        return int(torch.Size(self.shape).numel())
 
 
 def mapped(change: Callable[[Any], Any], value: Any) -> Any:
@@ -63,8 +75,10 @@ def leaves(value: Any, kind: type) -> Iterator[Any]:
         yield value
 
 
-@dataclass
+@dataclass(eq=False)
 class Step:
+    #: It keeps this when other steps are dropped.
+    number: int
     kind: Kind
     name: str
     func: Any
@@ -74,12 +88,30 @@ class Step:
     results: list[Ref | None]
     is_in_place: bool = False
     item: Any = None
+    is_backward: bool = False
+    #: The node of autograd's graph that it made, or that runs it.
+    node: int = field(default=-1, repr=False)
+    source: Source = field(default=Source(), repr=False)
 
+    @functools.cached_property
     def reads(self) -> list[Ref]:
         return [] if self.kind is Kind.factory else list(leaves([self.args, self.kwargs], Ref))
 
+    @functools.cached_property
     def writes(self) -> set[int]:
         return {ref.storage for ref in self.results if ref is not None}
+
+    @property
+    def result(self) -> Ref:
+        return next(ref for ref in self.results if ref is not None)
+
+    def named(self, name: str, otherwise: Any = None) -> Any:
+        """An argument, however it was given."""
+        for place, each in enumerate(self.func._schema.arguments):
+            if each.name == name:
+                by_keyword = self.kwargs.get(name, each.default_value)
+                return self.args[place] if place < len(self.args) else by_keyword
+        return otherwise
 
 
 @dataclass
@@ -89,28 +121,36 @@ class Tape:
     storages: list[tuple[int, torch.dtype]] = field(default_factory=list)
     #: What the storages that no step made held at first.
     constants: dict[int, torch.Tensor] = field(default_factory=dict)
-    outputs: list[Ref] = field(default_factory=list)
+    inputs: dict[str, Ref] = field(default_factory=dict)
+    #: The arguments that are real numbers.
+    scalars: dict[str, float] = field(default_factory=dict)
+    outputs: dict[str, Ref] = field(default_factory=dict)
     #: Ways in which values left PyTorch.
     escapes: list[str] = field(default_factory=list)
 
-    def prune(self) -> set[int]:
-        """Drops the steps on which no output depends, and returns the storages that are left."""
-        live = {ref.storage for ref in self.outputs}
+    def only(self, names: Iterable[str]) -> "Tape":
+        """With these outputs, and the steps on which they depend."""
+        outputs = {name: self.outputs[name] for name in names}
+        live = {ref.storage for ref in outputs.values()}
         kept = []
         for step in reversed(self.steps):
-            if step.item is not None or step.writes() & live:
+            if step.item is not None or step.writes & live:
                 kept.append(step)
-                live.update(ref.storage for ref in step.reads())
-        self.steps = kept[::-1]
-        self.constants = {key: value for key, value in self.constants.items() if key in live}
-        return live
+                live.update(ref.storage for ref in step.reads)
+        constants = {key: value for key, value in self.constants.items() if key in live}
+        return dataclasses.replace(self, steps=kept[::-1], constants=constants, outputs=outputs)
 
-    def unknown(self) -> list[str]:
-        names = [step.name for step in self.steps if step.kind is Kind.unknown]
-        return list(dict.fromkeys(self.escapes + names))
+    def names_of(self, kind: Kind) -> list[str]:
+        return list(dict.fromkeys(step.name for step in self.steps if step.kind is kind))
 
-    def fingerprint(self) -> str:
+    def largest(self) -> int:
+        """The elements of its largest tensor."""
+        made = (ref.numel() for step in self.steps for ref in step.results if ref is not None)
+        return max(made, default=0)
+
+    def fingerprint(self, *more: torch.Tensor) -> str:
         digest = hashlib.sha256(repr((self.steps, self.storages, self.outputs)).encode())
-        for storage, values in self.constants.items():
-            digest.update(f"{storage} {_core.hash_of(bits_of(values).view('u1'))}".encode())
+        for values in (*self.constants.values(), *more):
+            bits = values.contiguous().view(-1).view(torch.uint8).numpy()
+            digest.update(_core.hash_of(bits).encode())
         return digest.hexdigest()

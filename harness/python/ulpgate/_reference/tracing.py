@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
+from types import CodeType
 from typing import Any
 
 import torch
@@ -10,11 +11,18 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from ulpgate._reference import sdpa
-from ulpgate._reference.operations import DECOMPOSITIONS, kind_of
+from ulpgate._reference import optimisers, sdpa
+from ulpgate._reference.decompositions import DECOMPOSITIONS
+from ulpgate._reference.dtypes import is_continuous, is_packed, is_real
+from ulpgate._reference.operations import kind_of
+from ulpgate._reference.source import Source, current_source
 from ulpgate._reference.tape import Kind, Ref, Step, Tape, leaves, mapped
 
 ESCAPES = {"numpy", "tolist", "data_ptr", "__array__", "__dlpack__"}
+#: The most values of which `tolist()` makes a step each.
+MAX_LISTED = 1024
+#: A replay holds values and not bits, so for it these views are copies.
+REINTERPRETATIONS = {"aten::view.dtype", "aten::view_as_real", "aten::view_as_complex"}
 
 
 def _address(tensor: torch.Tensor) -> int:
@@ -40,14 +48,30 @@ def _laid_out_as(result: Any, native: Any) -> Any:
     return native.new_empty_strided(native.shape, native.stride()).copy_(result)
 
 
+def _cloned(value: Any) -> Any:
+    return value.clone() if isinstance(value, torch.Tensor) else value
+
+
+def _copy_of(tensor: torch.Tensor) -> torch.Tensor:
+    if is_packed(tensor.dtype):
+        return tensor.view(torch.uint8).clone().view(tensor.dtype)
+    return tensor.clone()
+
+
 class Tracer(TorchDispatchMode):
-    def __init__(self) -> None:
+    def __init__(self, caller: CodeType) -> None:
+        """Steps get their places in the source from the frames within `caller`."""
         super().__init__()
         self.tape = Tape()
+        self._caller = caller
         self._numbers: dict[int, int] = {}
         #: So that no address is used twice.
         self._kept: list[torch.Tensor] = []
         self._decomposing: list[Any] = []
+        #: The storages that should share their memory, and do not.
+        self._reinterpreted: set[int] = set()
+        self._first_node = torch._C._autograd._get_sequence_nr()
+        self._sources: dict[int, Source] = {}
 
     @contextlib.contextmanager
     def tracing(self) -> Iterator[None]:
@@ -62,26 +86,54 @@ class Tracer(TorchDispatchMode):
             tape.storages.append((size, tensor.dtype))
             self._kept.append(tensor.detach())
             if not is_result:
-                tape.constants[number] = tensor.detach().as_strided((size,), (1,), 0).cpu().clone()
-        if tensor.is_complex():
-            tape.escapes.append("complex numbers")
-        elif tensor.dtype != tape.storages[number][1]:
-            tape.escapes.append("view(dtype)")
+                tape.constants[number] = _copy_of(
+                    tensor.detach().as_strided((size,), (1,), 0).cpu()
+                )
+        if tensor.dtype != tape.storages[number][1]:
+            tape.escapes.append("one tensor's memory in two dtypes")
         offset = int(tensor.storage_offset())
         return Ref(number, tensor.dtype, tuple(tensor.shape), tensor.stride(), offset)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        if func.name() == "aten::_conj":
+            func = torch.ops.aten._conj_physical.default
         name = func.overloadpacket.__name__.removesuffix("_")
         kind = kind_of(name, args, kwargs) if func.namespace in ("aten", "ulpgate") else None
         written = _written(func)
         if torch.Tag.inplace_view in func.tags and name not in ("resize", "set"):
             return func(*args, **kwargs)
+        if func.name() in REINTERPRETATIONS:
+            return self._reinterpret(func, name, args)
+        if kind is Kind.mask and not list(leaves([args[1:], kwargs], torch.Tensor)):
+            return self._draw(func, args, kwargs)
+        with self:
+            result = optimisers.spelled_out(func.overloadpacket.__name__, args, kwargs)
+        if result is not NotImplemented:
+            return result
         if written and not (written == ["self"] and kind in (Kind.move, Kind.cast)):
             result = self._out_of_place(func, name, written, args, kwargs)
         else:
             result = self._decomposed(func, kind, args, kwargs)
         return self._record(func, name, kind, args, kwargs) if result is NotImplemented else result
+
+    def _reinterpret(self, func: Any, name: str, args: Any) -> torch.Tensor:
+        view = func(*args)
+        if view.dtype == args[0].dtype:
+            return view
+        result, source = _copy_of(view), self.ref(args[0])
+        step = self._step(Kind.decision if name == "view" else Kind.move, name, func, args, {})
+        self._add(step, [result])
+        self._reinterpreted |= {source.storage, *step.writes}
+        return result
+
+    def _draw(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        if func.name() == "aten::bernoulli":  # its tensor holds the probabilities
+            return self._record(func, "bernoulli", None, args, kwargs)
+        result = func(*args, **kwargs)
+        rate = args[1] if len(args) > 1 else kwargs.get("p", 0.5)
+        self._add(self._step(Kind.mask, "dropout", None, [result.clone(), rate], {}), [result])
+        return result
 
     def _out_of_place(self, func: Any, name: str, written: Any, args: Any, kwargs: Any) -> Any:
         """An operation that works in place, or has `out=`, as its plain form and a copy."""
@@ -110,15 +162,17 @@ class Tracer(TorchDispatchMode):
             with self:
                 if (result := func.decompose(*args, **kwargs)) is not NotImplemented:
                     return result
-        decomposition = DECOMPOSITIONS.get(func)
+        decomposition = DECOMPOSITIONS.get(func.name())
         if decomposition is None and kind is None and not func.is_view:
             decomposition = decomposition_table.get(func)
         if decomposition is None or not any(
             t.is_floating_point() for t in leaves(args, torch.Tensor)
         ):
             return NotImplemented
-        # It also raises for arguments that a decomposition would let through.
-        native = func(*args, **kwargs)
+        # It also raises for arguments that a decomposition would let through. Batch norm does not
+        # declare that it changes its statistics.
+        is_unsafe = "batch_norm" in func.name()
+        native = func(*(mapped(_cloned, args) if is_unsafe else args), **kwargs)
         if self._is_view(native, args):
             return NotImplemented
         self._decomposing.append(func)
@@ -135,11 +189,29 @@ class Tracer(TorchDispatchMode):
         made = set(map(_address, leaves(result, torch.Tensor)))
         return bool(made) and made <= given
 
-    def _record(self, func: Any, name: str, kind: Kind | None, args: Any, kwargs: Any) -> Any:
+    def _step(self, kind: Kind, name: str, func: Any, args: Any, kwargs: Any) -> Step:
         def as_ref(value: Any) -> Any:
             return self.ref(value) if isinstance(value, torch.Tensor) else value
 
-        step = Step(Kind.unknown, name, func, mapped(as_ref, args), mapped(as_ref, kwargs), [])
+        number = len(self.tape.steps)
+        step = Step(number, kind, name, func, mapped(as_ref, args), mapped(as_ref, kwargs), [])
+        if (node := torch._C._current_autograd_node()) is not None:
+            step.is_backward, step.node = True, node._sequence_nr() - self._first_node
+            step.source = self._sources.get(step.node, Source())
+        else:
+            step.node = torch._C._autograd._get_sequence_nr() - 1 - self._first_node
+            step.source = current_source(self._caller)
+            self._sources.setdefault(step.node, step.source)
+        return step
+
+    def _add(self, step: Step, results: list[Any]) -> None:
+        step.results = [self.ref(r, True) if isinstance(r, torch.Tensor) else None for r in results]
+        if step.writes & self._reinterpreted:
+            self.tape.escapes.append("a write through view(dtype)")
+        self.tape.steps.append(step)
+
+    def _record(self, func: Any, name: str, kind: Kind | None, args: Any, kwargs: Any) -> Any:
+        step = self._step(Kind.opaque, name, func, args, kwargs)
         result = func(*args, **kwargs)
         step.is_in_place = bool(_written(func))
         if not step.is_in_place and self._is_view(result, args):
@@ -149,18 +221,22 @@ class Tracer(TorchDispatchMode):
             # Any of its tensors may be among those that it changed.
             results += leaves([args, kwargs], torch.Tensor)
         elif torch.Tag.nondeterministic_seeded not in func.tags:
-            is_real = [
-                t.is_floating_point() or t.is_complex() for t in leaves(results, torch.Tensor)
-            ]
-            is_discrete = is_real and not any(is_real) and not step.is_in_place
-            step.kind = (
-                Kind.decision if is_discrete and kind is not Kind.factory else kind or Kind.unknown
-            )
+            made = [t.dtype for t in leaves(results, torch.Tensor)]
+            dtypes = made + [t.dtype for t in leaves(args, torch.Tensor)]
+            is_discrete = made and not any(map(is_continuous, made)) and not step.is_in_place
+            if is_discrete and kind is not Kind.factory:
+                kind = Kind.decision
+            elif any(dtype.is_complex for dtype in dtypes) and kind not in (Kind.move, Kind.item):
+                kind = Kind.opaque if step.is_in_place else Kind.unknown
+            step.kind = kind or Kind.unknown
         if isinstance(result, bool | int | float):
             step.item = result
-        step.results = [self.ref(r, True) if isinstance(r, torch.Tensor) else None for r in results]
-        self.tape.steps.append(step)
+        self._add(step, results)
         return result
+
+
+def _listed(tensor: torch.Tensor) -> Any:
+    return [_listed(each) for each in tensor] if tensor.ndim else tensor.item()
 
 
 class _Functions(TorchFunctionMode):
@@ -172,7 +248,9 @@ class _Functions(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = getattr(func, "__name__", "")
-        if name in ESCAPES and args[0].is_floating_point():
+        if name == "tolist" and args[0].numel() <= MAX_LISTED:
+            return _listed(args[0].detach())
+        if name in ESCAPES and is_real(args[0].dtype):
             self._tape.escapes.append(f"Tensor.{name}")
         if func is functional.scaled_dot_product_attention:
             func = sdpa.attend

@@ -28,6 +28,9 @@ class Call:
     archs: set[str] = field(default_factory=set)
     errors: list[SetupError] = field(default_factory=list)
     faults: list[Fault] = field(default_factory=list)
+    #: For a CudaKernel: the names of the arguments, and the dtypes and the shape of each output.
+    positional: list[str] = field(default_factory=list)
+    forms: dict[str, tuple[list[str], list[int]]] = field(default_factory=dict)
 
 
 _call: ContextVar[Call] = ContextVar("call")

@@ -120,7 +120,7 @@ class Ptx:
             )
             spans = spans_of(simulation.reachable)
             values = self._pack(name, arguments, spans)
-            options = self._options(simulation, call.turns_warps)
+            options = simulation.options(self._fmad, call.turns_warps)
             module = self._module(simulation, options)
             simulation.has_launched = True
             counts = module.run(name, launch, values, merged(spans), options, _print)
@@ -149,19 +149,6 @@ class Ptx:
                 what = f"{parameter.size} bytes of .{parameter.type}"
                 raise SetupError(f"argument {place} of {name} is {what}: {error}") from None
         return values
-
-    def _options(self, simulation: Simulation, turns_warps: bool) -> _core.Options:
-        return _core.Options(
-            arch=simulation.arch,
-            schedule_seed=simulation.schedule_seed,
-            approx_seed=simulation.approx_seed,
-            instruction_limit=simulation.instruction_limit,
-            threads=simulation.threads,
-            finds_races=simulation.races,
-            finds_uninitialised=simulation.uninitialised,
-            contracts=self._fmad,
-            turns_warps=turns_warps,
-        )
 
     def _module(self, simulation: Simulation, options: _core.Options) -> _core.Module:
         """It is loaded once for each choice of the settings that decoding depends on."""

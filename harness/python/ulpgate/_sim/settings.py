@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from ulpgate import _core
 from ulpgate._core import SetupError
 
 
@@ -21,6 +22,19 @@ class Simulation:
     autotune: int = 0
     reachable: tuple[Any, ...] = ()
     has_launched: bool = False
+
+    def options(self, contracts: bool = True, turns_warps: bool = False) -> _core.Options:
+        return _core.Options(
+            arch=self.arch,
+            schedule_seed=self.schedule_seed,
+            approx_seed=self.approx_seed,
+            instruction_limit=self.instruction_limit,
+            threads=self.threads,
+            finds_races=self.races,
+            finds_uninitialised=self.uninitialised,
+            contracts=contracts,
+            turns_warps=turns_warps,
+        )
 
 
 #: For the whole process, as Triton's choice of a driver is.
@@ -42,6 +56,10 @@ def entered(simulation: Simulation) -> Iterator[None]:
 
 def current() -> Simulation:
     return _stack[-1] if _stack else Simulation()
+
+
+def entered_arch() -> str | None:
+    return _stack[-1].arch if _stack else None
 
 
 def arch_in_use() -> str | None:

@@ -1,0 +1,71 @@
+"""A failure against a reference is shrunk, explained and saved."""
+
+import re
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from ulpgate import _core
+from ulpgate._core import Trial, Verdict
+from ulpgate._reference.arguments import Arguments
+from ulpgate._reference.causes import causes_of
+from ulpgate._reference.recorded import Recorded
+from ulpgate._reference.sizes import sliced_dimensions
+
+#: Of each dtype's failures. The later ones mostly show the same fault.
+MAX_DIAGNOSED = 4
+MAX_SHRUNK = 2
+#: Runs the kernel on other arguments, if the reference takes them.
+Attempt = Callable[[Arguments], tuple[Recorded, Trial] | None]
+
+
+def _is_judged_wrong(trial: Trial) -> bool:
+    return trial.judgement is not None and trial.judgement.verdict is Verdict.failed
+
+
+def _fails_alike(small: Trial, large: Trial) -> bool:
+    """One that has become marginal, or fails otherwise, would mislead whoever replays it."""
+
+    def manner(trial: Trial) -> tuple[object, ...]:
+        words = re.split(r"\d", trial.failure)[0]
+        return trial.verdict, trial.output, words, trial.has_objection, _is_judged_wrong(trial)
+
+    used = [each.judgement.budget_used if each.judgement else 0 for each in (small, large)]
+    return manner(small) == manner(large) and (used[1] <= 1 or used[0] >= min(used[1], 2))
+
+
+class Failures:
+    def __init__(self, check: _core.RecordedCheck, folder: str, may_shrink: bool) -> None:
+        self._check, self._folder = check, folder
+        self._to_diagnose, self._to_shrink = MAX_DIAGNOSED, MAX_SHRUNK * may_shrink
+
+    def _shrunk(self, recorded: Recorded, trial: Trial, attempt: Attempt) -> tuple[Recorded, Trial]:
+        smallest = recorded, trial
+        for name in [each.name for each in sliced_dimensions(recorded.arguments)]:
+            for dimension in [
+                d for d in sliced_dimensions(smallest[0].arguments) if d.name == name
+            ]:
+                for size in dimension.smaller():
+                    tried = attempt(dimension.resized(size))
+                    if tried is not None and _fails_alike(tried[1], trial):
+                        smallest = tried
+                        break
+        return smallest
+
+    def handle(self, recorded: Recorded, trial: Trial, attempt: Attempt) -> None:
+        small, small_trial = recorded, trial
+        if self._to_shrink > 0:
+            self._to_shrink -= 1
+            small, small_trial = self._shrunk(recorded, trial, attempt)
+        if small is not recorded:
+            trial.remark("shrunk", f"it still fails at {small.description}")
+        if self._to_diagnose > 0 and _is_judged_wrong(trial) and not trial.has_objection:
+            found = recorded.found_in(trial.outputs)
+            causes = causes_of(recorded.judging, trial.output, found[trial.output])
+            trial.explain(causes)
+            self._to_diagnose = 0 if causes else self._to_diagnose - 1
+        # A failure that no output shows needs the kernel itself.
+        command = [Path(sys.executable).name, "-m", "ulpgate", "replay"] * _is_judged_wrong(
+            small_trial
+        )
+        self._check.save(trial, small_trial, small, self._folder, command)
