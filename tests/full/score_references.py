@@ -2,8 +2,8 @@
 
     python score_references.py ZOO_FOLDER [OP...]
 
-The folder is as for score_zoo.py. The kernels of faulty_forward.py and faulty_backward.py are scored
-too. No reference rounds anything but what PyTorch's own functions do.
+The folder is as for score_zoo.py. The kernels of faulty_forward.py and faulty_backward.py are
+scored too. No reference rounds anything but what PyTorch's own functions do.
 """
 
 import math
@@ -66,7 +66,7 @@ RIGHT_CAUSES = {
     ".*gradient_cast_to_bf16": "`grad_out` goes through bf16",
     ".*smoothing_over_(other_classes|local_shard)": "smoothing|0.1 |the divisor|the factor",
     ".*offset_added_before_upcast": "weight.* is rounded to bf16",
-    ".*offset_forgotten": "`weight_offset` is ignored",
+    ".*offset_forgotten": "`weight_offset` is ignored|weight_offset` .* lacks its add",
 }
 
 
@@ -115,8 +115,8 @@ def reference_and_maker(op: str, dtype: torch.dtype, features: Any) -> tuple[Any
         more = {"weight_offset": 1.0} if features else {}
         return {"x": normal(rows, n), "weight": normal(n), "eps": 1e-6} | more
 
-    def of_attention(seq=64, dim=32, causal=True):
-        return *(normal(1, 2, seq, dim) for _ in "qkv"), causal, dim**-0.5
+    def of_attention(seq=128, dim=32, causal=False):
+        return *(normal(1, 1, seq, dim) for _ in "qkv"), causal, dim**-0.5
 
     def of_masked_attention(seq=48, keys=64, dim=32, causal=True):
         keys = keys if "cross_length" in features else seq

@@ -138,12 +138,10 @@ class RecordedCheck {
     }
   }
 
-  void keep(Trial& trial, const nb::object& recorded) {
-    CaseResult& result = trial.result;
-    result.inputs = nb::cast<std::string>(recorded.attr("description"));
-    std::ranges::copy(nb::cast<Names>(recorded.attr("points")),
-                      std::inserter(result.contract, result.contract.end()));
-    add_each_output(result, nb::cast<Names>(recorded.attr("output_names")));
+  void keep(Trial& trial, const std::string& inputs, const Names& contract, const Names& outputs) {
+    trial.result.inputs = inputs;
+    trial.result.contract = {contract.begin(), contract.end()};
+    add_each_output(trial.result, outputs);
   }
 
   void leave_untested(const std::string& kind, const std::string& detail) {

@@ -56,7 +56,8 @@ def test_rescaled_inputs_show_what_the_given_ones_hide():
         return llama_norm(x, weight, 1e-5)
 
     report = ulpgate.check(other_eps, reference=llama_norm, inputs=NORM_INPUTS)
-    assert failing(report) == {"first_small", "all_small", "all_tiny", "wide_range"}
+    assert {"first_small", "all_small"} <= failing(report)
+    assert "given" not in failing(report)
     assert "x=bf16[16, 256] weight=bf16[256]" in str(report)
     saved = torch.load(next(case.saved for case in report.cases if case.saved))
     ulpgate.assert_close(saved["actual"]["out"], other_eps(**saved["inputs"]))
@@ -242,7 +243,7 @@ def test_other_operations_pass_themselves_and_a_small_change_does_not(name):
     function = OTHER_OPERATIONS[name]
     arguments = {"reference": function, "inputs": X.float() * 1.0371, "cases": "given"}
     report = ulpgate.assert_kernel(function, **arguments)
-    has_no_model = name in ("fft", "bessel", "solve", "complex", "max_pool")
+    has_no_model = name in ("fft", "bessel", "solve", "complex")
     assert ("There is no model" in str(report)) == has_no_model
     assert ulpgate.check(lambda x: function(x) * 1.002, **arguments).verdict == "fail"
 

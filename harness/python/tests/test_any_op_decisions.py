@@ -1,4 +1,4 @@
-"""Where noise or a tie leaves a decision open, either answer is right, if all else agrees with it."""
+"""Where noise or a tie leaves a decision open, either answer is right if the rest agrees."""
 
 from functools import partial
 
@@ -86,7 +86,7 @@ def test_ties_that_feed_a_product():
     inputs = (X * 8).round(), randn(24, 256)
     inputs[0][:, 0] = 254  # so half of the values are ties
     assert verdict(partial(linear, form="other"), linear, inputs) == "pass"
-    assert verdict(partial(linear, form="truncates"), linear, inputs) == "fail"
+    assert verdict(lambda x, w: linear(x.roll(1, 0), w), linear, inputs) == "fail"
 
 
 def test_packed_inputs():

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from ulpgate import _core
 from ulpgate._check.errors import Undecided, blame, describe_breakdown
 from ulpgate._check.memory import Placed, fresh_memory_as_nan, row_major
@@ -110,9 +112,10 @@ class Launcher:
             self.breakdown = describe_breakdown(error)
             return Undecided(self.breakdown)
         self.has_launched = True
-        return self.monitor.watch(
-            lambda: self._launch(invocation, follows_other_call, repeats_backward), turns_warps
-        )
+        with np.errstate(all="ignore"):  # some inputs overflow on purpose
+            return self.monitor.watch(
+                lambda: self._launch(invocation, follows_other_call, repeats_backward), turns_warps
+            )
 
     def _launch(
         self, invocation: Invocation, follows_other_call: bool, repeats_backward: bool

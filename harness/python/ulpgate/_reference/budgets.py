@@ -37,7 +37,7 @@ class Replays:
         """Permitted ones are numbered by where they round."""
         roundings = {ReplayKind.noisy: Rounding.at_points_too, ReplayKind.permitted: number}
         rounding = Rounding(roundings.get(kind, Rounding.nowhere))
-        forced = self._outcomes | (outcomes or {})
+        forced = outcomes or self._outcomes
         return Replay(self._script, self._steps.replay(kind, number), rounding, forced)
 
     def all(self, loosening: Loosening | None = None) -> Iterator[tuple[ReplayKind, Tensors]]:

@@ -120,6 +120,7 @@ def trace(reference: Any, arguments: Arguments, backward: Backward | None) -> Tr
                 traced.parameters[_own_name(name, arguments)] = each
         if traced.grad_outputs:
             sent = {name: place(each).tensor for name, each in traced.grad_outputs.items()}
+            tracer.tape.inputs |= {f"grad_{name}": tracer.ref(each) for name, each in sent.items()}
             with tracer.tracing():
                 traced.outputs |= gradients_of(returned, lambda: sent, leaves | traced.parameters)
         traced.outputs = {name: each.detach() for name, each in traced.outputs.items()}

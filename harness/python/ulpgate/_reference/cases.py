@@ -1,5 +1,6 @@
 """The stress cases of a check against a reference."""
 
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Sequence
@@ -93,13 +94,21 @@ class Suite:
                     name, most = f"{dimension.name}_{kind}", MAX_GROWN if kind == "long" else None
                     yield Case(name, variants, self.backward, refusal.format(dimension.name), most)
         if self.maker is not None:
-            for flag, value in self.maker.flags.items():
-                variants = [functools.partial(self.make, **{flag: not value})]
-                yield Case(f"{flag}_{not value}".lower(), variants, self.backward)
             sizes_only = [each for each in self.dimensions if each.size >= 8]
             square = {each.name: min(d.size for d in sizes_only) for each in sizes_only}
             if len({each.size for each in sizes_only}) > 1 and not self.limits:
                 yield Case("square", [functools.partial(self.make, **square)], self.backward)
+
+    def of_flags(self) -> Iterator[Case]:
+        """With each flag turned: the given case, and those that show most at the edge of a mask."""
+        for flag, value in self.maker.flags.items() if self.maker else ():
+            make = functools.partial(self.make, **{flag: not value})
+            turned, name = dataclasses.replace(self, make=make), f"{flag}_{not value}".lower()
+            yield Case(name, [make], self.backward)
+            with contextlib.suppress(SetupError):
+                for case in [*turned.of_sizes(), *turned.of_values(turned.given)]:
+                    if case.name.endswith(("_odd", "opposed", "cancelling")):
+                        yield dataclasses.replace(case, name=f"{name}_{case.name}")
 
     def _at_size(self, dimension: Dimension, size: int) -> Arguments | None:
         """With an offset, since padding that counts as zeros shows best beside one."""

@@ -18,7 +18,7 @@ from ulpgate._reference.contract import Point
 from ulpgate._reference.dtypes import is_same, rounded, ulp_at, widen
 from ulpgate._reference.judge import Judge, replaying
 from ulpgate._reference.mistakes import NARROW, Mistake, Mistakes, with_argument, with_steps
-from ulpgate._reference.replay import Replay
+from ulpgate._reference.replay import Replay, Rounding
 from ulpgate._reference.script import Script
 from ulpgate._reference.tape import Kind, Step, Tape
 from ulpgate._tensors import short_name, view_of
@@ -32,6 +32,7 @@ MAX_ELEMENTS = 1 << 19
 #: Distances are mean squares, in units of a correct kernel's noise.
 SAME_BITS = 0.2
 PLAUSIBLE = 3.0
+MAX_RETRIED = 16
 MAX_BUDGETS = 2
 
 
@@ -47,16 +48,13 @@ class _Diagnosis:
             if step.kind is Kind.mask or step.result.dtype == torch.int64 or len(step.results) > 1
         }
         self._mistakes = Mistakes(self._script.tape)
-        self._rounding = roundings_of(self._script)[0]
         if self._is_real:
             self._scale = self._noise()
-        # The kernel's own order is the one that lies nearest.
-        distances = {}
-        for rounding in roundings_of(self._script):
-            self._rounding = rounding
-            distances[rounding] = self._distance(self._script.tape)
-        self._rounding = min(distances, key=distances.__getitem__)
-        self._before = distances[self._rounding]
+        # The kernel's own order is likely to be the one that lies nearest.
+        self._roundings = roundings_of(self._script)
+        self._before, self._rounding = min(
+            (self._distance(self._script.tape, r), r) for r in self._roundings
+        )
 
     def _noise(self) -> torch.Tensor:
         exact = Replay(self._script, forced=self._forced)
@@ -66,13 +64,13 @@ class _Diagnosis:
         size = self._found.abs().maximum(values.abs()).nan_to_num(0, 0, 0)
         return (variance + ulp_at(size, self._out.dtype).square() / 12).sqrt()
 
-    def _values(self, tape: Tape) -> torch.Tensor:
+    def _values(self, tape: Tape, rounding: Rounding = Rounding.nowhere) -> torch.Tensor:
         script = Script(tape, self._script.contract, self._script.allowances)
-        return Replay(script, rounding=self._rounding, forced=self._forced).run()[self._name]
+        return Replay(script, rounding=rounding, forced=self._forced).run()[self._name]
 
-    def _distance(self, tape: Tape) -> float:
+    def _distance(self, tape: Tape, rounding: Rounding) -> float:
         try:
-            values = self._values(tape)
+            values = self._values(tape, rounding)
         except (RuntimeError, IndexError, KeyError):
             return math.inf
         if not self._is_real:
@@ -98,20 +96,16 @@ class _Diagnosis:
         self, name: str, with_value: Callable[[float], Tape], value: float
     ) -> Iterator[Mistake]:
         """The roundest values come first."""
-        rounding, self._rounding = self._rounding, roundings_of(self._script)[0]
         fitted = self._fitted(with_value, value)
-        self._rounding = rounding
-        if not math.isfinite(fitted):
-            return
-        if abs(fitted) < abs(value) / 20:
-            yield Mistake(f"{name} is ignored, as if it were 0", with_value(0.0))
-        for dtype in NARROW[:2]:
+        yield Mistake(f"{name} is ignored, as if it were 0", with_value(0.0))
+        for dtype in NARROW[:2] if math.isfinite(fitted) else ():
             held = float(rounded(torch.tensor(value, dtype=torch.float64), dtype))
             if abs(fitted - held) < abs(held - value) / 3:
                 yield Mistake(f"{name} is rounded to {short_name(dtype)}", with_value(held))
         for other in dict.fromkeys(float(f"{fitted:.{digits}g}") for digits in (1, 2, 3, 4, 5, 8)):
             if abs(other - fitted) < abs(other - value) / 3:
-                yield Mistake(f"{name} is {other:.8g}, and not {value:.8g}", with_value(other))
+                text = f"{name} is {other:.8g}, and not {value:.8g}"
+                yield Mistake(text, with_value(other), is_fitted=True)
 
     def _of_constants(self) -> Iterator[Mistake]:
         mistakes, tape = self._mistakes, self._mistakes.tape
@@ -151,12 +145,28 @@ class _Diagnosis:
         recordings = recordings_for(script, replay.outcomes, exact, dtypes, is_cached=False)
         return recordings[self._name].judge(view_of(self._out), None)
 
+    def _with(self, mistake: Mistake) -> Script:
+        """A rounding is noise to a budget, since fp32 noise before it decides some of its bits."""
+        script, allowed = self._script, self._script.allowances
+        if mistake.rounding is None:
+            return Script(mistake.tape, script.contract, allowed)
+        step, dtype = mistake.rounding
+        results = allowed.results | {step.number: Point("", dtype)}
+        return Script(script.tape, script.contract, dataclasses.replace(allowed, results=results))
+
     def by_mistakes(self) -> Cause | None:
         candidates = list(self._mistakes.all())
         if self._is_real:
             with contextlib.suppress(RuntimeError):
                 candidates = [*self._of_constants(), *candidates, *self._of_scale()]
-        scored = [(self._distance(each.tape), each) for each in candidates]
+        scored = [(self._distance(each.tape, self._rounding), each) for each in candidates]
+        # A gross mistake hides the kernel's order, so the nearest ones are tried in every order.
+        cut = sorted(distance for distance, _ in scored)[:MAX_RETRIED][-1:]
+        scored = [
+            (min(self._distance(each.tape, rounding) for rounding in self._roundings), each)
+            for distance, each in scored
+            if distance <= cut[0] and not math.isclose(distance, self._before)
+        ]
         scored = [(d, each) for d, each in scored if d < min(0.95 * self._before, PLAUSIBLE)]
         for _ in range(MAX_BUDGETS if scored else 0):
             nearest = min((distance for distance, _ in scored), default=math.inf)
@@ -164,8 +174,11 @@ class _Diagnosis:
             for distance, mistake in alike[:1]:
                 if distance <= min(SAME_BITS, self._before / 8):
                     return mistake.text, mistake.point
-                script = Script(mistake.tape, self._script.contract, self._script.allowances)
-                if self._is_real and self._judged(script).verdict is Verdict.passed:
+                if distance > self._before / (
+                    8 if mistake.is_fitted else 2 if mistake.rounding else 1
+                ):
+                    continue
+                if self._is_real and self._judged(self._with(mistake)).verdict is Verdict.passed:
                     return mistake.text, mistake.point
             scored = [each for each in scored if each not in alike]
         return None
@@ -183,7 +196,8 @@ class _Diagnosis:
         has_attention = any(step.kind is Kind.attention for step in steps)
         first = []
         if has_attention or any(step.kind is Kind.product for step in sums):
-            first += [(("the factors of products are cut to tf32", "tf32"), allowing("tf32"))]
+            cause = "the factors of products are cut to tf32", "tf32"
+            first += [(cause, allowing("tf32"))] * (allowed.storage is None)
             short = "products of fp8 are summed with 13 bits, as on sm_89 and in wgmma"
             first += [((short, "fp8_accumulator"), allowing("fp8_accumulator"))]
         if has_attention:
@@ -215,24 +229,31 @@ class _Diagnosis:
             wider = Script(script.tape, script.contract, dataclasses.replace(allowed, sums=narrow))
             yield [(("a sum is kept in 16 bits", ""), wider)]
 
-    def by_noise(self) -> Cause | None:
-        usual = self._script.allowances
+    def by_noise(self) -> Iterator[dict[Cause, float]]:
+        """For each group of contracts, those under which it passes, and the budget that it uses."""
+        usual, has_attention = self._script.allowances, self._script.tape.names_of(Kind.attention)
         for group in self._wider() if self._is_real and self._found.isfinite().all() else ():
-            has_attention = bool(self._script.tape.names_of(Kind.attention))
             judged = [
                 (c, self._judged(s)) for c, s in group if has_attention or s.allowances != usual
             ]
-            if passing := [(j.budget_used, c) for c, j in judged if j.verdict is Verdict.passed]:
-                return max(passing)[1]
-        return None
+            yield {c: each.budget_used for c, each in judged if each.verdict is Verdict.passed}
 
 
-def causes_of(judge: Judge, name: str, out: torch.Tensor) -> list[Cause]:
-    """For an output that has just failed."""
-    tape = judge.script.tape.only([name])
-    if len(tape.steps) > MAX_STEPS or tape.largest() > MAX_ELEMENTS:
-        return []
+def causes_of(failures: list[tuple[Judge, str, torch.Tensor]]) -> dict[int, Cause]:
+    """By the place of the failure. Each is a judge, and the name and the values of an output.
+
+    Wider noise covers many a fault on one case, so it is a cause only if it covers all of them.
+    """
+    diagnoses = {}
     with replaying():
-        diagnosis = _Diagnosis(judge, name, out)
-        cause = diagnosis.by_mistakes() or diagnosis.by_noise()
-    return [cause] if cause else []
+        for place, (judge, name, out) in enumerate(failures):
+            tape = judge.script.tape.only([name])
+            if len(tape.steps) <= MAX_STEPS and tape.largest() <= MAX_ELEMENTS:
+                diagnoses[place] = _Diagnosis(judge, name, out)
+                if cause := diagnoses[place].by_mistakes():
+                    return {place: cause}
+        for passing in zip(*(each.by_noise() for each in diagnoses.values()), strict=False):
+            if common := set(passing[0]).intersection(*passing):
+                tightest = max(sorted(common), key=lambda cause: sum(p[cause] for p in passing))
+                return dict.fromkeys(diagnoses, tightest)
+    return {}

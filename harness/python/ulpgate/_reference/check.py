@@ -1,6 +1,8 @@
 """A kernel against a plain PyTorch function, case by case. The core's Checker runs each."""
 
 import functools
+import itertools
+import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -48,6 +50,10 @@ class _Check:
         self._failures = Failures(core, request.failures, suite.varies_sizes)
         self._given = self._recorded(suite.given, suite.backward)
         self._seen: set[str] = set()
+        self._left_out: list[str] = []
+        self._has_batch = False
+        #: Each with its inputs in words, its contract and the names of its outputs.
+        self._kept: list[tuple[Trial, str, list[str], list[str]]] = []
         self.last_case = ""
 
     def _recorded(self, arguments: Arguments, backward: Backward | None) -> Recorded:
@@ -116,7 +122,13 @@ class _Check:
         for name in sorted(recorded.unmatched):
             why = "the kernel has no such parameter or buffer, by name or by value"
             self._core.leave_unchecked(name, why)
-        self._core.keep(trial, recorded)
+        self._kept.append((trial, recorded.description, recorded.points, recorded.output_names))
+
+    def finish(self, explains: bool = True) -> None:
+        if explains:
+            self._failures.explain()
+        for kept in self._kept:
+            self._core.keep(*kept)
 
     def _run(self, case: Case) -> tuple[Recorded, Trial] | None:
         """Nothing if it is left out, which the report then says."""
@@ -187,8 +199,6 @@ class _Check:
     def run(self) -> set[str]:
         """Returns the names of the cases that there are."""
         self._require_sound()
-        self._left_out: list[str] = []
-        self._has_batch = False
         given, whole, base = self._given, None, self._suite.given
         if list(self._wanted(iter([Case("given", [], None)]))):
             whole = self._launch("given", given)
@@ -214,7 +224,9 @@ class _Check:
             tried = dimension.limit[0] <= size < dimension.size and size % dimension.limit[2] == 0
             if tried and (done := self._attempt(given.backward, dimension.resized(size))):
                 base = done[0].arguments if done[1].verdict is Verdict.passed else base
-        for case in self._wanted(self._suite.of_values(base)):
+        for case in self._wanted(
+            itertools.chain(self._suite.of_values(base), self._suite.of_flags())
+        ):
             if done := self._run(case):
                 self._keep(*done)
         self._add_notes()
@@ -300,11 +312,16 @@ def check(request: Request, rule: _core.Rule, monitor: LaunchMonitor) -> _core.R
         each = _Check(request, suites.pop(0), monitor, core)
         each.last_case = last_case
         try:
-            known = each.run()
+            # PyTorch warns of many a stress case, and a test may turn warnings into errors.
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                known = each.run()
+                each.finish()
         except Exception as error:
             cause = error.__cause__ or error
             if not each.last_case or "CUDA" not in str(cause):
                 raise
+            each.finish(explains=False)
             core.leave_unchecked(f"the cases after {each.last_case}", describe_breakdown(cause))
             break
         if unknown := set(request.cases or ()) - known:

@@ -116,8 +116,14 @@ class Search:
 
     def loosened(self, kind: ReplayKind, number: int) -> Outcomes:
         """Each open element at random, for where too many feed one output to tell them apart."""
-        generator, outcomes = torch.Generator().manual_seed(number), {}
-        for step in self.unfinished if kind in (ReplayKind.noisy, ReplayKind.drifted) else ():
+        if kind not in (ReplayKind.noisy, ReplayKind.drifted):
+            return {}
+        # Later roundings and comparisons must follow.
+        first, generator = self.unfinished[0].number, torch.Generator().manual_seed(number)
+        outcomes = {
+            n: each for n, each in self.outcomes.items() if n < first or n not in self._extremes
+        }
+        for step in self.unfinished:
             if step.number in self._extremes:
                 up, down = self._extremes[step.number]
                 is_up = torch.rand(up.shape, generator=generator) < 0.5

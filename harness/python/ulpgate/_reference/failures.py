@@ -13,7 +13,7 @@ from ulpgate._reference.recorded import Recorded
 from ulpgate._reference.sizes import sliced_dimensions
 
 #: Of each dtype's failures. The later ones mostly show the same fault.
-MAX_DIAGNOSED = 4
+MAX_DIAGNOSED = 3
 MAX_SHRUNK = 2
 #: Runs the kernel on other arguments, if the reference takes them.
 Attempt = Callable[[Arguments], tuple[Recorded, Trial] | None]
@@ -23,6 +23,10 @@ def _is_judged_wrong(trial: Trial) -> bool:
     return trial.judgement is not None and trial.judgement.verdict is Verdict.failed
 
 
+def _budget_used(trial: Trial) -> float:
+    return trial.judgement.budget_used if trial.judgement else 0
+
+
 def _fails_alike(small: Trial, large: Trial) -> bool:
     """One that has become marginal, or fails otherwise, would mislead whoever replays it."""
 
@@ -30,14 +34,16 @@ def _fails_alike(small: Trial, large: Trial) -> bool:
         words = re.split(r"\d", trial.failure)[0]
         return trial.verdict, trial.output, words, trial.has_objection, _is_judged_wrong(trial)
 
-    used = [each.judgement.budget_used if each.judgement else 0 for each in (small, large)]
+    used = _budget_used(small), _budget_used(large)
     return manner(small) == manner(large) and (used[1] <= 1 or used[0] >= min(used[1], 2))
 
 
 class Failures:
     def __init__(self, check: _core.RecordedCheck, folder: str, may_shrink: bool) -> None:
         self._check, self._folder = check, folder
-        self._to_diagnose, self._to_shrink = MAX_DIAGNOSED, MAX_SHRUNK * may_shrink
+        self._to_shrink = MAX_SHRUNK * may_shrink
+        #: The first, and then the worst.
+        self._to_diagnose: list[tuple[Recorded, Trial]] = []
 
     def _shrunk(self, recorded: Recorded, trial: Trial, attempt: Attempt) -> tuple[Recorded, Trial]:
         smallest = recorded, trial
@@ -59,13 +65,21 @@ class Failures:
             small, small_trial = self._shrunk(recorded, trial, attempt)
         if small is not recorded:
             trial.remark("shrunk", f"it still fails at {small.description}")
-        if self._to_diagnose > 0 and _is_judged_wrong(trial) and not trial.has_objection:
-            found = recorded.found_in(trial.outputs)
-            causes = causes_of(recorded.judging, trial.output, found[trial.output])
-            trial.explain(causes)
-            self._to_diagnose = 0 if causes else self._to_diagnose - 1
+        if _is_judged_wrong(trial) and not trial.has_objection:
+            first, *others = *self._to_diagnose, (recorded, trial)
+            others.sort(key=lambda each: -_budget_used(each[1]))
+            self._to_diagnose = [first, *others][:MAX_DIAGNOSED]
         # A failure that no output shows needs the kernel itself.
         command = [Path(sys.executable).name, "-m", "ulpgate", "replay"] * _is_judged_wrong(
             small_trial
         )
         self._check.save(trial, small_trial, small, self._folder, command)
+
+    def explain(self) -> None:
+        """Once all cases have run."""
+        failures = [
+            (recorded.judging, trial.output, recorded.found_in(trial.outputs)[trial.output])
+            for recorded, trial in self._to_diagnose
+        ]
+        for place, cause in causes_of(failures).items():
+            self._to_diagnose[place][1].explain([cause])

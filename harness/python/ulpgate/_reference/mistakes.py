@@ -31,6 +31,10 @@ class Mistake:
     tape: Tape
     #: The name with which `allow=` accepts it.
     point: str = ""
+    #: The step whose result it rounds, and to what, if that is all that it does.
+    rounding: tuple[Step, torch.dtype] | None = None
+    #: It has a number that was chosen to fit, and so fits many other faults a little.
+    is_fitted: bool = False
 
 
 def _gelu_tanh(x: torch.Tensor) -> torch.Tensor:
@@ -134,7 +138,7 @@ class Mistakes:
     def on_result(self, step: Step, change: Change, *more: Any) -> list[Step]:
         """The change gets the result before any rounding."""
         held = self._new_ref(step.result.shape)
-        edit = self._edit(step, change, [held, *more], step.result)
+        edit = self._edit(step, lambda z: change(z, *more), [held], step.result)
         return [dataclasses.replace(step, results=[held]), edit]
 
     def on_operands(self, step: Step, change: Change, places: tuple[int, ...] = (0,)) -> list[Step]:
@@ -291,9 +295,10 @@ class Mistakes:
             for dtype in NARROW:
                 if dtype != step.result.dtype:
                     text = f"{self.name_of(step)} is rounded to {short_name(dtype)}"
-                    changes = {step: self.on_result(step, rounded, dtype)}
-                    yield self._mistake(text, changes, self.point_of(step, dtype))
-        if products := [step for step in self.arithmetic if step.kind is Kind.product]:
+                    tape = with_steps(self.tape, {step: self.on_result(step, rounded, dtype)})
+                    yield Mistake(text, tape, self.point_of(step, dtype), (step, dtype))
+        products = [step for step in self.arithmetic if step.kind is Kind.product]
+        if products and self._storage is None:
             changes = {step: self.on_operands(step, _as_tf32, (0, 1)) for step in products}
             yield self._mistake("the factors of products are rounded to tf32", changes, "tf32")
         if storage := self._storage:

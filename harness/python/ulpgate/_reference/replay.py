@@ -5,7 +5,6 @@ from collections.abc import Callable
 from enum import IntEnum
 from typing import Any
 
-import numpy as np
 import torch
 
 from ulpgate import _core
@@ -240,7 +239,7 @@ class Replay:
         def read(value: Any) -> Any:
             if isinstance(value, float) and math.isfinite(value):
                 # A kernel holds a constant in fp32. Any of them may come from an item().
-                units = (float(np.float32(value)) != value) + 2 * self._scalar_error / FP32_UNIT
+                units = (math.frexp(value)[0] * 2**24 % 1 != 0) + 2 * self._scalar_error / FP32_UNIT
                 return (
                     self._noisy(torch.tensor(value, dtype=torch.float64), units).item()
                     if units

@@ -132,6 +132,7 @@ def judge_again(file: str, allow: list[str]) -> _core.Results:
     check = _core.RecordedCheck(Path(file).name, _core.Target("file", "", ""), rule, [])
     trial = check.judge("saved", saved, {n: view_of(for_core(t)) for n, t in saved.found.items()})
     if trial.verdict is Verdict.failed:
-        trial.explain(causes_of(saved.judging, trial.output, saved.found[trial.output]))
-    check.keep(trial, saved)
+        failure = saved.judging, trial.output, saved.found[trial.output]
+        trial.explain(list(causes_of([failure]).values()))
+    check.keep(trial, saved.description, saved.points, saved.output_names)
     return check.results

@@ -73,6 +73,12 @@ def sliced_dimensions(arguments: Arguments) -> list[Dimension]:
     indices = [
         t for t in arguments.tensors.values() if t.dtype in (torch.int32, torch.int64) and t.numel()
     ]
+    # A table of offsets has one entry more than the batch, and must end where the tokens do.
+    of_reals = {
+        size for t in arguments.tensors.values() if t.is_floating_point() for size in t.shape
+    }
+    lengths = {len(each) for each in indices if each.ndim == 1} - of_reals
+    named |= lengths | {length - 1 for length in lengths} if of_reals else set()
     largest = max((int(each.max()) for each in indices), default=-1)
     found: dict[int, Dimension] = {}
     for name, tensor in arguments.tensors.items():

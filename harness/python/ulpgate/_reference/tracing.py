@@ -111,7 +111,8 @@ class Tracer(TorchDispatchMode):
             result = optimisers.spelled_out(func.overloadpacket.__name__, args, kwargs)
         if result is not NotImplemented:
             return result
-        if written and not (written == ["self"] and kind in (Kind.move, Kind.cast)):
+        is_plain = written == ["self"] and kind in (Kind.move, Kind.cast)
+        if written and not is_plain and "batch_norm" not in name:
             result = self._out_of_place(func, name, written, args, kwargs)
         else:
             result = self._decomposed(func, kind, args, kwargs)
@@ -173,7 +174,8 @@ class Tracer(TorchDispatchMode):
         # declare that it changes its statistics.
         is_unsafe = "batch_norm" in func.name()
         native = func(*(mapped(_cloned, args) if is_unsafe else args), **kwargs)
-        if self._is_view(native, args):
+        is_complex = any(each.is_complex() for each in leaves([native, args], torch.Tensor))
+        if is_complex or self._is_view(native, args):
             return NotImplemented
         self._decomposing.append(func)
         try:

@@ -4,6 +4,7 @@ Each family keeps what a kernel may count on: masks stay masks, values that are 
 stay equal, and a tensor with many zeros keeps them.
 """
 
+import math
 from collections.abc import Callable, Iterator
 
 import torch
@@ -82,6 +83,18 @@ def _cancelling(values: torch.Tensor, place: int) -> torch.Tensor:
     return values + 8 * _rms(values) * signs[:, None] if place else values / 8
 
 
+def _cancelling_in_rows(last: int) -> Family:
+    """Likewise along the rows of the `last` input. The others are mostly positive."""
+
+    def changed(values: torch.Tensor, place: int) -> torch.Tensor:
+        if place < last or not values.ndim or (values >= 0).all():
+            return offset(1)(values, place)
+        signs = torch.where(torch.arange(values.shape[-1]) < values.shape[-1] / 2, 1.0, -1.0)
+        return values / 8 + _rms(values) * signs
+
+    return changed
+
+
 def _signed(values: torch.Tensor, _: int) -> torch.Tensor:
     """For values that are all positive. The reference says whether others are in its domain."""
     return (values - values.mean()) * 2 if (values > 0).all() and values.numel() > 8 else values
@@ -139,15 +152,17 @@ def families(arguments: Arguments) -> Iterator[tuple[str, Family, list[str]]]:
     yield "all_tiny", scaled(2.0**-20), reals
     yield "all_offset", offset(4), reals
     if len(reals) > 1:
-        yield "opposed", offset(40, -40), reals[:2]
+        yield "opposed", offset(48, -48), reals[:2]
     yield "zero_rows", _zero_rows, reals
     yield "constant_rows", _constant_rows, reals
     yield "outliers", _outliers, reals
     yield "wide_range", _wide_range, reals
     if len(reals) > 1:
         yield "cancelling", _cancelling, [reals[0], reals[-1]]
+    yield "cancelling_in_rows", _cancelling_in_rows(len(reals) - 1), reals
 
 
 def other_value(value: float) -> float:
-    """For a real argument. It has many digits, and an epsilon gets large enough to matter."""
-    return value * (1371.0 if abs(value) < 1e-4 else 0.7109)
+    """For a real argument. It is far from any 16-bit number, and an epsilon grows to matter."""
+    fraction, exponent = math.frexp(value * (1400 if abs(value) < 1e-4 else 0.7))
+    return float(f"{math.ldexp((round(fraction * 256) + 0.44) / 256, exponent):.6g}")
