@@ -28,7 +28,8 @@ def test_every_golden_stands_for_its_inputs(ulpgate, tmp_path):
         with h5py.File(path) as file:
             recorded |= {(path.name.split(".")[0], case) for case in file}
     choice = "--op=rms_norm", "--dtype=bf16", "--arch=sm_80", "--device=sim"
-    report = ulpgate("golden", "verify", *choice, "--ulp=1")
+    cases = ",".join({case for _, case in recorded})
+    report = ulpgate("golden", "verify", *choice, f"--case={cases}", "--ulp=1")
     assert recorded
     assert recorded == {(c["kernel"], c["case"]) for c in report["cases"] if c["verdict"] == "pass"}
     assert report["verdict"] == "pass"
@@ -36,7 +37,7 @@ def test_every_golden_stands_for_its_inputs(ulpgate, tmp_path):
 
 def test_every_night_of_a_history_is_shown(ulpgate, tmp_path):
     stored = sqlite3.connect(tmp_path / "history.db")
-    (nights,) = stored.execute("select count(distinct commit_id) from entries").fetchone()
+    (nights,) = stored.execute("select count(distinct time / 86400) from entries").fetchone()
     kernels = [name for (name,) in stored.execute("select distinct kernel from samples")]
     stored.close()
     assert ulpgate("dashboard", "--db=history.db", "--out=site")["nights"] == nights
