@@ -15,7 +15,7 @@ namespace ulpgate::bisect {
 
 /// A value as it was written. Parsing numbers would turn 1e-5 into 1e-05, and the string "no" into
 /// false, which the user's own program may read in another way.
-struct Tree {
+struct Tree {  // NOLINT(misc-use-internal-linkage): ConfigPair holds it
   enum class Kind : std::uint8_t { plain, quoted, list, mapping };
   Kind kind = Kind::plain;
   std::string tag{};

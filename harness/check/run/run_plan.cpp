@@ -64,18 +64,24 @@ class PlanRunner {
           options_.after_check(task, *problem, reference->judges, checker);
         }
         count_done();
-        const std::scoped_lock lock(mutex_);
-        if (!note.empty() && !std::exchange(has_failed_to_save_, true)) {
-          results_.report.note(note);
-        }
-        if (const std::string why = launcher.breakdown();
-            !why.empty() && number + 1 < jobs_.size()) {
-          breakdown_ = {fmt::format(" after {} in {}", job.name, name_of(job.dtype)), why};
-        }
-        finished_[{find_op(job.op->name), kernel, job.dtype, place, number}] =
-            std::move(checker.result);
+        keep(task, place, std::move(checker.result), note);
       }
     }
+  }
+
+  /// `place` is the launcher's, and `note` says why a failure was not saved.
+  void keep(const Task& task, std::size_t place, CaseResult result, const std::string& note) {
+    const Job& job = task.job;
+    const std::scoped_lock lock(mutex_);
+    if (!note.empty() && !std::exchange(has_failed_to_save_, true)) {
+      results_.report.note(note);
+    }
+    if (const std::string why = launchers_[place]->breakdown();
+        !why.empty() && task.job_number + 1 < jobs_.size()) {
+      breakdown_ = {fmt::format(" after {} in {}", job.name, name_of(job.dtype)), why};
+    }
+    finished_[{find_op(job.op->name), &task.kernel, job.dtype, place, task.job_number}] =
+        std::move(result);
   }
 
   void count_done() {
