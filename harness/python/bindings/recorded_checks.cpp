@@ -29,9 +29,9 @@ class RecordedReference final : public Reference {
   }
   bool is_finite() override { return nb::cast<bool>(recorded_.attr("is_finite")()); }
   Path save(const Path& stem, const Tensors& outputs, const Metadata& /*labels*/) override {
-    const std::string file = stem.string() + ".pt";
+    Path file = stem.string() + ".pt";
     if (const auto error =
-            nb::cast<std::string>(recorded_.attr("save")(file, bits_by_name(outputs)));
+            nb::cast<std::string>(recorded_.attr("save")(file.string(), bits_by_name(outputs)));
         !error.empty()) {
       throw Error(error);
     }
