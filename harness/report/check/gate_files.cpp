@@ -32,7 +32,7 @@ class JUnit {
     count_one(suite, "tests");
     if (!outcome.empty()) {
       count_one(suite, outcome == "skipped" ? outcome : outcome + "s");
-      pugi::xml_node remark = test.append_child(outcome.c_str());
+      const pugi::xml_node remark = test.append_child(outcome.c_str());
       set(remark, "message", message);
       remark.text() = well_formed(body).c_str();
     }

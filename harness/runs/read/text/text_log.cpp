@@ -184,10 +184,7 @@ class TextReader {
     if ((hints.trouble || crashes_.is_alert()) && crashes_.read(line)) {
       return Kind::failure;
     }
-    const bool may_be_chosen =
-        (!options_.series.empty() && contains(line, options_.series)) ||
-        std::ranges::any_of(options_.roles, [&](auto& each) { return contains(line, each.first); });
-    if (!hints.metric && !may_be_chosen && !plain_.continues_step(line)) {
+    if (!hints.metric && !names_chosen_series(line) && !plain_.continues_step(line)) {
       return Kind::other;
     }
     if (bars_.read(trusted)) {
@@ -206,6 +203,12 @@ class TextReader {
       table_.offer_header(line);
     }
     return Kind::other;
+  }
+
+  [[nodiscard]] bool names_chosen_series(std::string_view line) const {
+    return (!options_.series.empty() && contains(line, options_.series)) ||
+           std::ranges::any_of(options_.roles,
+                               [&](auto& each) { return contains(line, each.first); });
   }
 
   /// A scheduler writes its farewell into the middle of the last step's line.
