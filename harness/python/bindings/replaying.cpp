@@ -176,11 +176,6 @@ void bind_replaying(nb::module_& module) {
                                                            {"function", half_ulps::function},
                                                            {"composite", half_ulps::composite},
                                                            {"argument", half_ulps::argument}};
-  module.def("sampled_rows", [](Index rows, Index cols) {
-    RowSample sample = sample_rows(rows, cols, 1);
-    sample.random.insert(sample.random.end(), sample.edges.begin(), sample.edges.end());
-    return sample.random;
-  });
   nb::enum_<Verdict>(module, "Verdict")
       .value("passed", Verdict::pass)
       .value("inconclusive", Verdict::inconclusive)

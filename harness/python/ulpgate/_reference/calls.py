@@ -126,3 +126,27 @@ def trace(reference: Any, arguments: Arguments, backward: Backward | None) -> Tr
         traced.outputs = {name: each.detach() for name, each in traced.outputs.items()}
         tracer.tape.outputs = {name: tracer.ref(each) for name, each in traced.outputs.items()}
     return traced
+
+
+def trace_rows(
+    reference: Any,
+    arguments: Arguments,
+    backward: Backward | None,
+    leading: torch.Size,
+    rows: torch.Tensor,
+) -> Tape:
+    """Tensors that start with the `leading` shape keep only these of their rows."""
+    rank = len(leading)
+
+    def cut(tensor: torch.Tensor) -> torch.Tensor:
+        # A weight may be as long as there are rows. Indices have no further axis.
+        has_rows = tensor.ndim > rank or not tensor.is_floating_point()
+        if tensor.shape[:rank] != leading or not has_rows:
+            return tensor
+        kept = tensor.flatten(0, rank - 1)[rows.to(tensor.device)]
+        return kept.unflatten(0, (*[1] * (rank - 1), -1))
+
+    if backward is not None and backward.given is not None:
+        backward = Backward(0, given={name: cut(each) for name, each in backward.given.items()})
+    changed = {name: cut(each) for name, each in arguments.tensors.items()}
+    return trace(reference, arguments.changed(changed), backward).tape

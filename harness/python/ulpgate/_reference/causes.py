@@ -34,6 +34,7 @@ SAME_BITS = 0.2
 PLAUSIBLE = 3.0
 MAX_RETRIED = 16
 MAX_BUDGETS = 2
+MIN_USE = 0.1
 
 
 class _Diagnosis:
@@ -97,13 +98,12 @@ class _Diagnosis:
     ) -> Iterator[Mistake]:
         """The roundest values come first."""
         fitted = self._fitted(with_value, value)
-        yield Mistake(f"{name} is ignored, as if it were 0", with_value(0.0))
         for dtype in NARROW[:2] if math.isfinite(fitted) else ():
             held = float(rounded(torch.tensor(value, dtype=torch.float64), dtype))
             if abs(fitted - held) < abs(held - value) / 3:
                 yield Mistake(f"{name} is rounded to {short_name(dtype)}", with_value(held))
         for other in dict.fromkeys(float(f"{fitted:.{digits}g}") for digits in (1, 2, 3, 4, 5, 8)):
-            if abs(other - fitted) < abs(other - value) / 3:
+            if other and abs(other - fitted) < abs(other - value) / 3:
                 text = f"{name} is {other:.8g}, and not {value:.8g}"
                 yield Mistake(text, with_value(other), is_fitted=True)
 
@@ -123,6 +123,8 @@ class _Diagnosis:
                     return with_steps(tape, {s: [with_argument(s, at, other)] for s, at in group})
 
                 name = mistakes.constant_name(group[0][0], value)
+                if all(step.name in ("add", "sub") for step, _ in group):
+                    yield Mistake(f"{name} is ignored, as if it were 0", with_value(0.0))
                 if math.isfinite(value):
                     yield from self._of_constant(name, with_value, float(value))
 
@@ -253,7 +255,9 @@ def causes_of(failures: list[tuple[Judge, str, torch.Tensor]]) -> dict[int, Caus
                 if cause := diagnoses[place].by_mistakes():
                     return {place: cause}
         for passing in zip(*(each.by_noise() for each in diagnoses.values()), strict=False):
-            if common := set(passing[0]).intersection(*passing):
+            common = set(passing[0]).intersection(*passing)
+            # A budget that is far wider than the errors would cover anything.
+            if common := {each for each in common if max(p[each] for p in passing) > MIN_USE}:
                 tightest = max(sorted(common), key=lambda cause: sum(p[cause] for p in passing))
                 return dict.fromkeys(diagnoses, tightest)
     return {}

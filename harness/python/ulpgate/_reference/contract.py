@@ -250,7 +250,7 @@ class _Finder:
                 self.found.sums[step.number] = "fp8_accumulator", torch.float32
             elif (is_product or step.kind is Kind.sum) and "partial_sums" in allow and storage:
                 self.found.sums[step.number] = "partial_sums", storage
-            elif is_product and "tf32" in allow:
+            elif is_product and "tf32" in allow and self.reals(step) - self.lineage.narrow:
                 self.found.sums[step.number] = "tf32", torch.float32
 
 

@@ -116,7 +116,9 @@ class Judge:
         return judgements
 
     def _is_near(self, name: str) -> bool:
-        own, exact = widen(self._own[name]), self.exact[0][name]
+        own, exact = self._own[name].flatten(), self.exact[0][name].flatten()
+        stride = len(own) // (1 << 16) | 1
+        own, exact = widen(own[::stride]), exact[::stride]
         if not self.has_budget(name):
             return not own.numel() or float(is_same(own, exact).double().mean()) > 0.9
         share = max(2.0**-12, 4 * torch.finfo(self._own[name].dtype).eps)

@@ -8,16 +8,19 @@ from collections.abc import Callable, Iterator
 
 import torch
 
-from ulpgate import _core
 from ulpgate._core import Judgement, ReplayKind, Verdict
 from ulpgate._reference.budgets import Replays, fill, roundings_of, start_recording
 from ulpgate._reference.dtypes import is_same, rounded, ulp_at
 from ulpgate._reference.replay import Replay
 from ulpgate._reference.script import Script
+from ulpgate._reference.tape import Tape
 from ulpgate._tensors import view_of
 
 MIN_ELEMENTS = 1 << 18
 BLOCK_ELEMENTS = 1 << 16
+SAMPLED_ELEMENTS = 1 << 16
+MIN_SAMPLED_ROWS = 16
+MAX_SAMPLED_ROWS = 512
 #: As for built-in ops: a variance is estimated as if this many more replays had no error.
 PRIOR_REPLAYS = 3
 MAX_REPLAYS = 12
@@ -25,12 +28,20 @@ MAX_REPLAYS = 12
 DEVIATIONS = 13
 SUSPECTS_PER_MEASURE = 2
 
-#: From the leading shape of the per-row tensors and some of their rows, to the script on those.
-OnRows = Callable[[torch.Size, torch.Tensor], Script]
+#: From the leading shape of the per-row tensors and some of their rows, to the tape on those.
+OnRows = Callable[[torch.Size, torch.Tensor], Tape]
 
 
 class NotByRowsError(Exception):
     """The output's rows depend on each other, or the reference takes no other sizes."""
+
+
+def _sample_of(rows: int, cols: int) -> torch.Tensor:
+    """The first, the last, and one from each of some equal parts."""
+    count = min(max(SAMPLED_ELEMENTS // cols, MIN_SAMPLED_ROWS), MAX_SAMPLED_ROWS, rows)
+    shares = torch.rand(count, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
+    places = ((torch.arange(count) + shares) * (rows / count)).long().clamp(max=rows - 1)
+    return torch.cat([places, torch.tensor([0, rows - 1])]).unique()
 
 
 class ByRows:
@@ -39,13 +50,14 @@ class ByRows:
         self._shape = exact.shape
         self._exact = exact.reshape(-1, exact.shape[-1])
         self._height = max(BLOCK_ELEMENTS // exact.shape[-1], 1)
-        self._sample = torch.tensor(_core.sampled_rows(*self._exact.shape)).unique()
+        self._sample = _sample_of(*self._exact.shape)
         self._part(self._sample[:3])
 
     def _part(self, rows: torch.Tensor) -> tuple[Script, Replay]:
         """The script on these rows, and its exact run, which must give what the whole gives."""
         try:
-            script = self._on_rows(self._shape[:-1], rows).only([self._name])
+            tape = self._on_rows(self._shape[:-1], rows)
+            script = Script(tape.only(tape.outputs), self._script.contract).only([self._name])
             replay = Replay(script)
             own = replay.run()[self._name].view(len(rows), -1)
             whole = self._exact[rows]

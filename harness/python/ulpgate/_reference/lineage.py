@@ -20,6 +20,7 @@ class Lineage:
                 self.writers[storage].append(step)
             for storage in {ref.storage for ref in step.reads}:
                 self.readers[storage].append(step)
+        self.read = set(self.readers)
         #: The storages that come from an exponential, which a kernel may hold at another scale.
         self.scaled = self.spread(
             lambda step: step.name in ("exp", "exp2"),

@@ -178,6 +178,11 @@ class Mistakes:
             if dataclasses.replace(a, storage=b.storage) == b:
                 swapped = {a.storage: constants[b.storage], b.storage: constants[a.storage]}
                 yield with_inputs(f"`{first}` and `{second}` are swapped", swapped)
+        for name, ref in inputs.items():
+            if ref.dtype.itemsize > 2 and self._storage is not None:
+                cut = truncated(constants[ref.storage].double(), self._storage).to(ref.dtype)
+                text = f"`{name}` is truncated to {short_name(self._storage)}"
+                yield with_inputs(text, {ref.storage: cut})
         for dtype in NARROW[:2]:
             changed = {
                 name: {r.storage: rounded(constants[r.storage], dtype)}

@@ -15,12 +15,11 @@ from ulpgate._core import Judgement
 from ulpgate._frameworks import PyTorch
 from ulpgate._reference import modules, saved
 from ulpgate._reference.arguments import Arguments, Tensors, is_number, laid_out_as, returned_values
-from ulpgate._reference.calls import Backward, Traced, place, trace
+from ulpgate._reference.calls import Backward, Traced, place, trace, trace_rows
 from ulpgate._reference.contract import Contract
 from ulpgate._reference.dtypes import widen
 from ulpgate._reference.exchange import for_core, from_core, tensor_of
 from ulpgate._reference.judge import Judge
-from ulpgate._reference.script import Script
 from ulpgate._tensors import LONG_NAMES, bits_of, short_name, view_of
 
 
@@ -44,7 +43,9 @@ class Recorded:
 
     @functools.cached_property
     def judging(self) -> Judge:
-        return Judge(self.traced.tape, self.traced.outputs, self.contract, self._on_rows)
+        backward = self.backward and Backward(0, given=self.traced.grad_outputs)
+        on_rows = functools.partial(trace_rows, self.function, self.arguments, backward)
+        return Judge(self.traced.tape, self.traced.outputs, self.contract, on_rows)
 
     @property
     def dtype(self) -> str:
@@ -83,27 +84,6 @@ class Recorded:
             if changed
             else self
         )
-
-    def _on_rows(self, leading: torch.Size, rows: torch.Tensor) -> Script:
-        """Tensors that start with the `leading` shape keep only these of their rows."""
-        rank = len(leading)
-
-        def cut(tensors: Tensors) -> Tensors:
-            # A weight may be as long as there are rows. Indices have no further axis.
-            return {
-                name: each.flatten(0, rank - 1)[rows.to(each.device)].unflatten(
-                    0, (*[1] * (rank - 1), -1)
-                )
-                if each.shape[:rank] == leading
-                and (each.ndim > rank or not each.is_floating_point())
-                else each
-                for name, each in tensors.items()
-            }
-
-        backward = self.backward and Backward(0, given=cut(self.traced.grad_outputs))
-        arguments = self.arguments.changed(cut(self.arguments.tensors))
-        tape = trace(self.function, arguments, backward).tape
-        return Script(tape.only(tape.outputs), self.contract)
 
     def _call(self, fn: Callable[..., Any], tensors: Tensors) -> dict[str, Any]:
         """All that the kernel gives, by the names of the reference's outputs."""

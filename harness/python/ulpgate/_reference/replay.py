@@ -1,7 +1,7 @@
 """Runs a tape in fp64, with the errors that one of the core's arithmetics gives each step."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from enum import IntEnum
 from typing import Any
 
@@ -57,19 +57,24 @@ class Replay:
         #: The largest relative error of a value that Python has taken from a tensor.
         self._scalar_error = 0.0
         self._for_row_sums: dict[int, list[torch.Tensor]] = {}
-        self._held = script.constants | {
-            key: script.constants[key].clone() for key in script.changed
-        }
-        self._unrounded = {
-            key: value.clone() if key in script.changed else value
-            for key, value in script.constants.items()
-            if key in script.final
-        }
+        self._held: dict[int, torch.Tensor] = {}
+        self._unrounded: dict[int, torch.Tensor] = {}
+        self._unloaded = set(script.tape.constants)
+
+    def _load(self, storages: Iterable[int]) -> None:
+        script = self._script
+        for storage in self._unloaded.intersection(storages):
+            self._unloaded.remove(storage)
+            values, is_changed = script.constant(storage), storage in script.changed
+            self._held[storage] = values.clone() if is_changed else values
+            if storage in script.final:
+                self._unrounded[storage] = values.clone() if is_changed else values
 
     def run(self, watch: Callable[["Replay", Step], None] | None = None) -> Tensors:
         """`watch` is called before each step, and may `read` its operands."""
         script = self._script
         for step in script.tape.steps:
+            self._load([*(ref.storage for ref in step.reads), *step.writes])
             if watch is not None:
                 watch(self, step)
             if step.number in script.decisions:
@@ -80,12 +85,13 @@ class Replay:
                 self._held.pop(storage, None)
                 self._unrounded.pop(storage, None)
         outputs = script.tape.outputs
+        self._load(ref.storage for ref in outputs.values())
         return {name: ref.within(self._unrounded[ref.storage]) for name, ref in outputs.items()}
 
     def read(self, value: Any, unrounded_in: torch.dtype | None = None) -> Any:
         if isinstance(value, Ref):
-            buffers = self._unrounded if value.dtype == unrounded_in else self._held
-            return value.within(buffers.get(value.storage, self._held[value.storage]))
+            is_unrounded = value.dtype == unrounded_in and value.storage in self._unrounded
+            return value.within((self._unrounded if is_unrounded else self._held)[value.storage])
         if isinstance(value, torch.device):
             return torch.device("cpu")
         return widened(value) if isinstance(value, torch.dtype) else value
@@ -145,7 +151,12 @@ class Replay:
         if is_real(ref.dtype):
             z = self._at_point(z, self._allowed.results.get(step.number))
         if ref.storage in self._script.final:
-            self._put(self._unrounded, ref, z.clone())
+            is_read = (
+                ref.storage in self._script.lineage.read or ref.storage in self._script.rewritten
+            )
+            self._put(self._unrounded, ref, z.clone() if is_read else z)
+            if not is_read:
+                return
         is_scaled = ref.storage in self._script.lineage.scaled
         self._put(self._held, ref, z if is_exact else self._round(z, ref.dtype, is_scaled))
 
@@ -212,7 +223,10 @@ class Replay:
             self._put(self._held, target, copy(self.read(source)))
         elif isinstance(source, Ref) and is_real(source.dtype):
             is_wider = target.dtype.itemsize > source.dtype.itemsize
-            self._store(step, target, copy(self.read(source)), is_exact=is_wider)
+            stays = not {source.storage, target.storage} & self._script.rewritten
+            is_shared = is_wider and stays and source.shape == target.shape
+            values = self.read(source) if is_shared else copy(self.read(source))
+            self._store(step, target, values, is_exact=is_wider)
         else:
             self._store_made(step, copy(self.read(source)))
 

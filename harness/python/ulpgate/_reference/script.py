@@ -1,5 +1,6 @@
 """A tape, with what all its replays need to know of it."""
 
+import functools
 from collections import defaultdict
 
 import torch
@@ -16,6 +17,15 @@ EXACT_ON_WHOLE = {"add", "sub", "rsub", "mul", "exp2", "pow"}
 CLAMPS = {"clamp", "clamp_max", "clamp_min", "minimum", "maximum"}
 
 
+MAX_KEPT = 1 << 19
+
+
+def _is_whole(values: torch.Tensor) -> bool:
+    # A few values show it of nearly every tensor that is not.
+    parts = (values[:: len(values) // 1000 + 1], values) if is_real(values.dtype) else ()
+    return not any(widen(part).nan_to_num(0, 0, 0).frac().any() for part in parts)
+
+
 class Script:
     def __init__(
         self, tape: Tape, contract: Contract, allowances: Allowances | None = None
@@ -24,8 +34,7 @@ class Script:
         self.tape, self.contract = tape, contract
         self.lineage = Lineage(tape)
         self.allowances = allowances or allowances_for(tape, self.lineage, contract)
-        self.constants = {key: widen(value) for key, value in tape.constants.items()}
-        self.changed = set().union(*(step.writes for step in tape.steps)) & self.constants.keys()
+        self.changed = set().union(*(step.writes for step in tape.steps)) & tape.constants.keys()
         outputs = {ref.storage for ref in tape.outputs.values()}
         self.live = outputs | {ref.storage for step in tape.steps for ref in step.reads}
         #: The storages whose values reach an output with no further rounding.
@@ -34,6 +43,9 @@ class Script:
             if step.kind in (Kind.move, Kind.cast) and step.writes & self.final:
                 dtypes = {ref.dtype for ref in step.results if ref}
                 self.final |= {ref.storage for ref in step.reads if ref.dtype in dtypes}
+        #: Those that are written more than once, or were constants.
+        self.rewritten = {key for key, own in self.lineage.writers.items() if len(own) > 1}
+        self.rewritten |= self.changed
         #: By their numbers, the steps that a correct kernel may decide otherwise.
         self.decisions = {step.number: step for step in tape.steps if self._decides(step)}
         #: The steps whose operands are all whole numbers or the results of decisions.
@@ -43,6 +55,15 @@ class Script:
         self.ends: dict[int, list[int]] = defaultdict(list)
         for storage in last.keys() - outputs:
             self.ends[last[storage]].append(storage)
+
+    @functools.cached_property
+    def _small_constants(self) -> dict[int, torch.Tensor]:
+        return {k: widen(v) for k, v in self.tape.constants.items() if v.numel() <= MAX_KEPT}
+
+    def constant(self, storage: int) -> torch.Tensor:
+        """In fp64. Large ones are widened each time, so that they take memory only while in use."""
+        kept = self._small_constants.get(storage)
+        return widen(self.tape.constants[storage]) if kept is None else kept
 
     def only(self, names: list[str]) -> "Script":
         if names == list(self.tape.outputs):
@@ -81,9 +102,7 @@ class Script:
 
     def _steps_on_whole_numbers(self) -> set[int]:
         whole = {key for key, (_, dtype) in enumerate(self.tape.storages) if not is_real(dtype)}
-        for key, values in self.constants.items():
-            if is_real(values.dtype) and not values.nan_to_num(0, 0, 0).frac().any():
-                whole.add(key)
+        whole |= {key for key, values in self.tape.constants.items() if _is_whole(values)}
         found = set()
         for step in self.tape.steps:
             if is_on_whole := all(ref.storage in whole for ref in step.reads):
