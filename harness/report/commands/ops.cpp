@@ -74,7 +74,9 @@ Names cases_of(const Op& form) {
       names.push_back(each.name);
     }
   }
-  names.emplace_back("bands");
+  if (!form.sweeps.empty()) {
+    names.emplace_back("bands");
+  }
   return names;
 }
 

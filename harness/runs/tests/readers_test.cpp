@@ -300,6 +300,14 @@ std::string event(Step step, const std::string& tag, float value, bool as_tensor
   return with_checksum({reinterpret_cast<const char*>(&size), sizeof size}) + with_checksum(bytes);
 }
 
+TEST(Readers, ADateIsNoCountOfSteps) {
+  for (const std::string date : {"2024/03/01", "03/01/2024", "03/01"}) {
+    const runs::Run run = read_text(date + " 12:01:00 - INFO - Iter(train) [ 50/200] loss: 2.5\n" +
+                                    date + " 12:02:00 - INFO - Iter(train) [100/200] loss: 2\n");
+    EXPECT_EQ(run.loss.points(), (Points{{50, 2.5}, {100, 2}})) << date;
+  }
+}
+
 TEST(TensorBoard, ReadsFoldersAndCutFilesAndRefusesDamage) {
   std::string events = event(1, "loss", 2.5F) + event(2, "loss", 1.5F, true) + event(3, "loss", 1);
   events.pop_back();

@@ -146,8 +146,8 @@ const std::vector<PlainLines::Field>& PlainLines::fields_in(std::string_view lin
       value = with_decimal_comma(line.substr(at), rest).value_or(value);
     }
     // A part of a date, a time of day or a version.
-    const bool is_part = rest.size() > 1 && is_digit(rest[1]) &&
-                         (rest[0] == ':' || rest[0] == '-' || rest[0] == '.');
+    const bool is_part =
+        rest.size() > 1 && is_digit(rest[1]) && contains(":-./", rest.substr(0, 1));
     const std::string_view unit = take_unit(rest);
     if (!is_part && (!label.empty() || !unit.empty())) {
       keep_field(label, unit, value, at, total);
