@@ -196,6 +196,7 @@ void bind_recorded_checks(nb::module_& module) {
       .def_prop_ro("outputs", [](const Trial& trial) { return bits_by_name(trial.outputs); })
       .def_prop_ro("has_objection",
                    [](const Trial& trial) { return !trial.result.objections.empty(); })
+      .def("drop_outputs", [](Trial& trial) { trial.outputs.clear(); })
       .def("explain", &explain)
       .def("remark",
            [](Trial& trial, const std::string& label, const std::string& text) {

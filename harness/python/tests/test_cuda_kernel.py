@@ -71,7 +71,7 @@ def test_it_has_the_references_names_and_the_workers_guards():
     report = check("right")
     assert report, report
     assert {(case.device, case.arch) for case in report.cases} == {("sim", "sm_89")}
-    assert "out of bounds" in str(check("overruns", cases="given"))
+    assert "out-of-bounds read" in str(check("overruns", cases="given"))
     assert "never written" in str(check("stops_short", cases="given"))
     with pytest.raises(ulpgate.SetupError, match="has the kernels right, overruns, stops_short"):
         check(None)

@@ -122,6 +122,11 @@ def fresh_memory_as_nan(framework: Framework, output_bytes: int) -> Iterator[Non
         mallopt(M_PERTURB, int(usual) if usual.isdigit() else 0)
 
 
+def return_free_memory() -> None:
+    """glibc keeps what large tensors have freed, in pieces that later ones seldom fit."""
+    getattr(ctypes.CDLL(None), "malloc_trim", lambda padding: 0)(0)
+
+
 #: An error is placed at the last line that is outside these packages, if there is one.
 PLUMBING = ("torch", "ulpgate")
 

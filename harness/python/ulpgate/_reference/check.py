@@ -1,5 +1,6 @@
 """A kernel against a plain PyTorch function, case by case. The core's Checker runs each."""
 
+import contextlib
 import functools
 import itertools
 import warnings
@@ -11,7 +12,7 @@ import torch
 from ulpgate import _core
 from ulpgate._check.errors import describe_breakdown
 from ulpgate._check.launcher import Launcher
-from ulpgate._check.memory import describe_raised
+from ulpgate._check.memory import describe_raised, return_free_memory
 from ulpgate._core import SetupError, Trial, Verdict
 from ulpgate._frameworks import PyTorch, format_of
 from ulpgate._reference.arguments import Arguments, laid_out_as
@@ -36,8 +37,16 @@ REFUSALS = ("it raised", "the launcher failed")
 
 
 def _share_not_finite(recorded: Recorded) -> float:
-    outputs = [widen(each) for each in recorded.traced.outputs.values() if each.numel()]
-    return sum(float((~each.isfinite()).double().mean()) for each in outputs)
+    outputs = (widen(each) for each in recorded.traced.outputs.values() if each.numel())
+    return sum(1 - int(each.isfinite().count_nonzero()) / each.numel() for each in outputs)
+
+
+def _is_undecided(trial: Trial) -> bool:
+    """By the reference, and with no fault of the kernel's beside that."""
+    is_failed = trial.verdict is Verdict.failed
+    return bool(
+        trial.judgement and trial.judgement.verdict is Verdict.inconclusive and not is_failed
+    )
 
 
 class _Check:
@@ -51,7 +60,9 @@ class _Check:
         self._given = self._recorded(suite.given, suite.backward)
         self._seen: set[str] = set()
         self._left_out: list[str] = []
+        self._whole: Trial | None = None
         self._has_batch = False
+        self._unknown: list[str] = []
         #: Each with its inputs in words, its contract and the names of its outputs.
         self._kept: list[tuple[Trial, str, list[str], list[str]]] = []
         self.last_case = ""
@@ -64,6 +75,8 @@ class _Check:
         invocation = functools.partial(recorded.invocation, self._request.fn)
         features, has_launched = self._request.features, bool(self.last_case)
         launcher = Launcher(features, self._monitor, invocation, has_launched=has_launched)
+        if recorded.traced.tape.largest() > MAX_GROWN:
+            return_free_memory()
         trial = self._core.run(name, launcher, recorded)
         self.last_case = f"{name} in {self._given.dtype}"
         return trial
@@ -122,6 +135,8 @@ class _Check:
         for name in sorted(recorded.unmatched):
             why = "the kernel has no such parameter or buffer, by name or by value"
             self._core.leave_unchecked(name, why)
+        if trial.verdict is not Verdict.failed and recorded is not self._given:
+            trial.drop_outputs()
         self._kept.append((trial, recorded.description, recorded.points, recorded.output_names))
 
     def finish(self, explains: bool = True) -> None:
@@ -130,8 +145,8 @@ class _Check:
         for kept in self._kept:
             self._core.keep(*kept)
 
-    def _run(self, case: Case) -> tuple[Recorded, Trial] | None:
-        """Nothing if it is left out, which the report then says."""
+    def _run(self, case: Case) -> None:
+        """If it is left out, the report says so."""
         is_named, is_made, is_refused = bool(self._request.cases), False, False
         for variant in case.variants:
             try:
@@ -150,12 +165,11 @@ class _Check:
                 and "CUDA" not in trial.failure
             ):
                 is_refused = True
-            elif (
-                is_named
-                or not trial.judgement
-                or trial.judgement.verdict is not Verdict.inconclusive
-            ):
-                return recorded, trial
+            elif is_named or not _is_undecided(trial):
+                if case.name == "last_row" and self._whole is not None:
+                    self._compare_batch_end(self._whole, recorded, trial)
+                self._keep(recorded, trial)
+                return
             else:
                 break
         if is_named:
@@ -165,7 +179,6 @@ class _Check:
             self._core.leave_untested("refused", case.if_refused)
         elif is_made:
             self._left_out.append(case.name)
-        return None
 
     def _wanted(self, cases: Iterator[Case]) -> Iterator[Case]:
         for case in cases:
@@ -196,39 +209,41 @@ class _Check:
                 f"differs in {sum(counts):,} elements"
             )
 
+    def _run_given(self) -> bool:
+        """Whether the other cases could add anything."""
+        self._seen.add("given")
+        if "given" not in (self._request.cases or ["given"]):
+            return True
+        whole = self._whole = self._launch("given", self._given)
+        self._keep(self._given, whole)
+        is_unmodelled = _is_undecided(whole) and whole.judgement and whole.judgement.reason
+        return not (is_unmodelled or whole.failure.startswith(REFUSALS))
+
+    def _with_few_rows(self) -> Arguments:
+        """Values are tried on a few rows of large inputs, if the kernel passes on so few."""
+        given, largest = self._given, self._given.traced.tape.largest()
+        if largest <= MAX_GROWN or self._request.cases or not self._suite.dimensions:
+            return given.arguments
+        dimension = self._suite.dimensions[0]
+        for size in dimension.within_limit([max(dimension.size * MAX_GROWN // 4 // largest, 2)]):
+            with contextlib.suppress(SetupError):
+                done = self._attempt(given.backward, dimension.resized(size))
+                if done and done[1].verdict is Verdict.passed:
+                    return done[0].arguments
+        return given.arguments
+
     def run(self) -> set[str]:
         """Returns the names of the cases that there are."""
         self._require_sound()
-        given, whole, base = self._given, None, self._suite.given
-        if list(self._wanted(iter([Case("given", [], None)]))):
-            whole = self._launch("given", given)
-            self._keep(given, whole)
-            if (
-                whole.judgement
-                and whole.judgement.verdict is Verdict.inconclusive
-                and whole.judgement.reason
-            ):
-                return self._seen | set(self._request.cases or ())
-        # A kernel that raises on the given inputs would raise on all.
-        if whole is not None and whole.failure.startswith(REFUSALS) and not self._request.cases:
+        if not self._run_given() and not self._request.cases:
             return self._seen
-        is_large = given.traced.tape.largest() > MAX_GROWN
         for case in self._wanted(self._suite.of_sizes()):
-            if done := self._run(case):
-                if case.name == "last_row" and whole is not None:
-                    self._compare_batch_end(whole, *done)
-                self._keep(*done)
-        # Values are tried on few rows of large inputs, if the kernel takes so few.
-        for dimension in self._suite.dimensions[:1] if is_large and not self._request.cases else ():
-            size = max(dimension.size * MAX_GROWN // 4 // given.traced.tape.largest(), 2)
-            tried = dimension.limit[0] <= size < dimension.size and size % dimension.limit[2] == 0
-            if tried and (done := self._attempt(given.backward, dimension.resized(size))):
-                base = done[0].arguments if done[1].verdict is Verdict.passed else base
-        for case in self._wanted(
-            itertools.chain(self._suite.of_values(base), self._suite.of_flags())
-        ):
-            if done := self._run(case):
-                self._keep(*done)
+            self._run(case)
+        self._unknown = self._given.judging.script.tape.names_of(Kind.unknown)
+        del self._given.judging  # for its memory
+        of_values = self._suite.of_values(self._with_few_rows())
+        for case in self._wanted(itertools.chain(of_values, self._suite.of_flags())):
+            self._run(case)
         self._add_notes()
         return self._seen
 
@@ -241,7 +256,7 @@ class _Check:
             )
         if dtype == "fp64":
             core.note("fp64 is held to the budget of fp32 arithmetic.")
-        if names := self._given.judging.script.tape.names_of(Kind.unknown):
+        if names := self._unknown:
             core.note(
                 f"There is no model of the errors of {', '.join(names)}. Each result may be off by "
                 f"{UNKNOWN_UNITS // 2} ULP of fp32, of itself and of its row's RMS."

@@ -26,28 +26,28 @@ class Dimension:
     can_grow: bool = True
     limit: Limit = (1, 2**62, 1)
 
-    def _within_limit(self, sizes: list[int]) -> list[int]:
+    def within_limit(self, sizes: list[int]) -> list[int]:
         least, most, step = self.limit
         fitted = [min(max(size, -(-least // step) * step), most // step * step) for size in sizes]
         return [size for size in dict.fromkeys(fitted) if size != self.size and size % step == 0]
 
     def single(self) -> list[int]:
-        return self._within_limit([1])
+        return self.within_limit([1])
 
     def odd(self) -> list[int]:
         """Odd multiples of ever larger powers of two. The first that all take is used."""
         wanted = min(self.size - 1, ODD_SIZE)
         steps = [step for step in (*MULTIPLES, self.limit[2]) if step < self.size]
-        return self._within_limit([(max(wanted // step, 1) - 1 | 1) * step for step in steps])
+        return self.within_limit([(max(wanted // step, 1) - 1 | 1) * step for step in steps])
 
     def long(self, factor: int) -> list[int]:
         steps = (*MULTIPLES, self.limit[2]) if self.can_grow else ()
-        return self._within_limit([(self.size * factor // step + 3 | 1) * step for step in steps])
+        return self.within_limit([(self.size * factor // step + 3 | 1) * step for step in steps])
 
     def smaller(self) -> Iterator[int]:
         """From the smallest up. Each has the tail that the whole has."""
         sizes = [tile + self.size % tile for tile in (4**power for power in range(12))]
-        return iter(self._within_limit([size for size in sizes if 4 * size <= 3 * self.size]))
+        return iter(self.within_limit([size for size in sizes if 4 * size <= 3 * self.size]))
 
 
 def resized(arguments: Arguments, size: int, places: torch.Tensor) -> Arguments:
