@@ -302,8 +302,10 @@ std::string event(Step step, const std::string& tag, float value, bool as_tensor
 
 TEST(Readers, ADateIsNoCountOfSteps) {
   for (const std::string date : {"2024/03/01", "03/01/2024", "03/01"}) {
-    const runs::Run run = read_text(date + " 12:01:00 - INFO - Iter(train) [ 50/200] loss: 2.5\n" +
-                                    date + " 12:02:00 - INFO - Iter(train) [100/200] loss: 2\n");
+    const runs::Run run =
+        read_text(fmt::format("{0} 12:01:00 - INFO - Iter(train) [ 50/200] loss: 2.5\n"
+                              "{0} 12:02:00 - INFO - Iter(train) [100/200] loss: 2\n",
+                              date));
     EXPECT_EQ(run.loss.points(), (Points{{50, 2.5}, {100, 2}})) << date;
   }
 }
