@@ -35,6 +35,12 @@ std::tuple<std::string, std::string> merge(const Names& reports) {
 
 void bind_reports(nb::module_& module) {
   nb::class_<Results>(module, "Results")
+      .def_static("without",
+                  [](const std::string& what, const std::string& reason) {
+                    Results results;
+                    results.report.leave_unchecked({what, reason});
+                    return results;
+                  })
       .def("text", [](const Results& results) { return text_report(results, {}); })
       .def("json", [](const Results& results) { return json_report(report_of(results)); })
       .def("json_in_test", &json_in_test);

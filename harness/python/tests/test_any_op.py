@@ -214,6 +214,7 @@ def scaled_mm(x):
     return torch._scaled_mm(a, b.T, torch.tensor(0.3), torch.tensor(1.7), out_dtype=torch.float32)
 
 
+LSTM = torch.nn.LSTM(48, 8)
 OTHER_OPERATIONS = {
     "fft": lambda x: torch.fft.rfft(x).real,
     "bessel": torch.special.bessel_j0,
@@ -225,6 +226,9 @@ OTHER_OPERATIONS = {
     "frexp": lambda x: torch.ldexp(x, -x.abs().amax(-1, keepdim=True).frexp().exponent),
     "logaddexp": lambda x: torch.logaddexp(x, x.flip(-1) * 30),
     "long_convolution": lambda x: F.conv1d(x.view(1, 96, 16), Y.float().view(4, 96, 4)),
+    "to_long": lambda x: x * (x * 3).long(),
+    "interpolate": lambda x: F.interpolate(x, scale_factor=1.5, mode="linear"),
+    "lstm": lambda x: LSTM(x[:2, :3])[0],
     "max_pool": lambda x: F.max_pool1d(x, 3) * 3,
     "scaled_mm": scaled_mm,
     "grouped_mm": lambda x: torch._grouped_mm(

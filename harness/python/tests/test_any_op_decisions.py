@@ -170,6 +170,11 @@ def test_dropouts_mask_is_recovered_and_its_rate_tested():
     )
     assert "of the elements, and not 10.00%" in str(report)
 
+    def same_in_each_row(x, residual):
+        return (x.float() * (torch.rand(256) > 0.1) / 0.9 + residual).to(x.dtype)
+
+    assert verdict(same_in_each_row, reference, inputs) == "fail"
+
     def other_mask_going_back(x, residual):
         first, second = dropped(x, residual), dropped(x, residual)
         return first.detach() + (second - second.detach())
@@ -183,3 +188,28 @@ def test_a_mask_that_no_output_shows_is_inconclusive():
 
     torch.manual_seed(1)
     assert verdict(reference, reference) == "inconclusive"
+
+
+def test_experts_that_are_chosen_in_a_loop():
+    def mixture(logits, x, factor=1):
+        weights, experts = logits.float().softmax(-1).topk(2)
+        out = torch.zeros_like(x)
+        for expert in (experts.flatten().bincount() > 0).nonzero():
+            tokens, place = (experts == expert.item()).nonzero(as_tuple=True)
+            out.index_add_(0, tokens, x[tokens] * weights[tokens, place, None] * factor)
+        return out
+
+    inputs = OTHERS[:12, :4].float(), X[:12, :8].float()
+    inputs[0][5] = 0  # all its experts tie
+    assert verdict(mixture, mixture, inputs) == "pass"
+    assert verdict(partial(mixture, factor=1.1), mixture, inputs) == "fail"
+
+
+def test_a_rounding_by_a_magic_number_is_as_strict_as_any():
+    def by_bits(x):
+        whole = (x.float() * 1.7 + 1.5 * 2**23).view(torch.int32)
+        whole -= 0x4B400000
+        return whole
+
+    assert verdict(lambda x: (x.float() * 1.7).round().int(), by_bits) == "pass"
+    assert verdict(lambda x: (x.float() * 1.7).int(), by_bits) == "fail"

@@ -150,3 +150,17 @@ def test_an_overwritten_grad_out_fails():
 
     assert "of its input grad_out" in str(check(kernel, torch.sin, backward=True))
     assert check(kernel, torch.sin, backward=True, features="in_place")
+
+
+def test_weights_that_start_as_ones_or_zeros_get_other_values():
+    class WithoutBias(nn.LayerNorm):
+        def forward(self, x):
+            return F.layer_norm(x, (32,), self.weight)
+
+    plain, arguments = nn.LayerNorm(32), {"inputs": X, "cases": ["given", "other_weights"]}
+    assert ulpgate.check(nn.Sequential(nn.LayerNorm(32)), reference=plain, **arguments)
+    report = ulpgate.check(WithoutBias(32), reference=plain, **arguments)
+    assert [case.verdict for case in report.cases] == ["pass", "fail"]
+    assert not plain.bias.any()
+    report = ulpgate.assert_kernel(lambda x: F.layer_norm(x, (32,)), reference=plain, inputs=X)
+    assert "weights (weight is all ones or all zeros)" in str(report)

@@ -138,3 +138,10 @@ def test_batch_invariance_is_reported_and_can_be_required():
 def test_an_unknown_case_is_refused_with_the_names():
     with pytest.raises(ulpgate.SetupError, match=r"cases= takes .*zero_rows, not 'zeros'"):
         failing(norm, norm, cases="zeros")
+
+
+def test_inputs_come_near_a_tiny_epsilon():
+    def added(x):
+        return x / (x.norm(dim=1, keepdim=True) + 1e-12)
+
+    assert "near_epsilon" in failing(added, F.normalize, X.bfloat16().float())

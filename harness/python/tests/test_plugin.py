@@ -96,3 +96,22 @@ def test_a_marker_needs_its_fixture(pytester, run):
     result = run()
     result.assert_outcomes(errors=1)
     result.stdout.fnmatch_lines(["*need each other*"])
+
+
+def test_a_check_that_raises_keeps_the_report_from_passing(pytester):
+    pytester.makepyfile(
+        """
+        import pytest, ulpgate
+
+        def test_expected():
+            with pytest.raises(ulpgate.SetupError):
+                ulpgate.check(abs, op="no_such_op")
+
+        def test_broken():
+            ulpgate.assert_kernel(abs, op="no_such_op")
+        """
+    )
+    pytester.runpytest_subprocess("-p", "ulpgate.pytest_plugin", "--ulpgate-json=report.json")
+    (left,) = json.loads((pytester.path / "report.json").read_text())["coverage"]["not_checked"]
+    assert left["what"].endswith("test_broken")
+    assert "SetupError" in left["reason"]

@@ -72,3 +72,21 @@ def test_a_broken_problem_is_a_setup_error():
     Path("solution.py").touch()
     with pytest.raises(ulpgate.SetupError, match=r"problem.py: .*get_inputs"):
         ulpgate.check_solution("problem.py", "solution.py")
+
+
+@pytest.mark.parametrize(
+    ("change", "verdict"),
+    [
+        (("self.linear", "self.own"), "pass"),
+        (("self.linear(x.relu())", "torch.layer_norm(x.relu(), (32,))"), "fail"),
+        (("LayerNorm(n)", "LayerNorm(n, elementwise_affine=False)"), "inconclusive"),
+    ],
+)
+def test_a_solution_must_use_the_weights_of_a_norm(change, verdict):
+    problem = PROBLEM.replace("Linear(n, n)", "LayerNorm(n)")
+    Path("problem.py").write_text(problem)
+    Path("solution.py").write_text(
+        problem.replace("class Model", "class ModelNew").replace(*change)
+    )
+    report = ulpgate.check_solution("problem.py", "solution.py", cases=["given", "other_weights"])
+    assert report.verdict == verdict

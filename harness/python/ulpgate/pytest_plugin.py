@@ -19,6 +19,7 @@ from ulpgate._frameworks import dtypes_in, format_of
 from ulpgate._report import Report
 
 _SESSION = pytest.StashKey[_session.Session]()
+_CHECKING = "ulpgate._check", "ulpgate._assertions", "ulpgate._solution"
 _PLANNING = "features", "limits", "cases", "backward"
 
 
@@ -119,10 +120,24 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
         pytest.fail("it checked nothing: call ulpgate_case.assert_kernel(fn)", pytrace=False)
 
 
+def _ended_a_check(item: pytest.Item, raised: Any, session: _session.Session) -> bool:
+    """Whether the error left a check with no result, which the report must not pass over."""
+    if raised is None:
+        return False
+    if item.get_closest_marker("ulpgate") is not None and not session.results:
+        return True
+    modules = [str(entry.frame.f_globals.get("__name__")) for entry in raised.traceback]
+    is_verdict = raised.errisinstance(AssertionError) and modules[-1] == "ulpgate._assertions"
+    return not is_verdict and any(name.startswith(_CHECKING) for name in modules)
+
+
 @pytest.hookimpl(wrapper=True, tryfirst=True)
-def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, Any]:
+def pytest_runtest_makereport(item: pytest.Item, call: Any) -> Generator[None, Any, Any]:
     report = yield
     session = item.stash.get(_SESSION, None)
+    if session is not None and report.failed and _ended_a_check(item, call.excinfo, session):
+        why = f"its check ended with {call.excinfo.typename}"
+        _session.publish(_core.Results.without(report.nodeid, why), session.test_name)
     if session is not None and session.results:
         excuse = "" if report.failed else getattr(report, "wasxfail", "") or "its test expects it"
         report.ulpgate = [

@@ -11,7 +11,7 @@ from ulpgate._frameworks import PyTorch
 from ulpgate._reference import modules
 from ulpgate._reference.arguments import Arguments, Tensors, is_number, returned_values
 from ulpgate._reference.tape import Tape
-from ulpgate._reference.tracing import Tracer
+from ulpgate._reference.tracing import STALE_VIEW, Tracer
 from ulpgate._tensors import bits_of, short_name
 
 
@@ -125,6 +125,11 @@ def trace(reference: Any, arguments: Arguments, backward: Backward | None) -> Tr
                 traced.outputs |= gradients_of(returned, lambda: sent, leaves | traced.parameters)
         traced.outputs = {name: each.detach() for name, each in traced.outputs.items()}
         tracer.tape.outputs = {name: tracer.ref(each) for name, each in traced.outputs.items()}
+        if any(
+            tracer.ref(t).storage in tracer.stale
+            for t in (*tensors.values(), *traced.outputs.values())
+        ):
+            tracer.tape.escapes.append(STALE_VIEW)
     return traced
 
 

@@ -119,12 +119,12 @@ class Suite:
         moved = values.changed_by(values.offset(1), arguments, arguments.reals[:1])
         return arguments.changed(moved or {})
 
-    def of_values(self, base: Arguments) -> Iterator[Case]:
+    def of_values(self, base: Arguments, epsilons: Sequence[float] = ()) -> Iterator[Case]:
         def with_values(family: values.Family, names: list[str]) -> Arguments | None:
             changed = values.changed_by(family, base, names)
             return (changed and base.changed(changed)) or None
 
-        for name, family, names in values.families(base):
+        for name, family, names in values.families(base, epsilons):
             yield Case(name, [functools.partial(with_values, family, names)], self.backward)
         for name, value in base.scalars.items():
             if value and abs(value) < 1e30:

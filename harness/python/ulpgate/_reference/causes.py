@@ -14,7 +14,7 @@ import torch
 
 from ulpgate._core import Judgement, ReplayKind, Verdict
 from ulpgate._reference.budgets import Replays, recordings_for, roundings_of
-from ulpgate._reference.contract import Point
+from ulpgate._reference.contract import Point, is_long_sum
 from ulpgate._reference.dtypes import is_same, rounded, ulp_at, widen
 from ulpgate._reference.judge import Judge, replaying
 from ulpgate._reference.mistakes import NARROW, Mistake, Mistakes, with_argument, with_steps
@@ -102,7 +102,10 @@ class _Diagnosis:
             held = float(rounded(torch.tensor(value, dtype=torch.float64), dtype))
             if abs(fitted - held) < abs(held - value) / 3:
                 yield Mistake(f"{name} is rounded to {short_name(dtype)}", with_value(held))
-        for other in dict.fromkeys(float(f"{fitted:.{digits}g}") for digits in (1, 2, 3, 4, 5, 8)):
+        # A long number fits anything, so only an argument's may be one.
+        digits = (1, 2, 3, 4, 5, 8) if name.startswith("`") else (1, 2, 3)
+        others = [float(f"{fitted:.{count}g}") for count in digits]
+        for other in dict.fromkeys(others + [float(f"{fitted:.0f}")] * value.is_integer()):
             if other and abs(other - fitted) < abs(other - value) / 3:
                 text = f"{name} is {other:.8g}, and not {value:.8g}"
                 yield Mistake(text, with_value(other), is_fitted=True)
@@ -190,6 +193,7 @@ class _Diagnosis:
         script, allowed = self._script, self._script.allowances
         steps, name_of = self._mistakes.arithmetic, self._mistakes.name_of
         sums = [step for step in steps if step.kind in (Kind.sum, Kind.product)]
+        long_sums = list(filter(is_long_sum, sums))
 
         def allowing(point: str) -> Script:
             contract = dataclasses.replace(script.contract, allow=(*script.contract.allow, point))
@@ -217,17 +221,14 @@ class _Diagnosis:
                     )
                     text = f"the weights in {name_of(step)} are rounded to {short_name(dtype)}"
                     first += [((text, ""), wider)] * (dtype != allowed.storage)
-        if allowed.storage and (sums or has_attention):
+        if allowed.storage and (long_sums or has_attention):
             cause = "partial sums are kept in 16 bits", "partial_sums"
             first.append((cause, allowing("partial_sums")))
         yield first
         # An accumulator rounds once for each term, and so errs more than partial sums do.
-        for dtype in (
-            NARROW[:: 2 if allowed.storage == NARROW[0] else 1][1:2]
-            if allowed.storage and sums
-            else ()
-        ):
-            narrow = dict.fromkeys((step.number for step in sums), ("partial_sums", dtype))
+        if allowed.storage and long_sums:
+            coarser = NARROW[NARROW.index(allowed.storage) - 1]
+            narrow = dict.fromkeys((step.number for step in long_sums), ("partial_sums", coarser))
             wider = Script(script.tape, script.contract, dataclasses.replace(allowed, sums=narrow))
             yield [(("a sum is kept in 16 bits", ""), wider)]
 
@@ -247,7 +248,8 @@ def causes_of(failures: list[tuple[Judge, str, torch.Tensor]]) -> dict[int, Caus
     Wider noise covers many a fault on one case, so it is a cause only if it covers all of them.
     """
     diagnoses = {}
-    with replaying():
+    # A change to a tape may make one of its steps fail, and the verdict must outlive that.
+    with replaying(), contextlib.suppress(RuntimeError, IndexError):
         for place, (judge, name, out) in enumerate(failures):
             tape = judge.script.tape.only([name])
             if len(tape.steps) <= MAX_STEPS and tape.largest() <= MAX_ELEMENTS:

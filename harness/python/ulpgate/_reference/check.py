@@ -162,7 +162,7 @@ class _Check:
             if (
                 case.if_refused
                 and trial.failure.startswith(REFUSALS)
-                and "CUDA" not in trial.failure
+                and "CUDA error" not in trial.failure
             ):
                 is_refused = True
             elif is_named or not _is_undecided(trial):
@@ -232,6 +232,32 @@ class _Check:
                     return done[0].arguments
         return given.arguments
 
+    def _epsilons(self) -> list[float]:
+        steps = [
+            s for s in self._given.traced.tape.steps if s.name in ("add", "clamp", "clamp_min")
+        ]
+        return [
+            each
+            for step in steps
+            for each in step.args
+            if isinstance(each, float) and 0 < each < 1e-7
+        ]
+
+    def _run_other_weights(self) -> None:
+        request = self._request
+        if "fixed_weights" in request.features or not (wanted := request.weights.uniform()):
+            return
+        case = Case("other_weights", [lambda: self._suite.given], self._suite.backward)
+        for _ in self._wanted(iter([case])):
+            with request.weights.varied(wanted) as missing:
+                if not missing:
+                    self._run(case)
+                elif request.weights.are_required or request.cases:
+                    why = "the kernel has no such weight"
+                    self._core.leave_unchecked(f"other values of {missing[0]}", why)
+                else:
+                    self._core.leave_untested("weights", f"{missing[0]} is all ones or all zeros")
+
     def run(self) -> set[str]:
         """Returns the names of the cases that there are."""
         self._require_sound()
@@ -241,9 +267,10 @@ class _Check:
             self._run(case)
         self._unknown = self._given.judging.script.tape.names_of(Kind.unknown)
         del self._given.judging  # for its memory
-        of_values = self._suite.of_values(self._with_few_rows())
+        of_values = self._suite.of_values(self._with_few_rows(), self._epsilons())
         for case in self._wanted(itertools.chain(of_values, self._suite.of_flags())):
             self._run(case)
+        self._run_other_weights()
         self._add_notes()
         return self._seen
 
@@ -261,6 +288,8 @@ class _Check:
                 f"There is no model of the errors of {', '.join(names)}. Each result may be off by "
                 f"{UNKNOWN_UNITS // 2} ULP of fp32, of itself and of its row's RMS."
             )
+        if self._given.traced.tape.names_of(Kind.mask):
+            core.leave_untested("dropout", "whether its mask changes from call to call")
         if "batch-invariant" in request.require and not self._has_batch:
             core.leave_unchecked("batch-invariant", "the end of the batch could not be run alone")
         if request.cases:

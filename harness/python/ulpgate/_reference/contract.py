@@ -77,6 +77,14 @@ def variables_of(tape: Tape) -> dict[str, list[Step]]:
     return found
 
 
+def is_long_sum(step: Step) -> bool:
+    """Whether it has enough terms for a kernel to sum them in parts."""
+    if step.kind not in (Kind.sum, Kind.product):
+        return False
+    terms = step.reads[0].numel() // max(step.result.numel(), 1)
+    return (step.reads[0].shape[-1] if step.kind is Kind.product else terms) > 2
+
+
 class _Finder:
     def __init__(self, tape: Tape, lineage: Lineage, contract: Contract) -> None:
         self.tape, self.lineage, self.contract = tape, lineage, contract
@@ -248,7 +256,7 @@ class _Finder:
             is_product = step.kind is Kind.product
             if is_product and "fp8_accumulator" in allow and self.reals(step) <= of_fp8:
                 self.found.sums[step.number] = "fp8_accumulator", torch.float32
-            elif (is_product or step.kind is Kind.sum) and "partial_sums" in allow and storage:
+            elif is_long_sum(step) and "partial_sums" in allow and storage:
                 self.found.sums[step.number] = "partial_sums", storage
             elif is_product and "tf32" in allow and self.reals(step) - self.lineage.narrow:
                 self.found.sums[step.number] = "tf32", torch.float32

@@ -91,7 +91,7 @@ class Search:
         self._forced: Outcomes = {}
         #: The decisions with more open elements, or more answers, than it could try.
         self.unfinished: list[Step] = []
-        #: Where outputs depend on a ranking of that kind.
+        #: Where outputs depend on a decision whose other answers cannot all be tried.
         self.undecidable: Tensors = {}
         #: For each of the others, its outcomes when it is pushed up and down.
         self._extremes: dict[int, list[torch.Tensor]] = {}
@@ -102,7 +102,9 @@ class Search:
             if not any(each.any() for each in self._errors.values()):
                 break
             args, kwargs = self._operands(step)
-            if step.kind is Kind.mask:
+            if step.number in self._script.pinned:
+                self._leave_open(step, args, kwargs)
+            elif step.kind is Kind.mask:
                 self._turn(step, (self.outcomes[step.number] == 0).to(args[0].dtype))
             elif step.name in RANKINGS:
                 self._settle_ranking(step, args[0])
@@ -204,6 +206,23 @@ class Search:
         largest, _ = influence(self._script, self._forced, step, by_rows * ranking.crowded_rows())
         for name, each in largest.items():
             self.undecidable[name] = (each > 0) | self.undecidable.get(name, False)
+
+    def _leave_open(self, step: Step, args: list[Any], kwargs: Any) -> None:
+        """For a decision that cannot be turned. It reaches its own row of an output with as many."""
+        usual = self.outcomes[step.number]
+        if step.name in RANKINGS and usual.numel():
+            margins = self._margins.get((step.number, 0), torch.zeros(()))
+            others = list(Ranking(step, args[0], margins, usual).alternatives())
+        elif step.kind is Kind.mask or step.name in ("eq", "ne") or not usual.numel():
+            return
+        else:
+            others = [self._pushed(step, args, kwargs, push) for push in PUSHES[-2:]]
+        is_open = torch.stack([~is_same(each, usual) for each in others]).any(0)
+        rows = torch.atleast_1d(is_open).any(-1).flatten()
+        for name, found in self._found.items():
+            has_rows = found.ndim > 1 and found.shape[:-1].numel() == len(rows)
+            reached = rows.view(*found.shape[:-1], 1) if has_rows else rows.any()
+            self.undecidable[name] = reached.expand(found.shape) | self.undecidable.get(name, False)
 
     def _accept(self, step: Step, outcome: torch.Tensor) -> None:
         self._forced[step.number] = outcome

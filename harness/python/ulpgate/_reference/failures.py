@@ -5,10 +5,13 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
+import torch
+
 from ulpgate import _core
 from ulpgate._core import Trial, Verdict
 from ulpgate._reference.arguments import Arguments
 from ulpgate._reference.causes import causes_of
+from ulpgate._reference.judge import Judge
 from ulpgate._reference.recorded import Recorded
 from ulpgate._reference.sizes import sliced_dimensions
 
@@ -43,7 +46,7 @@ class Failures:
         self._check, self._folder = check, folder
         self._to_shrink = MAX_SHRUNK * may_shrink
         #: The first, and then the worst.
-        self._to_diagnose: list[tuple[Recorded, Trial]] = []
+        self._to_diagnose: list[tuple[Trial, Judge, torch.Tensor]] = []
 
     def _shrunk(self, recorded: Recorded, trial: Trial, attempt: Attempt) -> tuple[Recorded, Trial]:
         smallest = recorded, trial
@@ -66,8 +69,9 @@ class Failures:
         if small is not recorded:
             trial.remark("shrunk", f"it still fails at {small.description}")
         if _is_judged_wrong(trial) and not trial.has_objection:
-            first, *others = *self._to_diagnose, (recorded, trial)
-            others.sort(key=lambda each: -_budget_used(each[1]))
+            out = recorded.found_in(trial.outputs)[trial.output]
+            first, *others = *self._to_diagnose, (trial, recorded.judging, out)
+            others.sort(key=lambda each: -_budget_used(each[0]))
             self._to_diagnose = [first, *others][:MAX_DIAGNOSED]
         # A failure that no output shows needs the kernel itself.
         command = [Path(sys.executable).name, "-m", "ulpgate", "replay"] * _is_judged_wrong(
@@ -77,9 +81,6 @@ class Failures:
 
     def explain(self) -> None:
         """Once all cases have run."""
-        failures = [
-            (recorded.judging, trial.output, recorded.found_in(trial.outputs)[trial.output])
-            for recorded, trial in self._to_diagnose
-        ]
+        failures = [(judge, trial.output, out) for trial, judge, out in self._to_diagnose]
         for place, cause in causes_of(failures).items():
-            self._to_diagnose[place][1].explain([cause])
+            self._to_diagnose[place][0].explain([cause])

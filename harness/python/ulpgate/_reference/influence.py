@@ -30,7 +30,7 @@ def _by_leading_axes(labels: torch.Tensor, shape: tuple[int, ...]) -> torch.Tens
     while shared < min(labels.ndim, len(shape) - 1) and labels.shape[shared] == shape[shared]:
         shared += 1
     largest = labels.reshape(*shape[:shared], -1).amax(-1)
-    return largest.view(*shape[:shared], *[1] * (len(shape) - shared))
+    return largest.view((*shape[:shared], *[1] * (len(shape) - shared)))
 
 
 class _Labels:

@@ -11,6 +11,7 @@ from ulpgate._reference import budgets, large
 from ulpgate._reference.budgets import Loosening, Recordings
 from ulpgate._reference.contract import Contract
 from ulpgate._reference.decisions import Search
+from ulpgate._reference.dropout import fault_of_mask
 from ulpgate._reference.dtypes import is_same, widen
 from ulpgate._reference.outcomes import Outcomes, is_undefined
 from ulpgate._reference.replay import Replay, Rounding, Tensors, UnmodelledError
@@ -19,8 +20,6 @@ from ulpgate._reference.tape import Kind, Step, Tape, mapped
 from ulpgate._tensors import LONG_NAMES, short_name, view_of
 
 Judgements = dict[str, Judgement]
-#: A Gaussian exceeds this many deviations once in 10^9 draws.
-RATE_DEVIATIONS = 6.11
 
 
 @contextlib.contextmanager
@@ -168,22 +167,14 @@ class Judge:
                 for name, each in found.items()
             }
             if not _has_failed(self._against(mended, ulp, exact, self.outcomes, loosening)):
-                why = "it differs only where many scores tie. Return the indices too"
+                why = "it differs only where a tie or noise leaves a choice that no output shows"
                 return dict.fromkeys(list(found)[:1], Judgement(Verdict.inconclusive, why))
         return judgements
 
     def _rates(self) -> Judgements:
-        """A failure if the kernel's dropout keeps too many elements, or too few."""
-        for step in self.script.decisions.values():
-            if step.kind is Kind.mask:
-                mask, rate = self.outcomes[step.number], step.args[1]
-                kept, count = int(mask.count_nonzero()), mask.numel()
-                deviation = (count * rate * (1 - rate)) ** 0.5
-                # The second term is for the skew of a rare event.
-                if abs(kept - count * rate) > RATE_DEVIATIONS * (deviation + 1):
-                    why = f"it drops {1 - kept / count:.2%} of the elements, and not {1 - rate:.2%}"
-                    return {next(iter(self._own)): Judgement(Verdict.failed, why)}
-        return {}
+        masks = [step for step in self.script.decisions.values() if step.kind is Kind.mask]
+        faults = filter(None, (fault_of_mask(self.outcomes[s.number], s.args[1]) for s in masks))
+        return {next(iter(self._own)): Judgement(Verdict.failed, why) for why in faults}
 
     def _against(
         self,

@@ -45,7 +45,7 @@ def is_undefined(step: Step, args: list[Any]) -> bool:
         info = torch.finfo(target)
         return not bool((reals[0].abs() <= info.max * (1 + info.eps / 4)).all())
     limits = torch.iinfo(target)
-    return not bool(((reals[0] > limits.min - 1) & (reals[0] < limits.max + 1)).all())
+    return not bool(((reals[0] > limits.min - 1.0) & (reals[0] < limits.max + 1.0)).all())
 
 
 def ranked_axis(step: Step) -> int | None:

@@ -167,7 +167,8 @@ class Replay:
 
     def _decision(self, step: Step) -> None:
         args, kwargs = mapped(self.read, step.args), mapped(self.read, step.kwargs)
-        outcome = self._forced.get(step.number)
+        outcome = step.own if step.number in self._script.pinned else None
+        outcome = self._forced.get(step.number) if outcome is None else outcome
         outcome = decide(step, args, kwargs) if outcome is None else outcome
         if step.number in self._script.decisions:
             self.outcomes[step.number] = outcome
@@ -277,7 +278,8 @@ class Replay:
         for _, holder, probabilities in self._allowed.row_sums.values():
             if holder == step.number:
                 self._for_row_sums[holder] = [self.read(probabilities)]
-        if may_be_exact and torch.equal(rounded(z, ref.dtype), z):
+        is_exact = may_be_exact and torch.equal(rounded(z, ref.dtype), z)
+        if is_exact or step.number in self._script.for_bits:
             self._store(step, ref, z, is_exact=True)
         else:
             self._store(step, ref, self._noisy(z, UNITS[step.name]))

@@ -6,9 +6,19 @@ from typing import Any
 
 from ulpgate._core import SetupError
 from ulpgate._reference.contract import USUAL_POINTS, Contract
+from ulpgate._reference.modules import module_of
 from ulpgate._reference.sizes import Limit
+from ulpgate._reference.weights import Side, Weights
 
-FEATURES = ("in_place", "reuses_output", "strided", "any_strides", "fixed_sizes", "backward")
+FEATURES = (
+    "in_place",
+    "reuses_output",
+    "strided",
+    "any_strides",
+    "fixed_sizes",
+    "fixed_weights",
+    "backward",
+)
 
 
 @dataclass
@@ -32,6 +42,9 @@ class Request:
     shapes: Any = None
 
     def __post_init__(self) -> None:
+        own = getattr(self.fn, "weights", None)
+        sides = Side(module_of(self.reference)), Side(module_of(self.fn))
+        self.weights = own if isinstance(own, Weights) else Weights(*sides)
         if self.cases:
             # Reports name a case of one output as "given.grad_x".
             parts = [name.partition(".") for name in self.cases]

@@ -14,6 +14,7 @@ from ulpgate._tensors import LONG_NAMES, short_name
 
 #: On whole numbers and powers of two, these give what a dtype can hold exactly in any kernel.
 EXACT_ON_WHOLE = {"add", "sub", "rsub", "mul", "exp2", "pow"}
+GIVE_SHAPES = {"nonzero", "masked_select", "_unique2", "unique_consecutive", "repeat_interleave"}
 CLAMPS = {"clamp", "clamp_max", "clamp_min", "minimum", "maximum"}
 
 
@@ -48,8 +49,17 @@ class Script:
         self.rewritten |= self.changed
         #: By their numbers, the steps that a correct kernel may decide otherwise.
         self.decisions = {step.number: step for step in tape.steps if self._decides(step)}
+        #: Those on which a shape or a Python value depends, so that the tape fits no other outcome.
+        self.pinned = self._steps_before_shapes() & self.decisions.keys()
         #: The steps whose operands are all whole numbers or the results of decisions.
         self.on_whole = self._steps_on_whole_numbers()
+        #: The additions that round a value by a magic number, so that its bits can be read.
+        self.for_bits = {
+            step.number
+            for step in tape.steps
+            if step.name == "add"
+            and {s.name for s in self.lineage.users_of(step.result.storage)} == {"view"}
+        }
         last = {key: step.number for step in tape.steps for key in self._touched(step)}
         #: By a step's number, the storages that no later step needs.
         self.ends: dict[int, list[int]] = defaultdict(list)
@@ -99,6 +109,19 @@ class Script:
         # at another scale.
         is_used = self.lineage.is_used(last.storage) and last.storage not in self.lineage.scaled
         return last.dtype.itemsize == 1 and (is_used or short_name(last.dtype) not in LONG_NAMES)
+
+    def _steps_before_shapes(self) -> set[int]:
+        needed, found = set[int](), set()
+        for step in reversed(self.tape.steps):
+            discrete = {ref.storage for ref in step.reads if not is_real(ref.dtype)}
+            if step.name in GIVE_SHAPES or isinstance(step.item, int):
+                needed |= discrete
+            elif step.name in ("index", "index_put"):
+                needed |= {ref.storage for ref in step.reads[1:] if ref.dtype == torch.bool}
+            if step.writes & needed:
+                found.add(step.number)
+                needed |= discrete
+        return found
 
     def _steps_on_whole_numbers(self) -> set[int]:
         whole = {key for key, (_, dtype) in enumerate(self.tape.storages) if not is_real(dtype)}

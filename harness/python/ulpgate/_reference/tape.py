@@ -92,6 +92,8 @@ class Step:
     #: The node of autograd's graph that it made, or that runs it.
     node: int = field(default=-1, repr=False)
     source: Source = field(default=Source(), repr=False)
+    #: Of a ranking or a comparison: the reference's own outcome.
+    own: torch.Tensor | None = field(default=None, repr=False)
 
     @functools.cached_property
     def reads(self) -> list[Ref]:

@@ -14,13 +14,16 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from ulpgate._reference import optimisers, sdpa
 from ulpgate._reference.decompositions import DECOMPOSITIONS
 from ulpgate._reference.dtypes import is_continuous, is_packed, is_real
-from ulpgate._reference.operations import kind_of
+from ulpgate._reference.operations import ORDERINGS, RANKINGS, kind_of
 from ulpgate._reference.source import Source, current_source
 from ulpgate._reference.tape import Kind, Ref, Step, Tape, leaves, mapped
 
 ESCAPES = {"numpy", "tolist", "data_ptr", "__array__", "__dlpack__"}
 #: The most values of which `tolist()` makes a step each.
 MAX_LISTED = 1024
+STALE_VIEW = "a tensor that it has changed through view(dtype)"
+#: PyTorch's own steps show these; oneDNN's and cuDNN's do not.
+RECURRENT = {"lstm", "gru", "rnn_tanh", "rnn_relu"}
 #: A replay holds values and not bits, so for it these views are copies.
 REINTERPRETATIONS = {"aten::view.dtype", "aten::view_as_real", "aten::view_as_complex"}
 
@@ -68,8 +71,10 @@ class Tracer(TorchDispatchMode):
         #: So that no address is used twice.
         self._kept: list[torch.Tensor] = []
         self._decomposing: list[Any] = []
-        #: The storages that should share their memory, and do not.
-        self._reinterpreted: set[int] = set()
+        #: For each storage, those that should share its memory, and do not.
+        self._aliases: dict[int, set[int]] = {}
+        #: Those that have missed a write for that reason.
+        self.stale: set[int] = set()
         self._first_node = torch._C._autograd._get_sequence_nr()
         self._sources: dict[int, Source] = {}
 
@@ -125,7 +130,9 @@ class Tracer(TorchDispatchMode):
         result, source = _copy_of(view), self.ref(args[0])
         step = self._step(Kind.decision if name == "view" else Kind.move, name, func, args, {})
         self._add(step, [result])
-        self._reinterpreted |= {source.storage, *step.writes}
+        group = self._aliases.setdefault(source.storage, {source.storage})
+        group.add(step.result.storage)
+        self._aliases[step.result.storage] = group
         return result
 
     def _draw(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -208,8 +215,10 @@ class Tracer(TorchDispatchMode):
 
     def _add(self, step: Step, results: list[Any]) -> None:
         step.results = [self.ref(r, True) if isinstance(r, torch.Tensor) else None for r in results]
-        if step.writes & self._reinterpreted:
-            self.tape.escapes.append("a write through view(dtype)")
+        if any(ref.storage in self.stale for ref in step.reads):
+            self.tape.escapes.append(STALE_VIEW)
+        for storage in step.writes:
+            self.stale |= self._aliases.get(storage, set()) - {storage}
         self.tape.steps.append(step)
 
     def _record(self, func: Any, name: str, kind: Kind | None, args: Any, kwargs: Any) -> Any:
@@ -233,6 +242,8 @@ class Tracer(TorchDispatchMode):
             step.kind = kind or Kind.unknown
         if isinstance(result, bool | int | float):
             step.item = result
+        if name in RANKINGS | ORDERINGS and not results[-1].is_floating_point():
+            step.own = results[-1].detach().to("cpu", copy=True)
         self._add(step, results)
         return result
 
@@ -254,6 +265,12 @@ class _Functions(TorchFunctionMode):
             return _listed(args[0].detach())
         if name in ESCAPES and is_real(args[0].dtype):
             self._tape.escapes.append(f"Tensor.{name}")
+        if name in RECURRENT:
+            with (
+                torch.backends.mkldnn.flags(enabled=False),
+                torch.backends.cudnn.flags(enabled=False),
+            ):
+                return func(*args, **(kwargs or {}))
         if func is functional.scaled_dot_product_attention:
             func = sdpa.attend
         return func(*args, **(kwargs or {}))

@@ -5,7 +5,7 @@ stay equal, and a tensor with many zeros keeps them.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import torch
 
@@ -75,6 +75,17 @@ def _wide_range(values: torch.Tensor, place: int) -> torch.Tensor:
     return (rows * torch.linspace(-18, 4, len(rows)).round().exp2()[:, None]).view(values.shape)
 
 
+def _near(epsilon: float) -> Family:
+    """For one that is too small for the other cases. It may stand beside a norm, or its square."""
+
+    def changed(values: torch.Tensor, _: int) -> torch.Tensor:
+        rows, power = _rows(values / _rms(values).log2().round().exp2()), math.log2(epsilon)
+        powers = torch.linspace(power - 4, power / 2 + 1, len(rows)).round().clamp(min=-56)
+        return (rows * powers.exp2()[:, None]).view(values.shape)
+
+    return changed
+
+
 def _cancelling(values: torch.Tensor, place: int) -> torch.Tensor:
     """Sums over the rows get large on the way, and end small."""
     if values.ndim < 2 or (values >= 0).all():
@@ -134,7 +145,9 @@ def changed_by(family: Family, arguments: Arguments, names: list[str]) -> Tensor
     return found or None
 
 
-def families(arguments: Arguments) -> Iterator[tuple[str, Family, list[str]]]:
+def families(
+    arguments: Arguments, epsilons: Sequence[float]
+) -> Iterator[tuple[str, Family, list[str]]]:
     """The name of each case, its family, and the inputs that it changes."""
     reals = arguments.reals
     groups = [reals[:1]] + [reals[start :: MAX_GROUPS - 1] for start in range(1, MAX_GROUPS)]
@@ -150,6 +163,8 @@ def families(arguments: Arguments) -> Iterator[tuple[str, Family, list[str]]]:
     yield "all_small", scaled(2.0**-10), reals
     yield "all_large", scaled(2.0**3), reals
     yield "all_tiny", scaled(2.0**-20), reals
+    if epsilons:
+        yield "near_epsilon", _near(min(epsilons)), reals[:1]
     yield "all_offset", offset(4), reals
     if len(reals) > 1:
         yield "opposed", offset(48, -48), reals[:2]

@@ -42,6 +42,8 @@ class _Solution:
         #: Why it can run nothing more.
         self._ending = ""
         self._is_loaded = False
+        #: A check varies these in place of any that it would find itself.
+        self.weights: Any = None
 
     def close(self) -> None:
         if self._process.returncode is None:
@@ -69,13 +71,24 @@ class _Solution:
         self.close()
         return {"failure": self._ending}
 
+    def _load(self) -> None:
+        if not self._is_loaded:
+            self._is_loaded = True
+            self._ending = self._ask(self._start).get("failure", "")
+
+    def find(self, wanted: Any) -> list[str]:
+        """With `fill`, it stands for the solution's side of the weights."""
+        self._load()
+        return list(self._ask({"find": wanted}).get("missing", []))
+
+    def fill(self, wanted: Any, is_varied: bool) -> None:
+        self._ask({"fill": (wanted, is_varied)})
+
     def __call__(self, *arguments: Any) -> Any:
         import torch
         from torch.utils import _pytree as pytree
 
-        if not self._is_loaded:
-            self._is_loaded = True
-            self._ending = self._ask(self._start).get("failure", "")
+        self._load()
         reply = self._ask(
             pytree.tree_map_only(torch.Tensor, lambda t: t.to("cpu", copy=True), arguments)
         )
@@ -114,6 +127,7 @@ def check_solution(
     """
     import torch
 
+    from ulpgate._reference.weights import Side, Weights
     from ulpgate._solution.messages import built, load_file
 
     for path in (problem, solution):
@@ -147,6 +161,7 @@ def check_solution(
         {"arguments": arguments, "seed": seed, "dtype": dtype, "device": device, "arch": arch},
         timeout,
     )
+    kernel.weights = Weights(Side(model), kernel, are_required=True)
     features = [*names_in(options.pop("features", ())), "fixed_sizes"]
     options = {"name": Path(solution).stem, "features": features} | options
     with contextlib.closing(kernel):

@@ -13,6 +13,7 @@ from torch.utils import _pytree as pytree
 from ulpgate._check.memory import describe_raised, fresh_memory_as_nan
 from ulpgate._frameworks import PyTorch
 from ulpgate._reference.calls import place
+from ulpgate._reference.weights import Side
 from ulpgate._sim import settings
 from ulpgate._sim.simulate import simulate
 from ulpgate._solution.messages import built, load_file, receive, send
@@ -38,6 +39,15 @@ def _plain_copy(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.detach().to("cpu", copy=True)
 
 
+def _answer(message: Any, model: Any, weights: Side, device: Any) -> dict[str, Any]:
+    if not isinstance(message, dict):
+        return _call(model, message, device) | {"has_simulated": settings.arch_in_use() is not None}
+    if "find" in message:
+        return {"missing": weights.find(message["find"])}
+    weights.fill(*message["fill"])
+    return {}
+
+
 def _serve(connection: Connection, path: Path) -> None:
     start = receive(connection)
     with simulate(start["arch"]) if start["arch"] else contextlib.nullcontext():
@@ -51,11 +61,11 @@ def _serve(connection: Connection, path: Path) -> None:
             send(connection, {"failure": f"it raised {describe_raised(error)} while it was loaded"})
             return
         send(connection, {})
+        weights = Side(model)
         while True:
-            arguments = receive(connection)
+            message = receive(connection)
             try:
-                reply = _call(model, arguments, start["device"])
-                send(connection, reply | {"has_simulated": settings.arch_in_use() is not None})
+                send(connection, _answer(message, model, weights, start["device"]))
             except Exception as error:
                 send(connection, {"failure": f"it raised {describe_raised(error)}"})
 
