@@ -208,7 +208,7 @@ class Search:
             self.undecidable[name] = (each > 0) | self.undecidable.get(name, False)
 
     def _leave_open(self, step: Step, args: list[Any], kwargs: Any) -> None:
-        """For a decision that cannot be turned. It reaches its own row of an output with as many."""
+        """For a decision that cannot be turned. It reaches its row of an output with as many."""
         usual = self.outcomes[step.number]
         if step.name in RANKINGS and usual.numel():
             margins = self._margins.get((step.number, 0), torch.zeros(()))

@@ -77,6 +77,8 @@ class Judge:
         try:
             with replaying():
                 values = replay.run(watch)
+        except UnmodelledError:
+            raise
         except (RuntimeError, IndexError) as error:
             raise UnmodelledError(f"{running[0]}, which fails in fp64 ({error})") from error
         self.largest_shift = replay.largest_shift

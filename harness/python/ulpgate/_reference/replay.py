@@ -21,7 +21,7 @@ FP32_UNIT = 2.0**-24
 Tensors = dict[str, torch.Tensor]
 
 
-class UnmodelledError(Exception):
+class UnmodelledError(RuntimeError):
     """Its text names the operation."""
 
 

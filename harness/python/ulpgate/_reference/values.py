@@ -94,11 +94,16 @@ def _cancelling(values: torch.Tensor, place: int) -> torch.Tensor:
     return values + 8 * _rms(values) * signs[:, None] if place else values / 8
 
 
+def _has_copies(rows: torch.Tensor) -> bool:
+    return bool(2 * len(rows.sum(0).unique()) <= rows.shape[1] or rows.shape[1] < 2)
+
+
 def _cancelling_in_rows(last: int) -> Family:
     """Likewise along the rows of the `last` input. The others are mostly positive."""
 
     def changed(values: torch.Tensor, place: int) -> torch.Tensor:
-        if place < last or not values.ndim or (values >= 0).all():
+        # Columns that are copies of each other must stay so.
+        if place < last or (values >= 0).all() or _has_copies(_rows(values)):
             return offset(1)(values, place)
         signs = torch.where(torch.arange(values.shape[-1]) < values.shape[-1] / 2, 1.0, -1.0)
         return values / 8 + _rms(values) * signs
