@@ -1,14 +1,11 @@
-"""Scores the Python package on a zoo of implementations, with `op=` and with `reference=`.
+"""Scores the Python package on a zoo of implementations, with `op=`.
 
     python score_package.py ZOO_FOLDER [SEED...]
 
-The folder is as for score_zoo.py. `reference=` gets the inputs of its cases.py.
+The folder is as for score_zoo.py.
 """
 
-import importlib
 import sys
-import tempfile
-from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -45,19 +42,6 @@ def with_op(zoo: Any, seed: int = 0) -> Verdicts:
     return verdicts
 
 
-def with_reference(zoo: Any, seed: int = 0, references: Any = PLAIN) -> Verdicts:
-    verdicts: Verdicts = defaultdict(set)
-    for op, dtype, entries in groups(zoo):
-        for _, inputs in importlib.import_module("cases").cases(op, dtype, seed):
-            for entry in entries:
-                found = verdicts[entry.name, dtype, entry.is_correct]
-                if "fail" not in found:
-                    with tempfile.TemporaryDirectory() as folder:
-                        arguments = {"reference": references[op], "inputs": inputs}
-                        found.add(ulpgate.check(entry.fn, failures=folder, **arguments).verdict)
-    return verdicts
-
-
 def missed(verdicts: Verdicts) -> list[str]:
     return [
         f"{n} {d}" for (n, d, right), seen in verdicts.items() if not right and "fail" not in seen
@@ -70,6 +54,5 @@ def alarms(verdicts: Verdicts) -> list[str]:
 
 if __name__ == "__main__":
     for argument in sys.argv[2:] or ["0"]:
-        for way in (with_reference, with_op):
-            scores = way(load_zoo(Path(sys.argv[1])), int(argument))
-            print(way.__name__, len(scores), "missed:", missed(scores), "alarms:", alarms(scores))
+        scores = with_op(load_zoo(Path(sys.argv[1])), int(argument))
+        print(len(scores), "missed:", missed(scores), "alarms:", alarms(scores))

@@ -1,7 +1,6 @@
-"""Other people's kernels, and zoos of faults, against plain PyTorch references."""
+"""Other people's kernels against plain PyTorch references."""
 
 import pytest
-import score_references
 import torch
 import triton_matmul
 from liger_kernel.ops.fused_add_rms_norm import LigerFusedAddRMSNormFunction
@@ -23,15 +22,6 @@ def normal(*shape, scale=1.0):
 
 def causes(report):
     return {cause["text"] for case in report.cases for cause in case["likely"]}
-
-
-def test_a_maker_of_plain_inputs_catches_nearly_all(zoo):
-    scores = list(score_references.score(list(score_references.entries(zoo))))
-    faulty = [each for each in scores if not each.entry.is_correct]
-    assert (len(scores), len(faulty)) == (282, 195)
-    assert [each.entry.name for each in scores if each.entry.is_correct and not each.report] == []
-    assert sum(each.report.verdict == "fail" for each in faulty) >= 186
-    assert sum(each.is_explained() for each in faulty) >= 117
 
 
 def test_ligers_rms_norm_passes_against_pytorchs():

@@ -2,6 +2,7 @@
 
 import pytest
 import score_package
+import score_references
 from score_zoo import score
 
 
@@ -32,8 +33,15 @@ def test_the_package_catches_every_fault_of_a_built_in_op(zoo):
     assert score_package.missed(verdicts) == []
 
 
-def test_a_plain_reference_catches_nearly_all(zoo):
-    verdicts = score_package.with_reference(zoo)
-    assert len(verdicts) == 201
-    assert score_package.alarms(verdicts) == []
-    assert len(score_package.missed(verdicts)) <= 132 - 129
+@pytest.mark.parametrize(
+    ("start", "counts", "caught", "explained"),
+    [("", (87, 195), 192, 117), pytest.param("swiglu.", (2, 8), 8, 4, marks=pytest.mark.headline)],
+)
+def test_a_plain_reference_catches_nearly_all(zoo, start, counts, caught, explained):
+    entries = [each for each in score_references.entries(zoo) if each.name.startswith(start)]
+    scores = list(score_references.score(entries))
+    faulty = [each for each in scores if not each.entry.is_correct]
+    assert (len(scores) - len(faulty), len(faulty)) == counts
+    assert [each.entry.name for each in scores if each.entry.is_correct and not each.report] == []
+    assert sum(each.report.verdict == "fail" for each in faulty) >= caught
+    assert sum(each.is_explained() for each in faulty) >= explained
