@@ -23,7 +23,7 @@ TEST_F(OwnKernel, InitWritesAWrapperThatNeedsOneLine) {
             0);
   expect_refusal("init rms_norm", {"check_rms_norm.cu exists"});
   EXPECT_EQ(report(check, 0)["cases"][0]["kernel"], "my_rms_norm");
-  expect_refusal("init softmin", {"'softmin'", "attention"});
+  expect_refusal("init soft-min", {"letters, digits and underscores", "attention"});
 }
 
 TEST_F(OwnKernel, ARaceThatChangesNoBitFailsAtItsSourceLine) {
