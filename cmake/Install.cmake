@@ -7,6 +7,7 @@ set_target_properties(ulpgate ulpgate-worker ulpgate-probe sim PROPERTIES
 
 install(TARGETS ulpgate DESTINATION bin)
 install(TARGETS ulpgate-loader-hook ulpgate-worker ulpgate-probe DESTINATION lib/ulpgate)
+install(PROGRAMS ${ULPGATE_PRIVATE_DIR}/cuda_backend.so DESTINATION lib/ulpgate)
 install(TARGETS sim DESTINATION lib/ulpgate/sim)
 # The kernels go in for every arch, so that `check` needs no compiler there.
 install(CODE "execute_process(COMMAND \"${CMAKE_COMMAND}\" --build \"${PROJECT_BINARY_DIR}\"

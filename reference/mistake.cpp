@@ -92,13 +92,11 @@ void add_casts(const std::string& place, Format storage, std::vector<Mistake>& m
 }
 
 void add_narrow_accumulators(const Op& op, Format storage, std::vector<Mistake>& mistakes) {
-  // Every op with a matrix product may cut its factors to tf32.
-  const bool has_products = std::ranges::count(op.points, tf32_point, &Point::name) > 0;
   for (const Index step : {1, 8, 16, 32, 64, 128}) {
     mistakes.push_back({.name = "narrow_accumulator",
                         .text = "sums are accumulated in " + std::string(name_of(storage)),
                         .evidence = Evidence::sums,
-                        .accumulator = NarrowAccumulator{storage, step, has_products}});
+                        .accumulator = NarrowAccumulator{storage, step, op.has_products()}});
   }
 }
 
@@ -122,13 +120,23 @@ void add_rounding(const std::string& point, Format storage, std::vector<Mistake>
 }  // namespace
 
 Op with_mistake(Op op, const Mistake& mistake) {
-  op.formula = [right = op.formula, mistake](Arithmetic& a, Slice in) {
-    if (mistake.prepare) {
-      mistake.prepare(in);
+  const auto change = [&mistake](Formula& formula, const char* result) {
+    if (formula) {
+      formula = [right = formula, mistake, result](Arithmetic& a, Slice in) {
+        if (mistake.prepare) {
+          mistake.prepare(in);
+        }
+        Mistaken mistaken(a, mistake, in);
+        return mistaken.mark(result, right(mistaken, in));
+      };
     }
-    Mistaken mistaken(a, mistake, in);
-    return mistaken.mark(result_place, right(mistaken, in));
   };
+  change(op.formula, result_place);
+  if (op.statistics) {
+    change(op.statistics->formula, "row_statistics");
+    change(op.statistics->forward, "forward");
+  }
+  op.trim = nullptr;  // it may drop what the mistake uses
   return op;
 }
 

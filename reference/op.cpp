@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <stdexcept>
 
+#include "reference/arithmetic/replay.h"
 #include "reference/cases/backward.h"
 #include "reference/cases/bands.h"
 
@@ -40,6 +41,22 @@ std::vector<Op> make_forms(Op (*make)(const Features&)) {
 
 std::function<AttributeValue(const Sizes&)> always(AttributeValue value) {
   return [value = std::move(value)](const Sizes& /*sizes*/) { return value; };
+}
+
+Array statistics_of(Arithmetic& a, const Slice& in, const Statistics& statistics) {
+  if (in.has("row_statistics")) {
+    return in["row_statistics"];
+  }
+  if (!statistics.forward) {
+    return statistics.formula(a, in);
+  }
+  Slice later = in;
+  later.inputs["forward"] = statistics.forward(a, in);
+  return statistics.formula(a, later);
+}
+
+bool Op::has_products() const {
+  return std::ranges::count(points, tf32_point, &Point::name) > 0;
 }
 
 std::vector<const Op*> Op::outputs() const {

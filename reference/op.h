@@ -87,6 +87,10 @@ struct Slice {
   [[nodiscard]] bool has(const std::string& name) const {
     return inputs.contains(name) || attributes.contains(name);
   }
+  /// The rows at `positions` of an input that has the output's shape.
+  [[nodiscard]] Array own_rows(const std::string& input) const {
+    return has(input + "_rows") ? inputs.at(input + "_rows") : rows_at(inputs.at(input), positions);
+  }
   [[nodiscard]] bool is(const std::string& name, const std::string& word) const {
     return attributes.contains(name) && attributes.at(name) == AttributeValue(word);
   }
@@ -156,12 +160,26 @@ struct Mistake;
 using Formula = std::function<Array(Arithmetic&, const Slice&)>;
 using MistakeList = std::vector<Mistake> (*)(const Setting&);
 
+/// What the gradient of a shared input needs of each row that it sums over, such as a norm's
+/// 1 / rms, in a few columns. A large problem computes them first, so that the gradient can then
+/// be taken a few of its rows at a time; or if it is a vector, a few of its columns.
+struct Statistics {
+  Formula formula{};
+  /// The costly part of that, whose result `formula` finds as the input "forward". A large problem
+  /// replays it only a few times.
+  Formula forward{};
+};
+
+/// The slice's own input "row_statistics", if it has that.
+Array statistics_of(Arithmetic& a, const Slice& in, const Statistics& statistics);
+
 /// Its slices hold rows of the gradient. Where `input` is shared by rows or by a group, they hold
 /// all of the tensors that it is shared among.
 struct Gradient {
   std::string input;
   Formula formula;
   MistakeList mistakes = nullptr;
+  std::optional<Statistics> statistics{};  ///< one op's gradients all have the same, or none
 };
 
 struct Backward {
@@ -225,9 +243,12 @@ struct Op {
   Features features{};  ///< that this form of it has
   std::string output = "out";
   Role output_role = Role::per_row;
+  std::optional<Statistics> statistics{};
   std::vector<Op> gradients{};  ///< each as an op of its own, with the same inputs
 
   [[nodiscard]] bool is_backward() const { return features.contains(backward_feature); }
+  /// Every op with a matrix product may cut its factors to tf32.
+  [[nodiscard]] bool has_products() const;
   /// Whether the output has one element for each row.
   [[nodiscard]] bool gives_column() const {
     return output_dimensions.size() == 1 && output_role == Role::per_row;

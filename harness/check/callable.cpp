@@ -103,7 +103,7 @@ Results check_callable(const CallableCheck& check, Launcher& launcher) {
   return results;
 }
 
-Results judge_tensors(const CallableCheck& check, const TensorFile& tensors, const Target& target) {
+Results judge_tensors(const CallableCheck& check, const TensorFile& tensors, const Target& target, ReferenceDevice* device) {
   const Op& op = op_named(check.kernel.op);
   const PlanRequest& request = check.request;
   require_attributes(request.suite.settings, {&op});
@@ -121,12 +121,12 @@ Results judge_tensors(const CallableCheck& check, const TensorFile& tensors, con
   result.device = target.device();
   result.arch = target.arch;
   result.name = "given";
-  FormulaReference reference(problem, request.rule, check.checks.budget_cache);
+  FormulaReference reference(problem, request.rule, check.checks.budget_cache, device);
   result.take(reference.judges.judge(out));
   if (result.verdict() == Verdict::fail && check.checks.failures) {
     result.saved.sizes = problem.sizes;
     results.report.note(
-        save_failure(*check.checks.failures, reference, out, {"judge"}, request.rule, result));
+        save_failure(*check.checks.failures, reference, reference.judges.on_host(out), {"judge"}, request.rule, result));
   }
   return results;
 }

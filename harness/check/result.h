@@ -74,6 +74,7 @@ struct Findings {
 struct SavedFailure {
   Path file;
   Sizes sizes;     ///< to which it was shrunk
+  bool is_first = false;  ///< of the failures that are like it, of which only that one is shrunk
   Command replay;  ///< the arguments with which ulpgate shows it again
 };
 

@@ -25,6 +25,8 @@ std::pair<Descriptor, Descriptor> socket_pair() {
   return {Descriptor(ends[0]), Descriptor(ends[1])};
 }
 
+}  // namespace
+
 OpenRuntime runtime_for(const Target& target) {
   const Path own = installation_root() / "lib/ulpgate";
   if (target.simulated) {
@@ -40,8 +42,6 @@ OpenRuntime runtime_for(const Target& target) {
           {},
           target.ordinal};
 }
-
-}  // namespace
 
 Path cuda_from_pip() {
   return installation_root().parent_path() / "nvidia" /

@@ -1,4 +1,4 @@
-// The parent's side of a device. The parent never loads a CUDA runtime: the two runtimes share a
+// The parent's side of a device. The parent never runs a kernel under test: the two runtimes share a
 // soname, and a fault poisons a CUDA context. A worker process does, and is started again after
 // each failure.
 #pragma once
@@ -38,6 +38,9 @@ class Device final : public Launcher {
   std::mutex mutex_;
   std::shared_ptr<Worker> worker_;
 };
+
+/// Where its CUDA runtime may be, and how to set that up.
+OpenRuntime runtime_for(const Target& target);
 
 /// Where pip puts NVIDIA's runtime and compiler, if it has installed this program: beside it.
 Path cuda_from_pip();

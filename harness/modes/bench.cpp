@@ -83,8 +83,7 @@ Results run_bench(CheckRequest request, bool is_quick, const Progress& progress)
     });
   };
   std::vector<BenchmarkRecord>& records = pipeline.results.report.benchmarks;
-  const auto measure = [&](const Task&, const Problem& problem, const OutputJudges&,
-                           Checker& checker) {
+  const auto measure = [&](const Task&, const Problem& problem, Checker& checker) {
     if (checker.result.verdict() != Verdict::pass) {
       return;
     }

@@ -8,8 +8,7 @@ Results run_crosscheck(CheckRequest request, const Progress& progress) {
   std::mutex mutex;
   // Each GPU comes just before its simulator among the targets, and so runs just after it.
   std::map<std::tuple<std::size_t, const Kernel*, std::string>, Tensors> simulated;
-  const auto compare = [&](const Task& task, const Problem&, const OutputJudges&,
-                           Checker& checker) {
+  const auto compare = [&](const Task& task, const Problem&, Checker& checker) {
     const std::tuple key(task.job_number, &task.kernel, task.target.arch);
     const std::scoped_lock lock(mutex);
     if (task.target.simulated) {

@@ -46,8 +46,7 @@ std::vector<SelftestResult> run_selftest(const DeviceChoice& devices,
   const auto skips = [&](const Task& task) {
     return comes_after_failure(task.kernel.info.name, task.target.arch, task.job_number);
   };
-  const auto note_failure = [&](const Task& task, const Problem&, const OutputJudges&,
-                                Checker& checker) {
+  const auto note_failure = [&](const Task& task, const Problem&, Checker& checker) {
     const std::scoped_lock lock(mutex);
     if (checker.result.verdict() == Verdict::fail) {
       std::size_t& first =

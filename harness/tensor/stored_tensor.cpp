@@ -59,7 +59,7 @@ void gather(const StoredTensor& view, Index first, Index count, std::byte* targe
 }
 
 template <class Word>
-void convert(const StoredTensor& view, Index first, std::span<std::byte> target) {
+void put_in_order(const StoredTensor& view, Index first, std::span<std::byte> target) {
   constexpr Index width = sizeof(Word);
   if (is_row_major(view)) {
     std::memcpy(target.data(), view.data.get() + first * width, target.size());
@@ -147,7 +147,7 @@ bool StoredTensor::is_plain() const {
 }
 
 ByteSpan StoredTensor::bytes(Index first, Index count, std::vector<std::byte>& scratch) const {
-  if (dtype.kind == Dtype::Kind::unsupported || first < 0 || count < 0 || count > size() - first) {
+  if (dtype.kind == Dtype::Kind::unsupported || backend != nullptr || first < 0 || count < 0 || count > size() - first) {
     throw std::logic_error("StoredTensor::bytes: no such elements");
   }
   const std::size_t length = static_cast<std::size_t>(count) * dtype.bytes;
@@ -158,8 +158,8 @@ ByteSpan StoredTensor::bytes(Index first, Index count, std::vector<std::byte>& s
     return {data.get() + static_cast<std::size_t>(first) * dtype.bytes, length};
   }
   scratch.resize(length);
-  constexpr std::array converters = {convert<std::uint8_t>, convert<std::uint16_t>,
-                                     convert<std::uint32_t>, convert<std::uint64_t>};
+  constexpr std::array converters = {put_in_order<std::uint8_t>, put_in_order<std::uint16_t>,
+                                     put_in_order<std::uint32_t>, put_in_order<std::uint64_t>};
   converters.at(static_cast<std::size_t>(std::countr_zero(dtype.bytes)))(*this, first, scratch);
   return scratch;
 }

@@ -45,6 +45,8 @@ struct StoredTensor {
   bool is_big_endian = false;
   /// The values are the negatives of those stored: PyTorch's `neg` bit.
   bool is_negated = false;
+  /// In whose memory it lies, if not in the host's. It is then plain, and of floating point.
+  Backend* backend = nullptr;
 
   [[nodiscard]] Index size() const;
   /// Whether `data` is the values themselves, row-major and little-endian.

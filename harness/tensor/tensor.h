@@ -23,14 +23,15 @@ std::string to_string(const Shape& shape);
 std::optional<std::size_t> checked_bytes(const Shape& shape, std::size_t element_bytes);
 
 /// Contiguous and row-major. Copies share their bytes. The last dimension gives the columns, and
-/// all the others the rows.
+/// all the others the rows. One in a backend's memory gives arrays there, and its bytes are out of
+/// reach.
 class Tensor {
  public:
   Tensor() = default;
   /// The values start unset.
   Tensor(Format format, const Shape& shape);
   /// Over bytes that someone else has made, which need not be aligned.
-  Tensor(Format format, Shape shape, std::shared_ptr<std::byte> data);
+  Tensor(Format format, Shape shape, std::shared_ptr<std::byte> data, Backend* backend = nullptr);
 
   [[nodiscard]] Format format() const { return format_; }
   [[nodiscard]] const Shape& shape() const { return shape_; }
@@ -41,6 +42,10 @@ class Tensor {
     return {data_.get(), static_cast<std::size_t>(size_) * bytes_of(format_)};
   }
 
+  [[nodiscard]] Backend* backend() const { return backend_; }
+  /// A copy, unless it lies there already. Null is the host.
+  [[nodiscard]] Tensor on(Backend* backend) const;
+
   /// Decodes the elements from `first` on.
   void read(Index first, std::span<double> values) const;
   /// Rounds each value once.
@@ -48,8 +53,9 @@ class Tensor {
 
   [[nodiscard]] Array gather(std::span<const Index> rows) const;
   [[nodiscard]] Array slice(Index first_row, Index count) const;
+  [[nodiscard]] Array columns(Index first, Index count) const;
   [[nodiscard]] Tensor rounded_to(Format format) const;
-  [[nodiscard]] Tensor reshaped(Shape shape) const { return {format_, std::move(shape), data_}; }
+  [[nodiscard]] Tensor reshaped(Shape shape) const { return {format_, std::move(shape), data_, backend_}; }
   /// The coordinates of the element at a flat index.
   [[nodiscard]] Shape coordinates(Index flat) const;
 
@@ -58,6 +64,7 @@ class Tensor {
   Shape shape_;
   Index size_ = 0;
   std::shared_ptr<std::byte> data_;
+  Backend* backend_ = nullptr;
 };
 
 using Tensors = std::map<std::string, Tensor, std::less<>>;

@@ -65,7 +65,7 @@ Tensor TensorFile::at(const std::string& name) const {
                             tensor_phrase(name), view.dtype.name, join(all_formats, name_of)));
   }
   if (view.is_plain()) {
-    return {view.dtype.format, view.shape, view.data};
+    return {view.dtype.format, view.shape, view.data, view.backend};
   }
   const Tensor copy(view.dtype.format, view.shape);
   constexpr Index piece = 1 << 16;

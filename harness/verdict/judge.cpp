@@ -9,6 +9,7 @@
 #include "harness/verdict/problem/ignored_rows.h"
 #include "harness/verdict/rules/assessment.h"
 #include "harness/verdict/rules/recipe.h"
+#include "reference/backend/elementwise.h"
 
 namespace ulpgate {
 namespace {
@@ -54,17 +55,16 @@ void require_recipe(const Rule& rule, const Op& op, Format storage) {
   }
 }
 
-Judge::Judge(const Problem& problem, Rule rule, const Path& cache)
+Judge::Judge(const Problem& problem, Rule rule, const Path& cache, std::shared_ptr<SharedStatistics> statistics)
     : rule_(std::move(rule)),
       slicer_(checked(problem, rule_)),
-      source_(slicer_, contract_of(rule_, *problem.op)),
-      budget_(source_, cache_file(cache, problem, source_.allowed())),
       recipe_(find_recipe(*problem.op, rule_.recipe)),
-      expected_(recipe_ == nullptr ? budget_.reference() : run_recipe(slicer_, *recipe_)) {}
+      source_(slicer_, contract_of(rule_, *problem.op), recipe_, std::move(statistics)),
+      budget_(source_, cache_file(cache, problem, source_.allowed())) {}
 
-Judgement Judge::judge(const Tensor& given, bool was_filled) {
+Judgement Judge::judge(const Tensor& given, bool was_filled, const EarlierCauses& earlier) {
   const Tensor out = without_ignored_rows(slicer_.problem(), given.reshaped(budget_.form().shape));
-  Assessment assessment(budget_, expected_, out, rule_.ulp);
+  Assessment assessment(budget_, out, rule_.ulp);
   Judgement& result = assessment.judgement;
   result.recipes = match_recipes(out);
   const bool is_by_recipe = recipe_ != nullptr && !rule_.ulp;
@@ -80,12 +80,12 @@ Judgement Judge::judge(const Tensor& given, bool was_filled) {
              (assessment.doubt == Doubt::none || assessment.doubt == Doubt::below_noise)) {
     assessment.doubt = Doubt::loose_recipe;
   }
-  assessment.conclude(budget_, expected_, out, was_filled);
+  assessment.conclude(budget_, out, was_filled);
   for (WrongElement& element : result.worst) {
     element.index = given.coordinates(element.flat);
   }
-  if (assessment.has_failed && result.budget.used() > 1) {
-    find_causes(slicer_, source_.allowed(), budget_, out, result);
+  if (assessment.has_failed && result.budget.used() > 1 && out.backend() == nullptr) {
+    find_causes(slicer_, source_.allowed(), budget_, out, earlier ? earlier(slicer_.problem().op->output) : std::vector<Cause>(), result);
   }
   return result;
 }
@@ -98,18 +98,15 @@ std::vector<RecipeMatch> Judge::match_recipes(const Tensor& out) const {
     return matches;
   }
   const Rows& rows = budget_.sampled_rows();
-  const Array actual = out.gather(rows);
   for (std::size_t number = 0; number < op.recipes.size(); ++number) {
     const Recipe& recipe = op.recipes[number];
     if (recipe.name.empty()) {
       continue;
     }
-    RecipeMatch match{recipe.name, 0, actual.size(), false};
-    Index place = 0;
-    for (const Index row : rows) {
-      for (const double value : budget_.recipe_row(number, row)) {
-        match.equal += round_to(format, value) == actual[place++] ? 1 : 0;
-      }
+    RecipeMatch match{recipe.name, 0, std::ssize(rows) * out.cols(), false};
+    for (const KnownBlock& block : budget_.sampled_blocks()) {
+      const functions::CountRounded count{format};
+      match.equal += static_cast<Index>(reduce_all(count, out.gather(block.rows), block.recipes.at(number))[0]);
     }
     // The share only spares the search: fp32 noise moves few elements of rows that differ.
     constexpr double min_plausible_share = 0.85;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "harness/verdict/budget/budget.h"
+#include "harness/verdict/budget/formula_source.h"
 #include "harness/verdict/judgement.h"
 #include "harness/verdict/problem/problem.h"
 
@@ -14,27 +15,24 @@ void require_recipe(const Rule& rule, const Op& op, Format storage);
 class Judge {
  public:
   /// Does all the work that does not depend on the output. `cache` may name a folder in which this
-  /// build, and no other, keeps budgets.
-  Judge(const Problem& problem, Rule rule, const Path& cache = {});
+  /// build, and no other, keeps budgets. If the problem lies on a backend, so does the work.
+  Judge(const Problem& problem, Rule rule, const Path& cache = {}, std::shared_ptr<SharedStatistics> statistics = nullptr);
   Judge(const Judge&) = delete;
   Judge& operator=(const Judge&) = delete;
 
   /// `out` has the problem's dtype and its output's elements. If it `was_filled` with ones before
-  /// the kernel ran, elements that were never written can be told.
-  Judgement judge(const Tensor& out, bool was_filled = false);
-
-  /// The fp64 result.
-  [[nodiscard]] const Array& reference() const { return budget_.reference(); }
+  /// the kernel ran, elements that were never written can be told. It lies where the problem does,
+  /// and only on the host is a failure diagnosed.
+  Judgement judge(const Tensor& out, bool was_filled = false, const EarlierCauses& earlier = {});
 
  private:
   [[nodiscard]] std::vector<RecipeMatch> match_recipes(const Tensor& out) const;
 
   Rule rule_;
   Slicer slicer_;
+  const Recipe* recipe_;
   FormulaSource source_;
   Budget budget_;
-  const Recipe* recipe_;
-  Array expected_;
 };
 
 }  // namespace ulpgate

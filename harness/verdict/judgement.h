@@ -116,11 +116,17 @@ struct Cause {
   bool operator==(const Cause&) const = default;
 };
 
+/// The causes that a kernel has shown in that output, in its earlier cases. It is asked only on a
+/// failure.
+using EarlierCauses = std::function<std::vector<Cause>(const std::string& output)>;
+
 struct Judgement {
   Verdict verdict = Verdict::pass;
   Doubt doubt = Doubt::none;
   std::string
       reason;  ///< why it does not pass, if it has no budget to say so, as integers have none
+  std::string reference_device = "cpu";
+  std::string reference_note;  ///< why the CPU took over from a GPU, if that went wrong
   Accuracy accuracy;
   BudgetUse budget;
   Index rows = 0;

@@ -1,9 +1,14 @@
 // Judges all the outputs of one problem: the op's own, and any gradients.
 #pragma once
 
-#include "harness/verdict/judge.h"
+#include "harness/base/file.h"
+#include "harness/verdict/judgement.h"
+#include "harness/verdict/reference_device.h"
 
 namespace ulpgate {
+
+class Judge;
+class SharedStatistics;
 
 struct Judgements {
   std::string output;  ///< that decides the verdict
@@ -15,17 +20,20 @@ struct Judgements {
 
 class OutputJudges {
  public:
-  /// A recipe in the rule is for the op's own output alone. `cache` is as for a Judge.
-  OutputJudges(Problem problem, Rule rule, Path cache = {})
-      : problem_(std::move(problem)), rule_(std::move(rule)), cache_(std::move(cache)) {}
+  /// A recipe in the rule is for the op's own output alone. `cache` is as for a Judge. `device` may be
+  /// null, and must outlive this.
+  OutputJudges(Problem problem, Rule rule, Path cache = {}, ReferenceDevice* device = nullptr);
 
   /// Each of `outputs`, of which there is at least one, is held to the precision of its own format.
-  Judgements judge(const Tensors& outputs, bool was_filled = false);
+  /// The device can only pass them: whatever else it finds, the CPU judges again and diagnoses.
+  Judgements judge(const Tensors& outputs, bool was_filled = false, const EarlierCauses& earlier = {});
+  /// Where the problem and the outputs lie.
+  Judgements judge_in_place(const Tensors& outputs, bool was_filled = false, const EarlierCauses& earlier = {});
 
-  /// The fp64 result of an output that has been judged.
-  [[nodiscard]] const Array& reference(const std::string& output, Format format) const {
-    return judges_.at({output, format}).reference();
-  }
+  /// Copies of those that lie on the device.
+  [[nodiscard]] Tensors on_host(Tensors tensors) const;
+  /// It lies on the host once the CPU has judged it.
+  [[nodiscard]] const Problem& problem() const { return problem_; }
 
  private:
   Judge& judge_for(const Op& output, Format format);
@@ -33,7 +41,9 @@ class OutputJudges {
   Problem problem_;
   Rule rule_;
   Path cache_;
-  std::map<std::pair<std::string, Format>, Judge> judges_;
+  ReferenceDevice* device_;
+  std::shared_ptr<SharedStatistics> statistics_;
+  std::map<std::pair<std::string, Format>, std::shared_ptr<Judge>> judges_;
 };
 
 }  // namespace ulpgate

@@ -8,8 +8,10 @@ namespace ulpgate {
 namespace {
 
 ULPGATE_VECTORISED void accumulate(Layout format, const Array& part, Array& total) {
+  const double* terms = part.address();
+  double* sums = total.address();
   for (Index i = 0, size = total.size(); i < size; ++i) {
-    total[i] = round_to(format, total[i] + part[i]);
+    sums[i] = round_to(format, sums[i] + terms[i]);
   }
 }
 

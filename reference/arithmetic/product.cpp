@@ -1,14 +1,9 @@
 #include "reference/arithmetic/product.h"
 
-#include <Eigen/Core>
-#include <stdexcept>
-
-extern "C" void openblas_set_num_threads(int count);
+#include "reference/backend/cpu.h"
 
 namespace ulpgate {
 namespace {
-
-using Matrix = Eigen::Matrix<double, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
 
 bool multiplies_rightly(Index rows, Index cols, Index terms) {
   // With a(i, k) = i + k and b(j, k) = j, the dot products have a closed form.
@@ -35,6 +30,23 @@ bool multiplies_rightly(Index rows, Index cols, Index terms) {
   return true;
 }
 
+Array multiplied(const Array& given_a, const Array& given_b, Terms terms, Index first, Index count,
+                 const Array* half_ulps) {
+  Backend* backend = given_a.backend() == nullptr ? given_b.backend() : given_a.backend();
+  const Array a = given_a.on(backend);
+  const Array b = given_b.on(backend);
+  const bool is_along = terms == Terms::along_rows;
+  if (a.cols() != (is_along ? b.cols() : b.rows())) {
+    throw std::logic_error("a formula multiplies matrices whose inner sizes differ");
+  }
+  Array result(backend, a.rows(), is_along ? b.rows() : b.cols());
+  const Index term_step = is_along ? 1 : b.cols();
+  run(backend, Product{a.address() + first, b.address() + first * term_step, result.rows(),
+                       result.cols(), count, a.cols(), is_along ? b.cols() : 1, term_step,
+                       result.address(), half_ulps == nullptr ? nullptr : half_ulps->address()});
+  return result;
+}
+
 }  // namespace
 
 Array product(const Array& a, const Array& b, Terms terms) {
@@ -42,24 +54,23 @@ Array product(const Array& a, const Array& b, Terms terms) {
 }
 
 Array product(const Array& a, const Array& b, Terms terms, Index first, Index count) {
-  const bool is_along = terms == Terms::along_rows;
-  if (a.cols() != (is_along ? b.cols() : b.rows())) {
-    throw std::logic_error("a formula multiplies matrices whose inner sizes differ");
-  }
-  Array result(a.rows(), is_along ? b.rows() : b.cols());
-  const Eigen::Map<const Matrix> left(a.data(), a.rows(), a.cols());
-  const Eigen::Map<const Matrix> right(b.data(), b.rows(), b.cols());
-  Eigen::Map<Matrix> out(result.data(), result.rows(), result.cols());
-  if (is_along) {
-    out.noalias() = left.middleCols(first, count) * right.middleCols(first, count).transpose();
-  } else {
-    out.noalias() = left.middleCols(first, count) * right.middleRows(first, count);
-  }
+  return multiplied(a, b, terms, first, count, nullptr);
+}
+
+Array absorbed_terms(const Array& a, const Array& b, const Array& half_ulps) {
+  return multiplied(a.on(half_ulps.backend()), b, Terms::along_rows, 0, a.cols(), &half_ulps);
+}
+
+Array grams(const Array& a, Index count) {
+  const Index length = a.cols() / count;
+  Array result(a.backend(), a.rows(), count * count);
+  run(a.backend(), Product{a.address(), a.address(), count, count, length, length, length, 1,
+                           result.address(), nullptr, a.rows(), a.cols()});
   return result;
 }
 
 bool prepare_blas() {
-  openblas_set_num_threads(1);
+  keep_blas_on_one_thread();
   return multiplies_rightly(33, 17, 65) && multiplies_rightly(130, 517, 781);
 }
 

@@ -1,4 +1,4 @@
-// fp64 matrix products, through OpenBLAS. Their last bits differ between machines.
+// fp64 matrix products. Their last bits differ between machines.
 #pragma once
 
 #include "reference/numbers/array.h"
@@ -16,9 +16,14 @@ Array product(const Array& a, const Array& b, Terms terms = Terms::along_rows);
 /// The same over the terms [first, first + count) alone.
 Array product(const Array& a, const Array& b, Terms terms, Index first, Index count);
 
-/// Keeps OpenBLAS on the calling thread, since callers spread whole blocks over the cores, and
-/// tries it on integer matrices: some releases choose a broken kernel on processors that are
-/// newer than they are. Returns whether the answers were right.
+/// For each sum of a bᵀ, the most that its accumulator loses of terms that are near its last place.
+Array absorbed_terms(const Array& a, const Array& b, const Array& half_ulps);
+
+/// Each row of `a` holds `count` vectors. That row of the result has the product of each pair.
+Array grams(const Array& a, Index count);
+
+/// Keeps OpenBLAS on the calling thread, and tries it on integer matrices: some releases choose a
+/// broken kernel on processors that are newer than they are. Returns whether the answers were right.
 bool prepare_blas();
 
 }  // namespace ulpgate

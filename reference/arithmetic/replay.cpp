@@ -1,122 +1,33 @@
 #include "reference/arithmetic/replay.h"
 
-#include <numbers>
 #include <utility>
 
+#include "reference/backend/elementwise.h"
 #include "reference/numbers/random.h"
-#include "reference/numbers/vectorise.h"
 
 namespace ulpgate {
 namespace {
 
-constexpr Layout fp32_layout = layout(Format::fp32);
-constexpr double root_half = std::numbers::sqrt2 / 2;
-
-/// A uniform number in (-1, 1) from 32-bit arithmetic alone, which every vector unit has.
-double hash_to_uniform(std::uint32_t value, std::uint64_t key) {
-  std::uint32_t h = (value ^ static_cast<std::uint32_t>(key)) * 0x9e3779b1U;
-  h = ((h ^ (h >> 16U)) + static_cast<std::uint32_t>(key >> 32U)) * 0x85ebca6bU;
-  h = (h ^ (h >> 13U)) * 0xc2b2ae35U;
-  return static_cast<std::int32_t>((h ^ (h >> 16U)) | 1U) * 0x1p-31;
-}
-
-double noise_for(double z, const Layout& format, std::uint64_t key, std::uint32_t salt = 0) {
-  constexpr int cell_bits = 5;
-  const double magnitude = std::abs(z);
-  const double smallest_normal = power_of_two(format.min_exponent);
-  // Subnormals are evenly spaced: lift them into a binade, so that their cells are too.
-  const double lifted = magnitude + (magnitude < smallest_normal ? smallest_normal : 0.0);
-  const auto dropped = static_cast<unsigned>(std::max(52 - format.fraction_bits - cell_bits, 0));
-  const std::uint64_t cell = std::bit_cast<std::uint64_t>(lifted) >> dropped;
-  const auto folded = static_cast<std::uint32_t>(cell ^ (cell >> 32U << 7U));
-  return hash_to_uniform(folded + salt * 0x2545f491U, key) * std::copysign(1.0, z);
-}
-
-double mark_overflow(double z, double largest) {
-  return std::abs(z) > largest && std::abs(z) != infinity ? not_a_number : z;
-}
-
-/// z moved by `share` of its allowed error, or flushed if it is too small for a normal fp32.
-double disturb(double z, double relative_error, double share) {
-  const double size = std::abs(z) < 0x1p-126 ? 1.0 : relative_error;
-  return mark_overflow(z * (1 + size * share), fp32_layout.largest);
-}
-
-ULPGATE_VECTORISED Array round_all(const Array& z, Layout format) {
-  return map(z, [format](double x) {
-    const double rounded = round_to(format, x);
-    return std::abs(rounded) == infinity && rounded != x ? not_a_number : rounded;
-  });
-}
-
-ULPGATE_VECTORISED Array add_fp32_noise(const Array& z, double relative_error, std::uint64_t key) {
-  return map(z, [=](double x) {
-    return disturb(x, relative_error, noise_for(std::abs(x), fp32_layout, key));
-  });
-}
-
-ULPGATE_VECTORISED Array push_all(const Array& z, double relative_error, double direction) {
-  return map(z, [=](double x) { return disturb(x, relative_error, direction); });
-}
-
-/// x moved by `share` of half an ULP, which is taken to be at least `min_relative` of x.
-double perturb(double x, const Layout& format, double min_relative, double share) {
-  const double magnitude = std::min(std::abs(x), format.largest);
-  const double half_ulp = std::max(ulp_at(format, magnitude) / 2, magnitude * min_relative);
-  return mark_overflow(x + std::min(half_ulp, magnitude) * share, format.largest);
-}
-
-ULPGATE_VECTORISED Array add_store_noise(const Array& z, Layout format, std::uint64_t key) {
-  return map(z, [=](double x) { return perturb(x, format, 0, noise_for(x, format, key)); });
-}
-
-/// The scale may put a value at the worst place in a binade, and may change anywhere along a row,
-/// after which equal values no longer round alike. So half of the variance is each column's own,
-/// and half is shared on either side of a random cut.
-ULPGATE_VECTORISED Array add_scaled_store_noise(const Array& z, Layout format, std::uint64_t key) {
-  const double worst_relative = power_of_two(-format.fraction_bits - 1);
-  const Index cols = z.cols();
-  const auto cut =
-      static_cast<std::uint32_t>(random_bits(key, 0) % static_cast<std::uint64_t>(cols));
-  Array result(z.rows(), cols);
-  for (Index i = 0; i < z.rows(); ++i) {
-    const double* in = z.row(i).data();
-    double* out = result.row(i).data();
-    for (Index col = 0; col < cols; ++col) {
-      const auto place = static_cast<std::uint32_t>(col);
-      const double share = noise_for(in[col], format, key, place < cut ? 0 : 1) +
-                           noise_for(in[col], format, key, place + 2);
-      out[col] = perturb(in[col], format, worst_relative, share * root_half);
-    }
-  }
-  return result;
-}
-
-/// Equal sums may err alike, or differently if a kernel orders them differently (as in the last
-/// tile), so half of the variance goes by value and half by place.
-ULPGATE_VECTORISED Array add_sum_noise(const Array& total, const Sums& sums, double widths,
-                                       std::uint64_t value_key, std::uint64_t place_key) {
-  Array result(total.rows(), total.cols());
-  const double* in = total.data();
-  const double* exact = sums.exact.data();
-  const double* width = sums.noise.data();
-  double* out = result.data();
-  for (Index i = 0, size = total.size(); i < size; ++i) {
-    const double share = noise_for(exact[i], fp32_layout, value_key) +
-                         hash_to_uniform(static_cast<std::uint32_t>(i), place_key);
-    out[i] = mark_overflow(in[i] + widths * width[i] * share * root_half, fp32_layout.largest);
-  }
-  return result;
+/// The scale of the values is not known.
+Array with_scaled_store_noise(const Array& z, const Layout& format, std::uint64_t key) {
+  const auto cut = static_cast<std::uint32_t>(random_bits(key, 0) % static_cast<std::uint64_t>(z.cols()));
+  return elementwise(functions::ScaledStoreNoise{format, key, cut}, z, places_in(1, z.cols()));
 }
 
 }  // namespace
 
-ULPGATE_VECTORISED Array rounding_noise(const Array& z, const Layout& format, std::uint64_t key) {
-  return map(z, [format, key](double x) { return noise_for(x, format, key); });
+Array ExactRun::multiplied(const Array& a, const Array& b, Terms terms) {
+  // A backward pass may compute a product of the forward pass again.
+  const auto same = std::ranges::find_if(sites_, [&](const Site& site) {
+    return site.a.is(a) && site.b.is(b) && site.terms == terms;
+  });
+  Sums sums = same == sites_.end() ? analyse_product(a, b, terms, care_) : same->sums;
+  return sites_.emplace_back(Site{a, b, std::move(sums), {}, terms}).sums.exact;
 }
 
-Array ExactRun::multiplied(const Array& a, const Array& b, Terms terms) {
-  return sites_.emplace_back(Site{a, b, analyse_product(a, b, terms, care_)}).sums.exact;
+Array ExactRun::stored(std::string_view point, const Array& z, Scale /*scale*/) {
+  points_.emplace(point);
+  return z;
 }
 
 Array ExactRun::short_dot(const Array& a, const Array& b) {
@@ -137,11 +48,11 @@ Array Rounded::stored(std::string_view point, const Array& z, Scale scale) {
 }
 
 Array Rounded::cast(const Array& z, const Layout& format, Scale /*scale*/) {
-  return round_all(z, format);
+  return elementwise(functions::Round{format}, z);
 }
 
 Array Rounded::as_tf32(const Array& z) {
-  return round_all(z, tf32_layout);
+  return elementwise(functions::Round{tf32_layout}, z);
 }
 
 Array Rounded::accumulated(const Array& total, const Sums& /*sums*/) {
@@ -183,21 +94,21 @@ std::uint64_t Noise::next_key() {
 }
 
 Array Noise::fp32(const Array& z, double units) {
-  return add_fp32_noise(z, units * fp32_unit, next_key());
+  return elementwise(functions::Fp32Noise{units * fp32_unit, next_key()}, z);
 }
 
 Array Noise::cast(const Array& z, const Layout& format, Scale scale) {
-  return scale == Scale::known ? add_store_noise(z, format, next_key())
-                               : add_scaled_store_noise(z, format, next_key());
+  return scale == Scale::known ? elementwise(functions::StoreNoise{format, next_key()}, z)
+                               : with_scaled_store_noise(z, format, next_key());
 }
 
 Array Noise::as_tf32(const Array& z) {
-  return add_scaled_store_noise(z, tf32_layout, next_key());
+  return with_scaled_store_noise(z, tf32_layout, next_key());
 }
 
 Array Noise::with_noise(const Array& total, const Sums& sums, double widths) {
   const std::uint64_t key = next_key();
-  return add_sum_noise(total, sums, widths, key, random_bits(key, place_));
+  return elementwise(functions::SumNoise{widths, key, random_bits(key, place_)}, total, sums.exact, sums.noise, places_in(total.rows(), total.cols()));
 }
 
 Array Noise::accumulated(const Array& total, const Sums& sums) {
@@ -206,7 +117,7 @@ Array Noise::accumulated(const Array& total, const Sums& sums) {
   }
   // An fp32 accumulator rounds once for each term, and a tree of partial sums once for each level.
   const double terms = std::max(static_cast<double>(sums.terms), 1.0);
-  const double coarseness = power_of_two(fp32_layout.fraction_bits - storage().fraction_bits);
+  const double coarseness = power_of_two(layout(Format::fp32).fraction_bits - storage().fraction_bits);
   return with_noise(total, sums, 1 + coarseness * std::sqrt((1 + std::log2(terms)) / terms));
 }
 
@@ -225,22 +136,16 @@ double Drift::next_direction() {
 }
 
 Array Drift::fp32(const Array& z, double units) {
-  return push_all(z, units * fp32_unit, next_direction());
+  return elementwise(functions::Push{units * fp32_unit, next_direction()}, z);
 }
 
 Array Drift::as_tf32(const Array& z) {
   // Tensor cores cut off the low bits of factors that a kernel has not rounded.
-  return push_all(z, power_of_two(-tf32_layout.fraction_bits), next_direction());
+  return elementwise(functions::Push{power_of_two(-tf32_layout.fraction_bits), next_direction()}, z);
 }
 
 Array Drift::accumulated(const Array& total, const Sums& sums) {
-  const double direction = next_direction();
-  Array result(total.rows(), total.cols());
-  for (Index i = 0; i < total.size(); ++i) {
-    const double push = sums.drift[i] + std::copysign(noise_widths_ * sums.noise[i], sums.drift[i]);
-    result[i] = mark_overflow(total[i] + direction * push, fp32_layout.largest);
-  }
-  return result;
+  return elementwise(functions::PushSum{next_direction(), noise_widths_}, total, sums.drift, sums.noise);
 }
 
 }  // namespace ulpgate

@@ -19,6 +19,8 @@ inline constexpr const char* partial_sums_point = "partial_sums";
 struct Roundings {
   Format storage = Format::fp32;
   Points points;
+
+  auto operator<=>(const Roundings&) const = default;
 };
 
 /// Runs a formula exactly, and keeps each of its sums so that replays need not analyse them again,
@@ -30,19 +32,24 @@ class ExactRun final : public Arithmetic {
     Array b;  ///< empty for a row sum
     Sums sums;
     Sums short_sums{};  ///< for a short_dot
+    Terms terms = Terms::along_rows;
   };
 
   explicit ExactRun(Care care) : care_(care) {}
   Array short_dot(const Array& a, const Array& b) override;
   Array row_sum(const Array& a) override;
   [[nodiscard]] const std::vector<Site>& sites() const { return sites_; }
+  /// Those that the formula has passed.
+  [[nodiscard]] const Points& points() const { return points_; }
 
  protected:
   Array multiplied(const Array& a, const Array& b, Terms terms) override;
+  Array stored(std::string_view point, const Array& z, Scale scale) override;
 
  private:
   Care care_;
   std::vector<Site> sites_;
+  Points points_;
 };
 
 /// Rounds at the given points, and is exact elsewhere. A value that overflows becomes NaN, which
@@ -136,9 +143,5 @@ class ShortAccumulator final : public Rounded {
  protected:
   Array cut_short(const Array& total, const Sums& sums) override { return total + sums.drift; }
 };
-
-/// Noise in (-1, 1) that stands for rounding each of `z` to `format`. Values that are equal, or
-/// within 1/32 ULP, get the same noise, and opposite values the opposite.
-Array rounding_noise(const Array& z, const Layout& format, std::uint64_t key);
 
 }  // namespace ulpgate

@@ -2,11 +2,11 @@
 #pragma once
 
 #include "reference/arithmetic/product.h"
+#include "reference/backend/functions/sums.h"
 
 namespace ulpgate {
 
-/// Half an ULP of fp32, relative to the bottom of a binade.
-inline constexpr double fp32_unit = 0x1p-24;
+using functions::fp32_unit;
 
 /// Some sums, and what accumulating each in fp32 can do to it.
 struct Sums {

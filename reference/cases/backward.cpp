@@ -18,6 +18,7 @@ Op gradient_op(Op op, const Gradient& gradient) {
   }
   op.formula = gradient.formula;
   op.mistakes = gradient.mistakes;
+  op.statistics = gradient.statistics;
   op.recipes_fix_bits = false;
   op.recipes = {{"", default_points(op)}};
   for (const Points& order : op.backward.orders) {

@@ -3,30 +3,24 @@
 #include <sys/mman.h>
 
 #include <algorithm>
-#include <cmath>
-#include <functional>
-#include <stdexcept>
+#include <numeric>
 
-#include "reference/numbers/reduce.h"
-#include "reference/numbers/vectorise.h"
+#include "reference/backend/elementwise.h"
 
 namespace ulpgate {
 namespace {
 
-using Values = std::shared_ptr<double[]>;  // NOLINT(modernize-avoid-c-arrays)
-
 /// Longer arrays start on a cache line, and the longest ask for huge pages: faulting small ones in
 /// takes longer than most formulas do.
-Values allocate(Index count) {
+std::shared_ptr<double> allocate(Index count) {
   constexpr std::size_t cache_line = 64;
   constexpr std::size_t huge_page = 2 << 20;
   const std::size_t bytes = static_cast<std::size_t>(count) * sizeof(double);
-  if (bytes < 64 * cache_line) {
-    return Values(new double[bytes / sizeof(double)]);
-  }
-  const std::size_t alignment = bytes < 4 * huge_page ? cache_line : huge_page;
+  const std::size_t usual = bytes < 64 * cache_line ? sizeof(double) : cache_line;
+  const std::size_t alignment = bytes < 4 * huge_page ? usual : huge_page;
   std::size_t room = bytes + alignment;
-  Values whole(new double[room / sizeof(double)]);
+  // NOLINTNEXTLINE(modernize-avoid-c-arrays)
+  auto whole = std::make_shared_for_overwrite<double[]>(room / sizeof(double));
   void* start = whole.get();
   std::align(alignment, bytes, start, room);
   if (alignment == huge_page) {
@@ -35,143 +29,168 @@ Values allocate(Index count) {
   return {std::move(whole), static_cast<double*>(start)};
 }
 
-ULPGATE_VECTORISED double largest_of(const double* values, Index count) {
-  return max_over(count, [=](Index i) { return values[i]; });
-}
-
-ULPGATE_VECTORISED double sum_of(const double* values, Index count) {
-  return sum_over(count, [=](Index i) { return values[i]; });
-}
-
-Index broadcast(Index a, Index b) {
-  if (a != b && a != 1 && b != 1) {
-    throw std::logic_error("a formula combines arrays whose shapes do not broadcast");
-  }
-  return a == 1 ? b : a;
-}
-
-template <class Operation>
-ULPGATE_VECTORISED void combine_into(Array& result, const Array& a, const Array& b) {
-  const Operation operation;
-  const Index cols = result.cols();
-  for (Index i = 0; i < result.rows(); ++i) {
-    const double* left = a.row(a.rows() == 1 ? 0 : i).data();
-    const double* right = b.row(b.rows() == 1 ? 0 : i).data();
-    double* out = result.row(i).data();
-    if (a.cols() == b.cols()) {
-      std::transform(left, left + cols, right, out, operation);
-    } else if (b.cols() == 1) {
-      std::transform(left, left + cols, out, [&, y = *right](double x) { return operation(x, y); });
-    } else {
-      std::transform(right, right + cols, out,
-                     [&, x = *left](double y) { return operation(x, y); });
-    }
-  }
-}
-
-template <class Operation>
-Array combine(const Array& a, const Array& b) {
-  Array result(broadcast(a.rows(), b.rows()), broadcast(a.cols(), b.cols()));
-  combine_into<Operation>(result, a, b);
-  return result;
+Gather all_of(const Array& a) {
+  return {a.address(), Format::fp64, a.rows(), a.cols(), a.cols(), 1};
 }
 
 }  // namespace
 
-Array::Array(Index rows, Index cols) : rows_(rows), cols_(cols), values_(allocate(rows * cols)) {}
+Array::Array(Backend* backend, Index rows, Index cols)
+    : rows_(rows),
+      cols_(cols),
+      backend_(backend),
+      values_(backend == nullptr ? allocate(size()) : backend->allocate_for<double>(size())) {}
 
 Array::Array(Index rows, Index cols, double value) : Array(rows, cols) {
   std::fill_n(data(), size(), value);
 }
 
+void Array::refuse_access() {
+  throw BackendError("the op's formula reads single elements");
+}
+
+Array Array::on(Backend* backend) const {
+  if (backend == backend_) {
+    return *this;
+  }
+  Array copy(backend, rows_, cols_);
+  move_bytes(backend_, address(), backend, copy.address(),
+             static_cast<std::size_t>(size()) * sizeof(double));
+  return copy;
+}
+
+Array Array::reshaped(Index rows, Index cols) const {
+  if (rows * cols != size()) {
+    throw std::logic_error("an array is given a shape of another size");
+  }
+  Array result = *this;
+  result.rows_ = rows;
+  result.cols_ = cols;
+  return result;
+}
+
 Array operator+(const Array& a, const Array& b) {
-  return combine<std::plus<>>(a, b);
+  return elementwise(functions::Add(), a, b);
 }
 
 Array operator-(const Array& a, const Array& b) {
-  return combine<std::minus<>>(a, b);
+  return elementwise(functions::Subtract(), a, b);
 }
 
 Array operator*(const Array& a, const Array& b) {
-  return combine<std::multiplies<>>(a, b);
+  return elementwise(functions::Multiply(), a, b);
 }
 
 Array operator/(const Array& a, const Array& b) {
-  return combine<std::divides<>>(a, b);
+  return elementwise(functions::Divide(), a, b);
+}
+
+Array equal(const Array& a, const Array& b) {
+  return elementwise(functions::Equal(), a, b);
+}
+
+Array where(const Array& keep, const Array& a, const Array& otherwise) {
+  return elementwise(functions::Where(), keep, a, otherwise);
+}
+
+Array exp(const Array& a) {
+  return elementwise(functions::Exp(), a);
 }
 
 Array log(const Array& a) {
-  return map(a, [](double x) { return std::log(x); });
+  return elementwise(functions::Log(), a);
 }
 
 Array sqrt(const Array& a) {
-  return map(a, [](double x) { return std::sqrt(x); });
-}
-
-Array transposed(const Array& a) {
-  // In bands, so that each cache line is written whole.
-  constexpr Index band = 8;
-  Array result(a.cols(), a.rows());
-  for (Index first = 0; first < a.rows(); first += band) {
-    const Index end = std::min(first + band, a.rows());
-    for (Index j = 0; j < a.cols(); ++j) {
-      for (Index i = first; i < end; ++i) {
-        result(j, i) = a(i, j);
-      }
-    }
-  }
-  return result;
+  return elementwise(functions::Sqrt(), a);
 }
 
 Array row_max(const Array& a) {
-  Array result(a.rows(), 1);
-  for (Index i = 0; i < a.rows(); ++i) {
-    result[i] = largest_of(a.row(i).data(), a.cols());
-  }
-  return result;
+  return column_of(reduce_rows(functions::Largest(), a), 0);
 }
 
 Array row_totals(const Array& a) {
-  Array result(a.rows(), 1);
-  for (Index i = 0; i < a.rows(); ++i) {
-    result[i] = sum_of(a.row(i).data(), a.cols());
-  }
+  return column_of(reduce_rows(functions::Total(), a), 0);
+}
+
+bool are_finite(const Array& a) {
+  return reduce_all(functions::NonFinite(), a)[0] == 0;
+}
+
+Array as_row(std::span<const Index> numbers) {
+  Array result(1, std::ssize(numbers));
+  std::ranges::transform(numbers, result.data(), [](Index i) { return static_cast<double>(i); });
   return result;
+}
+
+Array numbers_below(Index count) {
+  Array result(1, count);
+  std::iota(result.data(), result.data() + count, 0.0);
+  return result;
+}
+
+Array transposed(const Array& a) {
+  if (a.rows() == 1 || a.cols() == 1) {
+    return a.reshaped(a.cols(), a.rows());
+  }
+  return gathered(a.backend(), {a.address(), Format::fp64, a.cols(), a.rows(), 1, a.cols()});
 }
 
 Array rows_at(const Array& a, std::span<const Index> rows) {
-  Array result(std::ssize(rows), a.cols());
-  for (Index i = 0; i < result.rows(); ++i) {
-    std::ranges::copy(a.row(rows[static_cast<std::size_t>(i)]), result.row(i).begin());
-  }
-  return result;
+  return gathered_rows(a.backend(), all_of(a), rows);
 }
 
-Array columns_at(const Array& a, std::span<const Index> cols) {
-  Array result(a.rows(), std::ssize(cols));
-  for (Index i = 0; i < a.rows(); ++i) {
-    std::ranges::transform(cols, result.row(i).begin(), [&](Index col) { return a(i, col); });
-  }
-  return result;
+Array columns_at(const Array& a, const Array& cols) {
+  const Array numbers = cols.on(a.backend());
+  Gather gather = all_of(a);
+  gather.cols = numbers.size();
+  gather.col_numbers = numbers.address();
+  return gathered(a.backend(), gather);
 }
 
 Array row_range(const Array& a, Index first, Index count) {
   Array result = a;
   result.rows_ = count;
-  result.values_ = Values(a.values_, a.values_.get() + first * a.cols());
+  result.values_ = {a.values_, a.address() + first * a.cols()};
   return result;
 }
 
-Array where(const Array& keep, const Array& a, double otherwise) {
-  Array result(a.rows(), a.cols());
-  for (Index i = 0; i < a.rows(); ++i) {
-    const std::span<const double> flags = keep.row(keep.rows() == 1 ? 0 : i);
-    for (Index j = 0; j < a.cols(); ++j) {
-      const bool is_kept = flags[static_cast<std::size_t>(keep.cols() == 1 ? 0 : j)] != 0;
-      result(i, j) = is_kept ? a(i, j) : otherwise;
+Array column_range(const Array& a, Index first, Index count) {
+  return gathered(a.backend(), {a.address() + first, Format::fp64, a.rows(), count, a.cols(), 1});
+}
+
+Array side_by_side(const std::vector<Array>& parts) {
+  if (parts.size() == 1) {
+    return parts.front();
+  }
+  Backend* backend = nullptr;
+  Index cols = 0;
+  for (const Array& part : parts) {
+    backend = backend == nullptr ? part.backend() : backend;
+    cols += part.cols();
+  }
+  Array result(backend, parts.front().rows(), cols);
+  for (Index first = 0; const Array& given : parts) {
+    if (given.rows() != result.rows()) {
+      throw std::logic_error("a formula joins arrays whose rows differ in number");
     }
+    const Array part = given.on(backend);
+    Gather gather = all_of(part);
+    gather.out = result.address() + first;
+    gather.out_row_step = cols;
+    run(backend, gather);
+    first += part.cols();
   }
   return result;
+}
+
+Array stacked(std::vector<Array> parts) {
+  const Index cols = parts.front().cols();
+  for (Array& part : parts) {
+    part = part.reshaped(1, part.size());
+  }
+  const Array all = side_by_side(parts);
+  return all.reshaped(all.size() / cols, cols);
 }
 
 }  // namespace ulpgate

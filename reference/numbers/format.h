@@ -11,6 +11,8 @@
 #include <optional>
 #include <string_view>
 
+#include "reference/numbers/portable.h"
+
 namespace ulpgate {
 
 /// The last three are for masks and indices. They have a width, and nothing rounds to them.
@@ -65,13 +67,13 @@ std::string_view name_of(Format format);
 std::optional<Format> parse_format(std::string_view name);
 
 /// The spacing of the format's values at x. It keeps growing past the largest finite value.
-inline double ulp_at(const Layout& format, double x) {
+ULPGATE_PORTABLE inline double ulp_at(const Layout& format, double x) {
   const double binade = std::bit_cast<double>(std::bit_cast<std::uint64_t>(x) & (0x7ffULL << 52U));
   return std::max(binade, power_of_two(format.min_exponent)) * power_of_two(-format.fraction_bits);
 }
 
 /// Rounds once, to nearest with ties to even. Overflow gives infinity, or NaN in e4m3.
-inline double round_to(const Layout& format, double x) {
+ULPGATE_PORTABLE inline double round_to(const Layout& format, double x) {
   // The sum's last place is the format's, so the addition itself does the rounding.
   const double magnitude = std::abs(x);
   const double shift = ulp_at(format, std::min(magnitude, 0x1p900)) * 0x1p52;
@@ -86,7 +88,7 @@ inline double round_to(Format format, double x) {
 
 /// How many positive values of the format are at most |x|, for an x that it can hold.
 /// For a finite x this is also its bit pattern without the sign.
-inline std::uint64_t rank_of(const Layout& format, double x) {
+ULPGATE_PORTABLE inline std::uint64_t rank_of(const Layout& format, double x) {
   const double magnitude = std::abs(x);
   if (format.bits == 64) {
     return std::bit_cast<std::uint64_t>(magnitude);
@@ -100,7 +102,7 @@ inline std::uint64_t rank_of(const Layout& format, double x) {
 }
 
 /// The bits of x rounded once. Every NaN becomes the positive all-ones NaN that GPUs produce.
-inline std::uint64_t encode(const Layout& format, double x) {
+ULPGATE_PORTABLE inline std::uint64_t encode(const Layout& format, double x) {
   const double rounded = round_to(format, x);
   const std::uint64_t sign_bit = 1ULL << static_cast<unsigned>(format.bits - 1);
   const std::uint64_t sign = (std::bit_cast<std::uint64_t>(rounded) >> 63U)
@@ -108,7 +110,7 @@ inline std::uint64_t encode(const Layout& format, double x) {
   return std::isnan(rounded) ? sign_bit - 1 : sign | rank_of(format, rounded);
 }
 
-inline double decode(const Layout& format, std::uint64_t bits) {
+ULPGATE_PORTABLE inline double decode(const Layout& format, std::uint64_t bits) {
   if (format.bits == 64) {
     return std::bit_cast<double>(bits);
   }
@@ -128,14 +130,20 @@ inline double decode(const Layout& format, std::uint64_t bits) {
 }
 
 /// Equal, or both NaN.
-inline bool is_same(double a, double b) {
+ULPGATE_PORTABLE inline bool is_same(double a, double b) {
   const bool neither_is_a_number = std::isnan(a) && std::isnan(b);
   return a == b || neither_is_a_number;
 }
 
+/// The larger of the two, or NaN if either is.
+ULPGATE_PORTABLE inline double larger(double a, double b) {
+  const double ordered = b > a ? b : a;
+  return std::isnan(b) ? b : ordered;
+}
+
 /// How many steps of the format lie between two of its values. +0 and -0 are 0 apart. A NaN is at
 /// no distance from a NaN, an infinity from itself, and both are infinitely far from all else.
-inline double ulp_distance(const Layout& format, double a, double b) {
+ULPGATE_PORTABLE inline double ulp_distance(const Layout& format, double a, double b) {
   const std::uint64_t rank_a = rank_of(format, a);
   const std::uint64_t rank_b = rank_of(format, b);
   const bool are_opposite = (std::bit_cast<std::int64_t>(a) ^ std::bit_cast<std::int64_t>(b)) < 0;

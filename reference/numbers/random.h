@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-#include "reference/numbers/array.h"
+#include "reference/numbers/portable.h"
 
 namespace ulpgate {
 

@@ -44,60 +44,78 @@ void drop_keys_ahead(Slice& in) {
   const Index keys = in["k"].rows();
   const Index seen = std::clamp<Index>(in.positions.back() + causal_shift(in) + 1, 1, keys);
   const auto is_finite_beyond = [&](const char* name) {
-    const Array totals = row_totals(row_range(in[name], seen, keys - seen));
-    return std::all_of(totals.data(), totals.data() + totals.size(),
-                       [](double x) { return std::isfinite(x); });
+    return are_finite(row_range(in[name], seen, keys - seen));
   };
-  if (in.flag("causal") && !in.has("keep") && !in.is("empty_rows", "unmasked") &&
+  if (seen < keys && in.flag("causal") && !in.has("keep") && !in.is("empty_rows", "unmasked") &&
       is_finite_beyond("v") && (!in.has("grad_out") || is_finite_beyond("k"))) {
     in.inputs["k"] = row_range(in["k"], 0, seen);
     in.inputs["v"] = row_range(in["v"], 0, seen);
   }
 }
 
-/// The backward pass computes the scores again, and has only their log-sum-exp from before.
-Array probabilities_of(Arithmetic& a, const Slice& in, const Forward& saved) {
-  return a.store("weights", a.exp(scores_of(a, in) - a.fp32(saved.log_total, 4)));
+/// The output, and each row's log-sum-exp beside it.
+Array saved_for_backward(Arithmetic& a, const Slice& in) {
+  const auto [out, log_total] = forward(a, in);
+  return side_by_side({out, log_total});
 }
 
-/// FlashAttention takes each row's sum from the rounded output. Its error is then common to the
-/// row, and does not cancel against an offset in q or k.
-Array grad_scores_of(Arithmetic& a, const Slice& in) {
-  const Forward saved = forward(a, in);
+/// Each row's log-sum-exp, and its sum of grad_out · out. FlashAttention takes that from the rounded
+/// output. Its error is then common to the row, and does not cancel against an offset in q or k.
+Array row_statistics(Arithmetic& a, const Slice& in) {
   const Array& grad = in["grad_out"];
-  const Array row_sums = a.mark("row_sums", a.row_sum(a.mul(grad, a.store("output", saved.out))));
-  const Array grad_probabilities = a.store("grad_probabilities", a.dot(grad, in["v"]));
-  const Array centred = a.sub(grad_probabilities, row_sums);
+  const Array out = a.store("output", column_range(in["forward"], 0, grad.cols()));
+  const Array row_sums = a.mark("row_sums", a.row_sum(a.mul(grad, out)));
+  return side_by_side({column_range(in["forward"], grad.cols(), 1), row_sums});
+}
+
+Statistics statistics() {
+  return {row_statistics, saved_for_backward};
+}
+
+/// The backward pass computes the scores again, and has only their log-sum-exp from before.
+Array probabilities_of(Arithmetic& a, const Slice& in, const Array& saved) {
+  return a.store("weights", a.exp(scores_of(a, in) - a.fp32(column_range(saved, 0, 1), 4)));
+}
+
+Array grad_scores_of(Arithmetic& a, const Slice& in, const Array& saved) {
+  const Array grad_probabilities = a.store("grad_probabilities", a.dot(in["grad_out"], in["v"]));
+  const Array centred = a.sub(grad_probabilities, column_range(saved, 1, 1));
   const Array unscaled = a.store("scores", a.mul(probabilities_of(a, in, saved), centred));
   // It may be rounded before it is scaled or after, and underflows more where it is smaller.
   const double scale = in.number("scale");
-  const Array stored = a.store("grad_scores", unscaled * std::min(scale, 1.0), Scale::unknown);
-  return a.mark("scaled_gradient", a.fp32(stored * std::max(scale, 1.0), 2));
+  const Array stored = a.store("grad_scores", scale < 1 ? unscaled * scale : unscaled, Scale::unknown);
+  return a.mark("scaled_gradient", a.fp32(scale > 1 ? stored * scale : stored, 2));
 }
 
 Array grad_q(Arithmetic& a, const Slice& in) {
-  return a.matmul(grad_scores_of(a, in), in["k"]);
+  return a.matmul(grad_scores_of(a, in, statistics_of(a, in, statistics())), in["k"]);
 }
 
-/// The sum, over the query heads that share these keys, of `weights`ᵀ times their `factor`.
+/// The sum, over the query heads that share the slice's keys, of `weights`ᵀ times their `factor`.
 Array over_heads(Arithmetic& a, const Slice& in, const std::string& factor,
-                 const Formula& weights) {
+                 Array (*weights)(Arithmetic&, const Slice&, const Array& saved)) {
   const Index seq = in.sizes.at("seq");
-  Slice head = in;
-  head.positions.resize(static_cast<std::size_t>(seq));
-  std::iota(head.positions.begin(), head.positions.end(), 0);
-  Array queries(1, seq);
-  std::iota(queries.data(), queries.data() + seq, 0.0);
-  a.mark("queries", queries);
+  const bool has_all_keys = std::ssize(in.positions) == in["k"].rows();
   Array total = 0;
   for (Index first = 0; first < in["q"].rows(); first += seq) {
-    for (const char* name : {"q", "grad_out", "keep", "bias"}) {
+    Slice head = in;
+    for (const char* name : {"q", "grad_out", "keep", "bias", "row_statistics"}) {
       if (in.has(name)) {
         head.inputs[name] = a.mark(name, row_range(in[name], first, seq));
       }
     }
-    const Array part =
-        a.matmul(transposed(columns_at(weights(a, head), in.positions)), head[factor]);
+    head.inputs["queries"] = a.mark("queries", transposed(numbers_below(seq)));
+    a.mark("chosen_keys", Array());
+    const Array saved = statistics_of(a, head, statistics());
+    if (!has_all_keys) {
+      head.inputs["chosen_keys"] = a.mark("chosen_keys", as_row(in.positions));
+      head.inputs["k"] = in.own_rows("k");
+      head.inputs["v"] = in.own_rows("v");
+      if (in.has("bias")) {
+        head.inputs["bias"] = columns_at(head["bias"], head["chosen_keys"]);
+      }
+    }
+    const Array part = a.matmul(transposed(weights(a, head, saved)), head[factor]);
     total = in["q"].rows() == seq ? part : a.add(total, a.store("grad_heads", part));
   }
   return total;
@@ -108,9 +126,7 @@ Array grad_k(Arithmetic& a, const Slice& in) {
 }
 
 Array grad_v(Arithmetic& a, const Slice& in) {
-  return over_heads(a, in, "grad_out", [](Arithmetic& b, const Slice& head) {
-    return probabilities_of(b, head, forward(b, head));
-  });
+  return over_heads(a, in, "grad_out", probabilities_of);
 }
 
 /// The keys and values cut to `count`, or padded to it with zeros.
@@ -513,8 +529,8 @@ Op attention_op(const Features& features) {
                      {"scores", "attention written with matmul and softmax in PyTorch"},
                      {"empty_rows_unmasked", "cuDNN's attention"}},
       .backward = {.gradients = {{"q", grad_q, gradient_mistakes},
-                                 {"k", grad_k, gradient_mistakes},
-                                 {"v", grad_v, gradient_mistakes}},
+                                 {"k", grad_k, gradient_mistakes, statistics()},
+                                 {"v", grad_v, gradient_mistakes, statistics()}},
                    .points = {{"output"}, {"grad_probabilities"}, {"grad_scores"}, {"grad_heads"}},
                    .orders = {{"weights", "output", "grad_scores", "grad_heads"},
                               {"weights", "grad_probabilities", "grad_heads"},

@@ -9,18 +9,11 @@ namespace {
 /// 1 for each row that is not ignored.
 Array counted_rows(const Slice& in) {
   const auto ignored = static_cast<double>(in.integer("ignore_index"));
-  return map(in["target"], [=](double target) { return target == ignored ? 0.0 : 1.0; });
+  return 1 - equal(in["target"], ignored);
 }
 
 Array one_hot(const Slice& in) {
-  Array result(in["logits"].rows(), in["logits"].cols(), 0);
-  for (Index row = 0; row < result.rows(); ++row) {
-    if (const auto target = static_cast<Index>(in["target"][row]);
-        target >= 0 && target < result.cols()) {
-      result(row, target) = 1;
-    }
-  }
-  return result;
+  return equal(in["target"], numbers_below(in["logits"].cols()));
 }
 
 Array log_total_of(Arithmetic& a, const Array& logits) {

@@ -6,31 +6,54 @@
 namespace ulpgate {
 namespace {
 
+struct Centred {
+  Array values;
+  Array mean;
+  Array inverse_deviation;
+};
+
+/// Kernels may subtract the mean after scaling, or keep a running one. Either way each element errs
+/// as if x had been rounded.
+Array x_of(Arithmetic& a, const Slice& in) {
+  return a.fp32(in["x"], 4);
+}
+
+Centred centre(Arithmetic& a, const Slice& in, const Array& x) {
+  const Array mean = a.mark("mean", a.row_mean(in["x"]));
+  const Array centred = x - mean;
+  const Array variance = a.mark("variance", a.row_mean(centred * centred));
+  return {centred, mean, a.mark("inverse", a.rsqrt(variance + in.number("eps")))};
+}
+
+Array normalise(Arithmetic& a, const Array& centred, const Array& inverse_deviation) {
+  return a.store("normalised", a.fp32(centred * inverse_deviation, 3));
+}
+
+/// The mean and 1 / deviation, as the forward pass keeps them.
+Array saved_statistics(Arithmetic& a, const Slice& in) {
+  const Centred centred = centre(a, in, x_of(a, in));
+  return a.store("statistics", side_by_side({centred.mean, centred.inverse_deviation}));
+}
+
 struct Normalised {
   Array values;
   Array inverse_deviation;
 };
 
-/// Kernels may subtract the mean after scaling, or keep a running one. Either way each element errs
-/// as if x had been rounded. `saved` names the point at which the two statistics are kept.
-Normalised normalise(Arithmetic& a, const Slice& in, const char* saved) {
-  const Array x = a.fp32(in["x"], 4);
-  const Array mean = a.mark("mean", a.row_mean(in["x"]));
-  const Array centred = x - mean;
-  const Array variance = a.mark("variance", a.row_mean(centred * centred));
-  const Array inverse = a.store(saved, a.mark("inverse", a.rsqrt(variance + in.number("eps"))));
-  const Array saved_mean = a.store(saved, mean);
-  const Array shifted = saved_mean.is(mean) ? centred : x - saved_mean;
-  return {a.store("normalised", a.fp32(shifted * inverse, 3)), inverse};
+Normalised normalise_again(Arithmetic& a, const Slice& in) {
+  const Array saved = statistics_of(a, in, {saved_statistics});
+  const Array inverse = column_range(saved, 1, 1);
+  return {normalise(a, x_of(a, in) - column_range(saved, 0, 1), inverse), inverse};
 }
 
 Array layer_norm(Arithmetic& a, const Slice& in) {
-  const Array scaled = a.store("scaled", a.mul(normalise(a, in, "").values, in["weight"]));
-  return a.add(scaled, in["bias"]);
+  const Centred centred = centre(a, in, x_of(a, in));
+  const Array normalised = normalise(a, centred.values, centred.inverse_deviation);
+  return a.add(a.store("scaled", a.mul(normalised, in["weight"])), in["bias"]);
 }
 
 Array grad_x(Arithmetic& a, const Slice& in) {
-  const auto [normalised, inverse] = normalise(a, in, "statistics");
+  const auto [normalised, inverse] = normalise_again(a, in);
   const Array weighted = a.store("grad_normalised", a.mul(in["grad_out"], in["weight"]));
   const Array common = a.mark("common", a.fp32(a.row_mean(weighted), 2));
   const Array along = a.mark("along", a.fp32(a.row_mean(a.mul(weighted, normalised)), 4));
@@ -38,7 +61,7 @@ Array grad_x(Arithmetic& a, const Slice& in) {
 }
 
 Array grad_weight(Arithmetic& a, const Slice& in) {
-  const Array normalised = normalise(a, in, "statistics").values;
+  const Array normalised = normalise_again(a, in).values;
   return a.column_sum(a.store("products", a.mul(in["grad_out"], normalised)));
 }
 
@@ -145,8 +168,8 @@ Op layer_norm_op(const Features& /*features*/) {
       .sweeps = sweeps(),
       .mistakes = mistakes,
       .backward = {.gradients = {{"x", grad_x, mistakes},
-                                 {"weight", grad_weight, mistakes},
-                                 {"bias", grad_bias}},
+                                 {"weight", grad_weight, mistakes, Statistics{saved_statistics}},
+                                 {"bias", grad_bias, nullptr, Statistics()}},
                    .points = {{"statistics"}, {"grad_normalised"}, {"products"}},
                    .orders = {{"normalised", "grad_normalised", "products"}, {"statistics"}},
                    .precedents = {{partial_sums_point,

@@ -22,7 +22,7 @@ Array grad_x(Arithmetic& a, const Slice& in) {
 }
 
 Array grad_weight(Arithmetic& a, const Slice& in) {
-  return a.matmul(transposed(columns_at(in["grad_out"], in.positions)), in["x"]);
+  return a.matmul(transposed(columns_at(in["grad_out"], as_row(in.positions))), in["x"]);
 }
 
 std::vector<Mistake> mistakes(const Setting& setting) {

@@ -34,7 +34,7 @@ Array grad_x(Arithmetic& a, const Slice& in) {
 }
 
 Array grad_weight(Arithmetic& a, const Slice& in) {
-  const Array inverse_rms = a.store("statistics", inverse_rms_of(a, in));
+  const Array inverse_rms = a.store("statistics", statistics_of(a, in, {inverse_rms_of}));
   const Array normalised = a.store("normalised", a.mul(in["x"], inverse_rms));
   return a.column_sum(a.store("products", a.mul(in["grad_out"], normalised)));
 }
@@ -212,7 +212,7 @@ Op rms_norm_op(const Features& features) {
       .cases = cases,
       .sweeps = sweeps(),
       .mistakes = mistakes,
-      .backward = {.gradients = {{"x", grad_x, grad_x_mistakes}, {"weight", grad_weight, mistakes}},
+      .backward = {.gradients = {{"x", grad_x, grad_x_mistakes}, {"weight", grad_weight, mistakes, Statistics{inverse_rms_of}}},
                    .points = {{"statistics"}, {"grad_normalised"}, {"products"}},
                    .orders = {{"normalised", "grad_normalised", "products"}, {"statistics"}}},
       .golden_cases = {{"normal", {{"rows", 16}}},

@@ -13,25 +13,25 @@ Array rotated(Arithmetic& a, const Slice& in, const Array& x, double direction) 
   const Index gap = in.flag("interleaved") ? 1 : pairs;
   const Array cos = a.store("table", rows_at(in["cos"], in.positions));
   const Array sin = a.store("table", rows_at(in["sin"], in.positions)) * direction;
-  Array straight(x.rows(), 2 * pairs);
-  Array crossed(x.rows(), 2 * pairs);
-  for (Index row = 0; row < x.rows(); ++row) {
-    for (Index pair = 0; pair < pairs; ++pair) {
-      const Index first = step * pair;
-      const Index second = first + gap;
-      straight(row, first) = x(row, first) * cos(row, pair);
-      straight(row, second) = x(row, second) * cos(row, pair);
-      crossed(row, first) = -x(row, second) * sin(row, pair);
-      crossed(row, second) = x(row, first) * sin(row, pair);
-    }
+  // For each channel that turns: its pair, the other channel of that, and the sign of its sine.
+  Array pair_of(1, 2 * pairs);
+  Array partner(1, 2 * pairs);
+  Array sign(1, 2 * pairs);
+  for (Index pair = 0; pair < pairs; ++pair) {
+    const Index first = step * pair;
+    const Index second = first + gap;
+    pair_of[first] = pair_of[second] = static_cast<double>(pair);
+    partner[first] = static_cast<double>(second);
+    partner[second] = static_cast<double>(first);
+    sign[first] = -1;
+    sign[second] = 1;
   }
-  straight = a.store("terms", a.fp32(straight, 1));
-  const Array turned = a.add(straight, a.store("terms", a.fp32(crossed, 1)));
-  Array result = a.mark("copied", x) * 1;
-  for (Index row = 0; row < x.rows(); ++row) {
-    std::ranges::copy(turned.row(row), result.row(row).begin());
-  }
-  return result;
+  const Array straight =
+      a.store("terms", a.mul(column_range(x, 0, 2 * pairs), columns_at(cos, pair_of)));
+  const Array crossed =
+      a.store("terms", a.mul(columns_at(x, partner) * sign, columns_at(sin, pair_of)));
+  const Array turned = a.add(straight, crossed);
+  return side_by_side({turned, column_range(a.mark("copied", x), 2 * pairs, x.cols() - 2 * pairs)});
 }
 
 Array rope(Arithmetic& a, const Slice& in) {

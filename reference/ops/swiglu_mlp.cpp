@@ -43,12 +43,12 @@ template <Array Projections::* Which>
 Array grad_projection_weight(Arithmetic& a, const Slice& in) {
   const Projections grads =
       grad_projections(a, in, rows_at(in["w_gate"], in.positions),
-                       rows_at(in["w_up"], in.positions), columns_at(in["w_down"], in.positions));
+                       rows_at(in["w_up"], in.positions), columns_at(in["w_down"], as_row(in.positions)));
   return a.matmul(transposed(grads.*Which), in["x"]);
 }
 
 Array grad_w_down(Arithmetic& a, const Slice& in) {
-  return a.matmul(transposed(columns_at(in["grad_out"], in.positions)), hidden_of(a, in));
+  return a.matmul(transposed(columns_at(in["grad_out"], as_row(in.positions))), hidden_of(a, in));
 }
 
 std::vector<Mistake> mistakes(const Setting& setting) {

@@ -8,6 +8,7 @@
 #include "harness/base/parallel.h"
 #include "harness/base/text.h"
 #include "harness/check/files/problem_file.h"
+#include "harness/check/run/reference_gpu.h"
 #include "harness/tensor/formats/read.h"
 #include "harness/verdict/judge.h"
 
@@ -74,8 +75,9 @@ Results judge_files(const std::vector<Path>& paths, const Op* op, const Settings
   for (const Submission& each : submissions) {
     bytes = std::max(bytes, working_bytes(*each.problem.op, each.problem.sizes));
   }
+  const std::unique_ptr<ReferenceDevice> device = choose_reference_device({});
   threaded_for(submissions.size(), problems_at_once(bytes), [&](std::size_t i) {
-    OutputJudges judges(submissions[i].problem, rule);
+    OutputJudges judges(submissions[i].problem, rule, {}, device.get());
     for (const auto& [place, out] : submissions[i].outputs) {
       results.cases[place].take(judges.judge(out));
     }

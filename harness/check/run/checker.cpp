@@ -87,10 +87,21 @@ Checker::Checker(const CheckOptions& options, const Kernel& kernel, Launcher& la
   result.source = kernel.given_as;
 }
 
-std::string Checker::check(const std::string& name, bool is_plain) {
+std::string Checker::check(const std::string& name, bool is_plain, std::function<FailureHistory&()> history) {
   result.name = name;
+  history_ = std::move(history);
   judge_and_guard(is_plain);
-  return result.verdict() == Verdict::fail && options_.failures ? shrink_and_save() : "";
+  if (result.verdict() != Verdict::fail) {
+    return "";
+  }
+  const bool is_new = !history_ || history_().add(result);
+  return options_.failures ? save(/*shrinks=*/is_new) : "";
+}
+
+Judgements Checker::judge(Reference& reference, const Tensors& given) const {
+  return reference.judge(given, [this](const std::string& output) {
+    return history_ ? history_().causes_in(output) : std::vector<Cause>();
+  });
 }
 
 void Checker::judge_and_guard(bool is_plain) {
@@ -101,7 +112,7 @@ void Checker::judge_and_guard(bool is_plain) {
     result.objections.push_back(objection_to(reply, ""));
   } else if (reply.failure.empty()) {
     outputs = outputs_of(reply);
-    result.take(reference_.judge(outputs));
+    result.take(judge(reference_, outputs));
   }
   if (result.verdict() == Verdict::fail && !problem_.spacings.empty() && !has_hung_) {
     blame_strides();
@@ -151,7 +162,7 @@ Reply Checker::launch(const RunKernel& run) {
 
 bool Checker::passes(const RunKernel& run) {
   const Reply reply = launch(run);
-  return !reply.outputs.empty() && reference_.judge(outputs_of(reply)).verdict() == Verdict::pass;
+  return !reply.outputs.empty() && judge(reference_, outputs_of(reply)).verdict() == Verdict::pass;
 }
 
 Index Checker::run_again(const RunKernel& run, const std::string& why) {
@@ -166,7 +177,7 @@ Index Checker::run_again(const RunKernel& run, const std::string& why) {
   if (count == 0) {
     return 0;
   }
-  if (Judgements judged = reference_.judge(later); judged.verdict() == Verdict::fail) {
+  if (Judgements judged = judge(reference_, later); judged.verdict() == Verdict::fail) {
     judged.judgements.at(judged.output).causes.clear();  // no rounding explains it
     result.take(judged);
     result.objections.push_back({Verdict::fail, why});

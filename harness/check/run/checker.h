@@ -3,6 +3,7 @@
 #pragma once
 
 #include "harness/check/kernels/kernels.h"
+#include "harness/check/run/failure_history.h"
 #include "harness/check/run/reference.h"
 
 namespace ulpgate {
@@ -35,9 +36,10 @@ class Checker {
           const Problem& problem, Reference& reference);
 
   /// Judges the kernel, and if it passes, runs each guard. Those that are costly run only on the
-  /// op's plain case, unless their property is required. A failure is shrunk and saved; it returns
-  /// a note if that could not be done.
-  std::string check(const std::string& name, bool is_plain);
+  /// op's plain case, unless their property is required. A failure is saved; it returns a note
+  /// if that could not be done. `history` is asked for only on a failure, which is then shrunk unless
+  /// it has one like it.
+  std::string check(const std::string& name, bool is_plain, std::function<FailureHistory&()> history = {});
 
   [[nodiscard]] RunKernel request_for(const Problem& problem) const;
   Reply launch(const RunKernel& run);
@@ -47,6 +49,7 @@ class Checker {
 
  private:
   void judge_and_guard(bool is_plain);
+  [[nodiscard]] Judgements judge(Reference& reference, const Tensors& given) const;
   [[nodiscard]] bool passes(const RunKernel& run);
   /// Runs the kernel again on the same inputs. If that fails, so does the case, because of `why`.
   /// Returns how many elements differ from the first run's.
@@ -63,7 +66,7 @@ class Checker {
 
   // failures.cpp
   void blame_strides();
-  std::string shrink_and_save();
+  std::string save(bool shrinks);
   [[nodiscard]] Command rerun_flags() const;
 
   const CheckOptions& options_;
@@ -72,6 +75,7 @@ class Checker {
   const Rule& rule_;
   const Problem& problem_;
   Reference& reference_;
+  std::function<FailureHistory&()> history_;
   bool is_plain_ = false;
   bool has_hung_ = false;
 };

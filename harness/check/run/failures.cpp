@@ -13,12 +13,9 @@ namespace {
 
 /// A failure that has become marginal, or has another cause, would mislead whoever replays it.
 bool fails_alike(const CaseResult& small, const CaseResult& large) {
-  const auto words = [](const std::string& text) {
-    return text.substr(0, text.find_first_of("0123456789"));
-  };
-  const auto objection = [&](const Objection& each) { return words(each.message); };
+  const auto objection = [&](const Objection& each) { return leading_words(each.message); };
   if (small.verdict() != Verdict::fail || small.output != large.output ||
-      words(small.failure) != words(large.failure) ||
+      leading_words(small.failure) != leading_words(large.failure) ||
       !std::ranges::equal(small.objections, large.objections, {}, objection, objection)) {
     return false;
   }
@@ -92,11 +89,11 @@ Command Checker::rerun_flags() const {
   return flags;
 }
 
-std::string Checker::shrink_and_save() {
+std::string Checker::save(bool shrinks) {
   Problem smallest = problem_;
   CaseResult failed = result;
   Tensors failed_outputs = outputs;
-  for (const std::string& dimension : dimensions_of(*problem_.op)) {
+  for (const std::string& dimension : shrinks ? dimensions_of(*problem_.op) : std::vector<std::string>()) {
     const Index size = smallest.sizes.at(dimension);
     Sizes tried = smallest.sizes;
     // From the smallest up, so that the search costs about one more run. Each size has the tail
@@ -131,6 +128,7 @@ std::string Checker::shrink_and_save() {
   const bool shows =
       problem_.op->formula && failed.judgement && failed.judgement->verdict == Verdict::fail;
   result.saved.sizes = smallest.sizes;
+  result.saved.is_first = shrinks;
   return save_failure(options_.failures.value_or(""), *reference_.on(smallest), failed_outputs,
                       shows ? Command{"judge"} : rerun_flags(), rule_, result);
 }

@@ -82,7 +82,7 @@ void Checker::run_end_of_batch_alone() {
   }
   record(Property::batch_invariant,
          count == 0 ? "" : alone + ", differs in " + counted(count, "element"));
-  if ((count > 0 || has_sum) && reference_.on(part)->judge(own).verdict() == Verdict::fail) {
+  if ((count > 0 || has_sum) && judge(*reference_.on(part), own).verdict() == Verdict::fail) {
     result.objections.push_back({Verdict::fail, alone + ", fails"});
   }
 }

@@ -7,17 +7,13 @@
 #include "harness/base/error.h"
 #include "harness/base/text.h"
 #include "harness/check/files/problem_file.h"
+#include "harness/verdict/budget/replays.h"
 
 namespace ulpgate {
 
-bool are_finite(const Array& values) {
-  return std::all_of(values.data(), values.data() + values.size(),
-                     [](double x) { return std::isfinite(x); });
-}
-
 bool FormulaReference::is_finite() {
-  Problem problem = problem_;
-  return std::ranges::all_of(problem_.op->outputs(), [&](const Op* output) {
+  Problem problem = judges.problem();
+  return std::ranges::all_of(problem.op->outputs(), [&](const Op* output) {
     problem.op = output;
     return are_finite(run_exactly(Slicer(problem)));
   });
@@ -25,7 +21,7 @@ bool FormulaReference::is_finite() {
 
 Path FormulaReference::save(const Path& stem, const Tensors& outputs, const Metadata& labels) {
   Path file = stem.string() + ".safetensors";
-  write_problem(file, problem_, outputs, labels);
+  write_problem(file, judges.problem(), outputs, labels);
   return file;
 }
 

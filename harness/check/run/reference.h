@@ -15,7 +15,7 @@ class Reference {
 
   /// The same reference on other inputs.
   [[nodiscard]] virtual std::unique_ptr<Reference> on(const Problem& problem) const = 0;
-  virtual Judgements judge(const Tensors& outputs) = 0;
+  virtual Judgements judge(const Tensors& outputs, const EarlierCauses& earlier) = 0;
   /// Whether all its own outputs are.
   virtual bool is_finite() = 0;
   /// Writes the inputs and `outputs` to `stem` and a suffix, and returns that file. Throws an
@@ -25,15 +25,15 @@ class Reference {
 
 class FormulaReference final : public Reference {
  public:
-  /// `cache` is as for a Judge.
-  FormulaReference(const Problem& problem, const Rule& rule, const Path& cache = {})
-      : judges(problem, rule, cache), problem_(problem), rule_(rule) {}
+  /// The last two are as for OutputJudges.
+  FormulaReference(const Problem& problem, const Rule& rule, const Path& cache = {}, ReferenceDevice* device = nullptr)
+      : judges(problem, rule, cache, device), rule_(rule), device_(device) {}
 
   [[nodiscard]] std::unique_ptr<Reference> on(const Problem& problem) const override {
-    return std::make_unique<FormulaReference>(problem, rule_);
+    return std::make_unique<FormulaReference>(problem, rule_, Path(), device_);
   }
-  Judgements judge(const Tensors& outputs) override {
-    return judges.judge(outputs, /*was_filled=*/true);
+  Judgements judge(const Tensors& outputs, const EarlierCauses& earlier) override {
+    return judges.judge(outputs, /*was_filled=*/true, earlier);
   }
   bool is_finite() override;
   Path save(const Path& stem, const Tensors& outputs, const Metadata& labels) override;
@@ -41,11 +41,9 @@ class FormulaReference final : public Reference {
   OutputJudges judges;
 
  private:
-  Problem problem_;
   Rule rule_;
+  ReferenceDevice* device_;
 };
-
-bool are_finite(const Array& values);
 
 /// Saves a failure in `folder`. `command` is the one that the file completes, or empty if there is
 /// none. Returns a note if the file could not be written: the verdict stands without it.

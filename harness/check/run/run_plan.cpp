@@ -3,9 +3,11 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <condition_variable>
 
 #include "harness/base/parallel.h"
 #include "harness/base/text.h"
+#include "harness/check/run/reference_gpu.h"
 
 namespace ulpgate {
 namespace {
@@ -18,6 +20,11 @@ class PlanRunner {
 
   void run() {
     const Shard& shard = results_.report.shard;
+    GpuChoice gpu{.shares_thread = results_.is_from_python};
+    for (const Launcher* launcher : launchers_) {
+      gpu.ordinal = launcher->target().device() == "cuda" ? launcher->target().ordinal : gpu.ordinal;
+    }
+    device_ = choose_reference_device(gpu);
     std::vector<std::size_t> numbers;
     double bytes = 0;
     for (std::size_t number = shard.number - 1; number < jobs_.size(); number += shard.count) {
@@ -25,8 +32,16 @@ class PlanRunner {
       expected_ += job.kernels.size() * (job.only_target ? 1 : launchers_.size());
       bytes = std::max(bytes, working_bytes(*job.op, job.sizes));
     }
-    threaded_for(numbers.size(), options_.is_serial ? 1 : problems_at_once(bytes),
-                 [&](std::size_t i) { run_job(numbers[i]); });
+    unfinished_ = {numbers.begin(), numbers.end()};
+    threaded_for(numbers.size(), options_.is_serial ? 1 : problems_at_once(bytes), [&](std::size_t i) {
+      const auto finish = [this](const std::size_t* number) {
+        const std::scoped_lock lock(mutex_);
+        unfinished_.erase(*number);
+        has_finished_.notify_all();
+      };
+      const std::unique_ptr<const std::size_t, decltype(finish)> running(&numbers[i], finish);
+      run_job(*running);
+    });
     for (auto& [place, result] : finished_) {
       results_.cases.push_back(std::move(result));
     }
@@ -54,19 +69,26 @@ class PlanRunner {
           continue;
         }
         if (!problem || !reference) {
-          reference.emplace(problem.emplace(job.make()), job.rule, checks_.budget_cache);
+          reference.emplace(problem.emplace(job.make()), job.rule, checks_.budget_cache, device_.get());
         }
         Checker checker(checks_, *kernel, launcher, job.rule, *problem, *reference);
-        const std::string note = checker.check(job.name, job.is_plain());
+        const std::string note = checker.check(job.name, job.is_plain(), [&]() -> FailureHistory& { return history_for(task, place); });
         checker.result.job = number;
         checker.result.file = job.file;
         if (options_.after_check) {
-          options_.after_check(task, *problem, reference->judges, checker);
+          options_.after_check(task, *problem, checker);
         }
         count_done();
         keep(task, place, std::move(checker.result), note);
       }
     }
+  }
+
+  /// Waits for all earlier jobs, so that the report does not depend on which thread is faster.
+  FailureHistory& history_for(const Task& task, std::size_t place) {
+    std::unique_lock lock(mutex_);
+    has_finished_.wait(lock, [&] { return *unfinished_.begin() == task.job_number; });
+    return histories_[{&task.kernel, task.job.dtype, place}];
   }
 
   /// `place` is the launcher's, and `note` says why a failure was not saved.
@@ -96,8 +118,12 @@ class PlanRunner {
   const CheckOptions& checks_;
   const RunOptions& options_;
   std::size_t expected_ = 0;
+  std::unique_ptr<ReferenceDevice> device_;
 
   std::mutex mutex_;
+  std::condition_variable has_finished_;
+  std::set<std::size_t> unfinished_;  ///< jobs
+  std::map<std::tuple<const Kernel*, Format, std::size_t>, FailureHistory> histories_;
   Results& results_;
   /// By the op, the kernel, the dtype, the launcher and the job.
   std::map<std::tuple<const Op*, const Kernel*, Format, std::size_t, std::size_t>, CaseResult>

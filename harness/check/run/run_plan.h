@@ -23,7 +23,7 @@ struct RunOptions {
   bool is_serial = false;  ///< all launches are on the calling thread
   std::function<bool(const Task&)> skips{};
   /// It may add to the Checker's result. A job's targets come from the last to the first.
-  std::function<void(const Task&, const Problem&, const OutputJudges&, Checker&)> after_check{};
+  std::function<void(const Task&, const Problem&, Checker&)> after_check{};
 };
 
 /// Runs the jobs of the results' shard. Their cases come by kernel, then dtype, target and job.

@@ -11,6 +11,7 @@
 #include "harness/modes/golden/golden_file.h"
 #include "harness/modes/golden/movement.h"
 #include "harness/modes/golden/recorded_cases.h"
+#include "harness/verdict/budget/replays.h"
 
 namespace ulpgate {
 namespace {
@@ -41,11 +42,15 @@ GoldenKey key_of(const CaseResult& result) {
   return {result.kernel, std::string(name_of(result.dtype)), result.device, result.arch};
 }
 
-std::pair<Tensor, Array> for_golden(const Problem& problem, const Tensors& outputs,
-                                    const OutputJudges& judges) {
+std::pair<Tensor, Array> for_golden(const Problem& problem, const Tensors& outputs) {
+  const auto reference_of = [&](const Op& output) {
+    Problem own = problem;
+    own.op = &output;
+    return run_exactly(Slicer(own));
+  };
   if (!problem.op->is_backward()) {
     const Tensor& out = outputs.begin()->second;
-    return {out, judges.reference(problem.op->output, out.format())};
+    return {out, reference_of(*problem.op)};
   }
   Index size = 0;
   for (const Op& gradient : problem.op->gradients) {
@@ -56,7 +61,7 @@ std::pair<Tensor, Array> for_golden(const Problem& problem, const Tensors& outpu
   std::byte* bytes = all.bytes().data();
   double* values = references.data();
   for (const Op& gradient : problem.op->gradients) {
-    const Array& reference = judges.reference(gradient.output, problem.dtype);
+    const Array reference = reference_of(gradient);
     bytes = std::ranges::copy(outputs.at(gradient.output).bytes(), bytes).out;
     values = std::copy_n(reference.data(), reference.size(), values);
   }
@@ -166,12 +171,11 @@ void plan_golden_cases(Pipeline& pipeline) {
 Groups run_golden_cases(Pipeline& pipeline, const Progress& progress, Results& results) {
   std::mutex mutex;
   Groups groups;
-  const auto keep = [&](const Task& task, const Problem& problem, const OutputJudges& judges,
-                        Checker& checker) {
+  const auto keep = [&](const Task& task, const Problem& problem, Checker& checker) {
     if (checker.outputs.empty()) {
       return;
     }
-    const auto [out, reference] = for_golden(problem, checker.outputs, judges);
+    const auto [out, reference] = for_golden(problem, checker.outputs);
     const Kept kept{out, reference, task.job.identity, hash_of_inputs(problem)};
     const std::scoped_lock lock(mutex);
     Group& group = groups[key_of(checker.result)];

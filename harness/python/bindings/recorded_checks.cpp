@@ -17,7 +17,7 @@ class RecordedReference final : public Reference {
   [[nodiscard]] std::unique_ptr<Reference> on(const Problem& problem) const override {
     return std::make_unique<RecordedReference>(recorded_.attr("on")(bits_by_name(problem.inputs)));
   }
-  Judgements judge(const Tensors& outputs) override {
+  Judgements judge(const Tensors& outputs, const EarlierCauses& /*earlier*/) override {
     Judgements judged{"", nb::cast<std::map<std::string, Judgement>>(
                               recorded_.attr("judge")(bits_by_name(outputs)))};
     judged.output = std::ranges::max_element(judged.judgements, {}, [](const auto& each) {
@@ -123,7 +123,7 @@ class RecordedCheck {
     for (const auto& [output, view] : saved) {
       trial.outputs[output] = copy_of(view);
     }
-    trial.result.take(reference.judge(trial.outputs));
+    trial.result.take(reference.judge(trial.outputs, {}));
     return trial;
   }
 

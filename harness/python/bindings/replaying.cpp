@@ -34,15 +34,7 @@ class Steps {
 
   [[nodiscard]] Steps replay(ReplayKind kind, std::size_t number) const {
     Steps next = *this;
-    if (kind == ReplayKind::noisy) {
-      next.rounded_ = std::make_shared<Noise>(*survey_, Roundings(), number, 0);
-    } else if (kind == ReplayKind::drifted) {
-      next.rounded_ = std::make_shared<Drift>(*survey_, Roundings(), drift_directions(number));
-    } else if (kind == ReplayKind::lossy) {
-      next.rounded_ = std::make_shared<ShortAccumulator>(*survey_);
-    } else {
-      next.rounded_ = std::make_shared<Rounded>(*survey_, Roundings());
-    }
+    next.rounded_ = arithmetic_for({kind, number}, *survey_, 0);
     return next;
   }
 

@@ -1,9 +1,11 @@
 #include <fmt/format.h>
+#include <nanobind/stl/unique_ptr.h>
 
 #include <algorithm>
 
 #include "harness/base/error.h"
 #include "harness/check/names.h"
+#include "harness/check/run/reference_gpu.h"
 #include "harness/python/bindings/bindings.h"
 #include "harness/report/commands/compare.h"
 
@@ -11,6 +13,7 @@ namespace ulpgate::python {
 namespace {
 
 using HostArray = nb::ndarray<nb::ro, nb::device::cpu>;
+using GpuArray = nb::ndarray<nb::ro, nb::device::cuda>;
 
 Dtype dtype_from(nb::dlpack::dtype given) {
   using Code = nb::dlpack::dtype_code;
@@ -35,7 +38,8 @@ Dtype dtype_from(nb::dlpack::dtype given) {
 }
 
 /// `format` names what the array's integers are the bits of, unless it is empty.
-StoredTensor view_of(const HostArray& array, const std::string& format) {
+template <class AnyArray>
+StoredTensor view_of(const AnyArray& array, const std::string& format) {
   StoredTensor view{format.empty() ? dtype_from(array.dtype()) : dtype_of(dtype_named(format)), {}};
   if (view.dtype.bytes != array.itemsize()) {
     throw Error("the array's elements are not as wide as " + format);
@@ -44,9 +48,33 @@ StoredTensor view_of(const HostArray& array, const std::string& format) {
     view.shape.push_back(static_cast<Index>(array.shape(axis)));
     view.strides.push_back(array.stride(axis));
   }
-  view.data = {std::make_shared<HostArray>(array),
+  view.data = {std::make_shared<AnyArray>(array),
                static_cast<std::byte*>(const_cast<void*>(array.data()))};
   return view;
+}
+
+/// Nothing if the backend cannot take it where it lies.
+std::optional<StoredTensor> view_in_place(ReferenceDevice& device, const GpuArray& array, const std::string& format) {
+  StoredTensor view = view_of(array, format);
+  view.backend = &device.backend();
+  const bool is_aligned = reinterpret_cast<std::uintptr_t>(array.data()) % view.dtype.bytes == 0;
+  // A single number may be an attribute, which is read at once.
+  const bool fits = view.dtype.kind == Dtype::Kind::floating && view.size() > 1 && view.is_plain() && is_aligned;
+  return fits ? std::optional(view) : std::nullopt;
+}
+
+bool are_close(ReferenceDevice& device, const StoredTensor& expected, const StoredTensor& actual, std::optional<double> ulp) {
+  const auto tensor_of = [](const StoredTensor& view) { return Tensor(view.dtype.format, view.shape, view.data, view.backend); };
+  bool passes = false;
+  device.use([&](Backend& /*backend*/) {
+    passes = expected.shape == actual.shape && are_close_in_place(tensor_of(expected), tensor_of(actual), ulp);
+  });
+  return passes;
+}
+
+std::unique_ptr<ReferenceDevice> reference_device(std::optional<int> ordinal, std::uintptr_t stream) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): frameworks give a stream as a number
+  return choose_reference_device({ordinal, reinterpret_cast<void*>(stream), /*shares_thread=*/true});
 }
 
 using NamedPair = std::tuple<std::string, StoredTensor, StoredTensor>;
@@ -97,9 +125,14 @@ nb::object bits_of(const Tensor& tensor) {
 
 void bind_tensors(nb::module_& module) {
   nb::class_<StoredTensor>(module, "View")
-      .def(nb::new_(&view_of), nb::arg("array").noconvert(), nb::arg("format") = "")
+      .def(nb::new_(&view_of<HostArray>), nb::arg("array").noconvert(), nb::arg("format") = "")
       .def_ro("shape", &StoredTensor::shape)
       .def_prop_ro("dtype", [](const StoredTensor& view) { return view.dtype.name; });
+  const nb::exception<BackendError> error(module, "BackendError", PyExc_RuntimeError);
+  nb::class_<ReferenceDevice>(module, "ReferenceDevice")
+      .def("view", &view_in_place, nb::arg("array").noconvert(), nb::arg("format") = "")
+      .def("are_close", &are_close, nb::arg("expected"), nb::arg("actual"), nb::arg("ulp").none(), WithoutGil());
+  module.def("reference_device", &reference_device, nb::arg("ordinal").none(), nb::arg("stream"));
   module.def("format_named",
              [](const std::string& name) { return std::string(name_of(dtype_named(name))); });
   module.def("compare", &compare, nb::arg("pairs"), nb::arg("ulp").none(), WithoutGil());

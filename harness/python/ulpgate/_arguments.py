@@ -8,7 +8,6 @@ from typing import Any
 
 from ulpgate import _core
 from ulpgate._core import SetupError
-from ulpgate._tensors import view_of
 
 Names = str | Iterable[str]
 NO_LIMIT = 2**62
@@ -109,10 +108,10 @@ def limits_of(limits: Mapping[str, Any] | None) -> dict[str, tuple[int, int, int
     return found
 
 
-def take_tensors(op: str, arguments: dict[str, Any]) -> dict[str, _core.View]:
+def take_tensors(op: str, arguments: dict[str, Any]) -> dict[str, Any]:
     """Removes the op's tensors from `arguments`, which leaves the attributes."""
     inputs = _core.inputs_of(op)
     if missing := [each for each in inputs if each not in arguments]:
         raise SetupError(f"{op} takes {', '.join(inputs)}, and {missing[0]}= is missing")
     tensors = {each: arguments.pop(each, None) for each in _core.tensors_of(op)}
-    return {each: view_of(tensor) for each, tensor in tensors.items() if tensor is not None}
+    return {each: tensor for each, tensor in tensors.items() if tensor is not None}

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ParamSpec
 
-from ulpgate import _arguments, _core, _session
+from ulpgate import _arguments, _core, _gpu, _session
 from ulpgate._arguments import Names
 from ulpgate._check.check import check
 from ulpgate._core import SetupError
@@ -51,7 +51,7 @@ def assert_output(
     each `grad_<input>` too.
     """
     __tracebackhide__ = True
-    views = _arguments.take_tensors(op, arguments) | {"out": view_of(out)}
+    tensors = _arguments.take_tensors(op, arguments) | {"out": out}
     session = _session.current
     plan = _core.Plan(
         op,
@@ -62,7 +62,14 @@ def assert_output(
         "",
     )
     target = LaunchMonitor(settings.arch_in_use()).target(getattr(out, "device", None))
-    report = _session.publish(plan.judge(target, views), name or session.test_name)
+    gpu = _gpu.Gpu(out)
+    # The host broadcasts scales.
+    views = {n: view_of(t) if n.endswith("_scale") else gpu.view_of(t) for n, t in tensors.items()}
+    try:
+        results = plan.judge(target, views, gpu.device)
+    except _core.BackendError:  # it could not even copy them, so their own framework must
+        results = plan.judge(target, {n: view_of(t) for n, t in tensors.items()}, gpu.device)
+    report = _session.publish(results, name or session.test_name)
     if not report:
         raise AssertionError(report.text)
     return report
@@ -87,6 +94,9 @@ def assert_close(actual: Any, expected: Any, ulp: int | None = None) -> None:
         raise AssertionError(f"FAIL  On one side only: {', '.join(sorted(lone))}.")
     if not ours:
         raise SetupError("there is no tensor on either side, so nothing would be compared")
+    ulp = _arguments.ulp_of(ulp)
+    if all(_gpu.are_close(ours[name], theirs[name], ulp) for name in ours):
+        return
     pairs = [(name, view_of(theirs[name]), view_of(ours[name])) for name in ours]
-    if failure := _core.compare(pairs, _arguments.ulp_of(ulp)):
+    if failure := _core.compare(pairs, ulp):
         raise AssertionError(failure)

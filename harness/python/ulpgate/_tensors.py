@@ -101,4 +101,4 @@ def target_of(device: Any) -> _core.Target:
     if kind != "cuda":
         return _core.Target(kind, platform.machine(), "")
     gpu = sys.modules["torch"].cuda.get_device_properties(device)
-    return _core.Target(kind, f"sm_{gpu.major}{gpu.minor}", gpu.name)
+    return _core.Target(kind, f"sm_{gpu.major}{gpu.minor}", gpu.name, device.index or 0)

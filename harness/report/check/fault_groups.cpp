@@ -5,7 +5,7 @@
 namespace ulpgate {
 namespace {
 
-/// Those with the commonest cause come first, and then the worst.
+/// Those with the commonest cause come first, then those that were shrunk, and then the worst.
 FaultGroup ranked(FaultGroup found) {
   const auto cause_of = [](const CaseResult* result) {
     return result->judgement && result->judgement->causes.size() == 1
@@ -17,12 +17,12 @@ FaultGroup ranked(FaultGroup found) {
     const Index votes =
         cause_of(result).empty() ? 0 : std::ranges::count(all, cause_of(result), cause_of);
     if (!judgement) {
-      return std::tuple(votes, infinity, infinity);
+      return std::tuple(votes, result->saved.is_first, infinity, infinity);
     }
     const double share =
         static_cast<double>(std::max(result->annotation.figures.moved, judgement->mismatches)) /
         static_cast<double>(std::max<Index>(judgement->accuracy.elements, 1));
-    return std::tuple(votes, share, judgement->budget.used());
+    return std::tuple(votes, result->saved.is_first, share, judgement->budget.used());
   });
   return found;
 }

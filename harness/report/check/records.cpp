@@ -22,6 +22,8 @@ void add_judgement(Json& object, const Judgement& judgement, bool in_python) {
   }
   object["rows"] = judgement.rows;
   object["rows_with_full_budget"] = judgement.budget.rows;
+  object["reference_device"] = judgement.reference_device;
+  object["reference_note"] = text_or_null(judgement.reference_note);
   add_recipe_keys(object, judgement.recipes);
   object["worst"] = json_of(judgement.worst);
   object["where"] = text_or_null(describe(judgement.location));

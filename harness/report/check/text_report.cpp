@@ -149,6 +149,24 @@ std::vector<std::string> target_lines(const Results& results) {
   return lines;
 }
 
+/// Where references ran, unless all did on the CPU as planned.
+std::vector<std::string> reference_lines(const Results& results) {
+  std::map<std::string, Index> cases;
+  std::vector<std::string> lines;
+  for (const CaseResult& result : results.cases) {
+    if (result.judgement && result.judgement->reference_device != "cpu") {
+      cases[result.judgement->reference_device] += 1;
+    }
+    if (result.judgement && !result.judgement->reference_note.empty() && lines.empty()) {
+      lines.push_back(result.judgement->reference_note);
+    }
+  }
+  for (const auto& [device, count] : cases) {
+    lines.push_back(fmt::format("The reference of {} ran on {}, and the CPU agreed on the rows that it checked.", counted(count, "case"), device));
+  }
+  return lines;
+}
+
 /// Lines under the table, each said once.
 std::vector<std::string> footnotes(const Results& results, const Report& report) {
   std::vector<std::string> lines;
@@ -178,6 +196,7 @@ std::vector<std::string> footnotes(const Results& results, const Report& report)
   }
   std::ranges::for_each(gradient_recipe_lines(results, report), say);
   std::ranges::for_each(target_lines(results), say);
+  std::ranges::for_each(reference_lines(results), say);
   std::ranges::for_each(property_lines(results), say);
   std::ranges::for_each(untested_lines(results), say);
   std::ranges::for_each(notes_of(report), say);

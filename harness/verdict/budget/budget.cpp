@@ -3,29 +3,11 @@
 #include <algorithm>
 #include <atomic>
 #include <iterator>
+#include <mutex>
 
-#include "harness/base/parallel.h"
 #include "harness/verdict/budget/element_bounds.h"
 
 namespace ulpgate {
-namespace {
-
-Rows united(const Rows& a, const Rows& b) {
-  Rows result;
-  std::ranges::set_union(a, b, std::back_inserter(result));
-  return result;
-}
-
-/// One row of each array.
-Array rows_of(const std::vector<Array>& arrays, Index row) {
-  Array result(std::ssize(arrays), arrays.empty() ? 0 : arrays.front().cols());
-  for (Index i = 0; i < result.rows(); ++i) {
-    std::ranges::copy(arrays[static_cast<std::size_t>(i)].row(row), result.row(i).begin());
-  }
-  return result;
-}
-
-}  // namespace
 
 Budget::Budget(const ReplaySource& source, const Path& cache)
     : source_(source), form_(source.form()), sample_(source.sample()) {
@@ -34,142 +16,167 @@ Budget::Budget(const ReplaySource& source, const Path& cache)
     return;
   }
   derive();
-  derived_.is_below_noise = passes_zeros();
   if (!cache.empty()) {
     store_budget(cache, derived_);
   }
 }
 
-void Budget::derive() {
-  const Spread spread = cover(sample_.random);
-  derived_.overall = limits_of(spread, 1);
-  derived_.signal = spread.signal;
-  if (std::ssize(sample_.random) < form_.rows()) {
-    derived_.screening = source_.screening();
-    return;
+KnownBlock Budget::derive_block(const Rows& block, Spread* pooled) const {
+  const Replays replays = source_.replays(block);
+  RowSpreads spreads;
+  KnownBlock known{block, RowBudgets(replays, form_.dtype, form_.rows(), spreads), replays.named};
+  if (pooled != nullptr) {
+    *pooled = spreads.pooled(Array(1, std::ssize(block), 1));
   }
-  derived_.screening.reference = Array(form_.rows(), form_.cols());
-  for (const auto& [row, known] : derived_.rows) {
-    std::ranges::transform(known.budget.elements(), derived_.screening.reference.row(row).begin(),
-                           &RowBudget::Element::reference);
-  }
+  return known;
 }
 
-Spread Budget::cover(const Rows& rows) {
-  Rows missing;
-  std::ranges::copy_if(rows, std::back_inserter(missing),
-                       [this](Index row) { return derived_.rows.try_emplace(row).second; });
-  const std::vector<Rows> blocks = source_.blocks(missing);
+void Budget::derive() {
+  source_.prepare();
+  const std::vector<Rows> blocks = source_.blocks(sample_.random);
   std::vector<Spread> spreads(blocks.size());
-  parallel_for(blocks.size(), [&](std::size_t number) {
-    const Rows& block = blocks[number];
-    const Replays replays = source_.replays(block);
-    for (std::size_t i = 0; i < block.size(); ++i) {
-      const auto place = static_cast<Index>(i);
-      derived_.rows.at(block[i]) = {
-          RowBudget(replays, place, form_.dtype, form_.rows(), spreads[number]),
-          rows_of(replays.named, place)};
-    }
+  derived_.sample.resize(blocks.size());
+  for_each_on(form_.backend, blocks.size(), [&](std::size_t number) {
+    derived_.sample[number] = derive_block(blocks[number], &spreads[number]);
   });
   Spread total;
   for (const Spread& spread : spreads) {
     total += spread;
   }
-  return total;
+  derived_.overall = limits_of(total);
+  derived_.signal = total.signal;
+  const bool has_result = std::ranges::any_of(derived_.sample, [](const KnownBlock& block) {
+    return std::ranges::any_of(block.budgets.rows, &RowBudgets::Row::has_result);
+  });
+  derived_.is_below_noise = has_result && use_of(nullptr).used() <= 1;
 }
 
-std::span<const double> Budget::recipe_row(std::size_t recipe, Index row) const {
-  return derived_.rows.at(row).recipes.row(static_cast<Index>(recipe));
+std::vector<const KnownBlock*> Budget::covered_blocks() const {
+  std::vector<const KnownBlock*> blocks;
+  for (const std::vector<KnownBlock>* list : {&derived_.sample, &more_}) {
+    for (const KnownBlock& block : *list) {
+      blocks.push_back(&block);
+    }
+  }
+  return blocks;
 }
 
-Rows Budget::rows_beyond_bounds(const Tensor& out) const {
-  const std::vector<Rows> blocks =
-      source_.blocks(rows_beyond_estimates(source_, derived_.screening, covered_, out));
+Rows Budget::covered_rows() const {
+  Rows rows;
+  for (const KnownBlock* block : covered_blocks()) {
+    std::ranges::copy(block->rows, std::back_inserter(rows));
+  }
+  std::ranges::sort(rows);
+  return rows;
+}
+
+Rows Budget::uncovered(const Rows& rows) const {
+  Rows result;
+  std::ranges::set_difference(rows, covered_rows(), std::back_inserter(result));
+  return result;
+}
+
+void Budget::cover(const Rows& rows) {
+  const std::vector<Rows> blocks = source_.blocks(uncovered(rows));
+  const std::size_t first = more_.size();
+  more_.resize(first + blocks.size());
+  for_each_on(form_.backend, blocks.size(),
+              [&](std::size_t number) { more_[first + number] = derive_block(blocks[number], nullptr); });
+}
+
+void Budget::cover_first_wrong(const Rows& open, const Tensor& out) {
+  const BoundEstimates estimates(form_);
+  std::vector<Rows> blocks = source_.blocks(uncovered(open));
+  for_each_on(form_.backend, blocks.size(), [&](std::size_t number) {
+    Rows& block = blocks[number];
+    block = estimates.rows_left_open(block, source_.screen(block), out.gather(block), 0);
+  });
+  Rows left;
+  for (const Rows& block : blocks) {
+    std::ranges::copy(block, std::back_inserter(left));
+  }
+  blocks = source_.blocks(left);
   // The first block that has one, whichever thread gets there first.
-  std::vector<Rows> found(blocks.size());
+  std::mutex mutex;
   std::atomic<std::size_t> first = blocks.size();
-  parallel_for(blocks.size(), [&](std::size_t number) {
+  std::optional<KnownBlock> wrong;
+  for_each_on(form_.backend, blocks.size(), [&](std::size_t number) {
     if (number > first) {
       return;
     }
-    const Replays replays = source_.replays(blocks[number]);
-    for (Index place = 0; const Index row : blocks[number]) {
-      Spread ignored;
-      const RowBudget budget(replays, place++, form_.dtype, form_.rows(), ignored);
-      if (!budget.is_within_bounds(out.slice(row, 1).row(0))) {
-        found[number].push_back(row);
-        first = std::min(first.load(), number);
-      }
+    KnownBlock known = derive_block(blocks[number], nullptr);
+    const std::vector<RowUse> uses = known.budgets.use(out.gather(known.rows));
+    const std::scoped_lock lock(mutex);
+    if (number < first && std::ranges::max(uses, {}, &RowUse::element).element > 1) {
+      first = number;
+      wrong = std::move(known);
     }
   });
-  const auto wrong = std::ranges::find_if_not(found, &Rows::empty);
-  // A row's noise depends on its block, so all of that is given back.
-  return wrong == found.end() ? Rows() : blocks[static_cast<std::size_t>(wrong - found.begin())];
-}
-
-BudgetUse Budget::spend(const Tensor& out, WorstElements& worst) {
-  covered_ = sample_.random;
-  if (derived_.screening.errors.empty()) {
-    return spend(covered_, out.gather(covered_), worst);
+  if (wrong) {
+    more_.push_back(std::move(*wrong));
   }
-  const auto spend_with = [&](const Rows& more) {
-    cover(more);
-    covered_ = united(covered_, more);
-    worst = {};
-    return spend(covered_, out.gather(covered_), worst);
-  };
-  const BudgetUse use = spend_with(united(sample_.edges, suspect_rows(derived_.screening, out)));
-  const Rows wrong = use.used() > 1 ? Rows() : rows_beyond_bounds(out);
-  return wrong.empty() ? use : spend_with(wrong);
 }
 
-Array Budget::shares(Index row, const Array& values) const {
-  const Layout format = layout(form_.dtype);
-  const RowBudget* known = std::ranges::binary_search(covered_, row) ? &this->row(row) : nullptr;
-  Array result(1, values.cols());
-  for (Index col = 0; col < values.cols(); ++col) {
-    const double expected = reference()(row, col);
-    if (known != nullptr) {
-      result[col] = known->share(static_cast<std::size_t>(col), values[col]);
-    } else if (std::isfinite(values[col]) && std::isfinite(expected)) {
-      const double noise = derived_.screening.row_noise[static_cast<std::size_t>(row)];
-      result[col] = std::abs(values[col] - expected) / (32 * noise + 8 * ulp_at(format, expected));
-    } else {
-      result[col] = ulp_distance(format, values[col], round_to(format, expected));
+const Array& Budget::expected_of(const KnownBlock& block) const {
+  return form_.recipe ? block.recipes.at(*form_.recipe) : block.budgets.reference;
+}
+
+Spending Budget::spend(const Tensor& out, double allowed_ulp) {
+  more_.clear();
+  gross_.clear();
+  Spending result{use_of(&out), {}};
+  if (std::ssize(sample_.random) == form_.rows()) {
+    for (const KnownBlock& block : derived_.sample) {
+      result.comparison += compare_block(form_.dtype, block.rows, out.gather(block.rows), expected_of(block),
+                                         block.budgets.reference, allowed_ulp);
     }
+    return result;
+  }
+  source_.prepare();
+  Screened screened = screen_output(source_, out, allowed_ulp, !sample_.is_final && result.use.used() <= 1);
+  result.comparison = screened.comparison;
+  gross_ = std::move(screened.gross);
+  if (sample_.is_final) {
+    return result;
+  }
+  Rows suspects;
+  std::ranges::set_union(sample_.edges, screened.suspects, std::back_inserter(suspects));
+  cover(suspects);
+  result.use = use_of(&out);
+  if (const std::size_t before = more_.size(); result.use.used() <= 1) {
+    cover_first_wrong(screened.open, out);
+    result.use = more_.size() == before ? result.use : use_of(&out);
   }
   return result;
 }
 
-BudgetUse Budget::spend(const Rows& rows, const Array& values, WorstElements& worst) const {
+BudgetUse Budget::use_of(const Tensor* out) const {
   BudgetUse use;
-  use.rows = std::ssize(rows);
   use.sampled_rows = std::ssize(sample_.random);
   Sample overall;
-  for (Index i = 0; i < values.rows(); ++i) {
-    const Index row = rows[static_cast<std::size_t>(i)];
-    const RowBudget& budget = derived_.rows.at(row).budget;
-    const std::span<const double> actual = values.row(i);
-    for (std::size_t col = 0; col < actual.size(); ++col) {
-      const double share = budget.share(col, actual[col]);
-      use[Test::element] = std::max(use[Test::element], share);
-      worst.offer(row * values.cols() + static_cast<Index>(col), share);
-      const RowBudget::Kind kind = budget.elements()[col].kind;
-      use.judged += kind == RowBudget::Kind::judged ? 1 : 0;
-      use.undecidable += kind >= RowBudget::Kind::overflows ? 1 : 0;
+  RowBudgets worst;
+  for (std::size_t number = 0; const KnownBlock* block : covered_blocks()) {
+    const bool is_sampled = number++ < derived_.sample.size();
+    const std::vector<RowUse> uses = block->budgets.use(out == nullptr ? Array(0) : out->gather(block->rows));
+    for (std::size_t i = 0; i < uses.size(); ++i) {
+      const RowBudgets::Row& row = block->budgets.rows[i];
+      use.rows += 1;
+      use.judged += static_cast<Index>(row.limits.count);
+      use.undecidable += row.undecidable;
+      const double rms = row.limits.rms_share(uses[i].sample);
+      const double bias = row.limits.bias_share(uses[i].sample);
+      if (std::max(rms, bias) > std::max(use[Test::row_rms], use[Test::row_bias])) {
+        use.worst_row = block->rows[i];
+        worst = block->budgets.row(static_cast<Index>(i));
+      }
+      use[Test::element] = std::max(use[Test::element], uses[i].element);
+      use[Test::row_rms] = std::max(use[Test::row_rms], rms);
+      use[Test::row_bias] = std::max(use[Test::row_bias], bias);
+      overall += is_sampled ? uses[i].sample : Sample();
     }
-    const Sample sample = budget.sample(actual);
-    const double rms = budget.limits().rms_share(sample);
-    const double bias = budget.limits().bias_share(sample);
-    if (std::max(rms, bias) > std::max(use[Test::row_rms], use[Test::row_bias])) {
-      use.worst_row = row;
-      use.worst_row_bias = budget.mean_error_in_ulp(actual);
-    }
-    use[Test::row_rms] = std::max(use[Test::row_rms], rms);
-    use[Test::row_bias] = std::max(use[Test::row_bias], bias);
-    if (std::ranges::binary_search(sample_.random, row)) {
-      overall += sample;
-    }
+  }
+  if (out != nullptr && !worst.rows.empty()) {
+    use.worst_row_bias = worst.mean_error_in_ulp(out->slice(use.worst_row, 1));
   }
   use[Test::rms] = derived_.overall.rms_share(overall);
   use[Test::bias] = derived_.overall.bias_share(overall);
@@ -179,17 +186,61 @@ BudgetUse Budget::spend(const Rows& rows, const Array& values, WorstElements& wo
   return use;
 }
 
-bool Budget::passes_zeros() const {
-  const Layout format = layout(form_.dtype);
-  const auto is_substantial = [&](const RowBudget::Element& element) {
-    return element.kind == RowBudget::Kind::judged && round_to(format, element.reference) != 0;
-  };
-  const bool has_result = std::ranges::any_of(sample_.random, [&](Index row) {
-    return std::ranges::any_of(derived_.rows.at(row).budget.elements(), is_substantial);
+std::pair<const KnownBlock*, Index> Budget::find(Index row) const {
+  for (const KnownBlock* block : covered_blocks()) {
+    if (const auto found = std::ranges::lower_bound(block->rows, row);
+        found != block->rows.end() && *found == row) {
+      return {block, found - block->rows.begin()};
+    }
+  }
+  return {};
+}
+
+RowBudgets Budget::row(Index row) const {
+  const auto [block, place] = find(row);
+  if (block == nullptr) {
+    throw std::logic_error("a row has no budget");
+  }
+  return block->budgets.row(place);
+}
+
+Array Budget::expected_row(Index row) const {
+  const auto [block, place] = find(row);
+  return block == nullptr ? source_.screen({row}).expected : row_range(expected_of(*block), place, 1);
+}
+
+WorstElements Budget::worst_elements(const Tensor& out) const {
+  WorstElements worst;
+  for (const KnownBlock* block : covered_blocks()) {
+    offer_each(block->rows, block->budgets.shares(out.gather(block->rows)), 0, worst);
+  }
+  return worst;
+}
+
+void Budget::visit_wrong_rows(const Tensor& out, const RowVisitor& visit) const {
+  for (const KnownBlock* block : covered_blocks()) {
+    const Array values = out.gather(block->rows);
+    const Array shares = block->budgets.shares(values);
+    for (Index place = 0; place < values.rows(); ++place) {
+      visit(block->rows[static_cast<std::size_t>(place)], values.row(place),
+            block->budgets.reference.row(place), shares.row(place));
+    }
+  }
+  const Rows covered = covered_rows();
+  std::mutex mutex;
+  for_each_on(form_.backend, gross_.size(), [&](std::size_t number) {
+    const Rows& block = gross_[number];
+    const Screening screening = source_.screen(block);
+    const Array values = out.gather(block);
+    const Array shares = generous_shares(form_.dtype, screening, values);
+    const std::scoped_lock lock(mutex);
+    for (Index place = 0; const Index row : block) {
+      if (!std::ranges::binary_search(covered, row)) {
+        visit(row, values.row(place), screening.reference.row(place), shares.row(place));
+      }
+      ++place;
+    }
   });
-  WorstElements ignored;
-  const Array zeros(std::ssize(sample_.random), form_.cols(), 0);
-  return has_result && spend(sample_.random, zeros, ignored).used() <= 1;
 }
 
 }  // namespace ulpgate

@@ -2,10 +2,14 @@
 #pragma once
 
 #include "harness/verdict/budget/budget_cache.h"
-#include "harness/verdict/budget/replay_source.h"
-#include "harness/verdict/judgement.h"
+#include "harness/verdict/budget/screening.h"
 
 namespace ulpgate {
+
+struct Spending {
+  BudgetUse use;
+  UlpCounts comparison;
+};
 
 class Budget {
  public:
@@ -13,41 +17,54 @@ class Budget {
   explicit Budget(const ReplaySource& source, const Path& cache = {});
 
   [[nodiscard]] const OutputForm& form() const { return form_; }
-  /// The fp64 result, for every row.
-  [[nodiscard]] const Array& reference() const { return derived_.screening.reference; }
   /// The rows that always get the full budget.
   [[nodiscard]] const Rows& sampled_rows() const { return sample_.random; }
-  /// The result of the op's recipe number `recipe`, on one of the sampled rows. Not yet rounded.
-  [[nodiscard]] std::span<const double> recipe_row(std::size_t recipe, Index row) const;
-
-  /// Runs the five tests, of which that of single elements is on every row. It works out, and
-  /// keeps, the budget of any row that `out` makes suspect.
-  BudgetUse spend(const Tensor& out, WorstElements& worst);
-
-  /// The rows that had the full budget in the last `spend`.
-  [[nodiscard]] const Rows& covered_rows() const { return covered_; }
-  [[nodiscard]] const RowBudget& row(Index row) const { return derived_.rows.at(row).budget; }
-  /// The share of its own bound that each of a row's values uses. The bounds of a row that was
-  /// only screened are generous estimates.
-  [[nodiscard]] Array shares(Index row, const Array& values) const;
-
+  [[nodiscard]] const std::vector<KnownBlock>& sampled_blocks() const { return derived_.sample; }
   /// Whether zeros would pass in place of a result that is not zero.
   [[nodiscard]] bool is_below_noise() const { return derived_.is_below_noise; }
 
+  /// Runs the five tests, of which that of single elements is on every row. It works out the budget
+  /// of any row that `out` makes suspect. `out` lies where the source's replays do.
+  Spending spend(const Tensor& out, double allowed_ulp = infinity);
+
+  // The rest is about the output of the last `spend`, and for the host alone.
+
+  /// The rows that had the full budget.
+  [[nodiscard]] Rows covered_rows() const;
+  /// Of one of those.
+  [[nodiscard]] RowBudgets row(Index row) const;
+  /// The reference of any row, or its values by the form's recipe.
+  [[nodiscard]] Array expected_row(Index row) const;
+  /// By the share of their own bounds.
+  [[nodiscard]] WorstElements worst_elements(const Tensor& out) const;
+
+  using RowVisitor = std::function<void(Index row, std::span<const double> values,
+                                        std::span<const double> reference, std::span<const double> shares)>;
+  /// Visits each row that may have an element beyond its bound, one at a time and in any order. The
+  /// bounds of a row that was only screened are generous estimates.
+  void visit_wrong_rows(const Tensor& out, const RowVisitor& visit) const;
+
  private:
   void derive();
-  [[nodiscard]] bool passes_zeros() const;
-  /// Works out the budget of those of `rows` that lack one, and returns their joint spread.
-  Spread cover(const Rows& rows);
-  /// Rows that are not covered, among which is an element beyond its bound. None if there is none.
-  [[nodiscard]] Rows rows_beyond_bounds(const Tensor& out) const;
-  [[nodiscard]] BudgetUse spend(const Rows& rows, const Array& values, WorstElements& worst) const;
+  /// Those of the sample, and then the others.
+  [[nodiscard]] std::vector<const KnownBlock*> covered_blocks() const;
+  /// The block of a covered row, and its place in that. Null for another row.
+  [[nodiscard]] std::pair<const KnownBlock*, Index> find(Index row) const;
+  [[nodiscard]] Rows uncovered(const Rows& rows) const;
+  [[nodiscard]] KnownBlock derive_block(const Rows& block, Spread* pooled) const;
+  [[nodiscard]] const Array& expected_of(const KnownBlock& block) const;
+  void cover(const Rows& rows);
+  /// Covers a block of the `open` rows that has an element beyond its bound, if one has.
+  void cover_first_wrong(const Rows& open, const Tensor& out);
+  /// On the covered rows. Without `out`, on zeros.
+  [[nodiscard]] BudgetUse use_of(const Tensor* out) const;
 
   const ReplaySource& source_;
   OutputForm form_;
   RowSample sample_;
   DerivedBudget derived_;
-  Rows covered_;
+  std::vector<KnownBlock> more_;
+  std::vector<Rows> gross_;
 };
 
 }  // namespace ulpgate

@@ -87,17 +87,19 @@ std::optional<DerivedBudget> load_budget(const Path& path) {
     }
     Reader reader(bytes.subspan(hash_length));
     DerivedBudget budget;
-    budget.screening.reference = reader.take_array();
-    budget.screening.row_noise = reader.take_vector<double>();
-    budget.screening.errors = reader.take_vector<float>();
     budget.overall = reader.take<Limits>();
     budget.signal = reader.take<double>();
     budget.is_below_noise = reader.take<bool>();
     for (auto count = reader.take<std::size_t>(); count > 0; --count) {
-      KnownRow& known = budget.rows[reader.take<Index>()];
-      known.budget = {reader.take<Format>(), reader.take_vector<RowBudget::Element>(),
-                      reader.take<Limits>()};
-      known.recipes = reader.take_array();
+      KnownBlock& block = budget.sample.emplace_back();
+      block.rows = reader.take_vector<Index>();
+      block.budgets.dtype = reader.take<Format>();
+      block.budgets.rows = reader.take_vector<RowBudgets::Row>();
+      for (const auto member : RowBudgets::arrays) {
+        block.budgets.*member = reader.take_array();
+      }
+      block.recipes.resize(reader.take<std::size_t>());
+      std::ranges::generate(block.recipes, [&] { return reader.take_array(); });
     }
     return budget;
   } catch (const Error&) {
@@ -106,23 +108,23 @@ std::optional<DerivedBudget> load_budget(const Path& path) {
 }
 
 void store_budget(const Path& path, const DerivedBudget& budget) {
-  if (static_cast<std::size_t>(budget.screening.reference.size()) > largest_file / sizeof(double)) {
-    return;
-  }
   Writer writer;
-  writer.put(budget.screening.reference);
-  writer.put(budget.screening.row_noise);
-  writer.put(budget.screening.errors);
   writer.put(budget.overall);
   writer.put(budget.signal);
   writer.put(budget.is_below_noise);
-  writer.put(budget.rows.size());
-  for (const auto& [row, known] : budget.rows) {
-    writer.put(row);
-    writer.put(known.budget.dtype());
-    writer.put(known.budget.elements());
-    writer.put(known.budget.limits());
-    writer.put(known.recipes);
+  writer.put(budget.sample.size());
+  for (const KnownBlock& block : budget.sample) {
+    writer.put(block.rows);
+    writer.put(block.budgets.dtype);
+    writer.put(block.budgets.rows);
+    for (const auto member : RowBudgets::arrays) {
+      writer.put(block.budgets.*member);
+    }
+    writer.put(block.recipes.size());
+    std::ranges::for_each(block.recipes, [&](const Array& values) { writer.put(values); });
+    if (writer.bytes.size() > largest_file) {
+      return;
+    }
   }
   const std::string hash = hash_of(writer.bytes);
   try {

@@ -1,22 +1,20 @@
 // The part of a budget that does not depend on any output, and files that keep it.
 #pragma once
 
-#include <map>
-
 #include "harness/base/file.h"
 #include "harness/verdict/budget/row_budget.h"
-#include "harness/verdict/budget/screening.h"
 
 namespace ulpgate {
 
-struct KnownRow {
-  RowBudget budget;
-  Array recipes;  ///< the row's values by each of the op's recipes
+/// A block of rows that have the full budget.
+struct KnownBlock {
+  Rows rows;
+  RowBudgets budgets;
+  std::vector<Array> recipes;  ///< its values by each of the op's recipes that has a name
 };
 
 struct DerivedBudget {
-  Screening screening;
-  std::map<Index, KnownRow> rows;
+  std::vector<KnownBlock> sample;
   Limits overall;
   double signal = 0;
   bool is_below_noise = false;

@@ -9,8 +9,21 @@
 
 namespace ulpgate {
 
-/// The rows, apart from `covered`, with an element that only the full budget could clear.
-Rows rows_beyond_estimates(const ReplaySource& source, const Screening& screening,
-                           const Rows& covered, const Tensor& out);
+class BoundEstimates {
+ public:
+  explicit BoundEstimates(const OutputForm& form);
+
+  /// By which the error of a screening's noisy replay is multiplied, for the first estimate.
+  [[nodiscard]] double first_weight() const;
+
+  /// Replays a block until at most `tolerated` of its rows have an element beyond its estimate, or
+  /// there are no more replays, and returns those rows. `values` are the output's.
+  [[nodiscard]] Rows rows_left_open(const Rows& block, const Screening& screening, const Array& values,
+                                    std::size_t tolerated) const;
+
+ private:
+  Layout format_;
+  double deviations_;
+};
 
 }  // namespace ulpgate

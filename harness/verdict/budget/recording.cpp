@@ -63,14 +63,14 @@ Judgement Recording::judge(const Tensor& out, std::optional<double> ulp, bool wa
   }
   Budget& budget = budget_ ? *budget_ : budget_.emplace(*this, cache_);
   const Tensor shaped = out.reshaped(form_.shape);
-  Assessment assessment(budget, reference_, shaped, ulp);
-  assessment.conclude(budget, reference_, shaped, was_filled);
+  Assessment assessment(budget, shaped, ulp);
+  assessment.conclude(budget, shaped, was_filled);
   return assessment.judgement;
 }
 
 RowSample Recording::sample() const {
   if (!narrowed_.empty()) {
-    return {narrowed_, {}};
+    return {narrowed_, {}, /*is_final=*/true};
   }
   const Shape& shape = form_.shape;
   return sample_rows(form_.rows(), form_.cols(), shape.size() < 2 ? 1 : shape[shape.size() - 2]);
@@ -130,33 +130,21 @@ Replays Recording::replays(const Rows& block) const {
   return result;
 }
 
-void Recording::replay_until(const Rows& block, const ReplayVisitor& is_enough) const {
-  for (const Array& values : permitted_) {
-    if (is_enough(rows_at(values, block), false)) {
-      return;
-    }
-  }
-  for (const Errors& errors : std::span(noisy_).subspan(1)) {
-    if (is_enough(gather(errors, block), true)) {
-      return;
-    }
-  }
-}
-
-Screening Recording::screening() const {
+Screening Recording::screen(const Rows& block) const {
+  const Array reference = rows_at(reference_, block);
   if (!narrowed_.empty()) {
-    Screening given;
-    given.reference = reference_;
-    given.row_noise = row_noise_;
-    return given;
+    Array noise(reference.rows(), 1);
+    std::ranges::transform(block, noise.data(), [&](Index row) { return row_noise_.at(static_cast<std::size_t>(row)); });
+    return {reference, reference, reference + noise};
   }
-  Screening result(reference_.rows(), reference_.cols());
-  result.reference = reference_;
-  for (Index row = 0; row < reference_.rows(); ++row) {
-    result.set_noise(row, gather(noisy_.front(), {row}).row(0), reference_.row(row),
-                     layout(form_.dtype));
-  }
-  return result;
+  const auto further = [this, block](std::size_t number) -> Screening::Further {
+    if (number < permitted_.size()) {
+      return {rows_at(permitted_[number], block), false};
+    }
+    const std::size_t place = number - permitted_.size() + 1;
+    return {place < noisy_.size() ? gather(noisy_[place], block) : Array()};
+  };
+  return {reference, reference, gather(noisy_.front(), block), further};
 }
 
 }  // namespace ulpgate

@@ -6,8 +6,6 @@
 
 namespace ulpgate {
 
-enum class ReplayKind : std::uint8_t { noisy, drifted, permitted, lossy };
-
 /// Of one output. All values are row-major, and before their last rounding.
 class Recording final : public ReplaySource {
  public:
@@ -28,8 +26,7 @@ class Recording final : public ReplaySource {
   [[nodiscard]] RowSample sample() const override;
   [[nodiscard]] std::vector<Rows> blocks(const Rows& rows) const override;
   [[nodiscard]] Replays replays(const Rows& block) const override;
-  void replay_until(const Rows& block, const ReplayVisitor& is_enough) const override;
-  [[nodiscard]] Screening screening() const override;
+  [[nodiscard]] Screening screen(const Rows& block) const override;
 
  private:
   /// From the reference. Floats halve the memory, and an error needs no more digits.

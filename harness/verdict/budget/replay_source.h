@@ -2,7 +2,6 @@
 #pragma once
 
 #include "harness/verdict/budget/replays.h"
-#include "harness/verdict/budget/screening.h"
 
 namespace ulpgate {
 
@@ -10,9 +9,36 @@ struct OutputForm {
   Format dtype = Format::fp32;
   Shape shape;  ///< of rank 1 or more, and not empty
   std::vector<std::string> dimensions;
+  Backend* backend = nullptr;  ///< on which it is replayed
+  /// The op's recipe whose values it is measured from, if not from the reference.
+  std::optional<std::size_t> recipe{};
 
   [[nodiscard]] Index cols() const { return shape.back(); }
   [[nodiscard]] Index rows() const { return Tensor(dtype, shape, nullptr).rows(); }
+};
+
+/// The rows that every output gets the full budget on: all of them, unless there are too many.
+struct RowSample {
+  Rows random;  ///< the overall tests use these alone, since the others are not typical
+  Rows edges;   ///< the first and last rows of the tensor and of its outer groups
+  bool is_final = false;  ///< someone else answers for the other rows
+};
+
+/// `width` is the work of one row, in elements, and `group` the rows of one group.
+RowSample sample_rows(Index rows, Index width, Index group);
+
+/// A block of a large output, with cheaper replays than the full budget's.
+struct Screening {
+  struct Further {
+    Array result;  ///< empty once there are no more
+    bool is_noisy = true;
+  };
+
+  Array reference;
+  Array expected;  ///< the reference, or the form's recipe
+  Array noisy;
+  /// Other replays, by their number from 0.
+  std::function<Further(std::size_t)> further{};
 };
 
 /// One output, computed in every arithmetic.
@@ -25,47 +51,12 @@ class ReplaySource {
 
   [[nodiscard]] virtual OutputForm form() const = 0;
   [[nodiscard]] virtual RowSample sample() const = 0;
-  /// Cuts `rows` into the blocks that `replays` takes.
+  /// Cuts `rows` into the blocks that the others take.
   [[nodiscard]] virtual std::vector<Rows> blocks(const Rows& rows) const = 0;
-  /// Threads may call it at once.
+  /// Comes before the next two, which threads may then call at once.
+  virtual void prepare() const {}
   [[nodiscard]] virtual Replays replays(const Rows& block) const = 0;
-  /// Cheaper replays than those, and none that the screening used. Threads may call it at once.
-  virtual void replay_until(const Rows& block, const ReplayVisitor& is_enough) const = 0;
-  [[nodiscard]] virtual Screening screening() const = 0;
-};
-
-/// Runs an op's formula, on the rows that are asked for alone.
-class FormulaSource final : public ReplaySource {
- public:
-  /// `allowed` are the points of the contract. `slicer` must outlive this.
-  FormulaSource(const Slicer& slicer, Points allowed)
-      : slicer_(slicer), allowed_(std::move(allowed)) {}
-
-  [[nodiscard]] const Points& allowed() const { return allowed_; }
-
-  [[nodiscard]] OutputForm form() const override {
-    const Problem& problem = slicer_.problem();
-    std::vector<std::string> dimensions = problem.op->output_dimensions;
-    dimensions.resize(std::max<std::size_t>(dimensions.size(), 2), dimensions.front());
-    return {problem.dtype, matrix_shape_of(*problem.op, problem.sizes), dimensions};
-  }
-  [[nodiscard]] RowSample sample() const override {
-    return sample_rows(slicer_.rows(), slicer_.width(), slicer_.group_rows());
-  }
-  [[nodiscard]] std::vector<Rows> blocks(const Rows& rows) const override {
-    return slicer_.blocks(rows);
-  }
-  [[nodiscard]] Replays replays(const Rows& block) const override {
-    return replay(*slicer_.problem().op, slicer_, block, allowed_);
-  }
-  void replay_until(const Rows& block, const ReplayVisitor& is_enough) const override {
-    ulpgate::replay_until(slicer_, block, allowed_, is_enough);
-  }
-  [[nodiscard]] Screening screening() const override { return screen(slicer_, allowed_); }
-
- private:
-  const Slicer& slicer_;
-  Points allowed_;
+  [[nodiscard]] virtual Screening screen(const Rows& block) const = 0;
 };
 
 }  // namespace ulpgate

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <iterator>
 
-#include "harness/base/parallel.h"
 #include "harness/verdict/budget/statistics.h"
 
 namespace ulpgate {
@@ -30,15 +29,27 @@ std::vector<Points> permitted_orders(const Op& op, const Points& allowed) {
   return {orders.begin(), orders.end()};
 }
 
-}  // namespace
-
-std::uint64_t drift_directions(std::size_t replay) {
-  // Rows of a Hadamard matrix, repeated every 8 steps and then with the second 8 reversed: any two
-  // nearby steps are pushed together in some replay and apart in another.
-  constexpr std::array<std::uint64_t, drift_replays> rows = {0x0000, 0x55aa, 0xcccc, 0x9966,
-                                                             0x0ff0, 0x5a5a, 0xc33c, 0x9696};
-  return rows.at(replay) * 0x0001000100010001;
+/// The reference, and then each replay's result.
+std::vector<Array> run_block(const Op& op, const Slicer& slicer, const Rows& block,
+                             std::span<const Replay> replays, const RowStatistics* given) {
+  const RowStatistics statistics =
+      given == nullptr ? row_statistics(op, slicer, block.front() / slicer.group_rows(), replays) : *given;
+  std::vector<std::vector<Array>> parts(1 + replays.size(), std::vector<Array>(slicer.parts()));
+  for_each_on(slicer.backend(), slicer.parts(), [&](std::size_t part) {
+    const BlockRun run(op.formula, slice_for(op, slicer, block, part, statistics, replays.empty()),
+                       replays.empty() ? std::nullopt : std::optional(Care::full),
+                       block.front() + static_cast<Index>(part));
+    parts.front()[part] = run.reference();
+    for_each_on(slicer.backend(), replays.size(), [&](std::size_t i) {
+      parts[i + 1][part] = run.replay(replays[i], "row_statistics", statistics.of(replays[i]));
+    });
+  });
+  std::vector<Array> results;
+  std::ranges::transform(parts, std::back_inserter(results), side_by_side);
+  return results;
 }
+
+}  // namespace
 
 Roundings noisiest_roundings(const Op& op, Format storage, const Points& allowed) {
   Roundings roundings{storage, allowed};
@@ -50,83 +61,82 @@ Roundings noisiest_roundings(const Op& op, Format storage, const Points& allowed
   return roundings;
 }
 
-Replays replay(const Op& op, const Slicer& slicer, const Rows& block, const Points& allowed,
-               bool is_rounding_noisy) {
-  const Slice slice = slicer.slice(block);
-  const Roundings noisiest =
-      noisiest_roundings(*slicer.problem().op, storage_format(slicer.problem()),
-                         is_rounding_noisy ? allowed : Points());
-  const Format storage = noisiest.storage;
-  ExactRun survey(Care::full);
-  Replays replays;
-  replays.reference = op.formula(survey, slice);
-
-  // A permitted order is often a recipe too, and is run once.
-  const std::vector<Points> permitted = permitted_orders(op, allowed);
-  std::map<Points, Array> by_order;
-  for (const Points& order : permitted) {
-    by_order.try_emplace(order);
+ReplayPlan::ReplayPlan(const Problem& problem, const Points& allowed, bool is_rounding_noisy) {
+  const Op& op = *problem.op;
+  const Format storage = storage_format(problem);
+  const Roundings noisiest = noisiest_roundings(op, storage, is_rounding_noisy ? allowed : Points());
+  const Points tf32 = {std::string(tf32_point)};
+  std::set<Replay> distinct;
+  const auto add = [&](ReplayKind kind, std::uint64_t number, const Points& points) {
+    // In fp32 the other points round nothing.
+    const Points kept = storage == Format::fp32 ? common(points, {*tf32.begin(), std::string(short_accumulator_point)}) : points;
+    return *distinct.insert({kind, number, {storage, kept}}).first;
+  };
+  for (std::uint64_t number = 0; number < noise_replays; ++number) {
+    noisy.push_back(add(ReplayKind::noisy, number, noisiest.points));
+  }
+  for (std::uint64_t number = 0; number < drift_replays; ++number) {
+    drifted.push_back(add(ReplayKind::drifted, number, common(allowed, tf32)));
+  }
+  for (const Points& order : permitted_orders(op, allowed)) {
+    permitted.push_back(add(ReplayKind::permitted, 0, order));
   }
   for (const Recipe& recipe : op.recipes) {
-    by_order.try_emplace(recipe.points);
-  }
-  std::vector<std::pair<std::unique_ptr<Arithmetic>, Array*>> runs;
-  runs.reserve(by_order.size() + noise_replays + drift_replays);
-  for (auto& [order, result] : by_order) {
-    runs.emplace_back(std::make_unique<Rounded>(survey, Roundings{storage, order}), &result);
-  }
-  replays.noisy.resize(noise_replays);
-  for (std::size_t i = 0; i < replays.noisy.size(); ++i) {
-    const auto place = static_cast<std::uint64_t>(block.front());
-    runs.emplace_back(std::make_unique<Noise>(survey, noisiest, i, place), &replays.noisy[i]);
-  }
-  replays.drifted.resize(drift_replays);
-  const Roundings of_products{storage, common(allowed, {std::string(tf32_point)})};
-  for (std::size_t i = 0; i < replays.drifted.size(); ++i) {
-    runs.emplace_back(std::make_unique<Drift>(survey, of_products, drift_directions(i)),
-                      &replays.drifted[i]);
+    named.push_back(recipe.name.empty() ? std::nullopt : std::optional(add(ReplayKind::permitted, 0, recipe.points)));
   }
   if (allowed.contains(short_accumulator_point)) {
-    runs.emplace_back(std::make_unique<ShortAccumulator>(survey), &replays.lossy);
+    lossy = add(ReplayKind::lossy, 0, {});
   }
-  parallel_for(runs.size(),
-               [&](std::size_t i) { *runs[i].second = op.formula(*runs[i].first, slice); });
+  all = {distinct.begin(), distinct.end()};
+}
 
-  for (const Points& order : permitted) {
-    replays.permitted.push_back(by_order.at(order));
+Slice slice_for(const Op& op, const Slicer& slicer, const Rows& block, std::size_t part,
+                const RowStatistics& statistics, bool is_trimmed) {
+  Slice slice = slicer.slice(block, part);
+  if (statistics.exact.size() > 0) {
+    slice.inputs["row_statistics"] = statistics.exact;
   }
-  for (const Recipe& recipe : op.recipes) {
-    replays.named.push_back(by_order.at(recipe.points));
+  if (is_trimmed && op.trim != nullptr && op.output_role == Role::per_row) {
+    op.trim(slice);
   }
+  return slice;
+}
+
+Replays replay(const Op& op, const Slicer& slicer, const Rows& block, const ReplayPlan& plan,
+               const RowStatistics* statistics) {
+  const std::vector<Array> results = run_block(op, slicer, block, plan.all, statistics);
+  const auto result_of = [&](const std::optional<Replay>& each) {
+    return each ? results.at(1 + static_cast<std::size_t>(std::ranges::lower_bound(plan.all, *each) - plan.all.begin())) : Array();
+  };
+  Replays replays;
+  replays.reference = results.front();
+  std::ranges::transform(plan.noisy, std::back_inserter(replays.noisy), result_of);
+  std::ranges::transform(plan.drifted, std::back_inserter(replays.drifted), result_of);
+  std::ranges::transform(plan.permitted, std::back_inserter(replays.permitted), result_of);
+  std::ranges::transform(plan.named, std::back_inserter(replays.named), result_of);
+  replays.lossy = result_of(plan.lossy);
   return replays;
 }
 
-void replay_until(const Slicer& slicer, const Rows& block, const Points& allowed,
-                  const ReplayVisitor& is_enough) {
-  constexpr std::uint64_t max_noisy = 12;
+Array run_exactly(const Op& op, const Slicer& slicer, const Rows& block, const RowStatistics* statistics) {
+  return run_block(op, slicer, block, {}, statistics).front();
+}
+
+Array run_exactly(const Slicer& slicer) {
   const Op& op = *slicer.problem().op;
-  Slice slice = slicer.slice(block);
-  if (op.trim != nullptr && op.output_role == Role::per_row) {
-    op.trim(slice);
-  }
-  const Roundings noisiest =
-      noisiest_roundings(*slicer.problem().op, storage_format(slicer.problem()), allowed);
-  ExactRun survey(Care::rough);
-  op.formula(survey, slice);
-  if (op.recipes_fix_bits && noisiest.storage != Format::fp32) {
-    for (const Points& order : permitted_orders(op, allowed)) {
-      Rounded rounded(survey, {noisiest.storage, order});
-      if (!order.empty() && is_enough(op.formula(rounded, slice), false)) {
-        return;
-      }
-    }
-  }
-  for (std::uint64_t seed = 1; seed <= max_noisy; ++seed) {
-    Noise noise(survey, noisiest, seed, static_cast<std::uint64_t>(block.front()));
-    if (is_enough(op.formula(noise, slice), true)) {
-      return;
-    }
-  }
+  const Index height = slicer.group_rows();
+  require_memory(op, slicer.problem().sizes, 8 * static_cast<double>(slicer.rows()) * static_cast<double>(slicer.cols()));
+  Array whole(slicer.rows(), slicer.cols());
+  for_each_on(slicer.backend(), static_cast<std::size_t>(slicer.rows() / height), [&](std::size_t number) {
+    const auto group = static_cast<Index>(number);
+    const RowStatistics statistics = row_statistics(op, slicer, group, {});
+    const std::vector<Rows> blocks = slicer.blocks(rows_from(group * height, height));
+    for_each_on(slicer.backend(), blocks.size(), [&](std::size_t i) {
+      const Array part = run_exactly(op, slicer, blocks[i], &statistics).on_host();
+      std::copy_n(part.data(), part.size(), whole.row(blocks[i].front()).data());
+    });
+  });
+  return whole;
 }
 
 }  // namespace ulpgate

@@ -3,15 +3,9 @@
 
 #include <vector>
 
-#include "harness/verdict/problem/slicer.h"
-#include "reference/arithmetic/replay.h"
+#include "harness/verdict/budget/row_statistics.h"
 
 namespace ulpgate {
-
-inline constexpr std::size_t drift_replays = 8;
-
-/// The ways in which one of the drifting replays pushes each step.
-std::uint64_t drift_directions(std::size_t replay);
 
 /// All results are before the last rounding.
 struct Replays {
@@ -19,23 +13,40 @@ struct Replays {
   std::vector<Array> noisy;
   std::vector<Array> drifted;
   std::vector<Array> permitted;  ///< each rounding order that the contract permits
-  std::vector<Array> named;      ///< each of the op's recipes, permitted or not
+  std::vector<Array> named;      ///< each of the op's recipes; empty for one that has no name
   Array lossy;             ///< with all that a short accumulator may lose; empty if none is allowed
   bool saturates = false;  ///< the result is clamped before its last rounding, and cannot overflow
 };
 
-/// `op` is the problem's, or that with a mistake. `allowed` are the points of the contract.
-/// Without `is_rounding_noisy`, only the permitted orders round at them, which makes a tighter
-/// budget.
-Replays replay(const Op& op, const Slicer& slicer, const Rows& block, const Points& allowed,
-               bool is_rounding_noisy = true);
+/// The replays of one problem.
+struct ReplayPlan {
+  /// `allowed` are the points of the contract. Without `is_rounding_noisy`, only the permitted
+  /// orders round at them, which makes a tighter budget.
+  ReplayPlan(const Problem& problem, const Points& allowed, bool is_rounding_noisy = true);
 
-/// Is given one replay of a block after another, and says whether it has seen enough.
-using ReplayVisitor = std::function<bool(const Array& result, bool is_noisy)>;
+  std::vector<Replay> noisy;
+  std::vector<Replay> drifted;
+  std::vector<Replay> permitted;
+  std::vector<std::optional<Replay>> named;
+  std::optional<Replay> lossy;
+  std::vector<Replay> all;  ///< each once
+};
 
-/// A few cheap replays of the problem's op, whose noise is not the screening's.
-void replay_until(const Slicer& slicer, const Rows& block, const Points& allowed,
-                  const ReplayVisitor& is_enough);
+/// `op` is the problem's, or that with a mistake. `statistics` are those of the block's group, and
+/// are computed if they are not given.
+Replays replay(const Op& op, const Slicer& slicer, const Rows& block, const ReplayPlan& plan,
+               const RowStatistics* statistics = nullptr);
+
+/// The fp64 result of one block, in the same way.
+Array run_exactly(const Op& op, const Slicer& slicer, const Rows& block, const RowStatistics* statistics = nullptr);
+
+/// That of all rows, on the host.
+Array run_exactly(const Slicer& slicer);
+
+/// A part of a block, with its statistics. If it `is_trimmed`, it may lack what its rows' results do
+/// not depend on.
+Slice slice_for(const Op& op, const Slicer& slicer, const Rows& block, std::size_t part,
+                const RowStatistics& statistics, bool is_trimmed);
 
 /// The points at which noisy replays round: those allowed, less any that is only an alternative.
 Roundings noisiest_roundings(const Op& op, Format storage, const Points& allowed);

@@ -1,8 +1,6 @@
-// What one row of the output may be off by, and what several rows may be off by together.
+// What the rows of one block may each be off by, and what several rows may be off by together.
 #pragma once
 
-#include <array>
-#include <span>
 #include <vector>
 
 #include "harness/verdict/budget/replays.h"
@@ -21,16 +19,25 @@ struct Sample {
 /// What correct kernels' errors look like over some elements. It adds up over rows.
 struct Spread {
   double count = 0;
-  /// The products of each pair of noisy replays, which show how errors move together.
-  Array gram = Array(noise_replays, noise_replays, 0);
-  std::array<double, noise_replays> noisy_bias{};
-  std::vector<Sample> permitted;
-  std::vector<Sample> drifted;
+  /// One row: the products of each pair of noisy replays, which show how errors move together, and
+  /// of each with the reference, which are their biases.
+  Array gram = 0;
+  std::vector<Sample> permitted{};
+  std::vector<Sample> drifted{};
   double drift_bias = 0;  ///< the most bias that drift can cause
   double loss = 0;        ///< the bias toward zero that a short accumulator can add to that
   double signal = 0;      ///< the bias of an output that is twice too large
 
   Spread& operator+=(const Spread& other);
+};
+
+/// Those of each row of a block.
+struct RowSpreads {
+  std::vector<Spread> rows;  ///< without their grams
+  Array grams;
+
+  /// Of the rows that have a 1 in `chosen`, which is one row.
+  [[nodiscard]] Spread pooled(const Array& chosen) const;
 };
 
 struct Limits {
@@ -43,51 +50,47 @@ struct Limits {
   [[nodiscard]] double bias_share(const Sample& sample) const;
 };
 
-/// The limits for one of `comparisons` such groups of elements.
-Limits limits_of(const Spread& spread, double comparisons);
+/// For all rows together.
+Limits limits_of(const Spread& spread);
 
-class RowBudget {
- public:
-  enum class Kind : std::uint8_t {
-    judged,
-    non_finite,  ///< the reference is, and the output must match it
-    overflows,   ///< the reference is finite but certainly too large for the dtype
-    undecidable  ///< a correct kernel may overflow on the way
-  };
-  struct Element {
-    Kind kind = Kind::judged;
-    double reference = 0;
-    double bound = 0;
-    double drift = 0;
-    double precision = 0;  ///< 1 / standard deviation, or 0 if it is not judged
+/// What one row of an output uses.
+struct RowUse {
+  double element = 0;  ///< the largest share of an element's own bound
+  Sample sample;
+};
+
+/// Its arrays have the block's shape, and lie where the replays do.
+struct RowBudgets {
+  struct Row {
+    Limits limits;
+    Index undecidable = 0;    ///< elements that may rightly overflow
+    bool has_result = false;  ///< some judged element does not round to zero
   };
 
-  RowBudget() = default;
-  /// For row `row` of the replays, in an output of `all_rows` rows. Adds its spread to `pool`.
-  RowBudget(const Replays& replays, Index row, Format dtype, Index all_rows, Spread& pool);
-  /// From the parts of one that was derived before.
-  RowBudget(Format dtype, std::vector<Element> elements, Limits limits)
-      : dtype_(dtype), elements_(std::move(elements)), limits_(limits) {}
+  RowBudgets() = default;
+  /// In an output of `all_rows` rows.
+  RowBudgets(const Replays& replays, Format output_dtype, Index all_rows, RowSpreads& spreads);
 
-  [[nodiscard]] Format dtype() const { return dtype_; }
-  [[nodiscard]] const std::vector<Element>& elements() const { return elements_; }
-  [[nodiscard]] const Limits& limits() const { return limits_; }
-  [[nodiscard]] Sample sample(std::span<const double> values) const;
-  /// The share of its own bound that an element's value uses.
-  [[nodiscard]] double share(std::size_t col, double value) const;
-  /// Positive away from zero.
-  [[nodiscard]] double mean_error_in_ulp(std::span<const double> values) const;
-  [[nodiscard]] bool is_within_bounds(std::span<const double> values) const;
+  /// Shares its values with this.
+  [[nodiscard]] RowBudgets row(Index place) const;
+  /// The share of its own bound that each value uses.
+  [[nodiscard]] Array shares(const Array& values) const;
+  /// The tests take each value rounded to the dtype.
+  [[nodiscard]] std::vector<RowUse> use(const Array& values) const;
+  /// Over all its rows, and positive away from zero.
+  [[nodiscard]] double mean_error_in_ulp(const Array& values) const;
 
- private:
-  void bound_elements(const Replays& replays, Index row, Index all_rows,
-                      std::vector<double>& last_rounding);
-  [[nodiscard]] Spread measure_spread(const Replays& replays, Index row,
-                                      const std::vector<double>& last_rounding) const;
+  Format dtype = Format::fp32;
+  Array reference;
+  Array kinds;  ///< see functions::kind
+  // These are 0 for an element that is not judged.
+  Array bounds;
+  Array drifts;
+  Array precisions;  ///< 1 / standard deviation
+  std::vector<Row> rows;
 
-  Format dtype_ = Format::fp32;
-  std::vector<Element> elements_;
-  Limits limits_;
+  static constexpr std::array arrays = {&RowBudgets::reference, &RowBudgets::kinds, &RowBudgets::bounds,
+                                        &RowBudgets::drifts, &RowBudgets::precisions};
 };
 
 }  // namespace ulpgate

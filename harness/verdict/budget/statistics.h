@@ -6,6 +6,7 @@ namespace ulpgate {
 /// The nominal rate at which one test fails a correct kernel.
 inline constexpr double false_alarm_rate = 1e-9;
 inline constexpr int noise_replays = 32;
+inline constexpr int drift_replays = 8;
 
 /// How many standard deviations, as estimated from the replays, the largest of `comparisons`
 /// errors may reach.

@@ -1,7 +1,9 @@
 #include <algorithm>
 
 #include "harness/base/parallel.h"
+#include "harness/verdict/budget/formula_source.h"
 #include "harness/verdict/diagnosis/diagnosis.h"
+#include "reference/backend/functions/budget.h"
 #include "reference/mistake.h"
 
 namespace ulpgate {
@@ -21,7 +23,7 @@ struct Fit {
   double agreement = 0;  ///< their weighted products with the errors that there are
   double misfit = 0;     ///< of the output to its prediction; a robust negative log-likelihood
 
-  void add(double actual, double predicted, const RowBudget::Element& element) {
+  void add(double actual, double predicted, double reference, double precision) {
     if (!std::isfinite(actual) || !std::isfinite(predicted)) {
       const bool is_shared = std::isfinite(actual) == std::isfinite(predicted);
       evidence += is_shared ? max_leverage : 0;
@@ -30,12 +32,12 @@ struct Fit {
       return;
     }
     const auto deviations = [&](double error) {
-      return std::clamp(error * element.precision, -1e100, 1e100);
+      return std::clamp(error * precision, -1e100, 1e100);
     };
-    const double expected = deviations(predicted - element.reference);
+    const double expected = deviations(predicted - reference);
     const double weight = 1 / (1 + expected * expected / max_leverage);
     evidence += weight * expected * expected;
-    agreement += weight * expected * deviations(actual - element.reference);
+    agreement += weight * expected * deviations(actual - reference);
     misfit += std::log1p(deviations(actual - predicted) * deviations(actual - predicted) / 4);
   }
   [[nodiscard]] bool is_plausible() const {
@@ -46,10 +48,9 @@ struct Fit {
 /// The rows that are most wrong, and some from all over.
 Rows telling_rows(const Slicer& slicer, const Budget& budget, const Tensor& out) {
   constexpr std::size_t wrongest = 8;
-  const Rows& known = budget.covered_rows();
   std::vector<std::pair<double, Index>> ranked;
-  for (const Index row : known) {
-    ranked.emplace_back(-row_max(budget.shares(row, out.slice(row, 1)))[0], row);
+  for (const Index row : budget.covered_rows()) {
+    ranked.emplace_back(-row_max(budget.row(row).shares(out.slice(row, 1)))[0], row);
   }
   std::ranges::sort(ranked);
   std::set<Index> rows;
@@ -77,8 +78,9 @@ bool can_tell_apart(const Slicer& slicer, const Budget& budget) {
   }
   std::set<double> distinct;
   for (const Index row : budget.covered_rows()) {
-    for (Index col = 0; col < slicer.cols() && distinct.size() < fewest_values; ++col) {
-      if (const double exact = budget.reference()(row, col); std::isfinite(exact)) {
+    const Array reference = distinct.size() < fewest_values ? budget.row(row).reference : Array();
+    for (Index col = 0; col < reference.size() && distinct.size() < fewest_values; ++col) {
+      if (const double exact = reference[col]; std::isfinite(exact)) {
         distinct.insert(round_to(Format::fp32, exact));
       }
     }
@@ -91,31 +93,47 @@ class CauseSearch {
   CauseSearch(const Slicer& slicer, const Points& allowed, const Budget& budget, const Tensor& out)
       : slicer_(slicer),
         allowed_(allowed),
-        budget_(budget),
         out_(out),
-        blocks_(slicer.blocks(telling_rows(slicer, budget, out))) {}
+        blocks_(slicer.blocks(telling_rows(slicer, budget, out))) {
+    for (const Rows& block : blocks_) {
+      for (const Index row : block) {
+        budgets_[row] = budget.row(row);
+      }
+    }
+  }
 
   [[nodiscard]] Fit fit(const Mistake& mistake) const {
     const Op op = with_mistake(*slicer_.problem().op, mistake);
     const Layout format = layout(out_.format());
     Fit result{&mistake};
     for (const Rows& block : blocks_) {
-      Arithmetic exact;
-      const Array predicted = op.formula(exact, slicer_.slice(block));
+      const Array predicted = run_exactly(op, slicer_, block);
       const Array actual = out_.gather(block);
-      for (Index i = 0; i < actual.rows(); ++i) {
-        Index place = i * actual.cols();
-        for (const auto& element : budget_.row(block[static_cast<std::size_t>(i)]).elements()) {
+      for (Index place = 0; const Index row : block) {
+        const RowBudgets& own = budgets_.at(row);
+        for (Index col = 0; col < actual.cols(); ++col, ++place) {
           const double value = predicted[place];
-          if (element.kind == RowBudget::Kind::judged) {
+          if (own.kinds[col] == functions::kind::judged) {
             result.add(actual[place], std::isfinite(round_to(format, value)) ? value : infinity,
-                       element);
+                       own.reference[col], own.precisions[col]);
           }
-          ++place;
         }
       }
     }
     return result;
+  }
+
+  /// Those of the `earlier` causes that predict these errors too.
+  [[nodiscard]] std::vector<Cause> recurring(const std::vector<Mistake>& mistakes, const std::vector<Cause>& earlier) const {
+    std::vector<Cause> causes;
+    for (const Cause& cause : earlier) {
+      if (std::ranges::any_of(mistakes, [&](const Mistake& each) {
+            return each.text == cause.text && each.evidence <= Evidence::sums && fit(each).is_plausible();
+          })) {
+        causes.push_back(cause);
+      }
+    }
+    return causes;
   }
 
   /// Those of `mistakes`, which give one kind of evidence, that fit best.
@@ -164,46 +182,32 @@ class CauseSearch {
     Index mended = 0;
     std::set<bool> signs;
     for (const Rows& block : blocks_) {
-      Arithmetic exact;
-      const Array errors =
-          op.formula(exact, slicer_.slice(block)) - rows_at(budget_.reference(), block);
-      const Array actual = out_.gather(block);
-      for (Index i = 0; i < actual.rows(); ++i) {
-        const RowBudget& row = budget_.row(block[static_cast<std::size_t>(i)]);
-        // A variance that comes out negative gives NaN, which says nothing either way.
-        const double multiple = best_multiple(row, actual.row(i), errors.row(i));
-        if (!std::isfinite(multiple) || is_within(row, actual.row(i))) {
+      const Array predicted = run_exactly(op, slicer_, block);
+      for (Index place = 0; const Index number : block) {
+        const RowBudgets& row = budgets_.at(number);
+        const Array errors = row_range(predicted, place++, 1) - row.reference;
+        const Array actual = out_.slice(number, 1);
+        // The multiple that fits best, by weighted least squares. A variance that comes out negative
+        // gives NaN, which says nothing either way.
+        const Array weighted = errors * row.precisions * row.precisions;
+        const double multiple = (row_totals(weighted * (actual - row.reference)) / row_totals(weighted * errors))[0];
+        if (!std::isfinite(multiple) || is_within(row, actual)) {
           continue;
         }
-        const Array rest = row_range(actual, i, 1) - row_range(errors, i, 1) * multiple;
+        const double left = row_max(row.shares(actual - errors * multiple))[0];
         ++wrong;
-        mended += std::abs(multiple) <= max_multiple && row.is_within_bounds(rest.row(0)) ? 1 : 0;
+        mended += std::abs(multiple) <= max_multiple && left <= 1 ? 1 : 0;
         signs.insert(multiple < 0);
       }
     }
     return signs.size() == 2 && 5 * mended >= 4 * wrong;
   }
 
-  /// Of `predicted` errors, to those of `values`, by weighted least squares.
-  static double best_multiple(const RowBudget& row, std::span<const double> values,
-                              std::span<const double> predicted) {
-    double agreement = 0;
-    double squares = 0;
-    for (std::size_t col = 0; col < values.size(); ++col) {
-      const RowBudget::Element& element = row.elements()[col];
-      const double weighted = predicted[col] * element.precision * element.precision;
-      agreement += weighted * (values[col] - element.reference);
-      squares += weighted * predicted[col];
-    }
-    return agreement / squares;
-  }
-
   [[nodiscard]] bool passes_if_allowed(const std::string& point) const {
     Points allowed = allowed_;
     allowed.insert(point);
     const FormulaSource source(slicer_, allowed);
-    WorstElements ignored;
-    return Budget(source).spend(out_, ignored).used() <= 1;
+    return Budget(source).spend(out_).use.used() <= 1;
   }
 
   /// A row with no key, and one in which noise tips a rounding that the mistake adds, may differ.
@@ -215,47 +219,50 @@ class CauseSearch {
     Index rows = 0;
     Index outside = 0;
     Index were_outside = 0;
+    // With all the noise that is allowed, a wrong scale would fit a truncation. Another convention
+    // is no mistake, and gets the whole budget.
+    const ReplayPlan plan(slicer_.problem(), allowed_, /*is_rounding_noisy=*/!mistake.setting.empty());
     for (const Rows& block : blocks_) {
-      // With all the noise that is allowed, a wrong scale would fit a truncation. Another
-      // convention is no mistake, and gets the whole budget.
-      const Replays replays =
-          replay(op, slicer_, block, allowed_, /*is_rounding_noisy=*/!mistake.setting.empty());
-      const Array actual = out_.gather(block);
-      for (Index i = 0; i < actual.rows(); ++i, ++rows) {
-        Spread own;
-        const RowBudget row(replays, i, out_.format(), slicer_.rows(), own);
-        were_outside +=
-            is_within(budget_.row(block[static_cast<std::size_t>(i)]), actual.row(i)) ? 0 : 1;
-        if (is_within(row, actual.row(i))) {
-          spread += own;
-          overall += row.sample(actual.row(i));
+      RowSpreads spreads;
+      const RowBudgets budgets(replay(op, slicer_, block, plan), out_.format(), slicer_.rows(), spreads);
+      Array is_inside(1, std::ssize(block), 0);
+      for (Index place = 0; const Index row : block) {
+        const Array actual = out_.slice(row, 1);
+        were_outside += is_within(budgets_.at(row), actual) ? 0 : 1;
+        if (const RowBudgets own = budgets.row(place); is_within(own, actual)) {
+          is_inside[place] = 1;
+          overall += own.use(actual).front().sample;
         } else {
           ++outside;
         }
+        ++place;
+        ++rows;
       }
+      spread += spreads.pooled(is_inside);
     }
-    const Limits limits = limits_of(spread, 1);
+    const Limits limits = limits_of(spread);
     return 10 * outside <= rows && 2 * outside <= were_outside && limits.rms_share(overall) <= 1 &&
            limits.bias_share(overall) <= 1;
   }
 
-  static bool is_within(const RowBudget& row, std::span<const double> values) {
-    for (std::size_t col = 0; col < values.size(); ++col) {
-      const bool both_overflow =
-          row.elements()[col].kind != RowBudget::Kind::judged && !std::isfinite(values[col]);
-      if (!both_overflow && row.share(col, values[col]) > 1) {
+  static bool is_within(const RowBudgets& row, const Array& values) {
+    const Array shares = row.shares(values);
+    for (Index col = 0; col < values.size(); ++col) {
+      const bool both_overflow = row.kinds[col] != functions::kind::judged && !std::isfinite(values[col]);
+      if (!both_overflow && shares[col] > 1) {
         return false;
       }
     }
-    const Sample sample = row.sample(values);
-    return row.limits().rms_share(sample) <= 1 && row.limits().bias_share(sample) <= 1;
+    const Sample sample = row.use(values).front().sample;
+    const Limits& limits = row.rows.front().limits;
+    return limits.rms_share(sample) <= 1 && limits.bias_share(sample) <= 1;
   }
 
   const Slicer& slicer_;
   const Points& allowed_;
-  const Budget& budget_;
   const Tensor& out_;
   std::vector<Rows> blocks_;
+  std::map<Index, RowBudgets> budgets_;  ///< of their rows
 };
 
 /// Rounding errors lie everywhere, and fall to neither side.
@@ -284,7 +291,7 @@ bool is_worth_trying(const Mistake& mistake, const Op& op, const Judgement& judg
 }  // namespace
 
 void find_causes(const Slicer& slicer, const Points& allowed, const Budget& budget,
-                 const Tensor& out, Judgement& judgement) {
+                 const Tensor& out, const std::vector<Cause>& earlier, Judgement& judgement) {
   const ErrorLocation& where = judgement.location;
   const bool is_everywhere = where.elements > 0 && where.ranges.empty();
   if (is_everywhere && where.pattern == ErrorPattern::unwritten) {
@@ -295,16 +302,18 @@ void find_causes(const Slicer& slicer, const Points& allowed, const Budget& budg
   }
   judgement.can_tell_causes = can_tell_apart(slicer, budget);
   const Problem& problem = slicer.problem();
-  const std::vector<Mistake> all = mistakes_of(
+  std::vector<Mistake> all = mistakes_of(
       *problem.op, {problem.sizes, problem.attributes, storage_format(problem)}, allowed);
   const CauseSearch search(slicer, allowed, budget, out);
+  std::erase_if(all, [&](const Mistake& each) { return !is_worth_trying(each, *problem.op, judgement); });
+  judgement.causes = search.recurring(all, earlier);
+  if (!judgement.causes.empty()) {
+    return;
+  }
   for (const Evidence evidence :
        {Evidence::errors, Evidence::sums, Evidence::direction, Evidence::size}) {
-    const auto is_wanted = [&](const Mistake& mistake) {
-      return mistake.evidence == evidence && is_worth_trying(mistake, *problem.op, judgement);
-    };
     std::vector<Mistake> tried;
-    std::ranges::copy_if(all, std::back_inserter(tried), is_wanted);
+    std::ranges::copy_if(all, std::back_inserter(tried), [&](const Mistake& each) { return each.evidence == evidence; });
     judgement.causes = search.causes_among(tried);
     if (!judgement.causes.empty()) {
       return;

@@ -11,7 +11,10 @@ ErrorLocation locate_errors(const Budget& budget, const Tensor& out, bool was_fi
 /// Adds to `judgement` the mistake that fits `out`, or two or three that these inputs cannot tell
 /// apart. To fit, it must predict the errors that there are, and leave `out` within the budget of
 /// the changed op. Mistakes that predict less are tried only if none does.
+///
+/// A cause that the same kernel showed in an `earlier` case has been through all that, and need
+/// only predict the errors.
 void find_causes(const Slicer& slicer, const Points& allowed, const Budget& budget,
-                 const Tensor& out, Judgement& judgement);
+                 const Tensor& out, const std::vector<Cause>& earlier, Judgement& judgement);
 
 }  // namespace ulpgate

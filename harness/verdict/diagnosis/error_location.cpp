@@ -36,7 +36,7 @@ bool is_unwritten(const Tensor& out, Index flat) {
 }
 
 /// How many wrong elements are wrong in each pattern, from the most telling one on.
-using Tally = std::map<ErrorPattern, Index>;
+using Tally = std::array<Index, static_cast<std::size_t>(ErrorPattern::mixed)>;
 
 void add_manners(double value, double reference, bool is_fill, Tally& tally) {
   const std::array<std::pair<ErrorPattern, bool>, 7> holds = {{
@@ -49,13 +49,14 @@ void add_manners(double value, double reference, bool is_fill, Tally& tally) {
       {ErrorPattern::too_high, value > reference},
   }};
   for (const auto& [pattern, is_so] : holds) {
-    tally[pattern] += is_so ? 1 : 0;
+    tally.at(static_cast<std::size_t>(pattern)) += is_so ? 1 : 0;
   }
 }
 
 ErrorPattern shared_manner(const Tally& tally, Index wrong) {
   constexpr Index fewest_for_a_side = 16;
-  for (const auto& [pattern, count] : tally) {
+  for (std::size_t number = 0; const Index count : tally) {
+    const auto pattern = static_cast<ErrorPattern>(number++);
     if (count == wrong && (pattern < ErrorPattern::too_small || wrong >= fewest_for_a_side)) {
       return pattern;
     }
@@ -70,26 +71,23 @@ ErrorLocation locate_errors(const Budget& budget, const Tensor& out, bool was_fi
   const Shape& shape = shaped.shape();
   ErrorLocation found;
   std::vector<Reach> reaches(shape.size());
-  Tally tally;
+  Tally tally{};
   Index gross = 0;
-  for (Index row = 0; row < shaped.rows(); ++row) {
-    const Array values = shaped.slice(row, 1);
-    const Array shares = budget.shares(row, values);
+  budget.visit_wrong_rows(shaped, [&](Index row, auto values, auto reference, auto shares) {
     const Index before = found.elements;
-    for (Index col = 0; col < values.cols(); ++col) {
-      if (shares[col] > 1) {
+    for (std::size_t j = 0; j < values.size(); ++j) {
+      if (const auto col = static_cast<Index>(j); shares[j] > 1) {
         ++found.elements;
-        gross += shares[col] > 3 ? 1 : 0;
+        gross += shares[j] > 3 ? 1 : 0;
         reaches.back().add(col);
-        add_manners(values[col], budget.reference()(row, col),
-                    was_filled && is_unwritten(out, row * values.cols() + col), tally);
+        add_manners(values[j], reference[j], was_filled && is_unwritten(out, row * shaped.cols() + col), tally);
       }
     }
-    const Shape place = found.elements > before ? shaped.coordinates(row * values.cols()) : Shape();
+    const Shape place = found.elements > before ? shaped.coordinates(row * shaped.cols()) : Shape();
     for (std::size_t axis = 0; axis + 1 < place.size(); ++axis) {
       reaches[axis].add(place[axis]);
     }
-  }
+  });
   // Where most are just beyond their bounds, they are the tail of an error that is everywhere.
   if (2 * gross <= found.elements) {
     return {};

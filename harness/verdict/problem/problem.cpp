@@ -187,24 +187,16 @@ double working_bytes(const Op& op, const Sizes& sizes) {
     return std::accumulate(factors.begin(), factors.end(), 1.0, std::multiplies());
   };
   // Each tensor lies here, in the worker and on the device, in at most 4 bytes an element.
-  // The reference and the weights are also held as doubles.
-  double bytes = 24 * elements(op.output_dimensions);
-  // The gradient of what is shared is replayed whole, with a dozen arrays alive on each core.
+  // The weights are also held as doubles.
+  double bytes = 12 * elements(op.output_dimensions);
   for (const Op& gradient : op.gradients) {
-    const double arrays =
-        gradient.output_role == Role::shared ? 12.0 * static_cast<double>(core_count()) : 0;
-    bytes += 20 * elements(gradient.output_dimensions) +
-             8 * arrays * elements(op.output_dimensions) / static_cast<double>(op.gradients.size());
-  }
-  // So is that of what a group shares, whose arrays pair each row of the group with each of its
-  // own.
-  double pairs = 0;
-  for (const Op* each : op.outputs()) {
-    if (each->output_role == Role::per_group) {
-      pairs = elements({op.inputs.front().dimensions.end()[-2], each->output_dimensions.end()[-2]});
+    bytes += 12 * elements(gradient.output_dimensions);
+    // One with no statistics is replayed whole, with a dozen arrays alive on each core.
+    if (gradient.output_role != Role::per_row && !gradient.statistics) {
+      bytes += 8 * 12 * static_cast<double>(core_count()) * elements(op.output_dimensions) /
+               static_cast<double>(op.gradients.size());
     }
   }
-  bytes += 8 * 14 * static_cast<double>(core_count()) * pairs;
   for (const Input& input : op.inputs) {
     bytes += (input.role == Role::shared ? 20 : 12) * elements(input.dimensions);
   }

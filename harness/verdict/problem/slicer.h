@@ -1,7 +1,9 @@
 // The blocks of rows in which a problem is worked.
 #pragma once
 
+#include <deque>
 #include <functional>
+#include <mutex>
 #include <vector>
 
 #include "harness/verdict/problem/problem.h"
@@ -11,31 +13,42 @@ namespace ulpgate {
 /// Rows of the output, in rising order.
 using Rows = std::vector<Index>;
 
-/// Hands a problem to its op's formula a block of rows at a time.
+Rows rows_from(Index first, Index count);
+
+/// On all cores for the host. A backend is parallel within, and gets one after another.
+void for_each_on(const Backend* backend, std::size_t count, const std::function<void(std::size_t)>& body);
+
+/// Hands a problem to its op's formula a block of rows at a time, where its inputs lie.
 class Slicer {
  public:
   explicit Slicer(Problem problem);
 
   [[nodiscard]] const Problem& problem() const { return problem_; }
+  [[nodiscard]] Backend* backend() const { return problem_.inputs.begin()->second.backend(); }
   [[nodiscard]] Index rows() const { return rows_; }
   [[nodiscard]] Index cols() const { return cols_; }
   [[nodiscard]] Index group_rows() const { return group_rows_; }
   /// The longest row that the formula handles on the way to one row of the output.
   [[nodiscard]] Index width() const { return width_; }
-  [[nodiscard]] Rows all_rows() const;
+  [[nodiscard]] Rows all_rows() const { return rows_from(0, rows_); }
 
-  /// Cuts `rows` into blocks that fit the cache and keep to one group.
+  /// Cuts `rows` into blocks that fit the cache, or the backend's memory, and keep to one group.
   [[nodiscard]] std::vector<Rows> blocks(const Rows& rows) const;
-  [[nodiscard]] Slice slice(const Rows& block) const;
+  /// A block's columns come in this many parts. Only a large vector has more than one.
+  [[nodiscard]] std::size_t parts() const {
+    return static_cast<std::size_t>((cols_ + part_cols_ - 1) / part_cols_);
+  }
+  [[nodiscard]] Slice slice(const Rows& block, std::size_t part = 0) const;
 
-  /// Calls `work` on all cores, until every row has been in one slice, and gathers what it returns.
-  /// The slices are trimmed, so a formula with a mistake must not be run on them.
-  Array sweep(const std::function<Array(const Slice&, Index first_row)>& work) const;
+  /// For a gradient that is large enough to take its row statistics first: the slicer of the rows
+  /// that it sums over. Otherwise null.
+  [[nodiscard]] const Slicer* summed() const { return summed_.get(); }
 
  private:
+  void plan_gradient(Index elements);
   /// With no rows yet.
   [[nodiscard]] Slice slice_of_group(Index group) const;
-  [[nodiscard]] Slice with_rows(Slice group, const Rows& block) const;
+  [[nodiscard]] Slice recent_slice_of_group(Index group) const;
 
   Problem problem_;
   Index rows_ = 1;
@@ -43,11 +56,13 @@ class Slicer {
   Index group_rows_ = 1;
   Index width_ = 1;
   Index block_rows_ = 1;
+  Index part_cols_ = 1;
+  std::unique_ptr<Slicer> summed_;
   std::map<std::string, Array, std::less<>> shared_;
-};
 
-/// The fp64 result.
-Array run_exactly(const Slicer& slicer);
+  mutable std::mutex mutex_;
+  mutable std::deque<std::pair<Index, Slice>> recent_groups_;
+};
 
 /// Comes before any product. Throws an Error if OpenBLAS gives wrong answers here.
 void require_blas();

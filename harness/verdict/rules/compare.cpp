@@ -3,6 +3,8 @@
 #include <cstring>
 
 #include "harness/base/parallel.h"
+#include "harness/tensor/convert.h"
+#include "reference/backend/elementwise.h"
 #include "reference/numbers/vectorise.h"
 
 namespace ulpgate {
@@ -94,12 +96,13 @@ class Part {
   void add(Index first, Index count) {
     const ByteSpan left = expected_.bytes(first, count, left_scratch_);
     const ByteSpan right = actual_.bytes(first, count, right_scratch_);
-    if (expected_.dtype == actual_.dtype &&
-        std::memcmp(left.data(), right.data(), left.size()) == 0) {
+    const ByteSpan wanted = are_floats_ ? rounded(left, count) : left;
+    if ((are_floats_ || expected_.dtype == actual_.dtype) &&
+        std::memcmp(wanted.data(), right.data(), right.size()) == 0) {
       return;
     }
     const Tally chunk =
-        are_floats_ ? tally_floats(rounded(left, count), right, actual_.dtype.format, allowed_)
+        are_floats_ ? tally_floats(wanted, right, actual_.dtype.format, allowed_)
                     : tally_others(left, right, count);
     total.unequal += chunk.unequal;
     total.beyond += chunk.beyond;
@@ -141,10 +144,9 @@ class Part {
     if (expected_.dtype == actual_.dtype) {
       return expected;
     }
-    const std::shared_ptr<std::byte> borrowed(std::shared_ptr<std::byte>(),
-                                              const_cast<std::byte*>(expected.data()));
-    rounded_ = Tensor(expected_.dtype.format, {count}, borrowed).rounded_to(actual_.dtype.format);
-    return rounded_.bytes();
+    rounded_.resize(static_cast<std::size_t>(count) * actual_.dtype.bytes);
+    convert(expected_.dtype.format, expected, actual_.dtype.format, rounded_.data());
+    return rounded_;
   }
 
   const StoredTensor& expected_;
@@ -153,7 +155,7 @@ class Part {
   double allowed_;
   std::vector<std::byte> left_scratch_;
   std::vector<std::byte> right_scratch_;
-  Tensor rounded_;
+  std::vector<std::byte> rounded_;
 };
 
 }  // namespace
@@ -161,6 +163,29 @@ class Part {
 long double value_at(const StoredTensor& tensor, Index flat) {
   std::vector<std::byte> scratch;
   return decode_one(tensor.dtype, tensor.bytes(flat, 1, scratch), 0);
+}
+
+bool are_close_in_place(const Tensor& expected, const Tensor& actual, std::optional<double> ulp) {
+  constexpr Index width = 4096;
+  const Index height = std::clamp<Index>(static_cast<Index>(actual.backend()->free_bytes() / 128) / width, 1, 8192);
+  const Layout format = layout(actual.format());
+  bool has_number = false;
+  for (Index first = 0; first < actual.size();) {
+    const Index cols = std::min(width, actual.size() - first);
+    const Index rows = std::min(height, (actual.size() - first) / cols);
+    const auto part_of = [&](const Tensor& tensor) {
+      return tensor.reshaped({1, tensor.size()}).columns(first, rows * cols).reshaped(rows, cols);
+    };
+    const Array wanted = part_of(expected);
+    const Array values = part_of(actual);
+    const Array distances = elementwise(functions::Distance<true>{format}, values, wanted, wanted);
+    if (!(reduce_all(functions::Largest(), distances)[0] <= ulp.value_or(0))) {
+      return false;
+    }
+    has_number = has_number || reduce_all(functions::CountUpTo{infinity}, values)[0] > 0;
+    first += rows * cols;
+  }
+  return has_number && (ulp || expected.format() == actual.format());
 }
 
 TensorComparison compare_tensors(const StoredTensor& expected, const StoredTensor& actual,

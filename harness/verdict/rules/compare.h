@@ -24,6 +24,10 @@ struct TensorComparison {
 TensorComparison compare_tensors(const StoredTensor& expected, const StoredTensor& actual,
                                  std::optional<double> ulp);
 
+/// For two tensors of floating point on one backend: whether they pass as `compare_tensors` has it,
+/// with an element that is no NaN.
+bool are_close_in_place(const Tensor& expected, const Tensor& actual, std::optional<double> ulp);
+
 /// An element of any supported dtype. A long double holds every 64-bit integer.
 long double value_at(const StoredTensor& tensor, Index flat);
 

@@ -6,13 +6,9 @@
 
 namespace ulpgate {
 
-/// The recipe's noiseless result for every row, before the last rounding. It is NaN where one of
-/// the recipe's own roundings overflows.
-Array run_recipe(const Slicer& slicer, const Recipe& recipe);
-
 struct Departures {
   Index count = 0;
-  WorstElements worst;
+  WorstElements worst;  ///< on the host alone
 };
 
 /// The elements in `rows` of `out` that the recipe gives for no fp32 noise within the contract.

@@ -2,64 +2,59 @@
 
 #include <algorithm>
 
+#include "reference/backend/elementwise.h"
+
 namespace ulpgate {
 namespace {
 
 /// The keys that are hidden, by their distance ahead of the query.
 struct Hidden {
-  Index nearest;
-  Index farthest;
+  double nearest;
+  double farthest;
 };
-constexpr Index endless = Index{1} << 60U;
-constexpr Hidden ahead = {1, endless};
+constexpr Hidden ahead = {1, infinity};
+
+bool has_chosen_keys(const Slice& in) {
+  return in.has("chosen_keys") && in["chosen_keys"].size() > 0;
+}
 
 Array mask(const Array& scores, const Slice& in, Hidden keys, double hidden = -infinity) {
-  Array kept = in.has("keep") ? where(in["keep"], scores, hidden) : scores;
+  Array kept = scores;
+  if (in.has("keep")) {
+    kept = where(has_chosen_keys(in) ? columns_at(in["keep"], in["chosen_keys"]) : in["keep"], scores, hidden);
+  }
   if (!in.flag("causal")) {
     return kept;
   }
-  Array result(scores.rows(), scores.cols());
-  for (Index i = 0; i < scores.rows(); ++i) {
-    const Index position = in.positions.at(static_cast<std::size_t>(i)) + causal_shift(in);
-    const auto place = [&](Index distance) {
-      return result.row(i).begin() + std::clamp<Index>(position + distance, 0, scores.cols());
-    };
-    std::ranges::copy(kept.row(i), result.row(i).begin());
-    std::fill(place(keys.nearest), place(keys.farthest + 1), hidden);
-  }
-  return result;
+  const auto shift = static_cast<double>(causal_shift(in));
+  return elementwise(functions::HideKeys{keys.nearest + shift, keys.farthest + shift, hidden}, kept,
+                     in.has("queries") ? in["queries"] : transposed(as_row(in.positions)),
+                     has_chosen_keys(in) ? view_of(in["chosen_keys"]) : places_in(1, scores.cols()));
 }
 
 Mistake other_mask(const std::string& name, const std::string& text, Hidden keys,
                    double hidden = -infinity) {
   const Change change = [=](const Array& /*z*/, const Slice& seen) {
-    Slice in = seen;
-    // The rows of a key's gradient are not those of the scores, so its formula marks theirs.
-    if (seen.has("queries")) {
-      const std::span<const double> queries = seen["queries"].row(0);
-      in.positions.assign(queries.begin(), queries.end());
-    }
-    return mask(seen["scaled"], in, keys, hidden);
+    return mask(seen["scaled"], seen, keys, hidden);
   };
   return {name, text, {{"masked", change}}};
 }
 
-/// `kept`, with the rows of `others` in place of those that have no key.
-Array with_empty_rows(const Array& kept, const Array& others) {
-  const Array largest = row_max(kept);
-  Array result = kept * 1;
-  for (Index i = 0; i < result.rows(); ++i) {
-    if (largest[i] == -infinity) {
-      std::ranges::copy(others.row(i), result.row(i).begin());
-    }
-  }
-  return result;
+/// 1 for each of `rows` queries whose keys are all hidden.
+Array empty_rows(Slice in, Index rows) {
+  in.inputs.erase("chosen_keys");
+  // A causal query that sees any key sees the first.
+  const Array zeros(rows, in.has("keep") ? in["keep"].cols() : 1, 0);
+  return equal(row_max(mask(zeros, in, ahead)), -infinity);
+}
+
+/// `kept`, with `others` in the rows that have no key.
+Array with_empty_rows(const Array& kept, const Slice& in, const Array& others) {
+  return where(has_chosen_keys(in) ? empty_rows(in, kept.rows()) : equal(row_max(kept), -infinity), others, kept);
 }
 
 Mistake empty_rows_scored(const std::string& name, const std::string& text, double score) {
-  const Change change = [=](const Array& z, const Slice& /*seen*/) {
-    return with_empty_rows(z, Array(z.rows(), z.cols(), score));
-  };
+  const Change change = [=](const Array& z, const Slice& seen) { return with_empty_rows(z, seen, score); };
   return {
       .name = name, .text = text, .changes = {{"masked", change}}, .setting = "empty_rows=ignored"};
 }
@@ -85,10 +80,9 @@ Attribute empty_rows_attribute() {
 std::vector<Index> ignored_empty_rows(const Slice& in) {
   std::vector<Index> rows;
   if (in.is("empty_rows", "ignored")) {
-    const Index keys = in.sizes.at(in.sizes.contains("keys") ? "keys" : "seq");
-    const Array largest = row_max(mask(Array(std::ssize(in.positions), keys, 0), in, ahead));
-    for (Index i = 0; i < largest.size(); ++i) {
-      if (largest[i] == -infinity) {
+    const Array is_empty = empty_rows(in, std::ssize(in.positions)).on_host();
+    for (Index i = 0; i < is_empty.size(); ++i) {
+      if (is_empty[i] != 0) {
         rows.push_back(i);
       }
     }
@@ -98,15 +92,15 @@ std::vector<Index> ignored_empty_rows(const Slice& in) {
 
 Array masked(const Array& scores, const Slice& in) {
   const Array kept = mask(scores, in, ahead);
-  return in.is("empty_rows", "unmasked") ? with_empty_rows(kept, scores) : kept;
+  return in.is("empty_rows", "unmasked") ? with_empty_rows(kept, in, scores) : kept;
 }
 
 Array top_of(const Array& largest) {
-  return map(largest, [](double top) { return top == -infinity ? 0 : top; });
+  return where(equal(largest, -infinity), 0, largest);
 }
 
 Array total_of(const Array& sum, const Array& largest) {
-  return sum + map(largest, [](double top) { return top == -infinity ? 1.0 : 0.0; });
+  return sum + equal(largest, -infinity);
 }
 
 std::vector<Mistake> softmax_mistakes(const Setting& setting) {
@@ -140,10 +134,10 @@ std::vector<Mistake> softmax_mistakes(const Setting& setting) {
        {{"top", at_least_zero}, {"exponentials", fp32_range}}}};
   if (causal) {
     all.insert(all.end(),
-               {other_mask("mask_edge", "each query sees the next key too", {2, endless}),
-                other_mask("mask_edge", "no query sees its own key", {0, endless}),
-                other_mask("inverted_mask", "the mask is inverted", {-endless, 0}),
-                other_mask("inverted_mask", "the mask is transposed", {-endless, -1})});
+               {other_mask("mask_edge", "each query sees the next key too", {2, infinity}),
+                other_mask("mask_edge", "no query sees its own key", {0, infinity}),
+                other_mask("inverted_mask", "the mask is inverted", {-infinity, 0}),
+                other_mask("inverted_mask", "the mask is transposed", {-infinity, -1})});
   }
   if (const auto align = setting.attributes.find("align"); align != setting.attributes.end()) {
     const std::string other =

@@ -13,7 +13,9 @@ Index causal_shift(const Slice& in);
 Attribute empty_rows_attribute();
 std::vector<Index> ignored_empty_rows(const Slice& in);
 
-/// `scores`, with minus infinity where `causal` or `keep` hides a key.
+/// `scores`, with minus infinity where `causal` or `keep` hides a key. The rows of a key's
+/// gradient are not those of the scores. Its formula gives, and marks, the inputs "queries" (a
+/// column of their positions) and "chosen_keys" (a row of those that are scored, or empty for all).
 Array masked(const Array& scores, const Slice& in);
 
 /// Each row's `largest` score, or 0 for a row with no key, whose weights are then all zero.

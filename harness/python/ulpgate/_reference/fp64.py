@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from ulpgate import _arguments, _core
+from ulpgate._tensors import view_of
 
 
 def reference(op: str, **arguments: Any) -> Any:
@@ -12,5 +13,5 @@ def reference(op: str, **arguments: Any) -> Any:
 
     Leading dimensions beyond the op's are folded into its first.
     """
-    views = _arguments.take_tensors(op, arguments)
+    views = {name: view_of(each) for name, each in _arguments.take_tensors(op, arguments).items()}
     return np.asarray(_core.reference(op, views, _arguments.attribute_texts(arguments)))

@@ -1,0 +1,13 @@
+// From one format to another, at the speed of memory.
+#pragma once
+
+#include <span>
+
+#include "reference/numbers/format.h"
+
+namespace ulpgate {
+
+/// Rounds each value once, as `encode` does. Neither side need be aligned.
+void convert(Format from, std::span<const std::byte> values, Format to, std::byte* target);
+
+}  // namespace ulpgate

@@ -1,0 +1,41 @@
+// Replays from an op's formula, on the rows that are asked for alone.
+#pragma once
+
+#include "harness/verdict/budget/replay_source.h"
+
+namespace ulpgate {
+
+class FormulaSource final : public ReplaySource {
+ public:
+  /// `allowed` are the points of the contract. `slicer` must outlive this. `recipe` may be null.
+  FormulaSource(const Slicer& slicer, Points allowed, const Recipe* recipe = nullptr,
+                std::shared_ptr<SharedStatistics> statistics = nullptr);
+
+  [[nodiscard]] const Points& allowed() const { return allowed_; }
+
+  [[nodiscard]] OutputForm form() const override;
+  [[nodiscard]] RowSample sample() const override {
+    return sample_rows(slicer_.rows(), slicer_.width(), slicer_.group_rows());
+  }
+  [[nodiscard]] std::vector<Rows> blocks(const Rows& rows) const override {
+    return slicer_.blocks(rows);
+  }
+  void prepare() const override;
+  [[nodiscard]] Replays replays(const Rows& block) const override {
+    return replay(*slicer_.problem().op, slicer_, block, plan_, &statistics_for(block));
+  }
+  [[nodiscard]] Screening screen(const Rows& block) const override;
+
+ private:
+  [[nodiscard]] bool takes_statistics() const;
+  [[nodiscard]] const RowStatistics& statistics_for(const Rows& block) const;
+
+  const Slicer& slicer_;
+  Points allowed_;
+  std::optional<std::size_t> recipe_;
+  ReplayPlan plan_;
+  std::vector<Replay> further_;
+  std::shared_ptr<SharedStatistics> statistics_;
+};
+
+}  // namespace ulpgate
