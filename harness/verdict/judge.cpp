@@ -55,11 +55,11 @@ void require_recipe(const Rule& rule, const Op& op, Format storage) {
   }
 }
 
-Judge::Judge(const Problem& problem, Rule rule, const Path& cache, std::shared_ptr<SharedStatistics> statistics)
+Judge::Judge(const Problem& problem, Rule rule, const Path& cache, std::shared_ptr<SharedWork> shared)
     : rule_(std::move(rule)),
       slicer_(checked(problem, rule_)),
       recipe_(find_recipe(*problem.op, rule_.recipe)),
-      source_(slicer_, contract_of(rule_, *problem.op), recipe_, std::move(statistics)),
+      source_(slicer_, contract_of(rule_, *problem.op), recipe_, std::move(shared)),
       budget_(source_, cache_file(cache, problem, source_.allowed())) {}
 
 Judgement Judge::judge(const Tensor& given, bool was_filled, const EarlierCauses& earlier) {
@@ -84,8 +84,8 @@ Judgement Judge::judge(const Tensor& given, bool was_filled, const EarlierCauses
   for (WrongElement& element : result.worst) {
     element.index = given.coordinates(element.flat);
   }
-  if (assessment.has_failed && result.budget.used() > 1 && out.backend() == nullptr) {
-    find_causes(slicer_, source_.allowed(), budget_, out, earlier ? earlier(slicer_.problem().op->output) : std::vector<Cause>(), result);
+  if (assessment.has_failed && result.budget.used() > 1 && out.backend() == nullptr && earlier) {
+    find_causes(slicer_, source_.allowed(), budget_, out, earlier(slicer_.problem().op->output), result);
   }
   return result;
 }

@@ -120,6 +120,10 @@ struct Cause {
 /// failure.
 using EarlierCauses = std::function<std::vector<Cause>(const std::string& output)>;
 
+inline std::vector<Cause> no_earlier_causes(const std::string& /*output*/) {
+  return {};
+}
+
 struct Judgement {
   Verdict verdict = Verdict::pass;
   Doubt doubt = Doubt::none;

@@ -7,7 +7,7 @@ namespace ulpgate {
 
 OutputJudges::OutputJudges(Problem problem, Rule rule, Path cache, ReferenceDevice* device)
     : problem_(std::move(problem)), rule_(std::move(rule)), cache_(std::move(cache)), device_(device),
-      statistics_(std::make_shared<SharedStatistics>()) {}
+      shared_(std::make_shared<SharedWork>()) {}
 
 Judge& OutputJudges::judge_for(const Op& output, Format format) {
   Problem problem = problem_;
@@ -19,7 +19,7 @@ Judge& OutputJudges::judge_for(const Op& output, Format format) {
   }
   std::shared_ptr<Judge>& judge = judges_[{output.output, format}];
   if (!judge) {
-    judge = std::make_shared<Judge>(problem, rule, cache_, statistics_);
+    judge = std::make_shared<Judge>(problem, rule, cache_, shared_);
   }
   return *judge;
 }
@@ -63,8 +63,11 @@ Judgements OutputJudges::judge_in_place(const Tensors& outputs, bool was_filled,
   bool has_clear_gradient = false;
   for (const Op* op : problem_.op->outputs()) {
     if (const auto out = outputs.find(op->output); out != outputs.end()) {
+      // A wrong forward pass explains wrong gradients.
+      const auto forward = judged.judgements.find(problem_.op->output);
+      const bool is_explained = forward != judged.judgements.end() && forward->second.verdict == Verdict::fail;
       const Judgement& judgement = judged.judgements[op->output] =
-          judge_for(*op, out->second.format()).judge(out->second, was_filled, earlier);
+          judge_for(*op, out->second.format()).judge(out->second, was_filled, is_explained ? EarlierCauses() : earlier);
       has_clear_gradient =
           has_clear_gradient || (op != problem_.op && judgement.doubt == Doubt::none);
       names.push_back(op->output);
@@ -80,7 +83,6 @@ Judgements OutputJudges::judge_in_place(const Tensors& outputs, bool was_filled,
       judgement.verdict = Verdict::pass;
     }
   }
-  // A wrong forward pass explains wrong gradients.
   judged.output = std::ranges::max(names, std::less(), [&](const std::string& name) {
     const Judgement& judgement = judged.judgements.at(name);
     const bool has_failed = judgement.verdict == Verdict::fail;

@@ -8,7 +8,7 @@
 namespace ulpgate {
 
 class Judge;
-class SharedStatistics;
+struct SharedWork;
 
 struct Judgements {
   std::string output;  ///< that decides the verdict
@@ -26,9 +26,9 @@ class OutputJudges {
 
   /// Each of `outputs`, of which there is at least one, is held to the precision of its own format.
   /// The device can only pass them: whatever else it finds, the CPU judges again and diagnoses.
-  Judgements judge(const Tensors& outputs, bool was_filled = false, const EarlierCauses& earlier = {});
+  Judgements judge(const Tensors& outputs, bool was_filled = false, const EarlierCauses& earlier = no_earlier_causes);
   /// Where the problem and the outputs lie.
-  Judgements judge_in_place(const Tensors& outputs, bool was_filled = false, const EarlierCauses& earlier = {});
+  Judgements judge_in_place(const Tensors& outputs, bool was_filled = false, const EarlierCauses& earlier = no_earlier_causes);
 
   /// Copies of those that lie on the device.
   [[nodiscard]] Tensors on_host(Tensors tensors) const;
@@ -42,7 +42,7 @@ class OutputJudges {
   Rule rule_;
   Path cache_;
   ReferenceDevice* device_;
-  std::shared_ptr<SharedStatistics> statistics_;
+  std::shared_ptr<SharedWork> shared_;
   std::map<std::pair<std::string, Format>, std::shared_ptr<Judge>> judges_;
 };
 

@@ -70,6 +70,11 @@ Array Rounded::multiplied(const Array& a, const Array& b, Terms terms) {
   return accumulated(undisturbed ? site.sums.exact : product(a, b, terms), site.sums);
 }
 
+bool Rounded::repeats_first_factor() const {
+  const ExactRun::Site& site = exact_run_.sites().at(next_site_ - 1);
+  return next_site_ > 1 && site.b.size() > 0 && site.a.is(exact_run_.sites().front().a);
+}
+
 Array Rounded::cut_short(const Array& total, const Sums& /*sums*/) {
   return total;
 }
@@ -94,7 +99,7 @@ std::uint64_t Noise::next_key() {
 }
 
 Array Noise::fp32(const Array& z, double units) {
-  return elementwise(functions::Fp32Noise{units * fp32_unit, next_key()}, z);
+  return has_fp32_steps_ ? elementwise(functions::Fp32Noise{units * fp32_unit, next_key()}, z) : z;
 }
 
 Array Noise::cast(const Array& z, const Layout& format, Scale scale) {
@@ -145,7 +150,11 @@ Array Drift::as_tf32(const Array& z) {
 }
 
 Array Drift::accumulated(const Array& total, const Sums& sums) {
-  return elementwise(functions::PushSum{next_direction(), noise_widths_}, total, sums.drift, sums.noise);
+  // A backward pass that computes its scores again loses what the forward pass lost, and the two
+  // cancel. So such a product goes the way of step 0.
+  const double own = next_direction();
+  const double of_first = (directions_ & 1U) != 0 ? -1 : 1;
+  return elementwise(functions::PushSum{repeats_first_factor() ? of_first : own, noise_widths_}, total, sums.drift, sums.noise);
 }
 
 }  // namespace ulpgate

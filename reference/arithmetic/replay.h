@@ -79,6 +79,8 @@ class Rounded : public Arithmetic {
   /// What a short accumulator makes of it on top of that.
   virtual Array cut_short(const Array& total, const Sums& sums);
 
+  /// Whether the sum at hand is a product whose first factor is that of the formula's first.
+  [[nodiscard]] bool repeats_first_factor() const;
   int next_step() { return steps_++; }
   [[nodiscard]] Layout storage() const { return layout(roundings_.storage); }
   [[nodiscard]] bool rounds_at(std::string_view point) const {
@@ -98,6 +100,8 @@ class Noise final : public Rounded {
   /// Replays with one `seed` give equal values equal noise, as rounding does. `place` keys the
   /// part of an accumulator's noise that depends on where an element lies.
   Noise(const ExactRun& exact_run, Roundings roundings, std::uint64_t seed, std::uint64_t place);
+  /// Makes it a cheaper and lower estimate, where roundings to 16 bits dwarf that noise.
+  void leave_out_fp32_steps() { has_fp32_steps_ = false; }
   Array fp32(const Array& z, double units) override;
   Array cast(const Array& z, const Layout& format, Scale scale) override;
 
@@ -112,6 +116,7 @@ class Noise final : public Rounded {
 
   std::uint64_t seed_;
   std::uint64_t place_;
+  bool has_fp32_steps_ = true;
 };
 
 /// Pushes all elements of each fp32 step one way, as approximate functions and truncating

@@ -74,17 +74,22 @@ Statistics statistics() {
 
 /// The backward pass computes the scores again, and has only their log-sum-exp from before.
 Array probabilities_of(Arithmetic& a, const Slice& in, const Array& saved) {
-  return a.store("weights", a.exp(scores_of(a, in) - a.fp32(column_range(saved, 0, 1), 4)));
+  const Array scores = scores_of(a, in);
+  return a.store("weights", a.exp(scores - a.fp32(column_range(saved, 0, 1), 4)));
 }
 
-Array grad_scores_of(Arithmetic& a, const Slice& in, const Array& saved) {
+Array through_softmax(Arithmetic& a, const Slice& in, const Array& saved, const Array& probabilities) {
   const Array grad_probabilities = a.store("grad_probabilities", a.dot(in["grad_out"], in["v"]));
   const Array centred = a.sub(grad_probabilities, column_range(saved, 1, 1));
-  const Array unscaled = a.store("scores", a.mul(probabilities_of(a, in, saved), centred));
+  const Array unscaled = a.store("scores", a.mul(probabilities, centred));
   // It may be rounded before it is scaled or after, and underflows more where it is smaller.
   const double scale = in.number("scale");
   const Array stored = a.store("grad_scores", scale < 1 ? unscaled * scale : unscaled, Scale::unknown);
   return a.mark("scaled_gradient", a.fp32(scale > 1 ? stored * scale : stored, 2));
+}
+
+Array grad_scores_of(Arithmetic& a, const Slice& in, const Array& saved) {
+  return through_softmax(a, in, saved, probabilities_of(a, in, saved));
 }
 
 Array grad_q(Arithmetic& a, const Slice& in) {
@@ -127,6 +132,16 @@ Array grad_k(Arithmetic& a, const Slice& in) {
 
 Array grad_v(Arithmetic& a, const Slice& in) {
   return over_heads(a, in, "grad_out", probabilities_of);
+}
+
+Array joint(Arithmetic& a, Slice in) {
+  in.inputs["forward"] = saved_for_backward(a, in);
+  const Array saved = row_statistics(a, in);
+  const Array probabilities = probabilities_of(a, in, saved);
+  const Array grad_scores = through_softmax(a, in, saved, probabilities);
+  return stacked({column_range(in["forward"], 0, in["v"].cols()), a.matmul(grad_scores, in["k"]),
+                  a.matmul(transposed(grad_scores), in["q"]),
+                  a.matmul(transposed(probabilities), in["grad_out"])});
 }
 
 /// The keys and values cut to `count`, or padded to it with zeros.
@@ -541,7 +556,8 @@ Op attention_op(const Features& features) {
                                {"many_heads", {{"heads", 259}}},
                                {"many_batches", {{"batch", 259}}}},
                    .left_out = {"v_huge"},
-                   .more_cases = backward_only_cases()},
+                   .more_cases = backward_only_cases(),
+ .joint = features.contains("gqa") ? nullptr : joint},
       .golden_cases = {{"normal", {{"heads", 1}}},
                        {"causal", {{"heads", 1}}},
                        {"peaked", {{"heads", 1}, {"dim", 32}}},

@@ -160,7 +160,7 @@ WORKLOADS: dict[str, Callable[[], Contest]] = {
 
 def seconds_of(action: Callable[[], object]) -> float:
     wait = torch.cuda.synchronize if ON_GPU else lambda: None
-    time.sleep(0.05)  # the other side's threads spin for a while after its work
+    time.sleep(0.25)  # OpenMP's threads spin for up to 0.2 s after their work
     wait()
     start = time.perf_counter()
     action()

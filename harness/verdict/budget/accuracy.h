@@ -16,6 +16,9 @@ struct UlpCounts {
   UlpCounts& operator+=(const UlpCounts& other);
 };
 
+/// In ULP. One that a recipe has no value for is negative.
+Array distances_of(Format dtype, const Array& values, const Array& expected, const Array& reference);
+
 /// The arrays hold the rows `block` of an output.
 UlpCounts compare_block(Format dtype, const Rows& block, const Array& values, const Array& expected,
                          const Array& reference, double allowed_ulp);

@@ -5,11 +5,12 @@
 namespace ulpgate {
 
 FormulaSource::FormulaSource(const Slicer& slicer, Points allowed, const Recipe* recipe,
-                             std::shared_ptr<SharedStatistics> statistics)
+                             std::shared_ptr<SharedWork> shared)
     : slicer_(slicer),
       allowed_(std::move(allowed)),
       plan_(slicer.problem(), allowed_),
-      statistics_(statistics ? std::move(statistics) : std::make_shared<SharedStatistics>()) {
+      shared_(shared ? std::move(shared) : std::make_shared<SharedWork>()),
+ is_joint_(JointRuns::suit(slicer)) {
   constexpr Index max_noisy = 12;
   const Op& op = *slicer.problem().op;
   if (recipe != nullptr) {
@@ -35,24 +36,28 @@ bool FormulaSource::takes_statistics() const {
 }
 
 void FormulaSource::prepare() const {
-  if (takes_statistics()) {
-    statistics_->prepare(slicer_, plan_.all);
+  if (is_joint_) {
+    shared_->joint.prepare(slicer_, plan_.all);
+  } else if (takes_statistics()) {
+    shared_->statistics.prepare(slicer_, plan_.all);
   }
 }
 
 const RowStatistics& FormulaSource::statistics_for(const Rows& block) const {
   static const RowStatistics none;
-  return takes_statistics() ? statistics_->of_group(block.front() / slicer_.group_rows()) : none;
+  return takes_statistics() ? shared_->statistics.of_group(block.front() / slicer_.group_rows()) : none;
 }
 
-Screening FormulaSource::screen(const Rows& block) const {
-  const Op& op = *slicer_.problem().op;
-  const RowStatistics* statistics = &statistics_for(block);
-  const auto run = std::make_shared<BlockRun>(
-      op.formula, slice_for(op, slicer_, block, 0, *statistics, /*is_trimmed=*/true), Care::rough, block.front());
-  const auto result_of = [run, statistics](const Replay& replay) {
-    return run->replay(replay, "row_statistics", statistics->of(replay));
-  };
+Replays FormulaSource::replays(const Rows& block) const {
+  if (!is_joint_) {
+    return replay(*slicer_.problem().op, slicer_, block, plan_, &statistics_for(block));
+  }
+  return plan_.collect(shared_->joint.rows(slicer_, block, {}),
+                       [&](const Replay& each) { return shared_->joint.rows(slicer_, block, each); });
+}
+
+Screening FormulaSource::screening_of(const Array& reference, const Replay& first,
+                                      const std::function<Array(const Replay&)>& result_of) const {
   const auto further = [this, result_of](std::size_t number) -> Screening::Further {
     if (number >= further_.size()) {
       return {};
@@ -60,7 +65,25 @@ Screening FormulaSource::screen(const Rows& block) const {
     return {result_of(further_[number]), further_[number].kind == ReplayKind::noisy};
   };
   const std::optional<Replay> recipe = recipe_ ? plan_.named.at(*recipe_) : std::nullopt;
-  return {run->reference(), recipe ? result_of(*recipe) : run->reference(), result_of(plan_.noisy.front()), further};
+  return {reference, recipe ? result_of(*recipe) : reference, result_of(first), further};
+}
+
+Screening FormulaSource::screen(const Rows& block) const {
+  Replay first = plan_.noisy.front();
+  if (is_joint_) {
+    return screening_of(shared_->joint.rows(slicer_, block, {}), first,
+                        [this, block](const Replay& each) { return shared_->joint.rows(slicer_, block, each); });
+  }
+  const Op& op = *slicer_.problem().op;
+  const RowStatistics* statistics = &statistics_for(block);
+  const auto run = std::make_shared<BlockRun>(
+      op.formula, slice_for(op, slicer_, block, 0, *statistics, /*is_trimmed=*/true), Care::rough, block.front());
+  first.has_fp32_steps = takes_statistics() || std::ranges::none_of(run->points(), [&](const std::string& point) {
+    return first.roundings.points.contains(point);
+  });
+  return screening_of(run->reference(), first, [run, statistics](const Replay& each) {
+    return run->replay(each, "row_statistics", statistics->of(each));
+  });
 }
 
 }  // namespace ulpgate

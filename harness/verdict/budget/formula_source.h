@@ -1,15 +1,22 @@
 // Replays from an op's formula, on the rows that are asked for alone.
 #pragma once
 
+#include "harness/verdict/budget/joint_runs.h"
 #include "harness/verdict/budget/replay_source.h"
 
 namespace ulpgate {
+
+/// Among the outputs of one problem.
+struct SharedWork {
+  SharedStatistics statistics;
+  JointRuns joint;
+};
 
 class FormulaSource final : public ReplaySource {
  public:
   /// `allowed` are the points of the contract. `slicer` must outlive this. `recipe` may be null.
   FormulaSource(const Slicer& slicer, Points allowed, const Recipe* recipe = nullptr,
-                std::shared_ptr<SharedStatistics> statistics = nullptr);
+                std::shared_ptr<SharedWork> shared = nullptr);
 
   [[nodiscard]] const Points& allowed() const { return allowed_; }
 
@@ -21,12 +28,11 @@ class FormulaSource final : public ReplaySource {
     return slicer_.blocks(rows);
   }
   void prepare() const override;
-  [[nodiscard]] Replays replays(const Rows& block) const override {
-    return replay(*slicer_.problem().op, slicer_, block, plan_, &statistics_for(block));
-  }
+  [[nodiscard]] Replays replays(const Rows& block) const override;
   [[nodiscard]] Screening screen(const Rows& block) const override;
 
  private:
+  [[nodiscard]] Screening screening_of(const Array& reference, const Replay& first, const std::function<Array(const Replay&)>& result_of) const;
   [[nodiscard]] bool takes_statistics() const;
   [[nodiscard]] const RowStatistics& statistics_for(const Rows& block) const;
 
@@ -35,7 +41,8 @@ class FormulaSource final : public ReplaySource {
   std::optional<std::size_t> recipe_;
   ReplayPlan plan_;
   std::vector<Replay> further_;
-  std::shared_ptr<SharedStatistics> statistics_;
+  std::shared_ptr<SharedWork> shared_;
+  bool is_joint_;
 };
 
 }  // namespace ulpgate

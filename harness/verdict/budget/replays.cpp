@@ -90,6 +90,18 @@ ReplayPlan::ReplayPlan(const Problem& problem, const Points& allowed, bool is_ro
   all = {distinct.begin(), distinct.end()};
 }
 
+Replays ReplayPlan::collect(Array reference, const std::function<Array(const Replay&)>& run) const {
+  const auto result_of = [&](const std::optional<Replay>& each) { return each ? run(*each) : Array(); };
+  Replays replays;
+  replays.reference = std::move(reference);
+  std::ranges::transform(noisy, std::back_inserter(replays.noisy), run);
+  std::ranges::transform(drifted, std::back_inserter(replays.drifted), run);
+  std::ranges::transform(permitted, std::back_inserter(replays.permitted), run);
+  std::ranges::transform(named, std::back_inserter(replays.named), result_of);
+  replays.lossy = result_of(lossy);
+  return replays;
+}
+
 Slice slice_for(const Op& op, const Slicer& slicer, const Rows& block, std::size_t part,
                 const RowStatistics& statistics, bool is_trimmed) {
   Slice slice = slicer.slice(block, part);
@@ -105,17 +117,9 @@ Slice slice_for(const Op& op, const Slicer& slicer, const Rows& block, std::size
 Replays replay(const Op& op, const Slicer& slicer, const Rows& block, const ReplayPlan& plan,
                const RowStatistics* statistics) {
   const std::vector<Array> results = run_block(op, slicer, block, plan.all, statistics);
-  const auto result_of = [&](const std::optional<Replay>& each) {
-    return each ? results.at(1 + static_cast<std::size_t>(std::ranges::lower_bound(plan.all, *each) - plan.all.begin())) : Array();
-  };
-  Replays replays;
-  replays.reference = results.front();
-  std::ranges::transform(plan.noisy, std::back_inserter(replays.noisy), result_of);
-  std::ranges::transform(plan.drifted, std::back_inserter(replays.drifted), result_of);
-  std::ranges::transform(plan.permitted, std::back_inserter(replays.permitted), result_of);
-  std::ranges::transform(plan.named, std::back_inserter(replays.named), result_of);
-  replays.lossy = result_of(plan.lossy);
-  return replays;
+  return plan.collect(results.front(), [&](const Replay& each) {
+    return results.at(1 + static_cast<std::size_t>(std::ranges::lower_bound(plan.all, each) - plan.all.begin()));
+  });
 }
 
 Array run_exactly(const Op& op, const Slicer& slicer, const Rows& block, const RowStatistics* statistics) {

@@ -24,6 +24,8 @@ struct ReplayPlan {
   /// orders round at them, which makes a tighter budget.
   ReplayPlan(const Problem& problem, const Points& allowed, bool is_rounding_noisy = true);
 
+  [[nodiscard]] Replays collect(Array reference, const std::function<Array(const Replay&)>& run) const;
+
   std::vector<Replay> noisy;
   std::vector<Replay> drifted;
   std::vector<Replay> permitted;

@@ -7,6 +7,7 @@ namespace {
 
 /// Of the costly part: how many noisy and how many drifting replays are really run.
 constexpr std::uint64_t real_replays = 4;
+/// Multiples of 64, at which the directions of a drift start over.
 constexpr int forward_step = 1 << 10;
 constexpr int statistics_step = 1 << 11;
 

@@ -4,6 +4,7 @@
 
 #include "harness/base/parallel.h"
 #include "harness/tensor/convert.h"
+#include "harness/verdict/budget/accuracy.h"
 #include "reference/backend/elementwise.h"
 #include "reference/numbers/vectorise.h"
 
@@ -168,7 +169,6 @@ long double value_at(const StoredTensor& tensor, Index flat) {
 bool are_close_in_place(const Tensor& expected, const Tensor& actual, std::optional<double> ulp) {
   constexpr Index width = 4096;
   const Index height = std::clamp<Index>(static_cast<Index>(actual.backend()->free_bytes() / 128) / width, 1, 8192);
-  const Layout format = layout(actual.format());
   bool has_number = false;
   for (Index first = 0; first < actual.size();) {
     const Index cols = std::min(width, actual.size() - first);
@@ -178,7 +178,7 @@ bool are_close_in_place(const Tensor& expected, const Tensor& actual, std::optio
     };
     const Array wanted = part_of(expected);
     const Array values = part_of(actual);
-    const Array distances = elementwise(functions::Distance<true>{format}, values, wanted, wanted);
+    const Array distances = distances_of(actual.format(), values, wanted, wanted);
     if (!(reduce_all(functions::Largest(), distances)[0] <= ulp.value_or(0))) {
       return false;
     }

@@ -38,7 +38,7 @@ Departures departures_in_block(const Slicer& slicer, const Recipe& recipe, const
     corners = 1ULL << static_cast<unsigned>(std::min(drift.steps(), max_steps_tried));
   }
   if (departures.count > 0 && out.backend() == nullptr) {
-    const Array distances = elementwise(functions::Distance<true>{format}, actual, noiseless, reference);
+    const Array distances = distances_of(problem.dtype, actual, noiseless, reference);
     offer_each(block, where(is_outside, distances, 0), 0, departures.worst);
   }
   return departures;

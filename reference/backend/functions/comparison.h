@@ -5,10 +5,16 @@
 
 namespace ulpgate::functions {
 
-/// Lets a loop vectorise, by telling the compiler that the format is not fp64.
-ULPGATE_PORTABLE inline Layout narrow(Layout format) {
-  format.bits = 32;
-  return format;
+/// `ulp_distance` from the expected value rounded once, in a form that vectorises. Not for fp64.
+ULPGATE_PORTABLE inline double narrow_distance(Layout format, double value, double expected) {
+  format.bits = 32;  // so that the compiler drops the paths for fp64
+  const auto signed_rank = [&format](double x) {
+    return std::copysign(std::bit_cast<double>(rank_of(format, x) | 0x433ULL << 52U) - 0x1p52, x);
+  };
+  const double rounded = round_to(format, expected);
+  const double unmatched = is_same(value, rounded) ? 0 : infinity;
+  const double steps = std::abs(signed_rank(value) - signed_rank(rounded));
+  return std::abs(value - rounded) < infinity ? steps : unmatched;
 }
 
 /// Positive away from zero, and 0 unless both are finite.
@@ -24,11 +30,10 @@ inline constexpr double no_distance = -1;
 /// In ULP, from the expected value rounded once.
 template <bool IsFp64>
 struct Distance {
-  Layout given;
+  Layout format;
 
   ULPGATE_PORTABLE double operator()(double value, double expected, double reference) const {
-    const Layout format = IsFp64 ? given : narrow(given);
-    const double distance = ulp_distance(format, value, round_to(format, expected));
+    const double distance = IsFp64 ? ulp_distance(format, value, expected) : narrow_distance(format, value, expected);
     const double if_missing = std::abs(reference) < infinity ? no_distance : distance;
     return std::isnan(expected) ? if_missing : distance;
   }

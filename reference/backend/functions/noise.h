@@ -13,7 +13,12 @@ ULPGATE_PORTABLE inline double hash_to_uniform(std::uint32_t value, std::uint64_
   std::uint32_t h = (value ^ static_cast<std::uint32_t>(key)) * 0x9e3779b1U;
   h = ((h ^ (h >> 16U)) + static_cast<std::uint32_t>(key >> 32U)) * 0x85ebca6bU;
   h = (h ^ (h >> 13U)) * 0xc2b2ae35U;
-  return static_cast<std::int32_t>((h ^ (h >> 16U)) | 1U) * 0x1p-31;
+  return static_cast<std::int32_t>(h | 1U) * 0x1p-31;
+}
+
+/// The same for all values of a magnitude that are within 1/32 ULP of fp32.
+ULPGATE_PORTABLE inline double fp32_noise_for(double z, std::uint64_t key) {
+  return hash_to_uniform(static_cast<std::uint32_t>(std::bit_cast<std::uint64_t>(z) >> 24U), key);
 }
 
 /// Noise in (-1, 1) that stands for rounding z to `format`. Values that are equal, or within 1/32
@@ -25,9 +30,8 @@ ULPGATE_PORTABLE inline double noise_for(double z, const Layout& format, std::ui
   // Subnormals are evenly spaced: lift them into a binade, so that their cells are too.
   const double lifted = magnitude + (magnitude < smallest_normal ? smallest_normal : 0.0);
   const auto dropped = static_cast<unsigned>(std::max(52 - format.fraction_bits - cell_bits, 0));
-  const std::uint64_t cell = std::bit_cast<std::uint64_t>(lifted) >> dropped;
-  const auto folded = static_cast<std::uint32_t>(cell ^ (cell >> 32U << 7U));
-  return hash_to_uniform(folded + salt * 0x2545f491U, key) * std::copysign(1.0, z);
+  const auto cell = static_cast<std::uint32_t>(std::bit_cast<std::uint64_t>(lifted) >> dropped);
+  return hash_to_uniform(cell + salt * 0x2545f491U, key) * std::copysign(1.0, z);
 }
 
 ULPGATE_PORTABLE inline double mark_overflow(double z, double largest) {
@@ -62,8 +66,7 @@ struct Fp32Noise {
   std::uint64_t key;
 
   ULPGATE_PORTABLE double operator()(double x) const {
-    constexpr Layout format = layout(Format::fp32);
-    return disturb(x, relative_error, noise_for(std::abs(x), format, key));
+    return disturb(x, relative_error, fp32_noise_for(x, key));
   }
 };
 
@@ -105,9 +108,8 @@ struct SumNoise {
   std::uint64_t place_key;
 
   ULPGATE_PORTABLE double operator()(double total, double exact, double width, double place) const {
-    constexpr Layout format = layout(Format::fp32);
     const double share =
-        noise_for(exact, format, value_key) + hash_to_uniform(low_bits(place), place_key);
+        fp32_noise_for(exact, value_key) * std::copysign(1.0, exact) + hash_to_uniform(low_bits(place), place_key);
     return mark_overflow(total + widths * width * share * root_half, largest_fp32);
   }
 };

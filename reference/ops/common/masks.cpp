@@ -54,7 +54,9 @@ Array with_empty_rows(const Array& kept, const Slice& in, const Array& others) {
 }
 
 Mistake empty_rows_scored(const std::string& name, const std::string& text, double score) {
-  const Change change = [=](const Array& z, const Slice& seen) { return with_empty_rows(z, seen, score); };
+  const Change change = [=](const Array& z, const Slice& seen) {
+    return seen.is("empty_rows", "unmasked") ? z : with_empty_rows(z, seen, score);
+  };
   return {
       .name = name, .text = text, .changes = {{"masked", change}}, .setting = "empty_rows=ignored"};
 }

@@ -59,6 +59,8 @@ class Placed:
         buffer = np.frombuffer(memory, np.uint8)
         self._is_filled = size <= max(MAX_FILLED, 4 * bits.nbytes)
         if self._is_filled:
+            with contextlib.suppress(OSError):  # small pages take longer to fault in than to fill
+                memory.madvise(mmap.MADV_HUGEPAGE)
             buffer[:] = FILL
         self._values_in(buffer)[...] = bits
         self._buffer = framework.upload(buffer)
@@ -97,10 +99,13 @@ class Placed:
             )
         if not self._is_filled:
             return ""
-        kept = values.copy()
-        values[...] = -1
-        is_intact = bool((buffer == FILL).all())
-        values[...] = kept
+        if values.flags.c_contiguous:
+            is_intact = min(buffer[:GUARD_BYTES].min(), buffer[-GUARD_BYTES:].min()) == FILL
+        else:
+            kept = values.copy()
+            values[...] = -1
+            is_intact = buffer.min() == FILL
+            values[...] = kept
         return "" if is_intact else f"it wrote outside its input {name}"
 
 

@@ -17,7 +17,7 @@ from ulpgate._reference.tape import Tape
 from ulpgate._tensors import view_of
 
 MIN_ELEMENTS = 1 << 18
-BLOCK_ELEMENTS = 1 << 16
+BLOCK_ELEMENTS = 1 << 18
 SAMPLED_ELEMENTS = 1 << 16
 MIN_SAMPLED_ROWS = 16
 MAX_SAMPLED_ROWS = 512
