@@ -193,8 +193,8 @@ struct Backward {
   /// Cases in which the gradients are nothing but noise, or overflow.
   std::set<std::string> left_out{};
   std::vector<Case> more_cases{};
-  /// The output and all gradients of one whole group, each below the last. It spares a small problem
-  /// the steps that they share. Not for groups that share an input.
+  /// The output and all gradients of one whole group, each below the last. It spares a small
+  /// problem the steps that they share. Not for groups that share an input.
   Formula joint{};
 };
 

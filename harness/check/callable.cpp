@@ -103,7 +103,8 @@ Results check_callable(const CallableCheck& check, Launcher& launcher) {
   return results;
 }
 
-Results judge_tensors(const CallableCheck& check, const TensorFile& tensors, const Target& target, ReferenceDevice* device) {
+Results judge_tensors(const CallableCheck& check, const TensorFile& tensors, const Target& target,
+                      ReferenceDevice* device) {
   const Op& op = op_named(check.kernel.op);
   const PlanRequest& request = check.request;
   require_attributes(request.suite.settings, {&op});
@@ -125,8 +126,9 @@ Results judge_tensors(const CallableCheck& check, const TensorFile& tensors, con
   result.take(reference.judges.judge(out));
   if (result.verdict() == Verdict::fail && check.checks.failures) {
     result.saved.sizes = problem.sizes;
-    results.report.note(
-        save_failure(*check.checks.failures, reference, reference.judges.on_host(out), {"judge"}, request.rule, result));
+    results.report.note(save_failure(*check.checks.failures, reference,
+                                     reference.judges.on_host(out), {"judge"}, request.rule,
+                                     result));
   }
   return results;
 }

@@ -21,6 +21,7 @@ Results check_callable(const CallableCheck& check, Launcher& launcher);
 
 /// Judges `out` against the inputs beside it. The check gives the op, the name, the attributes, the
 /// rule and the folders.
-Results judge_tensors(const CallableCheck& check, const TensorFile& tensors, const Target& target, ReferenceDevice* device);
+Results judge_tensors(const CallableCheck& check, const TensorFile& tensors, const Target& target,
+                      ReferenceDevice* device);
 
 }  // namespace ulpgate

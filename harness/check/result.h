@@ -73,9 +73,9 @@ struct Findings {
 /// A failure in a file.
 struct SavedFailure {
   Path file;
-  Sizes sizes;     ///< to which it was shrunk
+  Sizes sizes;            ///< to which it was shrunk
   bool is_first = false;  ///< of the failures that are like it, of which only that one is shrunk
-  Command replay;  ///< the arguments with which ulpgate shows it again
+  Command replay;         ///< the arguments with which ulpgate shows it again
 };
 
 /// What a mode, such as `golden`, adds to a case's report.

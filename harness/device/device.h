@@ -1,5 +1,5 @@
-// The parent's side of a device. The parent never runs a kernel under test: the two runtimes share a
-// soname, and a fault poisons a CUDA context. A worker process does, and is started again after
+// The parent's side of a device. The parent never runs a kernel under test: the two runtimes share
+// a soname, and a fault poisons a CUDA context. A worker process does, and is started again after
 // each failure.
 #pragma once
 

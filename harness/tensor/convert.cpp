@@ -51,10 +51,13 @@ struct InFp32 {
     // Adding a value whose last place is the format's rounds a subnormal.
     constexpr std::uint32_t shift = smallest_normal + (dropped << 23U);
     const std::uint32_t size = word & ~(1U << 31U);
-    const std::uint32_t normal = (size - rebias + (1U << (dropped - 1)) - 1 + (size >> dropped & 1U)) >> dropped;
+    const std::uint32_t normal =
+        (size - rebias + (1U << (dropped - 1)) - 1 + (size >> dropped & 1U)) >> dropped;
     const std::uint32_t subnormal =
-        std::bit_cast<std::uint32_t>(std::bit_cast<float>(size) + std::bit_cast<float>(shift)) - shift;
-    const std::uint32_t rank = std::min(rebias != 0 && size < smallest_normal ? subnormal : normal, largest + 1);
+        std::bit_cast<std::uint32_t>(std::bit_cast<float>(size) + std::bit_cast<float>(shift)) -
+        shift;
+    const std::uint32_t rank =
+        std::min(rebias != 0 && size < smallest_normal ? subnormal : normal, largest + 1);
     const bool is_nan = format.has_infinity ? size > wide_infinity : rank > largest;
     return static_cast<WordOf<Of>>(is_nan ? nan : rank | word >> 31U << sign_place);
   }
@@ -120,7 +123,8 @@ void convert(Format from, std::span<const std::byte> values, Format to, std::byt
       if (wide == Format::fp32) {
         convert(from, part, wide, bytes.data());
       } else {
-        run_on_cpu(Gather{part.data(), from, 1, static_cast<Index>(size), 0, 1, nullptr, nullptr, held.data()});
+        run_on_cpu(Gather{part.data(), from, 1, static_cast<Index>(size), 0, 1, nullptr, nullptr,
+                          held.data()});
       }
       convert(wide, bytes.first(size * bytes_of(wide)), to, target + first * bytes_of(to));
     }

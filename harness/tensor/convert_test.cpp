@@ -18,7 +18,8 @@ std::vector<std::uint64_t> words_of(Format format) {
     const std::uint64_t word = bits > 16 ? high << (bits - 20) : high;
     words.push_back(word);
     if (bits > 16) {
-      words.push_back(random_bits(0, high) % 2 == 0 ? word + 1 : (word - 1) & (~0ULL >> (64 - bits)));
+      words.push_back(random_bits(0, high) % 2 == 0 ? word + 1
+                                                    : (word - 1) & (~0ULL >> (64 - bits)));
     }
   }
   return words;

@@ -147,7 +147,8 @@ bool StoredTensor::is_plain() const {
 }
 
 ByteSpan StoredTensor::bytes(Index first, Index count, std::vector<std::byte>& scratch) const {
-  if (dtype.kind == Dtype::Kind::unsupported || backend != nullptr || first < 0 || count < 0 || count > size() - first) {
+  if (dtype.kind == Dtype::Kind::unsupported || backend != nullptr || first < 0 || count < 0 ||
+      count > size() - first) {
     throw std::logic_error("StoredTensor::bytes: no such elements");
   }
   const std::size_t length = static_cast<std::size_t>(count) * dtype.bytes;

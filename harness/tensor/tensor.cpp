@@ -47,7 +47,11 @@ Tensor::Tensor(Format format, const Shape& shape)
     : Tensor(format, shape, allocate(format, shape)) {}
 
 Tensor::Tensor(Format format, Shape shape, std::shared_ptr<std::byte> data, Backend* backend)
-    : format_(format), shape_(std::move(shape)), size_(1), data_(std::move(data)), backend_(backend) {
+    : format_(format),
+      shape_(std::move(shape)),
+      size_(1),
+      data_(std::move(data)),
+      backend_(backend) {
   for (const Index size : shape_) {
     size_ *= size;
   }
@@ -57,9 +61,10 @@ Tensor Tensor::on(Backend* backend) const {
   if (backend == backend_) {
     return *this;
   }
-  Tensor copy = backend == nullptr
-                    ? Tensor(format_, shape_)
-                    : Tensor(format_, shape_, backend->allocate_for<std::byte>(std::ssize(bytes())), backend);
+  Tensor copy =
+      backend == nullptr
+          ? Tensor(format_, shape_)
+          : Tensor(format_, shape_, backend->allocate_for<std::byte>(std::ssize(bytes())), backend);
   move_bytes(backend_, data_.get(), backend, copy.data_.get(), bytes().size());
   return copy;
 }

@@ -55,7 +55,9 @@ class Tensor {
   [[nodiscard]] Array slice(Index first_row, Index count) const;
   [[nodiscard]] Array columns(Index first, Index count) const;
   [[nodiscard]] Tensor rounded_to(Format format) const;
-  [[nodiscard]] Tensor reshaped(Shape shape) const { return {format_, std::move(shape), data_, backend_}; }
+  [[nodiscard]] Tensor reshaped(Shape shape) const {
+    return {format_, std::move(shape), data_, backend_};
+  }
   /// The coordinates of the element at a flat index.
   [[nodiscard]] Shape coordinates(Index flat) const;
 

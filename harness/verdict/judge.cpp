@@ -55,7 +55,8 @@ void require_recipe(const Rule& rule, const Op& op, Format storage) {
   }
 }
 
-Judge::Judge(const Problem& problem, Rule rule, const Path& cache, std::shared_ptr<SharedWork> shared)
+Judge::Judge(const Problem& problem, Rule rule, const Path& cache,
+             std::shared_ptr<SharedWork> shared)
     : rule_(std::move(rule)),
       slicer_(checked(problem, rule_)),
       recipe_(find_recipe(*problem.op, rule_.recipe)),
@@ -85,7 +86,8 @@ Judgement Judge::judge(const Tensor& given, bool was_filled, const EarlierCauses
     element.index = given.coordinates(element.flat);
   }
   if (assessment.has_failed && result.budget.used() > 1 && out.backend() == nullptr && earlier) {
-    find_causes(slicer_, source_.allowed(), budget_, out, earlier(slicer_.problem().op->output), result);
+    find_causes(slicer_, source_.allowed(), budget_, out, earlier(slicer_.problem().op->output),
+                result);
   }
   return result;
 }
@@ -106,7 +108,8 @@ std::vector<RecipeMatch> Judge::match_recipes(const Tensor& out) const {
     RecipeMatch match{recipe.name, 0, std::ssize(rows) * out.cols(), false};
     for (const KnownBlock& block : budget_.sampled_blocks()) {
       const functions::CountRounded count{format};
-      match.equal += static_cast<Index>(reduce_all(count, out.gather(block.rows), block.recipes.at(number))[0]);
+      match.equal += static_cast<Index>(
+          reduce_all(count, out.gather(block.rows), block.recipes.at(number))[0]);
     }
     // The share only spares the search: fp32 noise moves few elements of rows that differ.
     constexpr double min_plausible_share = 0.85;

@@ -6,7 +6,10 @@
 namespace ulpgate {
 
 OutputJudges::OutputJudges(Problem problem, Rule rule, Path cache, ReferenceDevice* device)
-    : problem_(std::move(problem)), rule_(std::move(rule)), cache_(std::move(cache)), device_(device),
+    : problem_(std::move(problem)),
+      rule_(std::move(rule)),
+      cache_(std::move(cache)),
+      device_(device),
       shared_(std::make_shared<SharedWork>()) {}
 
 Judge& OutputJudges::judge_for(const Op& output, Format format) {
@@ -25,13 +28,15 @@ Judge& OutputJudges::judge_for(const Op& output, Format format) {
 }
 
 Tensors OutputJudges::on_host(Tensors tensors) const {
-  if (std::ranges::any_of(tensors, [](const auto& each) { return each.second.backend() != nullptr; })) {
+  if (std::ranges::any_of(tensors,
+                          [](const auto& each) { return each.second.backend() != nullptr; })) {
     device_->use([&](Backend& /*backend*/) { tensors = tensors_on(nullptr, tensors); });
   }
   return tensors;
 }
 
-Judgements OutputJudges::judge(const Tensors& outputs, bool was_filled, const EarlierCauses& earlier) {
+Judgements OutputJudges::judge(const Tensors& outputs, bool was_filled,
+                               const EarlierCauses& earlier) {
   std::optional<Judgements> judged;
   std::string note;
   if (device_ != nullptr && judges_.empty() && device_->suits(problem_)) {
@@ -42,7 +47,8 @@ Judgements OutputJudges::judge(const Tensors& outputs, bool was_filled, const Ea
         judged = OutputJudges(there, rule_).judge_in_place(tensors_on(&backend, outputs));
       });
     } catch (const BackendError& error) {
-      note = "The reference ran on the CPU, since " + device_->name() + " could not be used: " + error.what() + ".";
+      note = "The reference ran on the CPU, since " + device_->name() +
+             " could not be used: " + error.what() + ".";
     }
   }
   const bool has_passed = judged && judged->verdict() == Verdict::pass;
@@ -57,7 +63,8 @@ Judgements OutputJudges::judge(const Tensors& outputs, bool was_filled, const Ea
   return *judged;
 }
 
-Judgements OutputJudges::judge_in_place(const Tensors& outputs, bool was_filled, const EarlierCauses& earlier) {
+Judgements OutputJudges::judge_in_place(const Tensors& outputs, bool was_filled,
+                                        const EarlierCauses& earlier) {
   Judgements judged;
   std::vector<std::string> names;
   bool has_clear_gradient = false;
@@ -65,9 +72,11 @@ Judgements OutputJudges::judge_in_place(const Tensors& outputs, bool was_filled,
     if (const auto out = outputs.find(op->output); out != outputs.end()) {
       // A wrong forward pass explains wrong gradients.
       const auto forward = judged.judgements.find(problem_.op->output);
-      const bool is_explained = forward != judged.judgements.end() && forward->second.verdict == Verdict::fail;
+      const bool is_explained =
+          forward != judged.judgements.end() && forward->second.verdict == Verdict::fail;
       const Judgement& judgement = judged.judgements[op->output] =
-          judge_for(*op, out->second.format()).judge(out->second, was_filled, is_explained ? EarlierCauses() : earlier);
+          judge_for(*op, out->second.format())
+              .judge(out->second, was_filled, is_explained ? EarlierCauses() : earlier);
       has_clear_gradient =
           has_clear_gradient || (op != problem_.op && judgement.doubt == Doubt::none);
       names.push_back(op->output);

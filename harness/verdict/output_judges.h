@@ -20,15 +20,17 @@ struct Judgements {
 
 class OutputJudges {
  public:
-  /// A recipe in the rule is for the op's own output alone. `cache` is as for a Judge. `device` may be
-  /// null, and must outlive this.
+  /// A recipe in the rule is for the op's own output alone. `cache` is as for a Judge. `device` may
+  /// be null, and must outlive this.
   OutputJudges(Problem problem, Rule rule, Path cache = {}, ReferenceDevice* device = nullptr);
 
   /// Each of `outputs`, of which there is at least one, is held to the precision of its own format.
   /// The device can only pass them: whatever else it finds, the CPU judges again and diagnoses.
-  Judgements judge(const Tensors& outputs, bool was_filled = false, const EarlierCauses& earlier = no_earlier_causes);
+  Judgements judge(const Tensors& outputs, bool was_filled = false,
+                   const EarlierCauses& earlier = no_earlier_causes);
   /// Where the problem and the outputs lie.
-  Judgements judge_in_place(const Tensors& outputs, bool was_filled = false, const EarlierCauses& earlier = no_earlier_causes);
+  Judgements judge_in_place(const Tensors& outputs, bool was_filled = false,
+                            const EarlierCauses& earlier = no_earlier_causes);
 
   /// Copies of those that lie on the device.
   [[nodiscard]] Tensors on_host(Tensors tensors) const;

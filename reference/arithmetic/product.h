@@ -23,7 +23,8 @@ Array absorbed_terms(const Array& a, const Array& b, const Array& half_ulps);
 Array grams(const Array& a, Index count);
 
 /// Keeps OpenBLAS on the calling thread, and tries it on integer matrices: some releases choose a
-/// broken kernel on processors that are newer than they are. Returns whether the answers were right.
+/// broken kernel on processors that are newer than they are. Returns whether the answers were
+/// right.
 bool prepare_blas();
 
 }  // namespace ulpgate

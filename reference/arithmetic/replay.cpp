@@ -10,7 +10,8 @@ namespace {
 
 /// The scale of the values is not known.
 Array with_scaled_store_noise(const Array& z, const Layout& format, std::uint64_t key) {
-  const auto cut = static_cast<std::uint32_t>(random_bits(key, 0) % static_cast<std::uint64_t>(z.cols()));
+  const auto cut =
+      static_cast<std::uint32_t>(random_bits(key, 0) % static_cast<std::uint64_t>(z.cols()));
   return elementwise(functions::ScaledStoreNoise{format, key, cut}, z, places_in(1, z.cols()));
 }
 
@@ -113,7 +114,8 @@ Array Noise::as_tf32(const Array& z) {
 
 Array Noise::with_noise(const Array& total, const Sums& sums, double widths) {
   const std::uint64_t key = next_key();
-  return elementwise(functions::SumNoise{widths, key, random_bits(key, place_)}, total, sums.exact, sums.noise, places_in(total.rows(), total.cols()));
+  return elementwise(functions::SumNoise{widths, key, random_bits(key, place_)}, total, sums.exact,
+                     sums.noise, places_in(total.rows(), total.cols()));
 }
 
 Array Noise::accumulated(const Array& total, const Sums& sums) {
@@ -122,7 +124,8 @@ Array Noise::accumulated(const Array& total, const Sums& sums) {
   }
   // An fp32 accumulator rounds once for each term, and a tree of partial sums once for each level.
   const double terms = std::max(static_cast<double>(sums.terms), 1.0);
-  const double coarseness = power_of_two(layout(Format::fp32).fraction_bits - storage().fraction_bits);
+  const double coarseness =
+      power_of_two(layout(Format::fp32).fraction_bits - storage().fraction_bits);
   return with_noise(total, sums, 1 + coarseness * std::sqrt((1 + std::log2(terms)) / terms));
 }
 
@@ -146,7 +149,8 @@ Array Drift::fp32(const Array& z, double units) {
 
 Array Drift::as_tf32(const Array& z) {
   // Tensor cores cut off the low bits of factors that a kernel has not rounded.
-  return elementwise(functions::Push{power_of_two(-tf32_layout.fraction_bits), next_direction()}, z);
+  return elementwise(functions::Push{power_of_two(-tf32_layout.fraction_bits), next_direction()},
+                     z);
 }
 
 Array Drift::accumulated(const Array& total, const Sums& sums) {
@@ -154,7 +158,8 @@ Array Drift::accumulated(const Array& total, const Sums& sums) {
   // cancel. So such a product goes the way of step 0.
   const double own = next_direction();
   const double of_first = (directions_ & 1U) != 0 ? -1 : 1;
-  return elementwise(functions::PushSum{repeats_first_factor() ? of_first : own, noise_widths_}, total, sums.drift, sums.noise);
+  return elementwise(functions::PushSum{repeats_first_factor() ? of_first : own, noise_widths_},
+                     total, sums.drift, sums.noise);
 }
 
 }  // namespace ulpgate

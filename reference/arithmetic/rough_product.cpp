@@ -17,7 +17,8 @@ struct ScaledSquares {
   double scale = 0;  ///< not finite if a value is not
 };
 
-ULPGATE_VECTORISED void write_squares(const double* values, Index count, double factor, float* out) {
+ULPGATE_VECTORISED void write_squares(const double* values, Index count, double factor,
+                                      float* out) {
   for (Index i = 0; i < count; ++i) {
     const double square = values[i] * values[i] * factor;
     out[i] = static_cast<float>(square < 0x1p-62 ? 0 : square);
@@ -42,7 +43,8 @@ Array in_fp32(const ScaledSquares& left, const Array& b, Terms terms, Index firs
                           ? Floats(left.values * right.values.transpose())
                           : Floats(left.values.middleCols(first, b.rows()) * right.values);
   Array result(sums.rows(), sums.cols());
-  Eigen::Map<Doubles>(result.data(), sums.rows(), sums.cols()) = sums.cast<double>() * (left.scale * right.scale);
+  Eigen::Map<Doubles>(result.data(), sums.rows(), sums.cols()) =
+      sums.cast<double>() * (left.scale * right.scale);
   return result;
 }
 
@@ -64,7 +66,8 @@ Array sums_of_squares(const Array& a, const Array& b, Terms terms, bool is_rough
     if (part.size() == 0) {
       a_squared = a_squared.size() == 0 ? a * a : a_squared;
       const bool is_whole = is_along || band.rows() == b.rows();
-      part = product(is_whole ? a_squared : column_range(a_squared, first, band.rows()), band * band, terms);
+      part = product(is_whole ? a_squared : column_range(a_squared, first, band.rows()),
+                     band * band, terms);
     }
     if (is_along || parts.empty()) {
       parts.push_back(part);

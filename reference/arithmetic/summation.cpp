@@ -22,11 +22,13 @@ struct Partial {
 };
 
 /// `sum_part` gives the sums of `count` of the terms, from `first` on.
-Partial follow_partial_sums(Index terms, const std::function<Array(Index first, Index count)>& sum_part) {
+Partial follow_partial_sums(Index terms,
+                            const std::function<Array(Index first, Index count)>& sum_part) {
   const Index chunk = (terms + 3) / 4;
   const auto quarter = [&](Index number) {
     const Index first = number * chunk;
-    return number == 0 || first < terms ? sum_part(first, std::min(chunk, terms - first)) : Array(0);
+    return number == 0 || first < terms ? sum_part(first, std::min(chunk, terms - first))
+                                        : Array(0);
   };
   const std::array parts = {quarter(0), quarter(1), quarter(2), quarter(3)};
   const auto [total, high, low] =
@@ -52,7 +54,10 @@ Array accumulator_ulps(double factor, const Array& squares, const Partial& parti
 }
 
 Sums rough_sums(const Array& squares, const Partial& partial, Index terms) {
-  return {partial.total, accumulator_ulps(std::sqrt(static_cast<double>(terms)), squares, partial), {}, terms};
+  return {partial.total,
+          accumulator_ulps(std::sqrt(static_cast<double>(terms)), squares, partial),
+          {},
+          terms};
 }
 
 }  // namespace
@@ -80,10 +85,11 @@ Sums analyse_product(const Array& a, const Array& b, Terms terms, Care care) {
 
 Sums analyse_short_dot(const Array& a, const Array& b) {
   const Partial partial = follow_partial_sums(a, b);
-  const Array excess = product(elementwise(functions::Sign(), a), elementwise(functions::Sign(), b));
-  const auto [noise, drift] =
-      elementwise(functions::ShortSumErrors{static_cast<double>(a.cols())},
-                  sums_of_squares(a, b, Terms::along_rows, false), partial.high, partial.low, excess);
+  const Array excess =
+      product(elementwise(functions::Sign(), a), elementwise(functions::Sign(), b));
+  const auto [noise, drift] = elementwise(functions::ShortSumErrors{static_cast<double>(a.cols())},
+                                          sums_of_squares(a, b, Terms::along_rows, false),
+                                          partial.high, partial.low, excess);
   return {partial.total, noise, drift, a.cols()};
 }
 
@@ -99,9 +105,9 @@ Sums analyse_row_sum(const Array& a, Care care) {
   }
   const Array half_ulps = accumulator_ulps(1, squares, partial);
   const auto terms = static_cast<double>(a.cols());
-  const auto [noise, drift] =
-      elementwise(functions::SumErrors{terms, row_sum_loss}, half_ulps, partial.high, partial.low,
-                  column_of(reduce_rows(functions::Absorbed(), a, half_ulps), 0), repeated_pairs(a), infinity);
+  const auto [noise, drift] = elementwise(
+      functions::SumErrors{terms, row_sum_loss}, half_ulps, partial.high, partial.low,
+      column_of(reduce_rows(functions::Absorbed(), a, half_ulps), 0), repeated_pairs(a), infinity);
   return {partial.total, noise, drift, a.cols()};
 }
 

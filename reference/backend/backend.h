@@ -42,7 +42,7 @@ struct Step {
   static constexpr std::size_t max_results = 8;
   static constexpr int max_lanes = 256;
 
-  std::size_t function = 0;                       ///< its place in the list
+  std::size_t function = 0;                        ///< its place in the list
   alignas(8) std::array<std::byte, 80> members{};  ///< of its struct
   Index rows = 0;
   Index cols = 0;
@@ -52,7 +52,8 @@ struct Step {
   /// A reduction deals a row out to this many lanes in turn, and then joins the halves of those
   /// until one is left. That fixes its bits on any device.
   [[nodiscard]] int lanes() const {
-    const auto few = static_cast<int>(std::bit_ceil(static_cast<unsigned>(std::min<Index>(cols, 32))));
+    const auto few =
+        static_cast<int>(std::bit_ceil(static_cast<unsigned>(std::min<Index>(cols, 32))));
     return cols >= 2048 ? max_lanes : few;
   }
 };
@@ -142,7 +143,9 @@ struct Repeats {
   double* out = nullptr;
 
   /// Of a table of classes. Those that share a slot count as one, which errs on the wide side.
-  [[nodiscard]] int slot_bits() const { return static_cast<int>(std::bit_width(static_cast<std::uint64_t>(4 * cols - 1))); }
+  [[nodiscard]] int slot_bits() const {
+    return static_cast<int>(std::bit_width(static_cast<std::uint64_t>(4 * cols - 1)));
+  }
 
   /// Zero for a row that has no classes.
   [[nodiscard]] ULPGATE_PORTABLE double classes_per_unit(Index row) const {

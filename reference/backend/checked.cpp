@@ -112,10 +112,11 @@ void CheckedBackend::run(const Gather& work) {
   for (int element = 0; element < 4; ++element, is_first_use_ = false) {
     const Index row = pick(work.rows);
     const Index col = pick(work.cols);
-    const Index offset =
-        chosen(work.row_numbers, row) * work.row_step + chosen(work.col_numbers, col) * work.col_step;
+    const Index offset = chosen(work.row_numbers, row) * work.row_step +
+                         chosen(work.col_numbers, col) * work.col_step;
     std::uint64_t word = 0;
-    download(static_cast<const std::byte*>(work.source) + offset * width, &word, bytes_of(work.format));
+    download(static_cast<const std::byte*>(work.source) + offset * width, &word,
+             bytes_of(work.format));
     require_near("a copy of " + std::string(name_of(work.format)),
                  fetch(work.out + row * work.out_row_step + col, 1).front(),
                  Gather{&word, work.format}.value_at(0), 0);
@@ -138,7 +139,8 @@ void CheckedBackend::run(const Product& work) {
                      .cols = work.terms,
                      .col_step = work.b_term_step,
                      .out = column.get()});
-  const std::vector<double> a = fetch(work.a + member * work.batch_step + row * work.a_step, work.terms);
+  const std::vector<double> a =
+      fetch(work.a + member * work.batch_step + row * work.a_step, work.terms);
   const std::vector<double> b = fetch(column.get(), work.terms);
   const double half_ulp = is_absorbed ? fetch(work.half_ulps + place, 1).front() : 0;
   double expected = 0;

@@ -21,13 +21,15 @@ void multiply(const Product& work, Index member) {
                     Eigen::OuterStride<>(work.a_step));
   Eigen::Map<Matrix> out(work.out + member * work.rows * work.cols, work.rows, work.cols);
   if (work.b_term_step == 1 && work.b_step >= work.terms) {
-    out.noalias() = left * Factor(b, work.cols, work.terms, Eigen::OuterStride<>(work.b_step)).transpose();
+    out.noalias() =
+        left * Factor(b, work.cols, work.terms, Eigen::OuterStride<>(work.b_step)).transpose();
   } else {
     out.noalias() = left * Factor(b, work.terms, work.cols, Eigen::OuterStride<>(work.b_term_step));
   }
 }
 
-ULPGATE_VECTORISED double absorbed_of_all(const double* a, const double* b, Index terms, double half_ulp) {
+ULPGATE_VECTORISED double absorbed_of_all(const double* a, const double* b, Index terms,
+                                          double half_ulp) {
   constexpr Index lanes = 16;
   std::array<double, lanes> sums{};
   for (Index first = 0; first < terms; first += lanes) {
@@ -68,8 +70,8 @@ struct SmallValues {
   }
 };
 
-double absorbed_of(const double* a, const SmallValues& of_a, const double* b, const SmallValues& of_b,
-                   Index terms, double half_ulp) {
+double absorbed_of(const double* a, const SmallValues& of_a, const double* b,
+                   const SmallValues& of_b, Index terms, double half_ulp) {
   if (!(of_a.smallest_other * of_b.smallest_other >= 4 * half_ulp) ||
       4 * (std::ssize(of_a.places) + std::ssize(of_b.places)) > terms) {
     return absorbed_of_all(a, b, terms, half_ulp);
@@ -121,7 +123,8 @@ void run_on_cpu(const Repeats& work) {
     counts.assign(std::size_t{1} << static_cast<unsigned>(bits), 0);
     std::uint64_t pairs = 0;
     for (Index col = 0; col < work.cols && per_unit != 0; ++col) {
-      if (const std::uint32_t level = Repeats::class_of(work.values[row * work.cols + col], per_unit)) {
+      if (const std::uint32_t level =
+              Repeats::class_of(work.values[row * work.cols + col], per_unit)) {
         pairs += counts[Repeats::slot_of(level, bits)]++;
       }
     }

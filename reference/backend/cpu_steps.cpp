@@ -16,8 +16,9 @@ using Inputs = std::array<const double*, Step::max_operands>;
 using Outputs = std::array<double*, Step::max_results>;
 
 template <class Function, std::size_t... In, std::size_t... Out>
-void over_elements(const Function& function, const Inputs in, Index first, const Outputs out, Index count,
-                   std::index_sequence<In...> /*operands*/, std::index_sequence<Out...> /*results*/) {
+void over_elements(const Function& function, const Inputs in, Index first, const Outputs out,
+                   Index count, std::index_sequence<In...> /*operands*/,
+                   std::index_sequence<Out...> /*results*/) {
   constexpr functions::Signature signature = functions::signature_of<Function>;
 #ifndef __clang__
 #pragma GCC ivdep
@@ -34,7 +35,8 @@ void over_elements(const Function& function, const Inputs in, Index first, const
 
 /// A reduction's outputs are its lanes.
 template <class Function>
-ULPGATE_VECTORISED void loop_of(const Step& step, const Inputs& in, const Outputs& out, Index count) {
+ULPGATE_VECTORISED void loop_of(const Step& step, const Inputs& in, const Outputs& out,
+                                Index count) {
   constexpr functions::Signature signature = functions::signature_of<Function>;
   const auto function = functions::function_of<Function>(step);
   const Index run = signature.is_reduction ? step.lanes() : count;
@@ -94,11 +96,13 @@ class TiledStep {
   void run() {
     const auto operands = std::span(step_.operands).first(signature_.operands);
     const auto all_are_plain = [&](Index rows) {
-      return std::ranges::all_of(operands, [&](const Operand& each) { return is_plain(each, rows); });
+      return std::ranges::all_of(operands,
+                                 [&](const Operand& each) { return is_plain(each, rows); });
     };
     const bool is_whole = all_are_plain(step_.rows);
     const Index width = all_are_plain(1) ? step_.cols : std::min(step_.cols, tile_size);
-    const Index height = is_whole ? step_.rows : std::max<Index>(tile_size / std::max<Index>(width, 1), 1);
+    const Index height =
+        is_whole ? step_.rows : std::max<Index>(tile_size / std::max<Index>(width, 1), 1);
     for (Index row = 0; row < step_.rows; row += height) {
       Index col = 0;
       do {
@@ -151,7 +155,8 @@ class TiledStep {
     for (Index row = tile.row; row < tile.row + tile.rows; ++row) {
       for (std::size_t i = 0; i < signature_.results; ++i) {
         out[i] = lanes_[i].data();
-        std::fill_n(out[i], tile.col == 0 ? lanes : 0, functions::lane_start(i < signature_.maxima));
+        std::fill_n(out[i], tile.col == 0 ? lanes : 0,
+                    functions::lane_start(i < signature_.maxima));
       }
       loops[step_.function](step_, in, out, tile.cols);
       for (std::size_t i = 0; i < signature_.results && tile.col + tile.cols == step_.cols; ++i) {

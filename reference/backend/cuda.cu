@@ -1,12 +1,11 @@
 // The CUDA backend: memory, launches and cuBLAS. It is a library of its own, which is loaded only
 // where a GPU or the simulator is to compute a reference.
-#include "reference/backend/cuda.h"
-
 #include <dlfcn.h>
 
 #include <climits>
 #include <string>
 
+#include "reference/backend/cuda.h"
 #include "reference/backend/cuda_kernels.cuh"
 
 namespace ulpgate::cuda {
@@ -39,7 +38,8 @@ void launch(const Step& step, cudaStream_t stream) {
   const auto function = functions::function_of<Function>(step);
   if constexpr (functions::Reduction<Function>) {
     const unsigned blocks = blocks_for(step.rows * step.lanes(), block_threads);
-    each_row<Function, operands, results><<<blocks, block_threads, 0, stream>>>(function, step, step.lanes());
+    each_row<Function, operands, results>
+        <<<blocks, block_threads, 0, stream>>>(function, step, step.lanes());
   } else {
     const unsigned blocks = striding_blocks(step.rows * step.cols);
     each_element<Function, operands, results><<<blocks, block_threads, 0, stream>>>(function, step);
@@ -72,7 +72,8 @@ class Blas {
   bool multiply(const Product& work) const {
     const bool is_along = work.b_term_step == 1 && work.b_step >= work.terms;
     const Index b_step = is_along ? work.b_step : work.b_term_step;
-    if (library_ == nullptr || std::max({work.rows, work.cols, work.a_step, b_step, work.batch}) > INT_MAX) {
+    if (library_ == nullptr ||
+        std::max({work.rows, work.cols, work.a_step, b_step, work.batch}) > INT_MAX) {
       return false;
     }
     const auto small = [](Index size) { return static_cast<int>(size); };

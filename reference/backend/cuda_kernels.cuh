@@ -93,7 +93,8 @@ using FactorTile = double[product_depth][product_tile + 1];
 /// Zeros stand in beyond the factor's `count` rows and its terms.
 __device__ inline void load_tile(FactorTile& tile, const double* factor, Index count, Index step,
                                  Index terms, Index term_step) {
-  for (int i = static_cast<int>(threadIdx.x); i < product_depth * product_tile; i += block_threads) {
+  for (int i = static_cast<int>(threadIdx.x); i < product_depth * product_tile;
+       i += block_threads) {
     // Neighbouring threads read neighbouring addresses.
     const int term = term_step == 1 ? i % product_depth : i / product_tile;
     const int row = term_step == 1 ? i / product_depth : i % product_tile;
@@ -127,8 +128,9 @@ __global__ void multiply(const Product work, const Index row_tiles, const Index 
   for (Index first = 0; first < work.terms; first += product_depth) {
     load_tile(a, work.a + member * work.batch_step + first_row * work.a_step + first,
               work.rows - first_row, work.a_step, work.terms - first, 1);
-    load_tile(b, work.b + member * work.batch_step + first_col * work.b_step + first * work.b_term_step,
-              work.cols - first_col, work.b_step, work.terms - first, work.b_term_step);
+    load_tile(
+        b, work.b + member * work.batch_step + first_col * work.b_step + first * work.b_term_step,
+        work.cols - first_col, work.b_step, work.terms - first, work.b_term_step);
     __syncthreads();
     for (int term = 0; term < product_depth && first_row + own_row < work.rows; ++term) {
 #pragma unroll
@@ -165,7 +167,8 @@ static __global__ void count_repeats(const Repeats work, unsigned* tables, const
     const double per_unit = work.classes_per_unit(row);
     unsigned long long own = 0;
     for (Index col = threadIdx.x; col < work.cols && per_unit != 0; col += block_threads) {
-      if (const std::uint32_t level = Repeats::class_of(work.values[row * work.cols + col], per_unit)) {
+      if (const std::uint32_t level =
+              Repeats::class_of(work.values[row * work.cols + col], per_unit)) {
         own += atomicAdd(counts + Repeats::slot_of(level, bits), 1U);
       }
     }

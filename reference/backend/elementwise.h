@@ -35,10 +35,12 @@ inline View some_columns(const Array& a, Index first, Index count) {
 
 /// The place of each element of such a matrix, counted along its rows.
 inline View places_in(Index rows, Index cols) {
-  return {.rows = rows, .cols = cols, .computed = {.row_step = rows == 1 ? 0 : cols, .col_step = 1}};
+  return {
+      .rows = rows, .cols = cols, .computed = {.row_step = rows == 1 ? 0 : cols, .col_step = 1}};
 }
 
-/// `step` has its function. A reduction gives one array, and any other function one for each result.
+/// `step` has its function. A reduction gives one array, and any other function one for each
+/// result.
 void evaluate(Step& step, std::span<const View> operands, std::span<Array> results);
 
 template <std::size_t Count, class Function, class... Operands>

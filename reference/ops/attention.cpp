@@ -59,8 +59,9 @@ Array saved_for_backward(Arithmetic& a, const Slice& in) {
   return side_by_side({out, log_total});
 }
 
-/// Each row's log-sum-exp, and its sum of grad_out · out. FlashAttention takes that from the rounded
-/// output. Its error is then common to the row, and does not cancel against an offset in q or k.
+/// Each row's log-sum-exp, and its sum of grad_out · out. FlashAttention takes that from the
+/// rounded output. Its error is then common to the row, and does not cancel against an offset in q
+/// or k.
 Array row_statistics(Arithmetic& a, const Slice& in) {
   const Array& grad = in["grad_out"];
   const Array out = a.store("output", column_range(in["forward"], 0, grad.cols()));
@@ -78,13 +79,15 @@ Array probabilities_of(Arithmetic& a, const Slice& in, const Array& saved) {
   return a.store("weights", a.exp(scores - a.fp32(column_range(saved, 0, 1), 4)));
 }
 
-Array through_softmax(Arithmetic& a, const Slice& in, const Array& saved, const Array& probabilities) {
+Array through_softmax(Arithmetic& a, const Slice& in, const Array& saved,
+                      const Array& probabilities) {
   const Array grad_probabilities = a.store("grad_probabilities", a.dot(in["grad_out"], in["v"]));
   const Array centred = a.sub(grad_probabilities, column_range(saved, 1, 1));
   const Array unscaled = a.store("scores", a.mul(probabilities, centred));
   // It may be rounded before it is scaled or after, and underflows more where it is smaller.
   const double scale = in.number("scale");
-  const Array stored = a.store("grad_scores", scale < 1 ? unscaled * scale : unscaled, Scale::unknown);
+  const Array stored =
+      a.store("grad_scores", scale < 1 ? unscaled * scale : unscaled, Scale::unknown);
   return a.mark("scaled_gradient", a.fp32(scale > 1 ? stored * scale : stored, 2));
 }
 
@@ -557,7 +560,7 @@ Op attention_op(const Features& features) {
                                {"many_batches", {{"batch", 259}}}},
                    .left_out = {"v_huge"},
                    .more_cases = backward_only_cases(),
- .joint = features.contains("gqa") ? nullptr : joint},
+                   .joint = features.contains("gqa") ? nullptr : joint},
       .golden_cases = {{"normal", {{"heads", 1}}},
                        {"causal", {{"heads", 1}}},
                        {"peaked", {{"heads", 1}, {"dim", 32}}},

@@ -41,9 +41,9 @@ Array grad_x(Arithmetic& a, const Slice& in) {
 
 template <Array Projections::* Which>
 Array grad_projection_weight(Arithmetic& a, const Slice& in) {
-  const Projections grads =
-      grad_projections(a, in, rows_at(in["w_gate"], in.positions),
-                       rows_at(in["w_up"], in.positions), columns_at(in["w_down"], as_row(in.positions)));
+  const Projections grads = grad_projections(a, in, rows_at(in["w_gate"], in.positions),
+                                             rows_at(in["w_up"], in.positions),
+                                             columns_at(in["w_down"], as_row(in.positions)));
   return a.matmul(transposed(grads.*Which), in["x"]);
 }
 

@@ -32,6 +32,10 @@ def test_bundle_is_small_and_validates_with_its_own_libraries(root, tmp_path):
 
     assert len(list((tmp_path / "out/goldens/sm_89").iterdir())) == 30
     assert len(json.loads((tmp_path / "out/bench.json").read_text())["benchmarks"]) == 30
+    assert (
+        "The reference of 30 cases ran on cuda:0" in (tmp_path / "out/references.txt").read_text()
+    )
+    assert "Verdicts were not timed" in finished.stdout
 
     # The first run also unpacked the libraries, with programs of this machine's own.
     command = [bundle / "validate", "--run", "check", "--device=cuda", "--case=odd"]

@@ -87,7 +87,8 @@ Checker::Checker(const CheckOptions& options, const Kernel& kernel, Launcher& la
   result.source = kernel.given_as;
 }
 
-std::string Checker::check(const std::string& name, bool is_plain, std::function<FailureHistory&()> history) {
+std::string Checker::check(const std::string& name, bool is_plain,
+                           std::function<FailureHistory&()> history) {
   result.name = name;
   history_ = std::move(history);
   judge_and_guard(is_plain);

@@ -37,9 +37,10 @@ class Checker {
 
   /// Judges the kernel, and if it passes, runs each guard. Those that are costly run only on the
   /// op's plain case, unless their property is required. A failure is saved; it returns a note
-  /// if that could not be done. `history` is asked for only on a failure, which is then shrunk unless
-  /// it has one like it.
-  std::string check(const std::string& name, bool is_plain, std::function<FailureHistory&()> history = {});
+  /// if that could not be done. `history` is asked for only on a failure, which is then shrunk
+  /// unless it has one like it.
+  std::string check(const std::string& name, bool is_plain,
+                    std::function<FailureHistory&()> history = {});
 
   [[nodiscard]] RunKernel request_for(const Problem& problem) const;
   Reply launch(const RunKernel& run);

@@ -31,7 +31,8 @@ bool FailureHistory::add(const CaseResult& failure) {
   const std::string place = fmt::format("{} {}", static_cast<int>(judgement.location.pattern),
                                         join(judgement.location.ranges, &IndexRange::dimension));
   return manners_
-      .insert(fmt::format("{}; {}; {}; {}", failure.output, leading_words(failure.failure), join(failure.objections, words),
+      .insert(fmt::format("{}; {}; {}; {}", failure.output, leading_words(failure.failure),
+                          join(failure.objections, words),
                           judgement.causes.empty() ? place : join(judgement.causes, &Cause::text)))
       .second;
 }

@@ -93,7 +93,8 @@ std::string Checker::save(bool shrinks) {
   Problem smallest = problem_;
   CaseResult failed = result;
   Tensors failed_outputs = outputs;
-  for (const std::string& dimension : shrinks ? dimensions_of(*problem_.op) : std::vector<std::string>()) {
+  for (const std::string& dimension :
+       shrinks ? dimensions_of(*problem_.op) : std::vector<std::string>()) {
     const Index size = smallest.sizes.at(dimension);
     Sizes tried = smallest.sizes;
     // From the smallest up, so that the search costs about one more run. Each size has the tail

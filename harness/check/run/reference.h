@@ -26,7 +26,8 @@ class Reference {
 class FormulaReference final : public Reference {
  public:
   /// The last two are as for OutputJudges.
-  FormulaReference(const Problem& problem, const Rule& rule, const Path& cache = {}, ReferenceDevice* device = nullptr)
+  FormulaReference(const Problem& problem, const Rule& rule, const Path& cache = {},
+                   ReferenceDevice* device = nullptr)
       : judges(problem, rule, cache, device), rule_(rule), device_(device) {}
 
   [[nodiscard]] std::unique_ptr<Reference> on(const Problem& problem) const override {

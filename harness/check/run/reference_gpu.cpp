@@ -19,12 +19,15 @@ void* load_library(const std::string& path) {
 
 }  // namespace
 
-std::unique_ptr<Backend> open_cuda_backend(bool is_simulated, const GpuChoice& choice, const std::string& blas) {
+std::unique_ptr<Backend> open_cuda_backend(bool is_simulated, const GpuChoice& choice,
+                                           const std::string& blas) {
   // The backend takes the first runtime of its soname that the process has loaded.
-  const std::vector<std::string> runtimes = runtime_for({.simulated = is_simulated, .arch = ""}).candidates;
+  const std::vector<std::string> runtimes =
+      runtime_for({.simulated = is_simulated, .arch = ""}).candidates;
   const bool has_runtime = ::dlopen(ULPGATE_CUDART_NAME, RTLD_NOW | RTLD_NOLOAD) != nullptr ||
                            std::ranges::any_of(runtimes, load_library);
-  void* library = has_runtime ? load_library(installation_root() / "lib/ulpgate/cuda_backend.so") : nullptr;
+  void* library =
+      has_runtime ? load_library(installation_root() / "lib/ulpgate/cuda_backend.so") : nullptr;
   if (library == nullptr) {
     throw BackendError(::dlerror());
   }
@@ -33,7 +36,8 @@ std::unique_ptr<Backend> open_cuda_backend(bool is_simulated, const GpuChoice& c
   }
   const CudaOptions options{choice.ordinal.value_or(0), choice.stream,
                             blas.empty() ? nullptr : load_library(blas), choice.shares_thread};
-  auto* make = reinterpret_cast<decltype(ulpgate_make_cuda_backend)*>(::dlsym(library, "ulpgate_make_cuda_backend"));
+  auto* make = reinterpret_cast<decltype(ulpgate_make_cuda_backend)*>(
+      ::dlsym(library, "ulpgate_make_cuda_backend"));
   return std::unique_ptr<Backend>(make(&options));
 }
 
@@ -43,7 +47,8 @@ std::unique_ptr<ReferenceDevice> choose_reference_device(const GpuChoice& choice
     return nullptr;
   }
   if (wanted != "auto" && wanted != "cuda" && wanted != "sim") {
-    throw Error(fmt::format("{} is '{}', and must be auto, cpu, cuda or sim", reference_device_variable, wanted));
+    throw Error(fmt::format("{} is '{}', and must be auto, cpu, cuda or sim",
+                            reference_device_variable, wanted));
   }
   const bool is_simulated = wanted == "sim";
   const auto open = [=] {
@@ -58,7 +63,9 @@ std::unique_ptr<ReferenceDevice> choose_reference_device(const GpuChoice& choice
     const std::string fresh = std::filesystem::exists(from_pip) ? from_pip.string() : own;
     return open_cuda_backend(is_simulated, choice, takes_loaded ? loaded : fresh);
   };
-  return std::make_unique<ReferenceDevice>(is_simulated ? "sim" : fmt::format("cuda:{}", choice.ordinal.value_or(0)), open, wanted != "auto");
+  return std::make_unique<ReferenceDevice>(
+      is_simulated ? "sim" : fmt::format("cuda:{}", choice.ordinal.value_or(0)), open,
+      wanted != "auto");
 }
 
 }  // namespace ulpgate

@@ -19,6 +19,7 @@ struct GpuChoice {
 std::unique_ptr<ReferenceDevice> choose_reference_device(const GpuChoice& choice);
 
 /// `blas` names cuBLAS's library, or is empty. Throws a BackendError.
-std::unique_ptr<Backend> open_cuda_backend(bool is_simulated, const GpuChoice& choice, const std::string& blas);
+std::unique_ptr<Backend> open_cuda_backend(bool is_simulated, const GpuChoice& choice,
+                                           const std::string& blas);
 
 }  // namespace ulpgate

@@ -66,7 +66,8 @@ TEST(CudaBackend, MultipliesWithItsOwnKernelAndThroughBlas) {
       const Array b = random_array(cols, 37, 2);
       const Array there = a.on(backend.get());
       expect_equal(product(there, b), product(a, b), 1e-7);
-      expect_equal(product(there, transposed(b), Terms::down_columns, 5, 20), product(a, b, Terms::along_rows, 5, 20), 1e-7);
+      expect_equal(product(there, transposed(b), Terms::down_columns, 5, 20),
+                   product(a, b, Terms::along_rows, 5, 20), 1e-7);
     }
     const Array vectors = random_array(3, 40, 3);
     expect_equal(grams(vectors.on(backend.get()), 4), grams(vectors, 4), 1e-7);
@@ -82,7 +83,9 @@ std::vector<Tensors> right_and_faulty(const Problem& problem) {
   std::vector<Tensors> all = {right};
   for (const auto& [name, tensor] : right) {
     const Index last = tensor.size() - 1;
-    all.push_back({{name, altered(tensor, [=](double x, Index flat) { return flat == last ? 2 * x + 1 : x; })}});
+    all.push_back({{name, altered(tensor, [=](double x, Index flat) {
+                      return flat == last ? 2 * x + 1 : x;
+                    })}});
     all.push_back({{name, altered(tensor, [](double x, Index) { return 1.1 * x; })}});
   }
   return all;
@@ -129,8 +132,10 @@ TEST_P(EachOp, GetsTheCpusVerdictsFromTheCudaBackend) {
   for (const Op* form : {&op, find_form(op, {backward_feature})}) {
     // The plain case, and the one with most features.
     const std::vector<Case> cases = stress_cases(*form, Format::bf16);
-    expect_the_cpus_verdicts(at_small_sizes(*form, cases.front(), form == &op ? Format::fp32 : Format::fp16));
-    const Case& richest = *std::ranges::max_element(cases, {}, [](const Case& each) { return each.features.size(); });
+    expect_the_cpus_verdicts(
+        at_small_sizes(*form, cases.front(), form == &op ? Format::fp32 : Format::fp16));
+    const Case& richest =
+        *std::ranges::max_element(cases, {}, [](const Case& each) { return each.features.size(); });
     expect_the_cpus_verdicts(at_small_sizes(*form, richest, Format::bf16));
   }
 }
@@ -141,14 +146,17 @@ std::vector<std::string> op_names() {
   return names;
 }
 
-INSTANTIATE_TEST_SUITE_P(CudaBackend, EachOp, ::testing::ValuesIn(op_names()), [](const auto& each) { return each.param; });
+INSTANTIATE_TEST_SUITE_P(CudaBackend, EachOp, ::testing::ValuesIn(op_names()),
+                         [](const auto& each) { return each.param; });
 
 TEST(CudaBackend, ScreensALargeOutputAndTakesRowStatistics) {
   const Op& norm = *find_op("rms_norm");
-  const Problem problem = case_problem(norm, "normal", false, Format::bf16, {{"rows", 1100}, {"n", 6}});
+  const Problem problem =
+      case_problem(norm, "normal", false, Format::bf16, {{"rows", 1100}, {"n", 6}});
   expect_the_cpus_verdicts(problem);
   expect_the_cpus_verdicts(problem, {.ulp = 1, .recipe = "", .allow = {}, .forbid = {}});
-  expect_the_cpus_verdicts(case_problem(*find_op("attention"), "causal", true, Format::bf16, {{"heads", 1}, {"seq", 129}, {"dim", 2}}));
+  expect_the_cpus_verdicts(case_problem(*find_op("attention"), "causal", true, Format::bf16,
+                                        {{"heads", 1}, {"seq", 129}, {"dim", 2}}));
 }
 
 /// It does one kind of work wrongly.
@@ -159,7 +167,8 @@ class Faulty final : public MirroredBackend {
 
   void run(const Step& work) override {
     MirroredBackend::run(work);
-    const Index count = work.rows * (functions::signatures.at(work.function).is_reduction ? 1 : work.cols);
+    const Index count =
+        work.rows * (functions::signatures.at(work.function).is_reduction ? 1 : work.cols);
     spoil(work.function, work.results.front(), count);
   }
   void run(const Gather& work) override {
@@ -183,7 +192,8 @@ class Faulty final : public MirroredBackend {
   void spoil(std::size_t kind, double* values, Index count) {
     if (kind == kind_) {
       has_erred = true;
-      std::for_each(values, values + count, [](double& x) { x = std::isfinite(x) ? x * (1 + 1e-6) + 1e-30 : 0; });
+      std::for_each(values, values + count,
+                    [](double& x) { x = std::isfinite(x) ? x * (1 + 1e-6) + 1e-30 : 0; });
     }
   }
 
@@ -191,7 +201,8 @@ class Faulty final : public MirroredBackend {
 };
 
 TEST(CheckedBackend, NoticesAnErrorInAnyKindOfWorkAndLeavesTheVerdictToTheCpu) {
-  const Problem problem = case_problem(*find_op("rms_norm"), "normal", false, Format::bf16, {{"rows", 1100}, {"n", 6}});
+  const Problem problem =
+      case_problem(*find_op("rms_norm"), "normal", false, Format::bf16, {{"rows", 1100}, {"n", 6}});
   const Tensors out = {{"out", emulate(problem, {.rounds_inside = true})}};
   int noticed = 0;
   for (std::size_t kind = 0; kind < functions::count + 3; ++kind) {
@@ -201,7 +212,9 @@ TEST(CheckedBackend, NoticesAnErrorInAnyKindOfWorkAndLeavesTheVerdictToTheCpu) {
     const Judgement judgement = OutputJudges(problem, {}, {}, &device).judge(out).deciding();
     EXPECT_EQ(judgement.verdict, Verdict::pass);
     EXPECT_EQ(judgement.reference_device, faulty.has_erred ? "cpu" : "gpu") << kind;
-    EXPECT_EQ(judgement.reference_note.find("disagrees with the CPU") != std::string::npos, faulty.has_erred) << kind;
+    EXPECT_EQ(judgement.reference_note.find("disagrees with the CPU") != std::string::npos,
+              faulty.has_erred)
+        << kind;
     noticed += faulty.has_erred ? 1 : 0;
   }
   EXPECT_GE(noticed, 35);
@@ -211,7 +224,8 @@ TEST(CheckedBackend, NoticesAWrongProductOnTheSimulator) {
   ::setenv("MOCK_BLAS_ERROR", "1e-9", 1);
   ReferenceDevice device("sim", [] { return simulated(ULPGATE_MOCK_BLAS); }, true);
   const Problem problem = case_problem(*find_op("linear"), "odd", false, Format::bf16, {});
-  const Judgement judgement = OutputJudges(problem, {}, {}, &device).judge(rounded_outputs(problem)).deciding();
+  const Judgement judgement =
+      OutputJudges(problem, {}, {}, &device).judge(rounded_outputs(problem)).deciding();
   ::unsetenv("MOCK_BLAS_ERROR");
   EXPECT_EQ(judgement.verdict, Verdict::pass);
   EXPECT_EQ(judgement.reference_device, "cpu");
@@ -220,8 +234,9 @@ TEST(CheckedBackend, NoticesAWrongProductOnTheSimulator) {
 
 TEST(ReferenceDevice, WorksInBlocksThatFitAndLeavesAFailureToTheCpu) {
   ReferenceDevice device("gpu", [] { return std::make_unique<MirroredBackend>(1 << 24); }, true);
-  for (const auto& [op, sizes] : {std::pair("attention", Sizes{{"heads", 1}, {"seq", 300}, {"dim", 8}}),
-                                  {"layer_norm", {{"rows", 1100}, {"n", 40}}}}) {
+  for (const auto& [op, sizes] :
+       {std::pair("attention", Sizes{{"heads", 1}, {"seq", 300}, {"dim", 8}}),
+        {"layer_norm", {{"rows", 1100}, {"n", 40}}}}) {
     const Problem problem = case_problem(*find_op(op), "normal", true, Format::bf16, sizes);
     for (bool is_right = true; const Tensors& outputs : right_and_faulty(problem)) {
       const Judgement judgement = OutputJudges(problem, {}, {}, &device).judge(outputs).deciding();

@@ -22,7 +22,8 @@ class PlanRunner {
     const Shard& shard = results_.report.shard;
     GpuChoice gpu{.shares_thread = results_.is_from_python};
     for (const Launcher* launcher : launchers_) {
-      gpu.ordinal = launcher->target().device() == "cuda" ? launcher->target().ordinal : gpu.ordinal;
+      gpu.ordinal =
+          launcher->target().device() == "cuda" ? launcher->target().ordinal : gpu.ordinal;
     }
     device_ = choose_reference_device(gpu);
     std::vector<std::size_t> numbers;
@@ -33,15 +34,16 @@ class PlanRunner {
       bytes = std::max(bytes, working_bytes(*job.op, job.sizes));
     }
     unfinished_ = {numbers.begin(), numbers.end()};
-    threaded_for(numbers.size(), options_.is_serial ? 1 : problems_at_once(bytes), [&](std::size_t i) {
-      const auto finish = [this](const std::size_t* number) {
-        const std::scoped_lock lock(mutex_);
-        unfinished_.erase(*number);
-        has_finished_.notify_all();
-      };
-      const std::unique_ptr<const std::size_t, decltype(finish)> running(&numbers[i], finish);
-      run_job(*running);
-    });
+    threaded_for(
+        numbers.size(), options_.is_serial ? 1 : problems_at_once(bytes), [&](std::size_t i) {
+          const auto finish = [this](const std::size_t* number) {
+            const std::scoped_lock lock(mutex_);
+            unfinished_.erase(*number);
+            has_finished_.notify_all();
+          };
+          const std::unique_ptr<const std::size_t, decltype(finish)> running(&numbers[i], finish);
+          run_job(*running);
+        });
     for (auto& [place, result] : finished_) {
       results_.cases.push_back(std::move(result));
     }
@@ -69,10 +71,13 @@ class PlanRunner {
           continue;
         }
         if (!problem || !reference) {
-          reference.emplace(problem.emplace(job.make()), job.rule, checks_.budget_cache, device_.get());
+          reference.emplace(problem.emplace(job.make()), job.rule, checks_.budget_cache,
+                            device_.get());
         }
         Checker checker(checks_, *kernel, launcher, job.rule, *problem, *reference);
-        const std::string note = checker.check(job.name, job.is_plain(), [&]() -> FailureHistory& { return history_for(task, place); });
+        const std::string note = checker.check(job.name, job.is_plain(), [&]() -> FailureHistory& {
+          return history_for(task, place);
+        });
         checker.result.job = number;
         checker.result.file = job.file;
         if (options_.after_check) {

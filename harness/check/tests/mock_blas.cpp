@@ -32,10 +32,10 @@ int cublasDestroy_v2(void* /*handle*/) {
   return 0;
 }
 
-int cublasDgemmStridedBatched(void* /*handle*/, int transposes_a, int transposes_b, int m, int n, int k,
-                              const double* alpha, const double* a, int lda, long long a_step,
-                              const double* b, int ldb, long long b_step, const double* beta, double* c,
-                              int ldc, long long c_step, int batch) {
+int cublasDgemmStridedBatched(void* /*handle*/, int transposes_a, int transposes_b, int m, int n,
+                              int k, const double* alpha, const double* a, int lda,
+                              long long a_step, const double* b, int ldb, long long b_step,
+                              const double* beta, double* c, int ldc, long long c_step, int batch) {
   constexpr int invalid_value = 7;
   if (lda < (transposes_a == 0 ? m : k) || transposes_b != 0 || ldb < k || ldc != m || *beta != 0) {
     return invalid_value;
@@ -43,16 +43,19 @@ int cublasDgemmStridedBatched(void* /*handle*/, int transposes_a, int transposes
   const char* error = std::getenv("MOCK_BLAS_ERROR");
   const double factor = *alpha * (1 + (error == nullptr ? 0 : std::strtod(error, nullptr)));
   for (int member = 0; member < batch; ++member) {
-    const auto left = transposes_a == 0 ? fetched(a + member * a_step, m, k, lda) : fetched(a + member * a_step, k, m, lda);
+    const auto left = transposes_a == 0 ? fetched(a + member * a_step, m, k, lda)
+                                        : fetched(a + member * a_step, k, m, lda);
     const auto right = fetched(b + member * b_step, k, n, ldb);
     std::vector<double> out(static_cast<std::size_t>(m) * n);
     for (std::size_t place = 0; place < out.size() * k; ++place) {
       const std::size_t term = place % k;
       const std::size_t i = place / k % m;
       const std::size_t j = place / k / m;
-      out[j * m + i] += factor * left[transposes_a == 0 ? term * lda + i : i * lda + term] * right[j * ldb + term];
+      out[j * m + i] += factor * left[transposes_a == 0 ? term * lda + i : i * lda + term] *
+                        right[j * ldb + term];
     }
-    cudaMemcpy(c + member * c_step, out.data(), out.size() * sizeof(double), cudaMemcpyHostToDevice);
+    cudaMemcpy(c + member * c_step, out.data(), out.size() * sizeof(double),
+               cudaMemcpyHostToDevice);
   }
   ++products;
   return 0;

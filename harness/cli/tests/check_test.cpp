@@ -1,6 +1,7 @@
 // `check`, end to end.
 #include <algorithm>
 #include <set>
+#include <utility>
 
 #include "harness/cli/tests/test_command.h"
 
@@ -57,6 +58,34 @@ TEST_F(Check, AMissingUpcastFailsAndReplays) {
   }
   EXPECT_EQ(again["cases"][0]["shape"], failure["saved_shape"]);
   EXPECT_LT(10 * again["cases"][0]["elements"].get<int>(), failure["elements"]);
+}
+
+TEST_F(Check, OnlyTheFirstOfLikeFailuresIsShrunkAndEachIsSaved) {
+  const Json result =
+      report("check --kernel rms_norm_no_upcast --dtype bf16 --case normal,outliers,sorted", 1);
+  for (bool is_first = true; const Json& failure : result["cases"]) {
+    EXPECT_THAT(failure["likely"].at(0)["text"], HasSubstr("never converted to fp32"));
+    EXPECT_TRUE(std::filesystem::exists(folder.path() / failure["saved"].get<std::string>()));
+    EXPECT_EQ(failure["saved_shape"] != failure["shape"], std::exchange(is_first, false));
+  }
+}
+
+TEST_F(Check, SaysWhereItsReferencesRan) {
+  const auto check_on = [&](const std::string& device, const std::string& more) {
+    return shell("ULPGATE_REFERENCE_DEVICE=" + device + " ulpgate check --dtype bf16 --case odd " +
+                 more);
+  };
+  EXPECT_THAT(check_on("sim", "--op swiglu").out, HasSubstr("The reference of 1 case ran on sim"));
+  const Json failure =
+      Json::parse(check_on("sim", "--kernel rms_norm_no_upcast --json").out)["cases"][0];
+  EXPECT_EQ(failure["verdict"], "fail");
+  EXPECT_EQ(failure["reference_device"], "cpu");
+  // No test has a GPU.
+  const Finished without = check_on("cuda", "--op swiglu");
+  EXPECT_EQ(without.ending.code, 0);
+  EXPECT_THAT(without.out,
+              HasSubstr("The reference ran on the CPU, since cuda:0 could not be used"));
+  EXPECT_THAT(check_on("gpu", "--op swiglu").err, HasSubstr("must be auto, cpu, cuda or sim"));
 }
 
 TEST_F(Check, ARecipePassesOneRoundingOrderAndNamesTheOther) {

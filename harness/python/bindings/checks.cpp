@@ -16,8 +16,13 @@ Rule make_rule(std::optional<double> ulp, const std::string& recipe, const Names
   return {ulp, recipe, {allow.begin(), allow.end()}, {forbid.begin(), forbid.end()}};
 }
 
-Target make_target(const std::string& device, const std::string& arch, const std::string& gpu, int ordinal) {
-  return {.simulated = device == "sim", .arch = arch, .gpu_name = gpu, .ordinal = ordinal, .other_device = device};
+Target make_target(const std::string& device, const std::string& arch, const std::string& gpu,
+                   int ordinal) {
+  return {.simulated = device == "sim",
+          .arch = arch,
+          .gpu_name = gpu,
+          .ordinal = ordinal,
+          .other_device = device};
 }
 
 using Texts = std::map<std::string, std::string>;
@@ -69,7 +74,8 @@ Results run(const CallableCheck& check, const Target& target, nb::handle launch)
 
 Results judge(const CallableCheck& check, const Target& target,
               const std::map<std::string, StoredTensor>& tensors, ReferenceDevice* device) {
-  return judge_tensors(check, {"the arguments", {tensors.begin(), tensors.end()}, {}}, target, device);
+  return judge_tensors(check, {"the arguments", {tensors.begin(), tensors.end()}, {}}, target,
+                       device);
 }
 
 nb::object reference(const std::string& name, const std::map<std::string, StoredTensor>& tensors,
@@ -114,7 +120,8 @@ Names tensors_of(const std::string& op) {
 void bind_checks(nb::module_& module) {
   nb::class_<Rule>(module, "Rule")
       .def(nb::new_(&make_rule), "ulp"_a.none(), "recipe"_a, "allow"_a, "forbid"_a);
-  nb::class_<Target>(module, "Target").def(nb::new_(&make_target), "device"_a, "arch"_a, "gpu"_a, "ordinal"_a = 0);
+  nb::class_<Target>(module, "Target")
+      .def(nb::new_(&make_target), "device"_a, "arch"_a, "gpu"_a, "ordinal"_a = 0);
   nb::class_<CallableCheck>(module, "Plan")
       .def(nb::new_(&make_plan), "op"_a, "name"_a, "rule"_a, "attributes"_a, "failures"_a,
            "cache"_a)

@@ -54,27 +54,35 @@ StoredTensor view_of(const AnyArray& array, const std::string& format) {
 }
 
 /// Nothing if the backend cannot take it where it lies.
-std::optional<StoredTensor> view_in_place(ReferenceDevice& device, const GpuArray& array, const std::string& format) {
+std::optional<StoredTensor> view_in_place(ReferenceDevice& device, const GpuArray& array,
+                                          const std::string& format) {
   StoredTensor view = view_of(array, format);
   view.backend = &device.backend();
   const bool is_aligned = reinterpret_cast<std::uintptr_t>(array.data()) % view.dtype.bytes == 0;
   // A single number may be an attribute, which is read at once.
-  const bool fits = view.dtype.kind == Dtype::Kind::floating && view.size() > 1 && view.is_plain() && is_aligned;
+  const bool fits =
+      view.dtype.kind == Dtype::Kind::floating && view.size() > 1 && view.is_plain() && is_aligned;
   return fits ? std::optional(view) : std::nullopt;
 }
 
-bool are_close(ReferenceDevice& device, const StoredTensor& expected, const StoredTensor& actual, std::optional<double> ulp) {
-  const auto tensor_of = [](const StoredTensor& view) { return Tensor(view.dtype.format, view.shape, view.data, view.backend); };
+bool are_close(ReferenceDevice& device, const StoredTensor& expected, const StoredTensor& actual,
+               std::optional<double> ulp) {
+  const auto tensor_of = [](const StoredTensor& view) {
+    return Tensor(view.dtype.format, view.shape, view.data, view.backend);
+  };
   bool passes = false;
   device.use([&](Backend& /*backend*/) {
-    passes = expected.shape == actual.shape && are_close_in_place(tensor_of(expected), tensor_of(actual), ulp);
+    passes = expected.shape == actual.shape &&
+             are_close_in_place(tensor_of(expected), tensor_of(actual), ulp);
   });
   return passes;
 }
 
-std::unique_ptr<ReferenceDevice> reference_device(std::optional<int> ordinal, std::uintptr_t stream) {
+std::unique_ptr<ReferenceDevice> reference_device(std::optional<int> ordinal,
+                                                  std::uintptr_t stream) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr): frameworks give a stream as a number
-  return choose_reference_device({ordinal, reinterpret_cast<void*>(stream), /*shares_thread=*/true});
+  return choose_reference_device(
+      {ordinal, reinterpret_cast<void*>(stream), /*shares_thread=*/true});
 }
 
 using NamedPair = std::tuple<std::string, StoredTensor, StoredTensor>;
@@ -131,7 +139,8 @@ void bind_tensors(nb::module_& module) {
   const nb::exception<BackendError> error(module, "BackendError", PyExc_RuntimeError);
   nb::class_<ReferenceDevice>(module, "ReferenceDevice")
       .def("view", &view_in_place, nb::arg("array").noconvert(), nb::arg("format") = "")
-      .def("are_close", &are_close, nb::arg("expected"), nb::arg("actual"), nb::arg("ulp").none(), WithoutGil());
+      .def("are_close", &are_close, nb::arg("expected"), nb::arg("actual"), nb::arg("ulp").none(),
+           WithoutGil());
   module.def("reference_device", &reference_device, nb::arg("ordinal").none(), nb::arg("stream"));
   module.def("format_named",
              [](const std::string& name) { return std::string(name_of(dtype_named(name))); });

@@ -162,7 +162,9 @@ std::vector<std::string> reference_lines(const Results& results) {
     }
   }
   for (const auto& [device, count] : cases) {
-    lines.push_back(fmt::format("The reference of {} ran on {}, and the CPU agreed on the rows that it checked.", counted(count, "case"), device));
+    lines.push_back(fmt::format(
+        "The reference of {} ran on {}, and the CPU agreed on the rows that it checked.",
+        counted(count, "case"), device));
   }
   return lines;
 }

@@ -20,9 +20,11 @@ UlpCounts& UlpCounts::operator+=(const UlpCounts& other) {
   return *this;
 }
 
-Array distances_of(Format dtype, const Array& values, const Array& expected, const Array& reference) {
-  return dtype == Format::fp64 ? elementwise(functions::Distance<true>{layout(dtype)}, values, expected, reference)
-                               : elementwise(functions::Distance<false>{layout(dtype)}, values, expected, reference);
+Array distances_of(Format dtype, const Array& values, const Array& expected,
+                   const Array& reference) {
+  return dtype == Format::fp64
+             ? elementwise(functions::Distance<true>{layout(dtype)}, values, expected, reference)
+             : elementwise(functions::Distance<false>{layout(dtype)}, values, expected, reference);
 }
 
 void offer_each(const Rows& block, const Array& badness, double limit, WorstElements& worst) {
@@ -34,11 +36,12 @@ void offer_each(const Rows& block, const Array& badness, double limit, WorstElem
 }
 
 UlpCounts compare_block(Format dtype, const Rows& block, const Array& values, const Array& expected,
-                         const Array& reference, double allowed_ulp) {
+                        const Array& reference, double allowed_ulp) {
   using functions::Measure;
   const Layout format = layout(dtype);
   const Array distances = distances_of(dtype, values, expected, reference);
-  const Array sums = reduce_all(Measure{format}, for_totals(distances), for_totals(values), for_totals(expected));
+  const Array sums =
+      reduce_all(Measure{format}, for_totals(distances), for_totals(values), for_totals(expected));
   const double largest = sums[Measure::max_ulp];
   const auto count_up_to = [&](double limit) {
     if (limit >= largest) {

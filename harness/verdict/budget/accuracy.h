@@ -17,11 +17,12 @@ struct UlpCounts {
 };
 
 /// In ULP. One that a recipe has no value for is negative.
-Array distances_of(Format dtype, const Array& values, const Array& expected, const Array& reference);
+Array distances_of(Format dtype, const Array& values, const Array& expected,
+                   const Array& reference);
 
 /// The arrays hold the rows `block` of an output.
 UlpCounts compare_block(Format dtype, const Rows& block, const Array& values, const Array& expected,
-                         const Array& reference, double allowed_ulp);
+                        const Array& reference, double allowed_ulp);
 
 /// Offers each element of such an array that is above `limit`.
 void offer_each(const Rows& block, const Array& badness, double limit, WorstElements& worst);

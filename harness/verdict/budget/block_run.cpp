@@ -19,7 +19,8 @@ std::uint64_t drift_directions(std::size_t replay) {
 std::unique_ptr<Rounded> arithmetic_for(const Replay& replay, const ExactRun& survey, Index place) {
   switch (replay.kind) {
     case ReplayKind::noisy: {
-      auto noise = std::make_unique<Noise>(survey, replay.roundings, replay.number, static_cast<std::uint64_t>(place));
+      auto noise = std::make_unique<Noise>(survey, replay.roundings, replay.number,
+                                           static_cast<std::uint64_t>(place));
       if (!replay.has_fp32_steps) {
         noise->leave_out_fp32_steps();
       }
@@ -34,7 +35,8 @@ std::unique_ptr<Rounded> arithmetic_for(const Replay& replay, const ExactRun& su
   }
 }
 
-BlockRun::BlockRun(const Formula& formula, Slice slice, std::optional<Care> care, Index place, int first_step)
+BlockRun::BlockRun(const Formula& formula, Slice slice, std::optional<Care> care, Index place,
+                   int first_step)
     : formula_(formula),
       slice_(std::move(slice)),
       place_(place),

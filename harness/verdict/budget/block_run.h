@@ -25,13 +25,15 @@ class BlockRun {
  public:
   /// Without `care`, it cannot be replayed. Formulas that feed each other have another `first_step`
   /// each, so that their noise differs. `formula` must outlive this.
-  BlockRun(const Formula& formula, Slice slice, std::optional<Care> care, Index place, int first_step = 0);
+  BlockRun(const Formula& formula, Slice slice, std::optional<Care> care, Index place,
+           int first_step = 0);
 
   [[nodiscard]] const Array& reference() const { return reference_; }
   /// Those that the formula passes.
   [[nodiscard]] const Points& points() const { return survey_.points(); }
   /// With `value` as the input of that name, unless it is empty. Threads may call it at once.
-  [[nodiscard]] Array replay(const Replay& replay, const char* input = "", const Array& value = {}) const;
+  [[nodiscard]] Array replay(const Replay& replay, const char* input = "",
+                             const Array& value = {}) const;
 
  private:
   const Formula& formula_;

@@ -80,8 +80,9 @@ void Budget::cover(const Rows& rows) {
   const std::vector<Rows> blocks = source_.blocks(uncovered(rows));
   const std::size_t first = more_.size();
   more_.resize(first + blocks.size());
-  for_each_on(form_.backend, blocks.size(),
-              [&](std::size_t number) { more_[first + number] = derive_block(blocks[number], nullptr); });
+  for_each_on(form_.backend, blocks.size(), [&](std::size_t number) {
+    more_[first + number] = derive_block(blocks[number], nullptr);
+  });
 }
 
 void Budget::cover_first_wrong(const Rows& open, const Tensor& out) {
@@ -127,13 +128,14 @@ Spending Budget::spend(const Tensor& out, double allowed_ulp) {
   Spending result{use_of(&out), {}};
   if (std::ssize(sample_.random) == form_.rows()) {
     for (const KnownBlock& block : derived_.sample) {
-      result.comparison += compare_block(form_.dtype, block.rows, out.gather(block.rows), expected_of(block),
-                                         block.budgets.reference, allowed_ulp);
+      result.comparison += compare_block(form_.dtype, block.rows, out.gather(block.rows),
+                                         expected_of(block), block.budgets.reference, allowed_ulp);
     }
     return result;
   }
   source_.prepare();
-  Screened screened = screen_output(source_, out, allowed_ulp, !sample_.is_final && result.use.used() <= 1);
+  Screened screened =
+      screen_output(source_, out, allowed_ulp, !sample_.is_final && result.use.used() <= 1);
   result.comparison = screened.comparison;
   gross_ = std::move(screened.gross);
   if (sample_.is_final) {
@@ -157,7 +159,8 @@ BudgetUse Budget::use_of(const Tensor* out) const {
   RowBudgets worst;
   for (std::size_t number = 0; const KnownBlock* block : covered_blocks()) {
     const bool is_sampled = number++ < derived_.sample.size();
-    const std::vector<RowUse> uses = block->budgets.use(out == nullptr ? Array(0) : out->gather(block->rows));
+    const std::vector<RowUse> uses =
+        block->budgets.use(out == nullptr ? Array(0) : out->gather(block->rows));
     for (std::size_t i = 0; i < uses.size(); ++i) {
       const RowBudgets::Row& row = block->budgets.rows[i];
       use.rows += 1;
@@ -206,7 +209,8 @@ RowBudgets Budget::row(Index row) const {
 
 Array Budget::expected_row(Index row) const {
   const auto [block, place] = find(row);
-  return block == nullptr ? source_.screen({row}).expected : row_range(expected_of(*block), place, 1);
+  return block == nullptr ? source_.screen({row}).expected
+                          : row_range(expected_of(*block), place, 1);
 }
 
 WorstElements Budget::worst_elements(const Tensor& out) const {

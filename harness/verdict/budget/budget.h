@@ -38,8 +38,9 @@ class Budget {
   /// By the share of their own bounds.
   [[nodiscard]] WorstElements worst_elements(const Tensor& out) const;
 
-  using RowVisitor = std::function<void(Index row, std::span<const double> values,
-                                        std::span<const double> reference, std::span<const double> shares)>;
+  using RowVisitor =
+      std::function<void(Index row, std::span<const double> values,
+                         std::span<const double> reference, std::span<const double> shares)>;
   /// Visits each row that may have an element beyond its bound, one at a time and in any order. The
   /// bounds of a row that was only screened are generous estimates.
   void visit_wrong_rows(const Tensor& out, const RowVisitor& visit) const;

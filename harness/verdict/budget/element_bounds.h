@@ -18,8 +18,8 @@ class BoundEstimates {
 
   /// Replays a block until at most `tolerated` of its rows have an element beyond its estimate, or
   /// there are no more replays, and returns those rows. `values` are the output's.
-  [[nodiscard]] Rows rows_left_open(const Rows& block, const Screening& screening, const Array& values,
-                                    std::size_t tolerated) const;
+  [[nodiscard]] Rows rows_left_open(const Rows& block, const Screening& screening,
+                                    const Array& values, std::size_t tolerated) const;
 
  private:
   Layout format_;

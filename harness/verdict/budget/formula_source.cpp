@@ -10,7 +10,7 @@ FormulaSource::FormulaSource(const Slicer& slicer, Points allowed, const Recipe*
       allowed_(std::move(allowed)),
       plan_(slicer.problem(), allowed_),
       shared_(shared ? std::move(shared) : std::make_shared<SharedWork>()),
- is_joint_(JointRuns::suit(slicer)) {
+      is_joint_(JointRuns::suit(slicer)) {
   constexpr Index max_noisy = 12;
   const Op& op = *slicer.problem().op;
   if (recipe != nullptr) {
@@ -27,7 +27,8 @@ OutputForm FormulaSource::form() const {
   const Problem& problem = slicer_.problem();
   std::vector<std::string> dimensions = problem.op->output_dimensions;
   dimensions.resize(std::max<std::size_t>(dimensions.size(), 2), dimensions.front());
-  return {problem.dtype, matrix_shape_of(*problem.op, problem.sizes), dimensions, slicer_.backend(), recipe_};
+  return {problem.dtype, matrix_shape_of(*problem.op, problem.sizes), dimensions, slicer_.backend(),
+          recipe_};
 }
 
 bool FormulaSource::takes_statistics() const {
@@ -45,15 +46,17 @@ void FormulaSource::prepare() const {
 
 const RowStatistics& FormulaSource::statistics_for(const Rows& block) const {
   static const RowStatistics none;
-  return takes_statistics() ? shared_->statistics.of_group(block.front() / slicer_.group_rows()) : none;
+  return takes_statistics() ? shared_->statistics.of_group(block.front() / slicer_.group_rows())
+                            : none;
 }
 
 Replays FormulaSource::replays(const Rows& block) const {
   if (!is_joint_) {
     return replay(*slicer_.problem().op, slicer_, block, plan_, &statistics_for(block));
   }
-  return plan_.collect(shared_->joint.rows(slicer_, block, {}),
-                       [&](const Replay& each) { return shared_->joint.rows(slicer_, block, each); });
+  return plan_.collect(shared_->joint.rows(slicer_, block, {}), [&](const Replay& each) {
+    return shared_->joint.rows(slicer_, block, each);
+  });
 }
 
 Screening FormulaSource::screening_of(const Array& reference, const Replay& first,
@@ -71,16 +74,19 @@ Screening FormulaSource::screening_of(const Array& reference, const Replay& firs
 Screening FormulaSource::screen(const Rows& block) const {
   Replay first = plan_.noisy.front();
   if (is_joint_) {
-    return screening_of(shared_->joint.rows(slicer_, block, {}), first,
-                        [this, block](const Replay& each) { return shared_->joint.rows(slicer_, block, each); });
+    return screening_of(
+        shared_->joint.rows(slicer_, block, {}), first,
+        [this, block](const Replay& each) { return shared_->joint.rows(slicer_, block, each); });
   }
   const Op& op = *slicer_.problem().op;
   const RowStatistics* statistics = &statistics_for(block);
   const auto run = std::make_shared<BlockRun>(
-      op.formula, slice_for(op, slicer_, block, 0, *statistics, /*is_trimmed=*/true), Care::rough, block.front());
-  first.has_fp32_steps = takes_statistics() || std::ranges::none_of(run->points(), [&](const std::string& point) {
-    return first.roundings.points.contains(point);
-  });
+      op.formula, slice_for(op, slicer_, block, 0, *statistics, /*is_trimmed=*/true), Care::rough,
+      block.front());
+  first.has_fp32_steps =
+      takes_statistics() || std::ranges::none_of(run->points(), [&](const std::string& point) {
+        return first.roundings.points.contains(point);
+      });
   return screening_of(run->reference(), first, [run, statistics](const Replay& each) {
     return run->replay(each, "row_statistics", statistics->of(each));
   });

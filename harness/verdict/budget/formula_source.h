@@ -32,7 +32,8 @@ class FormulaSource final : public ReplaySource {
   [[nodiscard]] Screening screen(const Rows& block) const override;
 
  private:
-  [[nodiscard]] Screening screening_of(const Array& reference, const Replay& first, const std::function<Array(const Replay&)>& result_of) const;
+  [[nodiscard]] Screening screening_of(const Array& reference, const Replay& first,
+                                       const std::function<Array(const Replay&)>& result_of) const;
   [[nodiscard]] bool takes_statistics() const;
   [[nodiscard]] const RowStatistics& statistics_for(const Rows& block) const;
 

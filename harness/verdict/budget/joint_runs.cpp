@@ -37,7 +37,8 @@ bool JointRuns::suit(const Slicer& slicer) {
 
 void JointRuns::prepare(const Slicer& slicer, const std::vector<Replay>& replays) {
   std::vector<Replay> missing;
-  std::ranges::copy_if(replays, std::back_inserter(missing), [this](const Replay& each) { return !results_.contains(each); });
+  std::ranges::copy_if(replays, std::back_inserter(missing),
+                       [this](const Replay& each) { return !results_.contains(each); });
   if (missing.empty()) {
     return;
   }
@@ -49,9 +50,11 @@ void JointRuns::prepare(const Slicer& slicer, const std::vector<Replay>& replays
   std::vector<std::vector<Array>> results(1 + missing.size(), std::vector<Array>(groups));
   parallel_for(groups, [&](std::size_t group) {
     const Index first = static_cast<Index>(group) * height;
-    const BlockRun run(problem.op->backward.joint, whole.slice(rows_from(first, height)), Care::full, first);
+    const BlockRun run(problem.op->backward.joint, whole.slice(rows_from(first, height)),
+                       Care::full, first);
     results.back()[group] = run.reference();
-    parallel_for(missing.size(), [&](std::size_t i) { results[i][group] = run.replay(missing[i]); });
+    parallel_for(missing.size(),
+                 [&](std::size_t i) { results[i][group] = run.replay(missing[i]); });
   });
   results_[std::nullopt] = std::move(results.back());
   for (std::size_t i = 0; i < missing.size(); ++i) {
@@ -59,7 +62,8 @@ void JointRuns::prepare(const Slicer& slicer, const std::vector<Replay>& replays
   }
 }
 
-Array JointRuns::rows(const Slicer& slicer, const Rows& block, const std::optional<Replay>& replay) const {
+Array JointRuns::rows(const Slicer& slicer, const Rows& block,
+                      const std::optional<Replay>& replay) const {
   const Problem& problem = slicer.problem();
   Index above = 0;
   for (const Op* output : whole_op(slicer).outputs()) {
@@ -72,7 +76,9 @@ Array JointRuns::rows(const Slicer& slicer, const Rows& block, const std::option
   for (Index& place : places) {
     place = above + place % slicer.group_rows();
   }
-  return rows_at(results_.at(replay).at(static_cast<std::size_t>(block.front() / slicer.group_rows())), places);
+  return rows_at(
+      results_.at(replay).at(static_cast<std::size_t>(block.front() / slicer.group_rows())),
+      places);
 }
 
 }  // namespace ulpgate

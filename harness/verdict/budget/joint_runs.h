@@ -9,13 +9,15 @@ namespace ulpgate {
 /// Each method takes the slicer of one of the outputs.
 class JointRuns {
  public:
-  /// Whether the results are small, and so many rows get the full budget that it pays to replay all.
+  /// Whether the results are small, and so many rows get the full budget that it pays to replay
+  /// all.
   static bool suit(const Slicer& slicer);
 
   /// Runs those that it has not yet.
   void prepare(const Slicer& slicer, const std::vector<Replay>& replays);
   /// Without `replay`, the exact ones.
-  [[nodiscard]] Array rows(const Slicer& slicer, const Rows& block, const std::optional<Replay>& replay) const;
+  [[nodiscard]] Array rows(const Slicer& slicer, const Rows& block,
+                           const std::optional<Replay>& replay) const;
 
  private:
   /// Each has an array for each group.

@@ -134,7 +134,8 @@ Screening Recording::screen(const Rows& block) const {
   const Array reference = rows_at(reference_, block);
   if (!narrowed_.empty()) {
     Array noise(reference.rows(), 1);
-    std::ranges::transform(block, noise.data(), [&](Index row) { return row_noise_.at(static_cast<std::size_t>(row)); });
+    std::ranges::transform(block, noise.data(),
+                           [&](Index row) { return row_noise_.at(static_cast<std::size_t>(row)); });
     return {reference, reference, reference + noise};
   }
   const auto further = [this, block](std::size_t number) -> Screening::Further {

@@ -19,8 +19,8 @@ struct OutputForm {
 
 /// The rows that every output gets the full budget on: all of them, unless there are too many.
 struct RowSample {
-  Rows random;  ///< the overall tests use these alone, since the others are not typical
-  Rows edges;   ///< the first and last rows of the tensor and of its outer groups
+  Rows random;            ///< the overall tests use these alone, since the others are not typical
+  Rows edges;             ///< the first and last rows of the tensor and of its outer groups
   bool is_final = false;  ///< someone else answers for the other rows
 };
 

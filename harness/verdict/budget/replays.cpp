@@ -33,7 +33,8 @@ std::vector<Points> permitted_orders(const Op& op, const Points& allowed) {
 std::vector<Array> run_block(const Op& op, const Slicer& slicer, const Rows& block,
                              std::span<const Replay> replays, const RowStatistics* given) {
   const RowStatistics statistics =
-      given == nullptr ? row_statistics(op, slicer, block.front() / slicer.group_rows(), replays) : *given;
+      given == nullptr ? row_statistics(op, slicer, block.front() / slicer.group_rows(), replays)
+                       : *given;
   std::vector<std::vector<Array>> parts(1 + replays.size(), std::vector<Array>(slicer.parts()));
   for_each_on(slicer.backend(), slicer.parts(), [&](std::size_t part) {
     const BlockRun run(op.formula, slice_for(op, slicer, block, part, statistics, replays.empty()),
@@ -64,12 +65,15 @@ Roundings noisiest_roundings(const Op& op, Format storage, const Points& allowed
 ReplayPlan::ReplayPlan(const Problem& problem, const Points& allowed, bool is_rounding_noisy) {
   const Op& op = *problem.op;
   const Format storage = storage_format(problem);
-  const Roundings noisiest = noisiest_roundings(op, storage, is_rounding_noisy ? allowed : Points());
+  const Roundings noisiest =
+      noisiest_roundings(op, storage, is_rounding_noisy ? allowed : Points());
   const Points tf32 = {std::string(tf32_point)};
   std::set<Replay> distinct;
   const auto add = [&](ReplayKind kind, std::uint64_t number, const Points& points) {
     // In fp32 the other points round nothing.
-    const Points kept = storage == Format::fp32 ? common(points, {*tf32.begin(), std::string(short_accumulator_point)}) : points;
+    const Points kept = storage == Format::fp32
+                            ? common(points, {*tf32.begin(), std::string(short_accumulator_point)})
+                            : points;
     return *distinct.insert({kind, number, {storage, kept}}).first;
   };
   for (std::uint64_t number = 0; number < noise_replays; ++number) {
@@ -82,7 +86,9 @@ ReplayPlan::ReplayPlan(const Problem& problem, const Points& allowed, bool is_ro
     permitted.push_back(add(ReplayKind::permitted, 0, order));
   }
   for (const Recipe& recipe : op.recipes) {
-    named.push_back(recipe.name.empty() ? std::nullopt : std::optional(add(ReplayKind::permitted, 0, recipe.points)));
+    named.push_back(recipe.name.empty()
+                        ? std::nullopt
+                        : std::optional(add(ReplayKind::permitted, 0, recipe.points)));
   }
   if (allowed.contains(short_accumulator_point)) {
     lossy = add(ReplayKind::lossy, 0, {});
@@ -91,7 +97,9 @@ ReplayPlan::ReplayPlan(const Problem& problem, const Points& allowed, bool is_ro
 }
 
 Replays ReplayPlan::collect(Array reference, const std::function<Array(const Replay&)>& run) const {
-  const auto result_of = [&](const std::optional<Replay>& each) { return each ? run(*each) : Array(); };
+  const auto result_of = [&](const std::optional<Replay>& each) {
+    return each ? run(*each) : Array();
+  };
   Replays replays;
   replays.reference = std::move(reference);
   std::ranges::transform(noisy, std::back_inserter(replays.noisy), run);
@@ -118,28 +126,32 @@ Replays replay(const Op& op, const Slicer& slicer, const Rows& block, const Repl
                const RowStatistics* statistics) {
   const std::vector<Array> results = run_block(op, slicer, block, plan.all, statistics);
   return plan.collect(results.front(), [&](const Replay& each) {
-    return results.at(1 + static_cast<std::size_t>(std::ranges::lower_bound(plan.all, each) - plan.all.begin()));
+    return results.at(
+        1 + static_cast<std::size_t>(std::ranges::lower_bound(plan.all, each) - plan.all.begin()));
   });
 }
 
-Array run_exactly(const Op& op, const Slicer& slicer, const Rows& block, const RowStatistics* statistics) {
+Array run_exactly(const Op& op, const Slicer& slicer, const Rows& block,
+                  const RowStatistics* statistics) {
   return run_block(op, slicer, block, {}, statistics).front();
 }
 
 Array run_exactly(const Slicer& slicer) {
   const Op& op = *slicer.problem().op;
   const Index height = slicer.group_rows();
-  require_memory(op, slicer.problem().sizes, 8 * static_cast<double>(slicer.rows()) * static_cast<double>(slicer.cols()));
+  require_memory(op, slicer.problem().sizes,
+                 8 * static_cast<double>(slicer.rows()) * static_cast<double>(slicer.cols()));
   Array whole(slicer.rows(), slicer.cols());
-  for_each_on(slicer.backend(), static_cast<std::size_t>(slicer.rows() / height), [&](std::size_t number) {
-    const auto group = static_cast<Index>(number);
-    const RowStatistics statistics = row_statistics(op, slicer, group, {});
-    const std::vector<Rows> blocks = slicer.blocks(rows_from(group * height, height));
-    for_each_on(slicer.backend(), blocks.size(), [&](std::size_t i) {
-      const Array part = run_exactly(op, slicer, blocks[i], &statistics).on_host();
-      std::copy_n(part.data(), part.size(), whole.row(blocks[i].front()).data());
-    });
-  });
+  for_each_on(slicer.backend(), static_cast<std::size_t>(slicer.rows() / height),
+              [&](std::size_t number) {
+                const auto group = static_cast<Index>(number);
+                const RowStatistics statistics = row_statistics(op, slicer, group, {});
+                const std::vector<Rows> blocks = slicer.blocks(rows_from(group * height, height));
+                for_each_on(slicer.backend(), blocks.size(), [&](std::size_t i) {
+                  const Array part = run_exactly(op, slicer, blocks[i], &statistics).on_host();
+                  std::copy_n(part.data(), part.size(), whole.row(blocks[i].front()).data());
+                });
+              });
   return whole;
 }
 

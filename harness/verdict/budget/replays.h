@@ -24,7 +24,8 @@ struct ReplayPlan {
   /// orders round at them, which makes a tighter budget.
   ReplayPlan(const Problem& problem, const Points& allowed, bool is_rounding_noisy = true);
 
-  [[nodiscard]] Replays collect(Array reference, const std::function<Array(const Replay&)>& run) const;
+  [[nodiscard]] Replays collect(Array reference,
+                                const std::function<Array(const Replay&)>& run) const;
 
   std::vector<Replay> noisy;
   std::vector<Replay> drifted;
@@ -40,13 +41,14 @@ Replays replay(const Op& op, const Slicer& slicer, const Rows& block, const Repl
                const RowStatistics* statistics = nullptr);
 
 /// The fp64 result of one block, in the same way.
-Array run_exactly(const Op& op, const Slicer& slicer, const Rows& block, const RowStatistics* statistics = nullptr);
+Array run_exactly(const Op& op, const Slicer& slicer, const Rows& block,
+                  const RowStatistics* statistics = nullptr);
 
 /// That of all rows, on the host.
 Array run_exactly(const Slicer& slicer);
 
-/// A part of a block, with its statistics. If it `is_trimmed`, it may lack what its rows' results do
-/// not depend on.
+/// A part of a block, with its statistics. If it `is_trimmed`, it may lack what its rows' results
+/// do not depend on.
 Slice slice_for(const Op& op, const Slicer& slicer, const Rows& block, std::size_t part,
                 const RowStatistics& statistics, bool is_trimmed);
 

@@ -63,7 +63,8 @@ Array moments_of(const Array& grams) {
 }
 
 /// The limits for one of `comparisons` such groups of elements.
-Limits limits_from(const Spread& spread, double trace_of_square, double bias_variance, double comparisons) {
+Limits limits_from(const Spread& spread, double trace_of_square, double bias_variance,
+                   double comparisons) {
   if (spread.count == 0) {
     return {};
   }
@@ -84,8 +85,9 @@ Limits limits_from(const Spread& spread, double trace_of_square, double bias_var
 }
 
 std::vector<Sample> samples_of(const RowBudgets& budgets, const Array& values) {
-  const Array sums = reduce_rows(functions::SampleTerms{layout(budgets.dtype)}, values, budgets.reference,
-                                 budgets.drifts, budgets.precisions).on_host();
+  const Array sums = reduce_rows(functions::SampleTerms{layout(budgets.dtype)}, values,
+                                 budgets.reference, budgets.drifts, budgets.precisions)
+                         .on_host();
   std::vector<Sample> samples;
   samples.reserve(static_cast<std::size_t>(sums.cols()));
   for (Index row = 0; row < sums.cols(); ++row) {
@@ -98,8 +100,10 @@ Array grams_of(const RowBudgets& budgets, const std::vector<Array>& noisy, const
   std::vector<Array> vectors;
   vectors.reserve(gram_side);
   for (const Array& result : noisy) {
-    const functions::Normalise normalise{layout(budgets.dtype), random_bits(vectors.size(), UINT64_MAX)};
-    vectors.push_back(elementwise(normalise, result, budgets.reference, budgets.precisions, half_ulps));
+    const functions::Normalise normalise{layout(budgets.dtype),
+                                         random_bits(vectors.size(), UINT64_MAX)};
+    vectors.push_back(
+        elementwise(normalise, result, budgets.reference, budgets.precisions, half_ulps));
   }
   vectors.push_back(elementwise(functions::Gain(), budgets.reference, budgets.precisions));
   return grams(side_by_side(vectors), gram_side);
@@ -148,7 +152,8 @@ Limits limits_of(const Spread& spread) {
   return limits_from(spread, moments[0], moments[1], 1);
 }
 
-RowBudgets::RowBudgets(const Replays& replays, Format output_dtype, Index all_rows, RowSpreads& spreads)
+RowBudgets::RowBudgets(const Replays& replays, Format output_dtype, Index all_rows,
+                       RowSpreads& spreads)
     : dtype(output_dtype), reference(replays.reference) {
   const Layout format = layout(dtype);
   const Array& lossy = replays.lossy.size() == 0 ? reference : replays.lossy;
@@ -158,9 +163,9 @@ RowBudgets::RowBudgets(const Replays& replays, Format output_dtype, Index all_ro
       cached_deviations(static_cast<double>(all_rows) * static_cast<double>(reference.cols())),
       replays.saturates ? format.largest : infinity};
   Array half_ulps;
-  std::tie(kinds, bounds, drifts, precisions, half_ulps) = std::tuple_cat(
-      elementwise(bound, reference, farthest(replays.drifted, reference),
-                  farthest(replays.permitted, reference), variances(replays.noisy, reference), lossy));
+  std::tie(kinds, bounds, drifts, precisions, half_ulps) = std::tuple_cat(elementwise(
+      bound, reference, farthest(replays.drifted, reference),
+      farthest(replays.permitted, reference), variances(replays.noisy, reference), lossy));
 
   spreads = {std::vector<Spread>(static_cast<std::size_t>(reference.rows())),
              grams_of(*this, replays.noisy, half_ulps)};
@@ -173,15 +178,18 @@ RowBudgets::RowBudgets(const Replays& replays, Format output_dtype, Index all_ro
     }
   }
   using functions::Survey;
-  const Array sums = reduce_rows(Survey{format}, kinds, reference, drifts, precisions, lossy).on_host();
+  const Array sums =
+      reduce_rows(Survey{format}, kinds, reference, drifts, precisions, lossy).on_host();
   const Array moments = moments_of(spreads.grams);
-  for (Index place = 0; Spread& spread : spreads.rows) {
+  for (Index place = 0; Spread & spread : spreads.rows) {
     spread.count = sums(Survey::judged, place);
     spread.drift_bias = sums(Survey::drift_bias, place);
     spread.loss = sums(Survey::loss, place);
     spread.signal = sums(Survey::signal, place);
-    rows.push_back({limits_from(spread, moments(0, place), moments(1, place), static_cast<double>(all_rows)),
-                    static_cast<Index>(sums(Survey::undecidable, place)), sums(Survey::substantial, place) > 0});
+    rows.push_back(
+        {limits_from(spread, moments(0, place), moments(1, place), static_cast<double>(all_rows)),
+         static_cast<Index>(sums(Survey::undecidable, place)),
+         sums(Survey::substantial, place) > 0});
     ++place;
   }
 }

@@ -89,8 +89,9 @@ struct RowBudgets {
   Array precisions;  ///< 1 / standard deviation
   std::vector<Row> rows;
 
-  static constexpr std::array arrays = {&RowBudgets::reference, &RowBudgets::kinds, &RowBudgets::bounds,
-                                        &RowBudgets::drifts, &RowBudgets::precisions};
+  static constexpr std::array arrays = {&RowBudgets::reference, &RowBudgets::kinds,
+                                        &RowBudgets::bounds, &RowBudgets::drifts,
+                                        &RowBudgets::precisions};
 };
 
 }  // namespace ulpgate

@@ -13,10 +13,13 @@ Array over_runs(const Function& function, const Array& scores) {
   const Index rest = scores.rows() % run_rows;
   std::vector<Array> parts;
   if (runs > 0) {
-    parts.push_back(reduce_rows(function, row_range(scores, 0, runs * run_rows).reshaped(runs, run_rows), places_in(1, run_rows)));
+    parts.push_back(reduce_rows(function,
+                                row_range(scores, 0, runs * run_rows).reshaped(runs, run_rows),
+                                places_in(1, run_rows)));
   }
   if (rest > 0) {
-    parts.push_back(reduce_rows(function, row_range(scores, runs * run_rows, rest).reshaped(1, rest), places_in(1, rest)));
+    parts.push_back(reduce_rows(
+        function, row_range(scores, runs * run_rows, rest).reshaped(1, rest), places_in(1, rest)));
   }
   return side_by_side(parts).on_host();
 }
@@ -27,7 +30,9 @@ Rows rows_above(const Rows& block, const Array& scores, double limit) {
   const Array flags = over_runs(functions::Above{limit}, scores);
   Rows rows;
   for (Index place = 0; const Index row : block) {
-    if ((static_cast<std::uint64_t>(flags[place / run_rows]) >> static_cast<unsigned>(place % run_rows) & 1U) != 0) {
+    if ((static_cast<std::uint64_t>(flags[place / run_rows]) >>
+             static_cast<unsigned>(place % run_rows) &
+         1U) != 0) {
       rows.push_back(row);
     }
     ++place;
@@ -41,7 +46,8 @@ std::vector<std::pair<double, Index>> worst_of_runs(const Rows& block, const Arr
   for (Index run = 0; run < worst.size(); ++run) {
     const Index place = run * run_rows + functions::Worst::place_in(worst[run]);
     // In fp32 the bits that held the place are gone, and equal scores are equal again.
-    ranked.emplace_back(round_to(Format::fp32, worst[run]), block.at(static_cast<std::size_t>(place)));
+    ranked.emplace_back(round_to(Format::fp32, worst[run]),
+                        block.at(static_cast<std::size_t>(place)));
   }
   return ranked;
 }

@@ -11,12 +11,13 @@ constexpr std::uint64_t real_replays = 4;
 constexpr int forward_step = 1 << 10;
 constexpr int statistics_step = 1 << 11;
 
-/// The costly part's result in each arithmetic, from few runs. A later noisy replay takes an earlier
-/// one's errors, and reverses those of half of the rows. A gradient sums over many rows, so its
-/// variance is still well estimated.
+/// The costly part's result in each arithmetic, from few runs. A later noisy replay takes an
+/// earlier one's errors, and reverses those of half of the rows. A gradient sums over many rows, so
+/// its variance is still well estimated.
 class ForwardPass {
  public:
-  ForwardPass(const Formula& formula, const Slice& slice, std::optional<Care> care, Index place, Format storage)
+  ForwardPass(const Formula& formula, const Slice& slice, std::optional<Care> care, Index place,
+              Format storage)
       : run_(formula, slice, care, place, forward_step),
         labels_(column_range(run_.reference(), 0, 1)),
         storage_(storage) {}
@@ -36,8 +37,9 @@ class ForwardPass {
     if (wanted.kind != ReplayKind::noisy || wanted.number < real_replays) {
       return known->second;
     }
-    return elementwise(functions::Reverse{layout(storage_), random_bits(wanted.number, forward_step - 1)},
-                       known->second, reference(), labels_);
+    return elementwise(
+        functions::Reverse{layout(storage_), random_bits(wanted.number, forward_step - 1)},
+        known->second, reference(), labels_);
   }
 
  private:
@@ -48,8 +50,9 @@ class ForwardPass {
 };
 
 /// The exact ones, and then each replay's.
-std::vector<Array> statistics_of_block(const Op& op, const Statistics& statistics, const Slicer& summed,
-                                       const Rows& block, std::span<const Replay> replays) {
+std::vector<Array> statistics_of_block(const Op& op, const Statistics& statistics,
+                                       const Slicer& summed, const Rows& block,
+                                       std::span<const Replay> replays) {
   Slice slice = summed.slice(block);
   if (op.trim != nullptr) {
     op.trim(slice);
@@ -57,7 +60,8 @@ std::vector<Array> statistics_of_block(const Op& op, const Statistics& statistic
   const std::optional<Care> care = replays.empty() ? std::nullopt : std::optional(Care::full);
   std::optional<ForwardPass> forward;
   if (statistics.forward) {
-    forward.emplace(statistics.forward, slice, care, block.front(), storage_format(summed.problem()));
+    forward.emplace(statistics.forward, slice, care, block.front(),
+                    storage_format(summed.problem()));
     slice.inputs["forward"] = forward->reference();
   }
   const BlockRun run(statistics.formula, slice, care, block.front(), statistics_step);
@@ -70,7 +74,8 @@ std::vector<Array> statistics_of_block(const Op& op, const Statistics& statistic
 
 }  // namespace
 
-RowStatistics row_statistics(const Op& op, const Slicer& slicer, Index group, std::span<const Replay> replays) {
+RowStatistics row_statistics(const Op& op, const Slicer& slicer, Index group,
+                             std::span<const Replay> replays) {
   const Slicer* summed = slicer.summed();
   if (summed == nullptr || !op.statistics || !op.statistics->formula) {
     return {};
@@ -80,7 +85,8 @@ RowStatistics row_statistics(const Op& op, const Slicer& slicer, Index group, st
   const std::vector<Rows> blocks = summed->blocks(rows_from(group * rows, rows));
   std::vector<std::vector<Array>> by_replay(1 + replays.size(), std::vector<Array>(blocks.size()));
   for_each_on(slicer.backend(), blocks.size(), [&](std::size_t number) {
-    for (std::size_t i = 0; const Array& result : statistics_of_block(op, statistics, *summed, blocks[number], replays)) {
+    for (std::size_t i = 0; const Array& result :
+                            statistics_of_block(op, statistics, *summed, blocks[number], replays)) {
       by_replay[i++][number] = result;
     }
   });
@@ -97,7 +103,8 @@ void SharedStatistics::prepare(const Slicer& slicer, const std::vector<Replay>& 
   }
   groups_.assign(static_cast<std::size_t>(slicer.rows() / slicer.group_rows()), {});
   for_each_on(slicer.backend(), groups_.size(), [&](std::size_t group) {
-    groups_[group] = row_statistics(*slicer.problem().op, slicer, static_cast<Index>(group), replays);
+    groups_[group] =
+        row_statistics(*slicer.problem().op, slicer, static_cast<Index>(group), replays);
   });
   replays_ = replays;
 }

@@ -18,7 +18,8 @@ struct RowStatistics {
 };
 
 /// `op` is the slicer's, or that with a mistake.
-RowStatistics row_statistics(const Op& op, const Slicer& slicer, Index group, std::span<const Replay> replays);
+RowStatistics row_statistics(const Op& op, const Slicer& slicer, Index group,
+                             std::span<const Replay> replays);
 
 /// Those of every group, which the gradients of one problem share.
 class SharedStatistics {

@@ -44,7 +44,8 @@ Rows most_suspect(const std::vector<ScreenedBlock>& blocks) {
 
 }  // namespace
 
-Screened screen_output(const ReplaySource& source, const Tensor& out, double allowed_ulp, bool clears) {
+Screened screen_output(const ReplaySource& source, const Tensor& out, double allowed_ulp,
+                       bool clears) {
   const OutputForm form = source.form();
   const BoundEstimates estimates(form);
   const std::vector<Rows> blocks = source.blocks(rows_from(0, form.rows()));
@@ -54,14 +55,16 @@ Screened screen_output(const ReplaySource& source, const Tensor& out, double all
     ScreenedBlock& result = results[number];
     const Screening screening = source.screen(block);
     const Array values = out.gather(block);
-    result.comparison = compare_block(form.dtype, block, values, screening.expected, screening.reference, allowed_ulp);
+    result.comparison = compare_block(form.dtype, block, values, screening.expected,
+                                      screening.reference, allowed_ulp);
     const Array sums = reduce_rows(Screen{layout(form.dtype), estimates.first_weight()}, values,
                                    screening.reference, screening.noisy);
-    const auto scores = elementwise(functions::Scores{static_cast<double>(form.cols())},
-                                    column_of(sums, Screen::largest), column_of(sums, Screen::largest_ulp),
-                                    column_of(sums, Screen::squares), column_of(sums, Screen::bias),
-                                    column_of(sums, Screen::variance));
-    std::ranges::transform(scores, result.rankings.begin(), [&](const Array& each) { return worst_of_runs(block, each); });
+    const auto scores = elementwise(
+        functions::Scores{static_cast<double>(form.cols())}, column_of(sums, Screen::largest),
+        column_of(sums, Screen::largest_ulp), column_of(sums, Screen::squares),
+        column_of(sums, Screen::bias), column_of(sums, Screen::variance));
+    std::ranges::transform(scores, result.rankings.begin(),
+                           [&](const Array& each) { return worst_of_runs(block, each); });
     // A few rows are replayed more cheaply later, with those of other blocks.
     const std::size_t tolerated = block.size() / 4;
     result.open = rows_above(block, column_of(sums, Screen::excess), 0);
@@ -87,12 +90,14 @@ Array generous_shares(Format dtype, const Screening& screening, const Array& val
   const Array sums = reduce_rows(Screen{format, 0}, values, screening.reference, screening.noisy);
   Array shares(values.rows(), values.cols());
   for (Index row = 0; row < values.rows(); ++row) {
-    const double noise = std::sqrt(sums(Screen::variance, row) / static_cast<double>(values.cols()));
+    const double noise =
+        std::sqrt(sums(Screen::variance, row) / static_cast<double>(values.cols()));
     for (Index col = 0; col < values.cols(); ++col) {
       const double value = values(row, col);
       const double expected = screening.reference(row, col);
       shares(row, col) = std::isfinite(value) && std::isfinite(expected)
-                             ? std::abs(value - expected) / (generous_noises * noise + 8 * ulp_at(format, expected))
+                             ? std::abs(value - expected) /
+                                   (generous_noises * noise + 8 * ulp_at(format, expected))
                              : ulp_distance(format, value, round_to(format, expected));
     }
   }

@@ -22,8 +22,10 @@ struct Fit {
   double evidence = 0;   ///< the weighted squares of the errors that it predicts
   double agreement = 0;  ///< their weighted products with the errors that there are
   double misfit = 0;     ///< of the output to its prediction; a robust negative log-likelihood
+  double elements = 0;
 
   void add(double actual, double predicted, double reference, double precision) {
+    elements += 1;
     if (!std::isfinite(actual) || !std::isfinite(predicted)) {
       const bool is_shared = std::isfinite(actual) == std::isfinite(predicted);
       evidence += is_shared ? max_leverage : 0;
@@ -42,6 +44,10 @@ struct Fit {
   }
   [[nodiscard]] bool is_plausible() const {
     return evidence >= min_evidence && std::abs(agreement / evidence - 1) <= slope_slack;
+  }
+  [[nodiscard]] bool leaves_only_noise() const {
+    constexpr double max_mean_misfit = 0.35;  // a correct kernel's errors give about 0.2
+    return is_plausible() && misfit <= max_mean_misfit * elements;
   }
 };
 
@@ -124,11 +130,14 @@ class CauseSearch {
   }
 
   /// Those of the `earlier` causes that predict these errors too.
-  [[nodiscard]] std::vector<Cause> recurring(const std::vector<Mistake>& mistakes, const std::vector<Cause>& earlier) const {
+  [[nodiscard]] std::vector<Cause> recurring(const std::vector<Mistake>& mistakes,
+                                             const std::vector<Cause>& earlier) const {
     std::vector<Cause> causes;
     for (const Cause& cause : earlier) {
       if (std::ranges::any_of(mistakes, [&](const Mistake& each) {
-            return each.text == cause.text && each.evidence <= Evidence::sums && fit(each).is_plausible();
+            // One that says how the output passes must be tried.
+            return each.text == cause.text && each.point.empty() && each.setting.empty() &&
+                   each.evidence <= Evidence::sums && fit(each).leaves_only_noise();
           })) {
         causes.push_back(cause);
       }
@@ -187,10 +196,11 @@ class CauseSearch {
         const RowBudgets& row = budgets_.at(number);
         const Array errors = row_range(predicted, place++, 1) - row.reference;
         const Array actual = out_.slice(number, 1);
-        // The multiple that fits best, by weighted least squares. A variance that comes out negative
-        // gives NaN, which says nothing either way.
+        // The multiple that fits best, by weighted least squares. A variance that comes out
+        // negative gives NaN, which says nothing either way.
         const Array weighted = errors * row.precisions * row.precisions;
-        const double multiple = (row_totals(weighted * (actual - row.reference)) / row_totals(weighted * errors))[0];
+        const double multiple =
+            (row_totals(weighted * (actual - row.reference)) / row_totals(weighted * errors))[0];
         if (!std::isfinite(multiple) || is_within(row, actual)) {
           continue;
         }
@@ -221,10 +231,12 @@ class CauseSearch {
     Index were_outside = 0;
     // With all the noise that is allowed, a wrong scale would fit a truncation. Another convention
     // is no mistake, and gets the whole budget.
-    const ReplayPlan plan(slicer_.problem(), allowed_, /*is_rounding_noisy=*/!mistake.setting.empty());
+    const ReplayPlan plan(slicer_.problem(), allowed_,
+                          /*is_rounding_noisy=*/!mistake.setting.empty());
     for (const Rows& block : blocks_) {
       RowSpreads spreads;
-      const RowBudgets budgets(replay(op, slicer_, block, plan), out_.format(), slicer_.rows(), spreads);
+      const RowBudgets budgets(replay(op, slicer_, block, plan), out_.format(), slicer_.rows(),
+                               spreads);
       Array is_inside(1, std::ssize(block), 0);
       for (Index place = 0; const Index row : block) {
         const Array actual = out_.slice(row, 1);
@@ -248,7 +260,8 @@ class CauseSearch {
   static bool is_within(const RowBudgets& row, const Array& values) {
     const Array shares = row.shares(values);
     for (Index col = 0; col < values.size(); ++col) {
-      const bool both_overflow = row.kinds[col] != functions::kind::judged && !std::isfinite(values[col]);
+      const bool both_overflow =
+          row.kinds[col] != functions::kind::judged && !std::isfinite(values[col]);
       if (!both_overflow && shares[col] > 1) {
         return false;
       }
@@ -305,7 +318,8 @@ void find_causes(const Slicer& slicer, const Points& allowed, const Budget& budg
   std::vector<Mistake> all = mistakes_of(
       *problem.op, {problem.sizes, problem.attributes, storage_format(problem)}, allowed);
   const CauseSearch search(slicer, allowed, budget, out);
-  std::erase_if(all, [&](const Mistake& each) { return !is_worth_trying(each, *problem.op, judgement); });
+  std::erase_if(
+      all, [&](const Mistake& each) { return !is_worth_trying(each, *problem.op, judgement); });
   judgement.causes = search.recurring(all, earlier);
   if (!judgement.causes.empty()) {
     return;
@@ -313,7 +327,8 @@ void find_causes(const Slicer& slicer, const Points& allowed, const Budget& budg
   for (const Evidence evidence :
        {Evidence::errors, Evidence::sums, Evidence::direction, Evidence::size}) {
     std::vector<Mistake> tried;
-    std::ranges::copy_if(all, std::back_inserter(tried), [&](const Mistake& each) { return each.evidence == evidence; });
+    std::ranges::copy_if(all, std::back_inserter(tried),
+                         [&](const Mistake& each) { return each.evidence == evidence; });
     judgement.causes = search.causes_among(tried);
     if (!judgement.causes.empty()) {
       return;

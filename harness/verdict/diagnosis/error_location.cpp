@@ -80,7 +80,8 @@ ErrorLocation locate_errors(const Budget& budget, const Tensor& out, bool was_fi
         ++found.elements;
         gross += shares[j] > 3 ? 1 : 0;
         reaches.back().add(col);
-        add_manners(values[j], reference[j], was_filled && is_unwritten(out, row * shaped.cols() + col), tally);
+        add_manners(values[j], reference[j],
+                    was_filled && is_unwritten(out, row * shaped.cols() + col), tally);
       }
     }
     const Shape place = found.elements > before ? shaped.coordinates(row * shaped.cols()) : Shape();

@@ -53,7 +53,8 @@ Rows rows_from(Index first, Index count) {
   return rows;
 }
 
-void for_each_on(const Backend* backend, std::size_t count, const std::function<void(std::size_t)>& body) {
+void for_each_on(const Backend* backend, std::size_t count,
+                 const std::function<void(std::size_t)>& body) {
   if (backend == nullptr) {
     parallel_for(count, body);
     return;
@@ -193,7 +194,8 @@ Slice Slicer::slice(const Rows& block, std::size_t part) const {
     if (input.role == Role::per_row) {
       result.inputs[input.name] = tensor.gather(block);
     } else if (parts() > 1) {
-      result.inputs[input.name] = tensor.columns(first_col, std::min(part_cols_, cols_ - first_col));
+      result.inputs[input.name] =
+          tensor.columns(first_col, std::min(part_cols_, cols_ - first_col));
     } else if (op.output_role == Role::per_group && input.dimensions == op.output_dimensions) {
       // Replays then find the same array each time, and need not multiply it again.
       result.inputs[input.name + "_rows"] = rows_at(result[input.name], result.positions);

@@ -16,7 +16,8 @@ using Rows = std::vector<Index>;
 Rows rows_from(Index first, Index count);
 
 /// On all cores for the host. A backend is parallel within, and gets one after another.
-void for_each_on(const Backend* backend, std::size_t count, const std::function<void(std::size_t)>& body);
+void for_each_on(const Backend* backend, std::size_t count,
+                 const std::function<void(std::size_t)>& body);
 
 /// Hands a problem to its op's formula a block of rows at a time, where its inputs lie.
 class Slicer {

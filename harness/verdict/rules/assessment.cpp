@@ -20,8 +20,7 @@ std::vector<WrongElement> describe(const WorstElements& worst, const Tensor& out
 
 }  // namespace
 
-Assessment::Assessment(Budget& budget, const Tensor& out,
-                       std::optional<double> ulp) {
+Assessment::Assessment(Budget& budget, const Tensor& out, std::optional<double> ulp) {
   const auto [use, comparison] = budget.spend(out, ulp.value_or(infinity));
   judgement.accuracy = comparison.accuracy;
   judgement.rows = budget.form().rows();
@@ -41,8 +40,7 @@ Assessment::Assessment(Budget& budget, const Tensor& out,
   }
 }
 
-void Assessment::conclude(const Budget& budget, const Tensor& out,
-                          bool was_filled) {
+void Assessment::conclude(const Budget& budget, const Tensor& out, bool was_filled) {
   if (!has_failed) {
     judgement.doubt = doubt;
     judgement.verdict = doubt == Doubt::none ? Verdict::pass : Verdict::inconclusive;

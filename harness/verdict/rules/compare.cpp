@@ -102,9 +102,8 @@ class Part {
         std::memcmp(wanted.data(), right.data(), right.size()) == 0) {
       return;
     }
-    const Tally chunk =
-        are_floats_ ? tally_floats(wanted, right, actual_.dtype.format, allowed_)
-                    : tally_others(left, right, count);
+    const Tally chunk = are_floats_ ? tally_floats(wanted, right, actual_.dtype.format, allowed_)
+                                    : tally_others(left, right, count);
     total.unequal += chunk.unequal;
     total.beyond += chunk.beyond;
     total.non_finite += chunk.non_finite;
@@ -168,7 +167,8 @@ long double value_at(const StoredTensor& tensor, Index flat) {
 
 bool are_close_in_place(const Tensor& expected, const Tensor& actual, std::optional<double> ulp) {
   constexpr Index width = 4096;
-  const Index height = std::clamp<Index>(static_cast<Index>(actual.backend()->free_bytes() / 128) / width, 1, 8192);
+  const Index height =
+      std::clamp<Index>(static_cast<Index>(actual.backend()->free_bytes() / 128) / width, 1, 8192);
   bool has_number = false;
   for (Index first = 0; first < actual.size();) {
     const Index cols = std::min(width, actual.size() - first);

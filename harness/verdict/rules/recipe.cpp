@@ -33,8 +33,9 @@ Departures departures_in_block(const Slicer& slicer, const Recipe& recipe, const
       break;
     }
     Drift drift(survey, roundings, corner, accumulator_noise_widths);
-    std::tie(low, high, is_outside) = std::tuple_cat(elementwise(
-        functions::Reach{format}, actual, problem.op->formula(drift, slice), low, high, is_outside));
+    std::tie(low, high, is_outside) =
+        std::tuple_cat(elementwise(functions::Reach{format}, actual,
+                                   problem.op->formula(drift, slice), low, high, is_outside));
     corners = 1ULL << static_cast<unsigned>(std::min(drift.steps(), max_steps_tried));
   }
   if (departures.count > 0 && out.backend() == nullptr) {

@@ -13,12 +13,14 @@ std::vector<Problem> large_problems() {
   const auto backward = [](const char* op, const char* name, const Sizes& sizes) {
     return case_problem(*find_op(op), name, true, Format::bf16, sizes);
   };
-  Problem unmasked = backward("attention", "padded_left", {{"batch", 1}, {"heads", 1}, {"seq", 700}, {"dim", 8}});
+  Problem unmasked =
+      backward("attention", "padded_left", {{"batch", 1}, {"heads", 1}, {"seq", 700}, {"dim", 8}});
   unmasked.attributes["empty_rows"] = "unmasked";
   return {backward("rms_norm", "outliers", {{"rows", 700}, {"n", 100}}),
           backward("layer_norm", "normal", {{"rows", 700}, {"n", 100}}),
           backward("attention", "causal", {{"heads", 2}, {"seq", 600}, {"dim", 8}}),
-          backward("attention", "all_features", {{"batch", 1}, {"seq", 300}, {"keys", 270}, {"dim", 8}}),
+          backward("attention", "all_features",
+                   {{"batch", 1}, {"seq", 300}, {"keys", 270}, {"dim", 8}}),
           unmasked};
 }
 
@@ -29,7 +31,8 @@ Array taken_whole(const Op& op, Problem problem, Index group) {
   problem.op = &plain;
   const Slicer slicer(problem);
   Arithmetic exact;
-  return op.formula(exact, slicer.slice(rows_from(group * slicer.group_rows(), slicer.group_rows())));
+  return op.formula(exact,
+                    slicer.slice(rows_from(group * slicer.group_rows(), slicer.group_rows())));
 }
 
 void expect_alike_in_blocks(const Op& op, const Slicer& slicer, const std::string& what) {
@@ -38,7 +41,8 @@ void expect_alike_in_blocks(const Op& op, const Slicer& slicer, const std::strin
   const Array whole = taken_whole(op, slicer.problem(), slicer.rows() / slicer.group_rows() - 1);
   for (Index i = 0; i < part.size(); ++i) {
     const double expected = whole[whole.size() - part.size() + i];
-    ASSERT_TRUE(is_same(part[i], expected) || std::abs(part[i] - expected) < 1e-9 * (1 + std::abs(expected)))
+    ASSERT_TRUE(is_same(part[i], expected) ||
+                std::abs(part[i] - expected) < 1e-9 * (1 + std::abs(expected)))
         << op.name << " " << op.output << " " << what;
   }
 }
@@ -51,7 +55,8 @@ TEST(LargeGradients, AreTheSameInBlocksAsWhole) {
       ASSERT_EQ(slicer.summed() != nullptr, gradient.output_role != Role::per_row);
       expect_alike_in_blocks(gradient, slicer, "");
       const Setting setting{problem.sizes, problem.attributes, Format::bf16};
-      for (const Mistake& mistake : gradient.output == "grad_k" ? gradient.mistakes(setting) : std::vector<Mistake>()) {
+      for (const Mistake& mistake :
+           gradient.output == "grad_k" ? gradient.mistakes(setting) : std::vector<Mistake>()) {
         expect_alike_in_blocks(with_mistake(gradient, mistake), slicer, mistake.text);
       }
     }
@@ -65,7 +70,9 @@ TEST(LargeGradients, PassWhenRightAndFailOnOneElementOrAScale) {
     EXPECT_EQ(judges.judge(right).verdict(), Verdict::pass);
     const std::string name = problem.op->gradients.at(1).output;
     const Index place = right.at(name).size() / 2 + 3;
-    const Tensor spiked = altered(right.at(name), [&](double x, Index flat) { return flat == place ? 2 * std::abs(x) + 10 : x; });
+    const Tensor spiked = altered(right.at(name), [&](double x, Index flat) {
+      return flat == place ? 2 * std::abs(x) + 10 : x;
+    });
     const Judgement judgement = judges.judge({{name, spiked}}).deciding();
     ASSERT_EQ(judgement.verdict, Verdict::fail) << describe_sizes(*problem.op, problem.sizes);
     EXPECT_EQ(judgement.worst.at(0).flat, place);
@@ -75,12 +82,15 @@ TEST(LargeGradients, PassWhenRightAndFailOnOneElementOrAScale) {
 }
 
 TEST(LargeGradients, AMistakeInTheirStatisticsIsNamed) {
-  Problem problem = case_problem(*find_op("rms_norm"), "large_eps", true, Format::bf16, {{"rows", 700}, {"n", 100}});
+  Problem problem = case_problem(*find_op("rms_norm"), "large_eps", true, Format::bf16,
+                                 {{"rows", 700}, {"n", 100}});
   problem.attributes["eps"] = 0.0;
   // With no eps, a sum that is not divided by n = 100 makes 1 / rms a tenth.
   Problem wide = problem;
   wide.dtype = Format::fp32;
-  const Tensor tenth = altered(rounded_outputs(wide).at("grad_weight"), [](double x, Index) { return x / 10; }).rounded_to(Format::bf16);
+  const Tensor tenth = altered(rounded_outputs(wide).at("grad_weight"), [](double x, Index) {
+                         return x / 10;
+                       }).rounded_to(Format::bf16);
   const Judgement judgement = OutputJudges(problem, {}).judge({{"grad_weight", tenth}}).deciding();
   ASSERT_EQ(judgement.causes.size(), 1);
   EXPECT_EQ(judgement.causes.front().text, "the sum is not divided by n");

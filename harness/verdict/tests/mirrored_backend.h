@@ -16,8 +16,12 @@ class MirroredBackend : public Backend {
   [[nodiscard]] std::size_t free_bytes() const override { return free_bytes_; }
   void* allocate(std::size_t bytes) override { return std::malloc(bytes); }
   void release(void* address) noexcept override { std::free(address); }
-  void upload(const void* from, void* to, std::size_t bytes) override { std::memcpy(to, from, bytes); }
-  void download(const void* from, void* to, std::size_t bytes) override { std::memcpy(to, from, bytes); }
+  void upload(const void* from, void* to, std::size_t bytes) override {
+    std::memcpy(to, from, bytes);
+  }
+  void download(const void* from, void* to, std::size_t bytes) override {
+    std::memcpy(to, from, bytes);
+  }
   void run(const Step& work) override { run_on_cpu(work); }
   void run(const Gather& work) override { run_on_cpu(work); }
   void run(const Product& work) override { run_on_cpu(work); }

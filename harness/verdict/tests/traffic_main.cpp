@@ -1,5 +1,5 @@
-// Counts what a verdict on a GPU sends to the host, and what the host computes, at a 7B model's sizes.
-// The CPU stands in for the GPU, in the blocks that one with 64 GB free would get.
+// Counts what a verdict on a GPU sends to the host, and what the host computes, at a 7B model's
+// sizes. The CPU stands in for the GPU, in the blocks that one with 64 GB free would get.
 #include <fmt/format.h>
 
 #include "harness/verdict/output_judges.h"
@@ -17,7 +17,8 @@ struct Workload {
 };
 
 bool count(const Workload& workload) {
-  const Problem problem = case_problem(*find_op(workload.op), workload.stress_case, workload.is_backward, Format::bf16, workload.sizes);
+  const Problem problem = case_problem(*find_op(workload.op), workload.stress_case,
+                                       workload.is_backward, Format::bf16, workload.sizes);
   const Tensors outputs = rounded_outputs(problem);
   double bytes = 0;
   for (const Tensors* tensors : {&problem.inputs, &outputs}) {
@@ -25,13 +26,16 @@ bool count(const Workload& workload) {
       bytes += static_cast<double>(tensor.bytes().size());
     }
   }
-  ReferenceDevice device("mirror", [] { return std::make_unique<MirroredBackend>(std::size_t{64} << 30U); }, false);
+  ReferenceDevice device(
+      "mirror", [] { return std::make_unique<MirroredBackend>(std::size_t{64} << 30U); }, false);
   operations_on_host = 0;
   const Judgement judgement = OutputJudges(problem, {}, {}, &device).judge(outputs).deciding();
   const Traffic traffic = device.backend().traffic();
   const double on_host = operations_on_host + traffic.checked_operations;
-  fmt::print("{:<14}{:<10}{:<46}{:7.0f} MB{:8.2f}%{:10.4f}%\n", workload.op, workload.is_backward ? "backward" : "forward",
-             describe_sizes(*problem.op, problem.sizes), bytes / 1e6, 100 * traffic.downloaded_bytes / bytes,
+  fmt::print("{:<14}{:<10}{:<46}{:7.0f} MB{:8.2f}%{:10.4f}%\n", workload.op,
+             workload.is_backward ? "backward" : "forward",
+             describe_sizes(*problem.op, problem.sizes), bytes / 1e6,
+             100 * traffic.downloaded_bytes / bytes,
              100 * on_host / (on_host + traffic.operations));
   std::fflush(stdout);
   return judgement.reference_device == device.name();

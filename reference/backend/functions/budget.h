@@ -24,7 +24,8 @@ struct Farthest {
 
 /// Four replays at a time, to spare passes.
 struct AddSquares {
-  ULPGATE_PORTABLE double operator()(double so_far, double reference, double a, double b, double c, double d) const {
+  ULPGATE_PORTABLE double operator()(double so_far, double reference, double a, double b, double c,
+                                     double d) const {
     const auto square = [reference](double x) { return (x - reference) * (x - reference); };
     return so_far + ((square(a) + square(b)) + (square(c) + square(d)));
   }
@@ -38,15 +39,16 @@ struct Bound {
   double deviations;
   double held_to;  ///< the largest value of an output that saturates, or else infinity
 
-  ULPGATE_PORTABLE Results<5> operator()(double reference, double drift, double by_order, double variance,
-                          double lossy) const {
+  ULPGATE_PORTABLE Results<5> operator()(double reference, double drift, double by_order,
+                                         double variance, double lossy) const {
     const double size = std::abs(reference);
     const double deviation = std::sqrt(variance);
     const double loss = std::abs(lossy - reference);
     const double reach = drift + loss + by_order + deviations * deviation;
     const double held = size <= held_to ? std::min(size + reach, held_to) : size + reach;
     const double top = reach < infinity ? held : size + reach;
-    const double if_above = round_to(format, size - reach) < infinity ? kind::undecidable : kind::overflows;
+    const double if_above =
+        round_to(format, size - reach) < infinity ? kind::undecidable : kind::overflows;
     const double if_too_large = size > reach ? if_above : kind::undecidable;
     const double if_finite = round_to(format, top) < infinity ? kind::judged : if_too_large;
     const double own_kind = size < infinity ? if_finite : kind::non_finite;
@@ -63,7 +65,9 @@ ULPGATE_PORTABLE inline double gain_of(double reference, double precision) {
 }
 
 struct Gain {
-  ULPGATE_PORTABLE double operator()(double reference, double precision) const { return gain_of(reference, precision); }
+  ULPGATE_PORTABLE double operator()(double reference, double precision) const {
+    return gain_of(reference, precision);
+  }
 };
 
 struct Survey {
@@ -71,14 +75,16 @@ struct Survey {
   static constexpr std::size_t maxima = 0;
   Layout format;
 
-  ULPGATE_PORTABLE Results<6> operator()(double own_kind, double reference, double drift, double precision,
-                          double lossy) const {
+  ULPGATE_PORTABLE Results<6> operator()(double own_kind, double reference, double drift,
+                                         double precision, double lossy) const {
     const bool is_judged = own_kind == kind::judged;
     const double gain = gain_of(reference, precision);
     const double lost = is_judged ? lossy - reference : 0;
-    return {flag(is_judged), flag(own_kind >= kind::overflows),
+    return {flag(is_judged),
+            flag(own_kind >= kind::overflows),
             is_judged ? flag(round_to(format, reference) != 0) : 0,
-            std::abs(gain) * (drift - std::abs(lost)) * precision, -gain * lost * precision,
+            std::abs(gain) * (drift - std::abs(lost)) * precision,
+            -gain * lost * precision,
             gain * gain};
   }
 };
@@ -88,7 +94,8 @@ struct Normalise {
   Layout format;
   std::uint64_t key;
 
-  ULPGATE_PORTABLE double operator()(double replayed, double reference, double precision, double half_ulp) const {
+  ULPGATE_PORTABLE double operator()(double replayed, double reference, double precision,
+                                     double half_ulp) const {
     const double error = replayed - reference + half_ulp * noise_for(replayed, format, key);
     return precision != 0 ? error * precision : 0;
   }
@@ -96,8 +103,10 @@ struct Normalise {
 
 struct WeightedSquares {
   static constexpr std::size_t maxima = 0;
-  ULPGATE_PORTABLE Results<2> operator()(double x, double first_weight, double second_weight) const {
-    return {first_weight != 0 ? x * x * first_weight : 0, second_weight != 0 ? x * x * second_weight : 0};
+  ULPGATE_PORTABLE Results<2> operator()(double x, double first_weight,
+                                         double second_weight) const {
+    return {first_weight != 0 ? x * x * first_weight : 0,
+            second_weight != 0 ? x * x * second_weight : 0};
   }
 };
 
@@ -106,7 +115,8 @@ struct SampleTerms {
   static constexpr std::size_t maxima = 0;
   Layout format;
 
-  ULPGATE_PORTABLE Results<2> operator()(double value, double reference, double drift, double precision) const {
+  ULPGATE_PORTABLE Results<2> operator()(double value, double reference, double drift,
+                                         double precision) const {
     const double difference = round_to(format, value) - reference;
     const double error = std::abs(difference) < infinity ? difference : 0;
     const double beyond_drift = std::max(std::abs(error) - drift, 0.0) * precision;
@@ -118,8 +128,10 @@ struct SampleTerms {
 struct Share {
   Layout format;
 
-  ULPGATE_PORTABLE double operator()(double value, double own_kind, double reference, double bound) const {
-    const double if_judged = std::abs(value) < infinity ? std::abs(value - reference) / bound : infinity;
+  ULPGATE_PORTABLE double operator()(double value, double own_kind, double reference,
+                                     double bound) const {
+    const double if_judged =
+        std::abs(value) < infinity ? std::abs(value - reference) / bound : infinity;
     const double unmatched = is_same(value, round_to(format, reference)) ? 0 : infinity;
     const double otherwise = own_kind == kind::undecidable ? 0 : unmatched;
     return own_kind == kind::judged ? if_judged : otherwise;

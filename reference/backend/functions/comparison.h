@@ -33,7 +33,8 @@ struct Distance {
   Layout format;
 
   ULPGATE_PORTABLE double operator()(double value, double expected, double reference) const {
-    const double distance = IsFp64 ? ulp_distance(format, value, expected) : narrow_distance(format, value, expected);
+    const double distance =
+        IsFp64 ? ulp_distance(format, value, expected) : narrow_distance(format, value, expected);
     const double if_missing = std::abs(reference) < infinity ? no_distance : distance;
     return std::isnan(expected) ? if_missing : distance;
   }
@@ -45,7 +46,10 @@ struct Measure {
   Layout format;
 
   ULPGATE_PORTABLE Results<6> operator()(double distance, double value, double expected) const {
-    return {distance, flag(distance < 0), flag(distance <= 0), flag(distance <= 1),
+    return {distance,
+            flag(distance < 0),
+            flag(distance <= 0),
+            flag(distance <= 1),
             outward_error(value, expected),
             std::abs(value - expected) < infinity ? ulp_at(format, expected) : 0};
   }
@@ -73,7 +77,7 @@ struct Reach {
   Layout format;
 
   ULPGATE_PORTABLE Results<3> operator()(double value, double pushed, double low, double high,
-                          double is_outside) const {
+                                         double is_outside) const {
     const double lowest = std::min(low, round_to(format, pushed));
     const double highest = std::max(high, round_to(format, pushed));
     const double unless_above = value <= highest ? 0 : is_outside;

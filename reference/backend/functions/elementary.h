@@ -73,7 +73,8 @@ struct Log {
 /// libm's takes one element at a time, which is most of a softmax's work.
 struct Exp {
   ULPGATE_PORTABLE static double two_to_the(double whole) {
-    return std::bit_cast<double>(std::bit_cast<std::uint64_t>(whole + (integer_shift + 1023)) << 52U);
+    return std::bit_cast<double>(std::bit_cast<std::uint64_t>(whole + (integer_shift + 1023))
+                                 << 52U);
   }
 
   ULPGATE_PORTABLE double operator()(double x) const {

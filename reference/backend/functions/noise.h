@@ -23,7 +23,8 @@ ULPGATE_PORTABLE inline double fp32_noise_for(double z, std::uint64_t key) {
 
 /// Noise in (-1, 1) that stands for rounding z to `format`. Values that are equal, or within 1/32
 /// ULP, get the same noise, and opposite values the opposite.
-ULPGATE_PORTABLE inline double noise_for(double z, const Layout& format, std::uint64_t key, std::uint32_t salt = 0) {
+ULPGATE_PORTABLE inline double noise_for(double z, const Layout& format, std::uint64_t key,
+                                         std::uint32_t salt = 0) {
   constexpr int cell_bits = 5;
   const double magnitude = std::abs(z);
   const double smallest_normal = power_of_two(format.min_exponent);
@@ -46,7 +47,8 @@ ULPGATE_PORTABLE inline double disturb(double z, double relative_error, double s
 }
 
 /// x moved by `share` of half an ULP, which is taken to be at least `min_relative` of x.
-ULPGATE_PORTABLE inline double perturb(double x, const Layout& format, double min_relative, double share) {
+ULPGATE_PORTABLE inline double perturb(double x, const Layout& format, double min_relative,
+                                       double share) {
   const double magnitude = std::min(std::abs(x), format.largest);
   const double half_ulp = std::max(ulp_at(format, magnitude) / 2, magnitude * min_relative);
   return mark_overflow(x + std::min(half_ulp, magnitude) * share, format.largest);
@@ -74,14 +76,18 @@ struct Push {
   double relative_error;
   double direction;
 
-  ULPGATE_PORTABLE double operator()(double x) const { return disturb(x, relative_error, direction); }
+  ULPGATE_PORTABLE double operator()(double x) const {
+    return disturb(x, relative_error, direction);
+  }
 };
 
 struct StoreNoise {
   Layout format;
   std::uint64_t key;
 
-  ULPGATE_PORTABLE double operator()(double x) const { return perturb(x, format, 0, noise_for(x, format, key)); }
+  ULPGATE_PORTABLE double operator()(double x) const {
+    return perturb(x, format, 0, noise_for(x, format, key));
+  }
 };
 
 /// The scale may put a value at the worst place in a binade, and may change anywhere along a row,
@@ -108,8 +114,8 @@ struct SumNoise {
   std::uint64_t place_key;
 
   ULPGATE_PORTABLE double operator()(double total, double exact, double width, double place) const {
-    const double share =
-        fp32_noise_for(exact, value_key) * std::copysign(1.0, exact) + hash_to_uniform(low_bits(place), place_key);
+    const double share = fp32_noise_for(exact, value_key) * std::copysign(1.0, exact) +
+                         hash_to_uniform(low_bits(place), place_key);
     return mark_overflow(total + widths * width * share * root_half, largest_fp32);
   }
 };

@@ -7,8 +7,8 @@ namespace ulpgate::functions {
 
 /// How far a value lies beyond the last rounding and `weight` times one replay's error, or 0. It is
 /// 0 too where a correct kernel may overflow, which makes the row a suspect.
-ULPGATE_PORTABLE inline double excess_of(const Layout& format, double weight, double value, double reference,
-                          double noisy) {
+ULPGATE_PORTABLE inline double excess_of(const Layout& format, double weight, double value,
+                                         double reference, double noisy) {
   const double error = std::abs(value - reference);
   const double unmatched = is_same(value, round_to(format, reference)) ? 0 : infinity;
   const double beyond = error < infinity ? error - ulp_at(format, reference) / 2 : unmatched;
@@ -28,8 +28,11 @@ struct Screen {
     const double ulp = ulp_at(format, reference);
     const double spread = (noisy - reference) * (noisy - reference) + ulp * ulp * (1.0 / 12);
     const bool is_finite = std::abs(reference) < infinity;
-    return {std::abs(error), is_finite ? std::abs(error) / ulp : 0,
-            excess_of(format, weight, value, reference, noisy), error * error, error,
+    return {std::abs(error),
+            is_finite ? std::abs(error) / ulp : 0,
+            excess_of(format, weight, value, reference, noisy),
+            error * error,
+            error,
             is_finite ? spread : 0};
   }
 };
@@ -39,8 +42,8 @@ struct Screen {
 struct Scores {
   double cols;
 
-  ULPGATE_PORTABLE Results<4> operator()(double largest, double largest_ulp, double squares, double bias,
-                          double variance) const {
+  ULPGATE_PORTABLE Results<4> operator()(double largest, double largest_ulp, double squares,
+                                         double bias, double variance) const {
     if (largest == infinity) {
       return {largest, largest, largest, largest};
     }
@@ -72,7 +75,9 @@ struct Above {
   static constexpr std::size_t maxima = 0;
   double limit;
 
-  ULPGATE_PORTABLE double operator()(double x, double place) const { return x <= limit ? 0 : Exp::two_to_the(place); }
+  ULPGATE_PORTABLE double operator()(double x, double place) const {
+    return x <= limit ? 0 : Exp::two_to_the(place);
+  }
 };
 
 /// The errors that one noisy replay does not explain, and the squares of that replay's.
@@ -92,8 +97,8 @@ struct Explain {
   double replays;
   double is_noisy;
 
-  ULPGATE_PORTABLE Results<3> operator()(double open, double squares, double by_order, double replayed,
-                          double reference) const {
+  ULPGATE_PORTABLE Results<3> operator()(double open, double squares, double by_order,
+                                         double replayed, double reference) const {
     const double error = std::abs(replayed - reference);
     const double all_squares = squares + (is_noisy != 0 ? error * error : 0);
     const double farthest = std::max(by_order, is_noisy != 0 ? 0 : error);

@@ -17,7 +17,9 @@ ULPGATE_PORTABLE inline double absorbed_term(double term, double half_ulp) {
 
 struct Absorbed {
   static constexpr std::size_t maxima = 0;
-  ULPGATE_PORTABLE double operator()(double term, double half_ulp) const { return absorbed_term(term, half_ulp); }
+  ULPGATE_PORTABLE double operator()(double term, double half_ulp) const {
+    return absorbed_term(term, half_ulp);
+  }
 };
 
 struct Mass {
@@ -32,7 +34,8 @@ struct TotalAndSquares {
 
 /// From the sums of the quarters: the total, and the highest and lowest partial sum.
 struct PartialSums {
-  ULPGATE_PORTABLE Results<3> operator()(double first, double second, double third, double fourth) const {
+  ULPGATE_PORTABLE Results<3> operator()(double first, double second, double third,
+                                         double fourth) const {
     const double half = first + second;
     const double most = half + third;
     const double total = most + fourth;
@@ -57,7 +60,7 @@ struct SumErrors {
   double loss_per_term;
 
   ULPGATE_PORTABLE Results<2> operator()(double half_ulp, double high, double low, double absorbed,
-                          double left_pairs, double right_pairs) const {
+                                         double left_pairs, double right_pairs) const {
     const double peak = high > -low ? high : low;
     // A product repeats only where both factors do.
     const double repeats = std::sqrt(2 * std::min(left_pairs, right_pairs));
@@ -68,7 +71,9 @@ struct SumErrors {
 };
 
 struct Sign {
-  ULPGATE_PORTABLE double operator()(double x) const { return x == 0 ? 0.0 : std::copysign(1.0, x); }
+  ULPGATE_PORTABLE double operator()(double x) const {
+    return x == 0 ? 0.0 : std::copysign(1.0, x);
+  }
 };
 
 /// The same for an accumulator with 13 fraction bits. `excess` is the positive terms less the
@@ -76,7 +81,8 @@ struct Sign {
 struct ShortSumErrors {
   double terms;
 
-  ULPGATE_PORTABLE Results<2> operator()(double squares, double high, double low, double excess) const {
+  ULPGATE_PORTABLE Results<2> operator()(double squares, double high, double low,
+                                         double excess) const {
     constexpr double unit = 0x1p-14;  // the mean loss of one cut
     const double size = std::sqrt(squares + (high - low) * (high - low));
     // The accumulator is cut once in 16 terms, each time by a share of its value then. Each product

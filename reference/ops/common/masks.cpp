@@ -21,15 +21,17 @@ bool has_chosen_keys(const Slice& in) {
 Array mask(const Array& scores, const Slice& in, Hidden keys, double hidden = -infinity) {
   Array kept = scores;
   if (in.has("keep")) {
-    kept = where(has_chosen_keys(in) ? columns_at(in["keep"], in["chosen_keys"]) : in["keep"], scores, hidden);
+    kept = where(has_chosen_keys(in) ? columns_at(in["keep"], in["chosen_keys"]) : in["keep"],
+                 scores, hidden);
   }
   if (!in.flag("causal")) {
     return kept;
   }
   const auto shift = static_cast<double>(causal_shift(in));
-  return elementwise(functions::HideKeys{keys.nearest + shift, keys.farthest + shift, hidden}, kept,
-                     in.has("queries") ? in["queries"] : transposed(as_row(in.positions)),
-                     has_chosen_keys(in) ? view_of(in["chosen_keys"]) : places_in(1, scores.cols()));
+  return elementwise(
+      functions::HideKeys{keys.nearest + shift, keys.farthest + shift, hidden}, kept,
+      in.has("queries") ? in["queries"] : transposed(as_row(in.positions)),
+      has_chosen_keys(in) ? view_of(in["chosen_keys"]) : places_in(1, scores.cols()));
 }
 
 Mistake other_mask(const std::string& name, const std::string& text, Hidden keys,
@@ -50,7 +52,8 @@ Array empty_rows(Slice in, Index rows) {
 
 /// `kept`, with `others` in the rows that have no key.
 Array with_empty_rows(const Array& kept, const Slice& in, const Array& others) {
-  return where(has_chosen_keys(in) ? empty_rows(in, kept.rows()) : equal(row_max(kept), -infinity), others, kept);
+  return where(has_chosen_keys(in) ? empty_rows(in, kept.rows()) : equal(row_max(kept), -infinity),
+               others, kept);
 }
 
 Mistake empty_rows_scored(const std::string& name, const std::string& text, double score) {
