@@ -33,7 +33,7 @@ bool FailureHistory::add(const CaseResult& failure) {
   return manners_
       .insert(fmt::format("{}; {}; {}; {}", failure.output, leading_words(failure.failure),
                           join(failure.objections, words),
-                          judgement.causes.empty() ? place : join(judgement.causes, &Cause::text)))
+                          place + join(judgement.causes, &Cause::text)))
       .second;
 }
 

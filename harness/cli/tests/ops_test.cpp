@@ -119,7 +119,7 @@ TEST_F(Ops, Fp8ScalesBroadcastAndShortAccumulatorsCanBeForbidden) {
   EXPECT_EQ(judged("--set weight_scale=0.25", 0)["max_ulp"], 0);
   EXPECT_EQ(judged("", 1)["verdict"], "fail");
 
-  const std::string deep = "check --op linear --case fp8_deep --dtype fp32 ";
+  const std::string deep = "check --op linear --case fp8_odd,fp8_deep --dtype fp32 ";
   EXPECT_EQ(report(deep + "--arch sm_89", 0)["verdict"], "pass");
   EXPECT_EQ(report(deep + "--arch sm_89 --forbid fp8_accumulator", 1)["verdict"], "fail");
   EXPECT_EQ(report(deep + "--arch sm_90 --forbid fp8_accumulator", 0)["verdict"], "pass");
@@ -172,7 +172,7 @@ TEST_F(Ops, AModelGivesTheOpsAndTheirShapes) {
 }
 
 TEST_F(CommandLine, RefusesAShapeWhoseGradientsCannotFit) {
-  expect_refusal("check --op attention --backward --shape batch=1,heads=1,seq=1000000,dim=8",
+  expect_refusal("check --op attention --backward --shape batch=1,heads=1,seq=100000000,dim=1",
                  {"GB of memory"});
 }
 

@@ -49,11 +49,11 @@ def _with_the_simulator_as_gpu(monkeypatch):
     monkeypatch.setenv("ULPGATE_REFERENCE_DEVICE", "sim")
 
 
-def norm_tensors():
+def norm_tensors(uses_weight=True):
     random = np.random.default_rng(0)
     x, weight = (random.standard_normal(shape).astype(np.float16) for shape in ((2, 5, 70), 70))
     wide = x.astype(np.float64)
-    out = wide / np.sqrt((wide**2).mean(-1, keepdims=True) + 1e-6) * weight
+    out = wide / np.sqrt((wide**2).mean(-1, keepdims=True) + 1e-6) * (weight if uses_weight else 1)
     return out.astype(np.float16), x, weight
 
 
@@ -66,9 +66,9 @@ def test_an_output_is_judged_where_it_lies():
 
 
 def test_a_failure_there_is_diagnosed_and_saved_from_the_host(shell):
-    out, x, weight = norm_tensors()
+    out, x, weight = norm_tensors(uses_weight=False)
     with pytest.raises(AssertionError, match="the weight is left out") as raised:
-        ulpgate.assert_output(OnGpu(out / weight), "rms_norm", x=OnGpu(x), weight=OnGpu(weight))
+        ulpgate.assert_output(OnGpu(out), "rms_norm", x=OnGpu(x), weight=OnGpu(weight))
     replayed = shell(str(raised.value).partition("replay")[2].strip())
     assert replayed.returncode == 1
     assert "the weight is left out" in replayed.stdout

@@ -55,8 +55,8 @@ class Gpu:
             word = getattr(torch, f"int{8 * tensor.element_size()}")
             bits = tensor.detach().resolve_neg().view(word).contiguous()
             return self.device.view(torch.utils.dlpack.to_dlpack(bits), dtype)
-        except (_core.BackendError, BufferError, RuntimeError, TypeError):
-            return None  # a copy on the host will do
+        except Exception:  # frameworks refuse in many ways, and a copy on the host will do
+            return None
 
     def view_of(self, tensor: Any) -> _core.View:
         return self.in_place(tensor) or view_of(tensor)

@@ -35,6 +35,11 @@ bool may_explain(const CaseResult& leader, const CaseResult& other) {
     };
     return words(leader.failure) == words(other.failure);
   }
+  if (const auto same = leader.outputs.find(other.output);
+      same != leader.outputs.end() && same->second.verdict == Verdict::pass &&
+      other.judgement->verdict == Verdict::fail) {
+    return false;
+  }
   const std::vector<Cause>& causes = leader.judgement->causes;
   const std::vector<Cause>& others = other.judgement->causes;
   if (others.empty()) {

@@ -23,6 +23,7 @@ struct Fit {
   double agreement = 0;  ///< their weighted products with the errors that there are
   double misfit = 0;     ///< of the output to its prediction; a robust negative log-likelihood
   double elements = 0;
+  double farthest = 0;  ///< of an element from its prediction
 
   void add(double actual, double predicted, double reference, double precision) {
     elements += 1;
@@ -31,6 +32,7 @@ struct Fit {
       evidence += is_shared ? max_leverage : 0;
       agreement += is_shared ? max_leverage : 0;
       misfit += is_shared ? 0 : worst_misfit;
+      farthest = is_shared ? farthest : infinity;
       return;
     }
     const auto deviations = [&](double error) {
@@ -40,14 +42,17 @@ struct Fit {
     const double weight = 1 / (1 + expected * expected / max_leverage);
     evidence += weight * expected * expected;
     agreement += weight * expected * deviations(actual - reference);
-    misfit += std::log1p(deviations(actual - predicted) * deviations(actual - predicted) / 4);
+    const double left = deviations(actual - predicted);
+    misfit += std::log1p(left * left / 4);
+    farthest = std::max(farthest, std::abs(left));
   }
   [[nodiscard]] bool is_plausible() const {
     return evidence >= min_evidence && std::abs(agreement / evidence - 1) <= slope_slack;
   }
   [[nodiscard]] bool leaves_only_noise() const {
     constexpr double max_mean_misfit = 0.35;  // a correct kernel's errors give about 0.2
-    return is_plausible() && misfit <= max_mean_misfit * elements;
+    constexpr double max_deviations = 12;
+    return is_plausible() && misfit <= max_mean_misfit * elements && farthest <= max_deviations;
   }
 };
 

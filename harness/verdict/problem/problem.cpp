@@ -197,6 +197,11 @@ double working_bytes(const Op& op, const Sizes& sizes) {
                static_cast<double>(op.gradients.size());
     }
   }
+  // Keys are taken 64 at a time, each against every query of its head.
+  if (std::ranges::count(op.gradients, Role::per_group, &Op::output_role) > 0) {
+    bytes += 8 * 14 * 64 * static_cast<double>(core_count()) *
+             elements({op.inputs.front().dimensions.end()[-2]});
+  }
   for (const Input& input : op.inputs) {
     bytes += (input.role == Role::shared ? 20 : 12) * elements(input.dimensions);
   }
