@@ -6,6 +6,7 @@
 #include <set>
 
 #include "reference/arithmetic/replay.h"
+#include "reference/arithmetic/rough_product.h"
 #include "reference/numbers/mpfr_number.h"
 
 namespace ulpgate {
@@ -126,6 +127,27 @@ TEST(StressCases, TakeEachDimensionIntoTheThousands) {
     std::set<std::string> names;
     for (const Case& each : cases) {
       EXPECT_TRUE(names.insert(each.name).second) << each.name;
+    }
+  }
+}
+
+TEST(RoughProducts, HaveSixDigitsAtAnyScaleAndKeepANan) {
+  for (const double scale : {1e-30, 1.0, 1e30}) {
+    Array b(1024, 1030);
+    for (Index i = 0; i < b.size(); ++i) {
+      b[i] = scale * (1 + static_cast<double>(i % 37));
+    }
+    for (const Terms terms : {Terms::along_rows, Terms::down_columns}) {
+      const Array original = row_range(terms == Terms::along_rows ? b : transposed(b), 0, 2);
+      Array a = original * 1.001;
+      const Array exact = product(original, b, terms);
+      const Array ratios = (disturbed_product(a, b, terms, original, exact) - exact) / exact;
+      EXPECT_NEAR(ratios[ratios.size() - 1], 0.001, 1e-8);
+      EXPECT_NEAR((sums_of_squares(a, b, terms, true) / product(a * a, b * b, terms))(1, 1000), 1,
+                  1e-5);
+      a(1, 3) = not_a_number;
+      const Array spoilt = disturbed_product(a, b, terms, original, exact);
+      EXPECT_TRUE(std::isfinite(spoilt(0, 5)) && std::isnan(spoilt(1, 5)));
     }
   }
 }

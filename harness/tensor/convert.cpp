@@ -105,7 +105,9 @@ bool is_narrow(Format format) {
 
 void convert(Format from, std::span<const std::byte> values, Format to, std::byte* target) {
   const std::size_t count = values.size() / bytes_of(from);
-  if (from == Format::fp64) {
+  if (from == to) {
+    std::ranges::copy(values, target);
+  } else if (from == Format::fp64) {
     encoders.at(static_cast<std::size_t>(to))(values.data(), count, target);
   } else if (from == Format::fp32 && is_narrow(to)) {
     fp32_converters(to).narrow(values.data(), count, target);

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "reference/arithmetic/rough_product.h"
 #include "reference/backend/elementwise.h"
 #include "reference/numbers/random.h"
 
@@ -67,8 +68,12 @@ Array Rounded::multiplied(const Array& a, const Array& b, Terms terms) {
     const Array right = as_tf32(b);
     return accumulated(product(left, right, terms), site.sums);
   }
-  const bool undisturbed = a.is(site.a) && b.is(site.b);
-  return accumulated(undisturbed ? site.sums.exact : product(a, b, terms), site.sums);
+  if (!b.is(site.b)) {
+    return accumulated(product(a, b, terms), site.sums);
+  }
+  const Array& exact = site.sums.exact;
+  return accumulated(a.is(site.a) ? exact : disturbed_product(a, b, terms, site.a, exact),
+                     site.sums);
 }
 
 bool Rounded::repeats_first_factor() const {
@@ -93,14 +98,17 @@ Array Rounded::row_sum(const Array& a) {
 
 Noise::Noise(const ExactRun& exact_run, Roundings roundings, std::uint64_t seed,
              std::uint64_t place)
-    : Rounded(exact_run, std::move(roundings)), seed_(seed), place_(place) {}
+    : Rounded(exact_run, std::move(roundings)),
+      seed_(seed),
+      place_(place),
+      has_fp32_errors_(exact_run.care() != Care::none) {}
 
 std::uint64_t Noise::next_key() {
   return random_bits(seed_, static_cast<std::uint64_t>(next_step()));
 }
 
 Array Noise::fp32(const Array& z, double units) {
-  return has_fp32_steps_ ? elementwise(functions::Fp32Noise{units * fp32_unit, next_key()}, z) : z;
+  return has_fp32_errors_ ? elementwise(functions::Fp32Noise{units * fp32_unit, next_key()}, z) : z;
 }
 
 Array Noise::cast(const Array& z, const Layout& format, Scale scale) {
@@ -119,6 +127,9 @@ Array Noise::with_noise(const Array& total, const Sums& sums, double widths) {
 }
 
 Array Noise::accumulated(const Array& total, const Sums& sums) {
+  if (!has_fp32_errors_) {
+    return total;
+  }
   if (!rounds_at(partial_sums_point)) {
     return with_noise(total, sums, 1);
   }

@@ -39,6 +39,7 @@ class ExactRun final : public Arithmetic {
   Array short_dot(const Array& a, const Array& b) override;
   Array row_sum(const Array& a) override;
   [[nodiscard]] const std::vector<Site>& sites() const { return sites_; }
+  [[nodiscard]] Care care() const { return care_; }
   /// Those that the formula has passed.
   [[nodiscard]] const Points& points() const { return points_; }
 
@@ -100,8 +101,6 @@ class Noise final : public Rounded {
   /// Replays with one `seed` give equal values equal noise, as rounding does. `place` keys the
   /// part of an accumulator's noise that depends on where an element lies.
   Noise(const ExactRun& exact_run, Roundings roundings, std::uint64_t seed, std::uint64_t place);
-  /// Makes it a cheaper and lower estimate, where roundings to 16 bits dwarf that noise.
-  void leave_out_fp32_steps() { has_fp32_steps_ = false; }
   Array fp32(const Array& z, double units) override;
   Array cast(const Array& z, const Layout& format, Scale scale) override;
 
@@ -116,7 +115,7 @@ class Noise final : public Rounded {
 
   std::uint64_t seed_;
   std::uint64_t place_;
-  bool has_fp32_steps_ = true;
+  bool has_fp32_errors_;
 };
 
 /// Pushes all elements of each fp32 step one way, as approximate functions and truncating

@@ -1,8 +1,9 @@
+// A CPU multiplies twice as fast in fp32.
 #include "reference/arithmetic/rough_product.h"
 
 #include <Eigen/Core>
+#include <functional>
 
-#include "reference/backend/cpu.h"
 #include "reference/numbers/vectorise.h"
 
 namespace ulpgate {
@@ -11,71 +12,102 @@ namespace {
 using Floats = Eigen::Matrix<float, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
 using Doubles = Eigen::Matrix<double, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
 
-/// Squares over a power of two, such that their products and sums are normal in fp32.
-struct ScaledSquares {
+/// Values, or their squares, over a scale at which their products and sums are normal in fp32.
+struct Scaled {
   Floats values;
   double scale = 0;  ///< not finite if a value is not
 };
 
-ULPGATE_VECTORISED void write_squares(const double* values, Index count, double factor,
-                                      float* out) {
+ULPGATE_VECTORISED void write_scaled(const double* values, Index count, bool squares, double factor,
+                                     float* out) {
   for (Index i = 0; i < count; ++i) {
-    const double square = values[i] * values[i] * factor;
-    out[i] = static_cast<float>(square < 0x1p-62 ? 0 : square);
+    const double value = values[i] * (squares ? values[i] : 1) * factor;
+    out[i] = static_cast<float>(std::abs(value) < 0x1p-62 ? 0 : value);
   }
 }
 
-ScaledSquares scaled_squares(const Array& a) {
+Scaled scaled(const Array& a, bool squares) {
   // The sum bounds each square, and is cheaper than the largest.
-  const double total = Eigen::Map<const Eigen::VectorXd>(a.data(), a.size()).squaredNorm();
-  ScaledSquares result{Floats(a.rows(), a.cols()), std::max(total, 0x1p-400) * 0x1p-50};
-  write_squares(a.data(), a.size(), 1 / result.scale, result.values.data());
+  const double total =
+      std::max(Eigen::Map<const Eigen::VectorXd>(a.data(), a.size()).squaredNorm(), 0x1p-400);
+  Scaled result{Floats(a.rows(), a.cols()), (squares ? total : std::sqrt(total)) * 0x1p-50};
+  write_scaled(a.data(), a.size(), squares, 1 / result.scale, result.values.data());
   return result;
 }
 
-/// A CPU multiplies twice as fast in fp32.
-Array in_fp32(const ScaledSquares& left, const Array& b, Terms terms, Index first) {
-  const ScaledSquares right = scaled_squares(b);
+/// With the rows of the second factor from `first` on. Empty if a value is not finite.
+Array in_fp32(const Scaled& left, const Scaled& right, Terms terms, Index first) {
   if (!std::isfinite(left.scale * right.scale)) {
     return {};
   }
-  const Floats sums = terms == Terms::along_rows
-                          ? Floats(left.values * right.values.transpose())
-                          : Floats(left.values.middleCols(first, b.rows()) * right.values);
+  const Floats sums =
+      terms == Terms::along_rows
+          ? Floats(left.values * right.values.transpose())
+          : Floats(left.values.middleCols(first, right.values.rows()) * right.values);
   Array result(sums.rows(), sums.cols());
   Eigen::Map<Doubles>(result.data(), sums.rows(), sums.cols()) =
       sums.cast<double>() * (left.scale * right.scale);
   return result;
 }
 
-}  // namespace
-
-Array sums_of_squares(const Array& a, const Array& b, Terms terms, bool is_rough) {
-  if (a.backend() != nullptr || b.backend() != nullptr) {
-    return product(a * a, b * b, terms);
-  }
-  // A band of `b` at a time, since weights can be huge.
-  const Index band_rows = std::max<Index>((1 << 18) / std::max<Index>(b.cols(), 1), 256);
-  const bool is_along = terms == Terms::along_rows;
-  const ScaledSquares left = is_rough ? scaled_squares(a) : ScaledSquares();
-  Array a_squared;
+/// A band of `b` at a time, since weights can be huge. Empty if the product with one is.
+Array by_bands(const Array& b, Terms terms,
+               const std::function<Array(const Array& band, Index first)>& multiply) {
+  const Index band_rows = std::max<Index>((1 << 18) / std::max<Index>(b.cols(), 1), 128);
   std::vector<Array> parts;
   for (Index first = 0; first < b.rows(); first += band_rows) {
-    const Array band = row_range(b, first, std::min(band_rows, b.rows() - first));
-    Array part = is_rough ? in_fp32(left, band, terms, first) : Array();
+    const Array part = multiply(row_range(b, first, std::min(band_rows, b.rows() - first)), first);
     if (part.size() == 0) {
-      a_squared = a_squared.size() == 0 ? a * a : a_squared;
-      const bool is_whole = is_along || band.rows() == b.rows();
-      part = product(is_whole ? a_squared : column_range(a_squared, first, band.rows()),
-                     band * band, terms);
+      return {};
     }
-    if (is_along || parts.empty()) {
+    if (terms == Terms::along_rows || parts.empty()) {
       parts.push_back(part);
     } else {
       parts.front() = parts.front() + part;
     }
   }
   return side_by_side(parts);
+}
+
+Array rough_product(const Array& a, const Array& b, Terms terms, bool squares) {
+  const Scaled left = scaled(a, squares);
+  return by_bands(b, terms, [&](const Array& band, Index first) {
+    return in_fp32(left, scaled(band, squares), terms, first);
+  });
+}
+
+bool are_on_host(const Array& a, const Array& b) {
+  return a.backend() == nullptr && b.backend() == nullptr;
+}
+
+}  // namespace
+
+Array sums_of_squares(const Array& a, const Array& b, Terms terms, bool is_rough) {
+  if (!are_on_host(a, b)) {
+    return product(a * a, b * b, terms);
+  }
+  if (Array rough = is_rough ? rough_product(a, b, terms, /*squares=*/true) : Array();
+      rough.size() > 0) {
+    return rough;
+  }
+  const Array squared = a * a;
+  return by_bands(b, terms, [&](const Array& band, Index first) {
+    const bool is_whole = terms == Terms::along_rows || band.rows() == b.rows();
+    return product(is_whole ? squared : column_range(squared, first, band.rows()), band * band,
+                   terms);
+  });
+}
+
+Array disturbed_product(const Array& a, const Array& b, Terms terms, const Array& original,
+                        const Array& exact) {
+  // Only with a large second factor does it pay for the passes over the first.
+  if (are_on_host(a, b) && std::min(b.rows(), b.cols()) >= 1024) {
+    if (const Array change = rough_product(a - original, b, terms, /*squares=*/false);
+        change.size() > 0) {
+      return exact + change;
+    }
+  }
+  return product(a, b, terms);
 }
 
 }  // namespace ulpgate

@@ -63,6 +63,9 @@ Sums rough_sums(const Array& squares, const Partial& partial, Index terms) {
 }  // namespace
 
 Sums analyse_product(const Array& a, const Array& b, Terms terms, Care care) {
+  if (care == Care::none) {
+    return {product(a, b, terms), {}, {}, a.cols()};
+  }
   // So few terms cannot stray far beyond their root sum of squares and their total.
   constexpr Index few_terms = 256;
   const Array squares = sums_of_squares(a, b, terms, care == Care::rough);
@@ -94,6 +97,9 @@ Sums analyse_short_dot(const Array& a, const Array& b) {
 }
 
 Sums analyse_row_sum(const Array& a, Care care) {
+  if (care == Care::none) {
+    return {row_totals(a), {}, {}, a.cols()};
+  }
   Array squares = 0;
   const Partial partial = follow_partial_sums(a.cols(), [&](Index first, Index count) {
     const Array both = reduce_rows(functions::TotalAndSquares(), some_columns(a, first, count));

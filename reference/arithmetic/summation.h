@@ -17,8 +17,8 @@ struct Sums {
 };
 
 /// `rough` leaves out what only unusual rows need, and the drift. It is good for ranking rows
-/// alone.
-enum class Care : std::uint8_t { rough, full };
+/// alone. `none` leaves out the noise too, and replays then have no fp32 errors at all.
+enum class Care : std::uint8_t { none, rough, full };
 
 Sums analyse_product(const Array& a, const Array& b, Terms terms, Care care);
 

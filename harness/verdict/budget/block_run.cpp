@@ -18,14 +18,9 @@ std::uint64_t drift_directions(std::size_t replay) {
 
 std::unique_ptr<Rounded> arithmetic_for(const Replay& replay, const ExactRun& survey, Index place) {
   switch (replay.kind) {
-    case ReplayKind::noisy: {
-      auto noise = std::make_unique<Noise>(survey, replay.roundings, replay.number,
-                                           static_cast<std::uint64_t>(place));
-      if (!replay.has_fp32_steps) {
-        noise->leave_out_fp32_steps();
-      }
-      return noise;
-    }
+    case ReplayKind::noisy:
+      return std::make_unique<Noise>(survey, replay.roundings, replay.number,
+                                     static_cast<std::uint64_t>(place));
     case ReplayKind::drifted:
       return std::make_unique<Drift>(survey, replay.roundings, drift_directions(replay.number));
     case ReplayKind::lossy:

@@ -13,7 +13,6 @@ struct Replay {
   ReplayKind kind = ReplayKind::permitted;
   std::uint64_t number = 0;  ///< among the noisy or the drifting ones
   Roundings roundings{};
-  bool has_fp32_steps = true;  ///< see Noise::leave_out_fp32_steps
 
   auto operator<=>(const Replay&) const = default;
 };

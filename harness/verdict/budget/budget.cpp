@@ -90,7 +90,8 @@ void Budget::cover_first_wrong(const Rows& open, const Tensor& out) {
   std::vector<Rows> blocks = source_.blocks(uncovered(open));
   for_each_on(form_.backend, blocks.size(), [&](std::size_t number) {
     Rows& block = blocks[number];
-    block = estimates.rows_left_open(block, source_.screen(block), out.gather(block), 0);
+    block = estimates.rows_left_open(block, source_.screen(block, /*is_quick=*/false),
+                                     out.gather(block), 0);
   });
   Rows left;
   for (const Rows& block : blocks) {
@@ -209,7 +210,7 @@ RowBudgets Budget::row(Index row) const {
 
 Array Budget::expected_row(Index row) const {
   const auto [block, place] = find(row);
-  return block == nullptr ? source_.screen({row}).expected
+  return block == nullptr ? source_.screen({row}, /*is_quick=*/true).expected
                           : row_range(expected_of(*block), place, 1);
 }
 
@@ -234,7 +235,7 @@ void Budget::visit_wrong_rows(const Tensor& out, const RowVisitor& visit) const 
   std::mutex mutex;
   for_each_on(form_.backend, gross_.size(), [&](std::size_t number) {
     const Rows& block = gross_[number];
-    const Screening screening = source_.screen(block);
+    const Screening screening = source_.screen(block, /*is_quick=*/false);
     const Array values = out.gather(block);
     const Array shares = generous_shares(form_.dtype, screening, values);
     const std::scoped_lock lock(mutex);

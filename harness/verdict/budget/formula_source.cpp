@@ -59,37 +59,47 @@ Replays FormulaSource::replays(const Rows& block) const {
   });
 }
 
-Screening FormulaSource::screening_of(const Array& reference, const Replay& first,
+Screening FormulaSource::screening_of(const Array& reference, std::size_t most,
                                       const std::function<Array(const Replay&)>& result_of) const {
-  const auto further = [this, result_of](std::size_t number) -> Screening::Further {
-    if (number >= further_.size()) {
+  const auto further = [this, most, result_of](std::size_t number) -> Screening::Further {
+    if (number >= std::min(most, further_.size())) {
       return {};
     }
     return {result_of(further_[number]), further_[number].kind == ReplayKind::noisy};
   };
   const std::optional<Replay> recipe = recipe_ ? plan_.named.at(*recipe_) : std::nullopt;
-  return {reference, recipe ? result_of(*recipe) : reference, result_of(first), further};
+  return {reference, recipe ? result_of(*recipe) : reference, result_of(plan_.noisy.front()),
+          further};
 }
 
-Screening FormulaSource::screen(const Rows& block) const {
-  Replay first = plan_.noisy.front();
+Screening FormulaSource::screen(const Rows& block, bool is_quick) const {
+  constexpr std::size_t max_quick = 5;
   if (is_joint_) {
     return screening_of(
-        shared_->joint.rows(slicer_, block, {}), first,
+        shared_->joint.rows(slicer_, block, {}), further_.size(),
         [this, block](const Replay& each) { return shared_->joint.rows(slicer_, block, each); });
   }
   const Op& op = *slicer_.problem().op;
   const RowStatistics* statistics = &statistics_for(block);
-  const auto run = std::make_shared<BlockRun>(
-      op.formula, slice_for(op, slicer_, block, 0, *statistics, /*is_trimmed=*/true), Care::rough,
-      block.front());
-  first.has_fp32_steps =
-      takes_statistics() || std::ranges::none_of(run->points(), [&](const std::string& point) {
-        return first.roundings.points.contains(point);
-      });
-  return screening_of(run->reference(), first, [run, statistics](const Replay& each) {
-    return run->replay(each, "row_statistics", statistics->of(each));
-  });
+  const Slice slice = slice_for(op, slicer_, block, 0, *statistics, /*is_trimmed=*/true);
+  // Roundings to 16 bits nearly always dwarf the errors of fp32, which are costly to size.
+  const Points& rounded = plan_.noisy.front().roundings.points;
+  const auto is_rounded = [&](const std::string& point) { return rounded.contains(point); };
+  const bool has_rounded_sums =
+      is_rounded(std::string(short_accumulator_point)) || is_rounded(partial_sums_point);
+  std::shared_ptr<BlockRun> run;
+  if (is_quick && !rounded.empty() && !has_rounded_sums &&
+      storage_format(slicer_.problem()) != Format::fp32) {
+    run = std::make_shared<BlockRun>(op.formula, slice, Care::none, block.front());
+  }
+  is_quick = run && std::ranges::any_of(run->points(), is_rounded);
+  if (!is_quick) {
+    run = std::make_shared<BlockRun>(op.formula, slice, Care::rough, block.front());
+  }
+  return screening_of(run->reference(), is_quick ? max_quick : further_.size(),
+                      [run, statistics](const Replay& each) {
+                        return run->replay(each, "row_statistics", statistics->of(each));
+                      });
 }
 
 }  // namespace ulpgate

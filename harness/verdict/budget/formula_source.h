@@ -29,10 +29,11 @@ class FormulaSource final : public ReplaySource {
   }
   void prepare() const override;
   [[nodiscard]] Replays replays(const Rows& block) const override;
-  [[nodiscard]] Screening screen(const Rows& block) const override;
+  [[nodiscard]] Screening screen(const Rows& block, bool is_quick) const override;
 
  private:
-  [[nodiscard]] Screening screening_of(const Array& reference, const Replay& first,
+  /// With at most that many further replays.
+  [[nodiscard]] Screening screening_of(const Array& reference, std::size_t most,
                                        const std::function<Array(const Replay&)>& result_of) const;
   [[nodiscard]] bool takes_statistics() const;
   [[nodiscard]] const RowStatistics& statistics_for(const Rows& block) const;

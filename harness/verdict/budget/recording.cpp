@@ -130,7 +130,7 @@ Replays Recording::replays(const Rows& block) const {
   return result;
 }
 
-Screening Recording::screen(const Rows& block) const {
+Screening Recording::screen(const Rows& block, bool /*is_quick*/) const {
   const Array reference = rows_at(reference_, block);
   if (!narrowed_.empty()) {
     Array noise(reference.rows(), 1);

@@ -26,7 +26,7 @@ class Recording final : public ReplaySource {
   [[nodiscard]] RowSample sample() const override;
   [[nodiscard]] std::vector<Rows> blocks(const Rows& rows) const override;
   [[nodiscard]] Replays replays(const Rows& block) const override;
-  [[nodiscard]] Screening screen(const Rows& block) const override;
+  [[nodiscard]] Screening screen(const Rows& block, bool is_quick) const override;
 
  private:
   /// From the reference. Floats halve the memory, and an error needs no more digits.

@@ -56,7 +56,8 @@ class ReplaySource {
   /// Comes before the next two, which threads may then call at once.
   virtual void prepare() const {}
   [[nodiscard]] virtual Replays replays(const Rows& block) const = 0;
-  [[nodiscard]] virtual Screening screen(const Rows& block) const = 0;
+  /// If it `is_quick`, the replays may lack errors that are seldom the larger ones.
+  [[nodiscard]] virtual Screening screen(const Rows& block, bool is_quick) const = 0;
 };
 
 }  // namespace ulpgate

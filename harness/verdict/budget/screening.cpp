@@ -53,7 +53,7 @@ Screened screen_output(const ReplaySource& source, const Tensor& out, double all
   for_each_on(form.backend, blocks.size(), [&](std::size_t number) {
     const Rows& block = blocks[number];
     ScreenedBlock& result = results[number];
-    const Screening screening = source.screen(block);
+    const Screening screening = source.screen(block, /*is_quick=*/true);
     const Array values = out.gather(block);
     result.comparison = compare_block(form.dtype, block, values, screening.expected,
                                       screening.reference, allowed_ulp);
