@@ -77,10 +77,12 @@ struct InFp32 {
 
 using Converter = void (*)(const std::byte*, std::size_t, std::byte*);
 
-constexpr auto encoders = []<std::size_t... Number>(std::index_sequence<Number...>) {
-  return std::array<Converter, sizeof...(Number)>{
-      change_each<double, from_fp64<static_cast<Format>(Number)>>...};
-}(std::make_index_sequence<static_cast<std::size_t>(Format::int64) + 1>());
+constexpr std::array<Converter, 9> encoders = {
+    change_each<double, from_fp64<Format::fp64>>,    change_each<double, from_fp64<Format::fp32>>,
+    change_each<double, from_fp64<Format::fp16>>,    change_each<double, from_fp64<Format::bf16>>,
+    change_each<double, from_fp64<Format::e4m3>>,    change_each<double, from_fp64<Format::e5m2>>,
+    change_each<double, from_fp64<Format::boolean>>, change_each<double, from_fp64<Format::int32>>,
+    change_each<double, from_fp64<Format::int64>>};
 
 struct Fp32Converters {
   Converter narrow;
@@ -88,8 +90,8 @@ struct Fp32Converters {
 };
 
 template <Format Of>
-constexpr Fp32Converters converters_of = {change_each<std::uint32_t, InFp32<Of>::narrowed>,
-                                          change_each<WordOf<Of>, InFp32<Of>::widened>};
+constexpr Fp32Converters converters_of = {change_each<std::uint32_t, &InFp32<Of>::narrowed>,
+                                          change_each<WordOf<Of>, &InFp32<Of>::widened>};
 
 const Fp32Converters& fp32_converters(Format narrow) {
   static constexpr std::array all = {converters_of<Format::fp16>, converters_of<Format::bf16>,

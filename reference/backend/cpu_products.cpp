@@ -37,7 +37,8 @@ ULPGATE_VECTORISED double absorbed_of_all(const double* a, const double* b, Inde
     if (count == lanes) {
 #pragma GCC unroll 1
       for (Index k = 0; k < lanes; ++k) {
-        sums.data()[k] += functions::absorbed_term(a[first + k] * b[first + k], half_ulp);
+        sums[static_cast<std::size_t>(k)] +=
+            functions::absorbed_term(a[first + k] * b[first + k], half_ulp);
       }
       continue;
     }

@@ -69,7 +69,7 @@ class Blas {
   }
 
   /// Returns whether it could. cuBLAS goes by columns, so it is asked for the transpose.
-  bool multiply(const Product& work) const {
+  [[nodiscard]] bool multiply(const Product& work) const {
     const bool is_along = work.b_term_step == 1 && work.b_step >= work.terms;
     const Index b_step = is_along ? work.b_step : work.b_term_step;
     if (library_ == nullptr ||

@@ -110,6 +110,8 @@ def main() -> int:
     for source in sources:
         if source not in flags:
             sys.exit(f"no target builds {source}")
+        if source.suffix == ".cu" and source.is_relative_to(ROOT / "reference"):
+            flags[source].append(f"-I{ROOT}")
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         results = list(pool.map(lambda s: check(s, flags[s], passes, version), sources))
     print(f"clang-tidy: {sum(results)} of {len(results)} files are clean")

@@ -49,7 +49,7 @@ StoredTensor view_of(const AnyArray& array, const std::string& format) {
     view.strides.push_back(array.stride(axis));
   }
   view.data = {std::make_shared<AnyArray>(array),
-               static_cast<std::byte*>(const_cast<void*>(array.data()))};
+               const_cast<std::byte*>(static_cast<const std::byte*>(array.data()))};
   return view;
 }
 
@@ -81,8 +81,8 @@ bool are_close(ReferenceDevice& device, const StoredTensor& expected, const Stor
 std::unique_ptr<ReferenceDevice> reference_device(std::optional<int> ordinal,
                                                   std::uintptr_t stream) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr): frameworks give a stream as a number
-  return choose_reference_device(
-      {ordinal, reinterpret_cast<void*>(stream), /*shares_thread=*/true});
+  void* handle = reinterpret_cast<void*>(stream);
+  return choose_reference_device({ordinal, handle, /*shares_thread=*/true});
 }
 
 using NamedPair = std::tuple<std::string, StoredTensor, StoredTensor>;

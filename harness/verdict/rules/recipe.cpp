@@ -1,6 +1,7 @@
 #include "harness/verdict/rules/recipe.h"
 
 #include "harness/verdict/budget/accuracy.h"
+#include "reference/arithmetic/replay.h"
 #include "reference/backend/elementwise.h"
 
 namespace ulpgate {

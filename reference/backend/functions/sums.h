@@ -36,11 +36,12 @@ struct TotalAndSquares {
 struct PartialSums {
   ULPGATE_PORTABLE Results<3> operator()(double first, double second, double third,
                                          double fourth) const {
-    const double half = first + second;
-    const double most = half + third;
-    const double total = most + fourth;
-    return {total, std::max(std::max(std::max(0.0, first), std::max(half, most)), total),
-            std::min(std::min(std::min(0.0, first), std::min(half, most)), total)};
+    Results<3> sums = {0, 0, 0};
+    for (const double part : {first, second, third, fourth}) {
+      const double total = sums[0] + part;
+      sums = {total, std::max(sums[1], total), std::min(sums[2], total)};
+    }
+    return sums;
   }
 };
 
