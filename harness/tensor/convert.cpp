@@ -89,9 +89,11 @@ struct Fp32Converters {
   Converter widen;
 };
 
+// NOLINTBEGIN(modernize-avoid-c-style-cast): it takes these template arguments for casts.
 template <Format Of>
 constexpr Fp32Converters converters_of = {change_each<std::uint32_t, &InFp32<Of>::narrowed>,
                                           change_each<WordOf<Of>, &InFp32<Of>::widened>};
+// NOLINTEND(modernize-avoid-c-style-cast)
 
 const Fp32Converters& fp32_converters(Format narrow) {
   static constexpr std::array all = {converters_of<Format::fp16>, converters_of<Format::bf16>,
