@@ -109,7 +109,7 @@ bool is_narrow(Format format) {
 
 void convert(Format from, std::span<const std::byte> values, Format to, std::byte* target) {
   const std::size_t count = values.size() / bytes_of(from);
-  if (from == to) {
+  if (from == to && from != Format::fp64) {
     std::ranges::copy(values, target);
   } else if (from == Format::fp64) {
     encoders.at(static_cast<std::size_t>(to))(values.data(), count, target);

@@ -38,7 +38,9 @@ TEST(Convert, GivesWhatDecodingAndEncodingGive) {
       for (std::size_t i = 0; i < words.size(); ++i) {
         std::uint64_t found = 0;
         std::memcpy(&found, &target[i * bytes_of(to)], bytes_of(to));
-        ASSERT_EQ(found, from == to ? words[i] : encode(layout(to), decode(layout(from), words[i])))
+        ASSERT_EQ(found, from == to && from != Format::fp64
+                             ? words[i]
+                             : encode(layout(to), decode(layout(from), words[i])))
             << name_of(from) << " " << words[i] << " to " << name_of(to);
       }
     }
