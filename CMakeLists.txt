@@ -29,7 +29,7 @@ include(cmake/Cuda.cmake)
 
 add_subdirectory(reference)
 add_subdirectory(kernels_under_test)
-foreach(folder base results tensor verdict ptx sim device check modes runs bisect history report cli)
+foreach(folder base results tensor verdict ptx sim device check modes runs trace bisect history report cli)
   add_subdirectory(harness/${folder})
 endforeach()
 if(ULPGATE_PYTHON)

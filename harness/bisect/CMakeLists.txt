@@ -1,4 +1,4 @@
-ulpgate_library(bisect USES runs PRIVATE PkgConfig::RE2 PkgConfig::Yaml)
+ulpgate_library(bisect USES runs trace PRIVATE PkgConfig::RE2 PkgConfig::Yaml)
 ulpgate_test(bisect_test USES bisect numbers)
 
 add_executable(ulpgate-probe run/probe_main.cpp)

@@ -7,6 +7,7 @@
 #include "harness/base/error.h"
 #include "harness/base/hash.h"
 #include "harness/base/text.h"
+#include "harness/bisect/explain.h"
 
 namespace ulpgate::bisect {
 namespace {
@@ -26,12 +27,16 @@ class Invocation {
                  identity_, request.start_afresh),
         prober_(journal_, *executor_, request.commands,
                 request.kind == Kind::commits ? Path() : fs::current_path()),
-        earlier_runs_(prober_.runs()) {}
+        earlier_runs_(prober_.runs()),
+        explains_(request.explains) {}
 
   ProbeRunner& prober() { return prober_; }
   [[nodiscard]] const Path& folder() const { return journal_.folder(); }
 
-  [[nodiscard]] Result finish(Result result, Kind kind) const {
+  [[nodiscard]] Result finish(Result result, Kind kind) {
+    if (explains_) {
+      explain(result, prober_, folder());
+    }
     result.kind = kind;
     result.runs = prober_.runs();
     result.new_runs = result.runs - earlier_runs_;
@@ -55,6 +60,7 @@ class Invocation {
   Journal journal_;
   ProbeRunner prober_;
   std::size_t earlier_runs_;
+  bool explains_;
 };
 
 Result of_commits(const Request& request) {

@@ -25,6 +25,7 @@ struct Request {
   std::vector<std::string> sbatch_options;
   Path journal;
   bool start_afresh = false;
+  bool explains = false;
 };
 
 Result bisect(Request request);

@@ -159,6 +159,10 @@ Culprit culprit_of(const Space& space, const Trials& trials, const Finding& find
     return records;
   };
   const std::vector<Node>& parents = space.graph.parents[node];
+  culprit.subject = space.subjects[node];
+  if (!parents.empty()) {
+    culprit.parent = space.subjects[parents.front()];
+  }
   const std::vector<const Record*> own = typical(node, !space.seeks_fix);
   const std::vector<const Record*> before =
       parents.empty() ? std::vector<const Record*>() : typical(parents.front(), space.seeks_fix);

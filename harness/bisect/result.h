@@ -4,6 +4,7 @@
 #include "harness/bisect/search.h"
 #include "harness/bisect/space/settings.h"
 #include "harness/runs/read/remarks.h"
+#include "harness/trace/diff.h"
 
 namespace ulpgate::bisect {
 
@@ -24,6 +25,9 @@ struct Culprit {
   std::optional<runs::Crash> crash{};
   std::vector<runs::Change> changes{};  ///< in the log, from its parent's
   Path log{};
+  Subject subject{};
+  std::optional<Subject> parent{};
+  std::optional<trace::Diff> explanation{};  ///< between the two
 
   std::string author{};
   std::vector<std::string> files{};

@@ -89,5 +89,7 @@ Subcommand judge_command();
 Subcommand cases_command();
 Subcommand runs_read_command();
 Subcommand runs_compare_command();
+Subcommand trace_record_command();
+Subcommand trace_diff_command();
 
 }  // namespace ulpgate::cli

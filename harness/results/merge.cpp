@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "harness/base/error.h"
+#include "harness/results/replicas.h"
 
 namespace ulpgate {
 
@@ -68,6 +69,7 @@ Report Merger::finish() && {
       all_.note("Shards are missing: " + reason + ".");
     }
   }
+  compare_replicas(all_);
   all_.untested.assign(untested_.begin(), untested_.end());
   return std::move(all_);
 }

@@ -14,7 +14,8 @@ PAGE = "docs/architecture.md"
 ONLY = {
     "kernels_under_test": [],
     "harness/runs": ["harness/base", "harness/results"],
-    "harness/bisect": ["harness/base", "harness/results", "harness/runs"],
+    "harness/trace": ["harness/base", "harness/results"],
+    "harness/bisect": ["harness/base", "harness/results", "harness/runs", "harness/trace"],
 }
 #: Any test may draw seeded random numbers.
 FOR_TESTS = "reference/numbers/random.h"

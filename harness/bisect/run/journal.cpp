@@ -131,6 +131,7 @@ Journal::Journal(const Path& folder, const std::string& identity, bool start_afr
   const Head head = fs::exists(file) ? read_head(file) : Head{identity};
   if (start_afresh) {
     std::ranges::for_each(probes(), [](const Path& probe) { fs::remove_all(probe); });
+    fs::remove_all(folder_ / traces_folder);
   } else if (head.identity != identity) {
     throw Error(folder_.string() +
                 " is the journal of a bisection with other ends or commands. Name another folder "

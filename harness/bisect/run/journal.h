@@ -6,6 +6,7 @@
 namespace ulpgate::bisect {
 
 inline constexpr int journal_version = 1;
+inline constexpr const char* traces_folder = "traces";  ///< of --explain
 
 class Journal {
  public:

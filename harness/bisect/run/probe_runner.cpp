@@ -100,6 +100,7 @@ ProbeRunner::ProbeRunner(Journal& journal, Executor& executor, Commands commands
   await_earlier_invocation(journal.probes());
   if (!scripts_.edited().empty()) {
     std::ranges::for_each(journal.probes(), Journal::set_aside);
+    fs::remove_all(journal.folder() / traces_folder);
   }
   scripts_.remember();
   for (const Path& probe : journal.probes()) {
@@ -136,8 +137,8 @@ std::size_t ProbeRunner::slot_for(const Subject& subject) {
   return static_cast<std::size_t>(best - slots_.begin());
 }
 
-Path ProbeRunner::launch(const Subject& subject, bool is_timed, bool has_company) {
-  Path probe = journal_.new_probe();
+void ProbeRunner::launch(const Subject& subject, const Path& probe, const std::string& run,
+                         bool is_timed, bool has_company) {
   Job job{subject,
           journal_.invocation(),
           has_company,
@@ -145,7 +146,7 @@ Path ProbeRunner::launch(const Subject& subject, bool is_timed, bool has_company
           fs::current_path(),
           false,
           commands_.build,
-          commands_.run,
+          run,
           commands_.log,
           commands_.timeout};
   bool is_in_place = true;
@@ -165,7 +166,7 @@ Path ProbeRunner::launch(const Subject& subject, bool is_timed, bool has_company
       write_job(probe, job);
       write_atomically(probe / build_log, std::string(error.what()) + "\n");
       write_result(probe, {.status = Status::not_checked_out});
-      return probe;
+      return;
     }
   } else if (commands_.config_name.empty()) {
     job.variables["ULPGATE_VALUE"] = subject.value;
@@ -179,7 +180,22 @@ Path ProbeRunner::launch(const Subject& subject, bool is_timed, bool has_company
   }
   write_job(probe, job);
   executor_.start(probe, is_timed && !commands_.may_share_machine);
-  return probe;
+}
+
+void ProbeRunner::run_within(const Subject& subject, const Path& probe,
+                             const std::string& wrapper) {
+  if (is_interrupted()) {
+    return;
+  }
+  ++round_;
+  Batch batch(executor_);
+  launch(subject, probe, wrapper + " sh -c " + shell_quoted(commands_.run), false, false);
+  if (!has_result(probe) || executor_.has_one_machine()) {
+    batch.add(probe);
+  }
+  batch.wait();
+  last_built_.reset();
+  scripts_.forget_outputs();
 }
 
 bool ProbeRunner::collect(const Subject& subject, const Path& probe) {
@@ -214,8 +230,8 @@ bool ProbeRunner::measure(const std::vector<Subject>& subjects, bool is_timed) {
     {
       Batch batch(executor_);
       for (const Subject& subject : std::exchange(wanted, {})) {
-        const Path& probe =
-            probes.emplace_back(subject, launch(subject, is_timed, has_company)).second;
+        const Path& probe = probes.emplace_back(subject, journal_.new_probe()).second;
+        launch(subject, probe, commands_.run, is_timed, has_company);
         if (!has_result(probe) || executor_.has_one_machine()) {
           batch.add(probe);
         }

@@ -32,6 +32,8 @@ class ProbeRunner : public Prober {
   [[nodiscard]] const std::deque<Record>& records() const override { return records_; }
   [[nodiscard]] std::size_t width(bool is_timed) const override;
   bool measure(const std::vector<Subject>& subjects, bool is_timed) override;
+  /// One more run, which is no record. `wrapper` is a command that takes the run as its arguments.
+  void run_within(const Subject& subject, const Path& probe, const std::string& wrapper);
 
  private:
   struct Slot {
@@ -41,7 +43,8 @@ class ProbeRunner : public Prober {
   };
 
   std::size_t slot_for(const Subject& subject);
-  Path launch(const Subject& subject, bool is_timed, bool has_company);
+  void launch(const Subject& subject, const Path& probe, const std::string& run, bool is_timed,
+              bool has_company);
   /// Returns whether the probe has a result.
   bool collect(const Subject& subject, const Path& probe);
 

@@ -112,6 +112,7 @@ int bisect_main(const Arguments& arguments) {
   request.worktrees = arguments.single("worktrees").value_or("");
   request.journal = arguments.single("journal").value_or("");
   request.start_afresh = arguments.has("fresh");
+  request.explains = arguments.has("explain");
   request.commands = read_commands(arguments);
   request.plan.criteria = read_criteria(arguments);
   if (const std::optional<std::string> text = arguments.single("max-runs")) {
@@ -168,6 +169,7 @@ Subcommand bisect_command() {
               {"share-machine", "", "let timed probes run side by side"},
               {"journal", "DIR", "where runs are kept (default: in the git directory)"},
               {"fresh", "", "discard the journal's runs, and start over"},
+              {"explain", "", "trace each culprit and its parent, to name the module"},
               {"markdown", "FILE", "also write the report, to paste into an issue"}},
       "ulpgate bisect --good v1.1 --bad v1.2 --build 'pip install .' --run 'python train.py'",
       bisect_main};

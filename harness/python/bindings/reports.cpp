@@ -31,6 +31,12 @@ std::tuple<std::string, std::string> merge(const Names& reports) {
   return {json_report(report), summary_text(report, {})};
 }
 
+/// The JSON with its summary and its verdict, and the text.
+std::tuple<std::string, std::string> finish_report(const std::string& text) {
+  const Report report = parse_report(text);
+  return {json_report(report), text_report(report, {})};
+}
+
 }  // namespace
 
 void bind_reports(nb::module_& module) {
@@ -45,6 +51,7 @@ void bind_reports(nb::module_& module) {
       .def("json", [](const Results& results) { return json_report(report_of(results)); })
       .def("json_in_test", &json_in_test);
   module.def("merge", &merge);
+  module.def("finish_report", &finish_report);
 }
 
 }  // namespace ulpgate::python

@@ -2,6 +2,7 @@
 
 from ulpgate import _core
 from ulpgate._assertions import assert_close, assert_kernel, assert_output
+from ulpgate._audit.audit import Audit, audit
 from ulpgate._check.check import check
 from ulpgate._core import Fault, SetupError
 from ulpgate._cuda_kernel import CudaKernel
@@ -12,6 +13,7 @@ from ulpgate._sim.simulate import simulate
 from ulpgate._solution.check import check_solution
 
 __all__ = [
+    "Audit",
     "Case",
     "Counts",
     "CudaKernel",
@@ -22,6 +24,7 @@ __all__ = [
     "assert_close",
     "assert_kernel",
     "assert_output",
+    "audit",
     "check",
     "check_solution",
     "reference",

@@ -24,7 +24,8 @@ def main() -> int:
     try:
         from ulpgate._reference.saved import judge_again
 
-        report = Report(judge_again(arguments.file, list(filter(None, arguments.allow.split(",")))))
+        results = judge_again(arguments.file, list(filter(None, arguments.allow.split(","))))
+        report = Report(results.json(), results.text())
     except (SetupError, ModuleNotFoundError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2

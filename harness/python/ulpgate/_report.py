@@ -1,10 +1,10 @@
 """What a check gives back."""
 
 import json
+import os
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal
-
-from ulpgate import _core
 
 Verdict = Literal["pass", "inconclusive", "fail"]
 
@@ -45,12 +45,17 @@ def _case(details: dict[str, Any]) -> Case:
 class Report:
     """It is true only if it passes, and prints as the command line's report."""
 
-    def __init__(self, results: _core.Results) -> None:
-        self.text = results.text()
+    def __init__(self, document: str, text: str) -> None:
+        self.text = text
         #: The object that `ulpgate check --json` prints.
-        self.json: dict[str, Any] = json.loads(results.json())
+        self.json: dict[str, Any] = json.loads(document)
         self.verdict: Verdict = self.json["verdict"]
         self.cases = [_case(details) for details in self.json["cases"]]
+
+    def save(self, file: str | os.PathLike[str]) -> None:
+        """Writes its JSON, for `ulpgate merge`."""
+        Path(file).parent.mkdir(parents=True, exist_ok=True)
+        Path(file).write_text(json.dumps(self.json) + "\n")
 
     def __bool__(self) -> bool:
         return self.verdict == "pass"

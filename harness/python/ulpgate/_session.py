@@ -25,4 +25,4 @@ current = Session()
 def publish(results: _core.Results, origin: str) -> Report:
     if current.results is not None:
         current.results.append((results, origin))
-    return Report(results)
+    return Report(results.json(), results.text())

@@ -95,10 +95,15 @@ def view_of(tensor: Any) -> _core.View:
     raise SetupError(f"{type(tensor).__name__} is no tensor of PyTorch or NumPy, nor has it DLPack")
 
 
-def target_of(device: Any) -> _core.Target:
-    """For a PyTorch device; any other counts as the CPU."""
+def describe_device(device: Any) -> tuple[str, str, str]:
+    """The kind, the arch and the GPU's name of a PyTorch device. Any other counts as the CPU."""
     kind = device.type if is_torch(device, "device") else "cpu"
     if kind != "cuda":
-        return _core.Target(kind, platform.machine(), "")
+        return kind, platform.machine(), ""
     gpu = sys.modules["torch"].cuda.get_device_properties(device)
-    return _core.Target(kind, f"sm_{gpu.major}{gpu.minor}", gpu.name, device.index or 0)
+    return kind, f"sm_{gpu.major}{gpu.minor}", gpu.name
+
+
+def target_of(device: Any) -> _core.Target:
+    kind, arch, gpu = describe_device(device)
+    return _core.Target(kind, arch, gpu, (device.index or 0) if kind == "cuda" else 0)

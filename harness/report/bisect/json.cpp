@@ -1,4 +1,5 @@
 #include "harness/report/bisect/report.h"
+#include "harness/report/trace/report.h"
 #include "harness/results/json_values.h"
 
 namespace ulpgate {
@@ -31,6 +32,7 @@ Json to_json(const bisect::Culprit& culprit, Kind kind) {
                  {"crash", nullptr},
                  {"changes", Json::array()},
                  {"log", json::text_or_null(culprit.log.string())}});
+  object["explanation"] = culprit.explanation ? json_of(*culprit.explanation) : Json();
   if (culprit.crash) {
     object["crash"] = {{"type", culprit.crash->type},
                        {"message", culprit.crash->message},

@@ -10,6 +10,7 @@
 #include "harness/report/check/wording.h"
 #include "harness/report/markup.h"
 #include "harness/report/runs/wording.h"
+#include "harness/report/trace/report.h"
 #include "harness/runs/secrets.h"
 
 namespace ulpgate {
@@ -73,6 +74,24 @@ std::string listed(const std::vector<std::string>& items) {
          (shown < items.size() ? fmt::format(" and {} more", items.size() - shown) : "");
 }
 
+std::vector<TableRow> explanation_of(const trace::Diff& diff) {
+  std::vector<TableRow> facts = remarks_of(diff);
+  if (diff.faults.empty()) {
+    facts.insert(facts.begin(), {"trace", ulpgate::headline(diff)});
+  } else {
+    facts = facts_of(diff.faults.front());
+    facts.insert(facts.begin(), {"module", place_of(diff.faults.front(), diff)});
+    std::vector<std::string> others;
+    for (const trace::Deviation& fault : std::span(diff.faults).subspan(1)) {
+      others.push_back(fmt::format("{} ({})", fault.module, name_of(fault.phase)));
+    }
+    facts.push_back({"also", listed(others)});
+  }
+  facts.push_back({"traces", fmt::format("ulpgate trace diff {} {}", shell_quoted(diff.good.string()),
+                                         shell_quoted(diff.bad.string()))});
+  return facts;
+}
+
 /// Each is a label and its text.
 std::vector<TableRow> facts_of(const Culprit& culprit, bool is_fix) {
   std::vector<TableRow> facts = {
@@ -88,6 +107,9 @@ std::vector<TableRow> facts_of(const Culprit& culprit, bool is_fix) {
     facts.push_back(
         {"setting", fmt::format("{}: {} -> {}", setting.name, setting.good.value_or("(not set)"),
                                 setting.bad.value_or("(not set)"))});
+  }
+  if (culprit.explanation) {
+    std::ranges::move(explanation_of(*culprit.explanation), std::back_inserter(facts));
   }
   std::erase_if(facts, [](const TableRow& fact) { return fact[1].empty(); });
   return facts;

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "harness/base/text.h"
+#include "harness/report/check/audit_text.h"
 #include "harness/report/check/wording.h"
 
 namespace ulpgate {
@@ -189,6 +190,9 @@ std::string summary_text(const Report& report, const TextStyle& style) {
 }
 
 std::string text_report(const Report& report, const TextStyle& style) {
+  if (report.command == "audit") {
+    return audit_text(report, style);
+  }
   return summary_text(report, style) + "\n" + join(notes_of(report), printable, "\n") + "\n" +
          failure_lines(report);
 }

@@ -7,6 +7,7 @@
 #include "harness/base/text.h"
 #include "harness/report/chart.h"
 #include "harness/report/markup.h"
+#include "harness/report/page.h"
 #include "harness/report/runs/wording.h"
 
 namespace ulpgate {
@@ -15,17 +16,6 @@ namespace {
 using runs::Comparison;
 
 constexpr std::size_t max_points = 1500;
-
-constexpr std::string_view style = R"(
-:root { color-scheme: light dark; --base: #3b6fb6; --new: #d1620a; --faint: #8884 }
-body { font: 16px/1.5 system-ui, sans-serif; max-width: 58rem; margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere }
-h1 { text-transform: capitalize; margin-bottom: 0 } h2 { font-size: 1.1rem; margin: 2rem 0 0 }
-dl { display: grid; grid-template-columns: max-content 1fr; gap: .3rem 1rem } dt { font-weight: 600 } dd { margin: 0 }
-svg { width: 100% } text { font-size: 13px; fill: currentColor } line { stroke: var(--faint) }
-polyline { fill: none; stroke-width: 1.3; stroke-linejoin: round; stroke-linecap: round } polygon { fill: var(--faint) }
-.baseline { stroke: var(--base) } .candidate { stroke: var(--new); stroke-dasharray: 5 3 }
-.key { width: 2rem; height: .7rem } .key polyline { stroke-width: 2.5 } pre { white-space: pre-wrap }
-)";
 
 std::string draw(const Chart& chart) {
   constexpr double left = 85;
@@ -91,10 +81,6 @@ std::string draw_times(const runs::TimeVerdict& verdict) {
         {"candidate", "candidate", points_of(aligned, aligned.candidate)}}});
 }
 
-std::string entry(std::string_view term, const std::string& text) {
-  return fmt::format("<dt>{}</dt><dd>{}</dd>\n", term, escaped(text));
-}
-
 std::string summary_of(const Comparison& comparison) {
   const auto key = [](std::string_view kind) {
     return fmt::format(
@@ -102,21 +88,21 @@ std::string summary_of(const Comparison& comparison) {
         kind);
   };
   std::string list =
-      entry(key("baseline"),
+      page_entry(key("baseline"),
             join(comparison.baselines, [](const runs::Run& run) { return run.path.string(); })) +
-      entry(key("candidate"), comparison.candidate.path);
+      page_entry(key("candidate"), comparison.candidate.path);
   if (const std::optional<runs::Crash>& crash = comparison.candidate.crash) {
-    list += entry("crash", describe(*crash) + (crash->frame.empty() ? "" : " at " + crash->frame));
+    list += page_entry("crash", describe(*crash) + (crash->frame.empty() ? "" : " at " + crash->frame));
   }
-  list += entry("loss",
+  list += page_entry("loss",
                 fmt::format("{}: {}", name_of(comparison.loss.outcome), explain_loss(comparison)));
-  list += entry("time",
+  list += page_entry("time",
                 fmt::format("{}: {}", name_of(comparison.time.outcome), explain_time(comparison)));
   for (const runs::Ratio& row : comparison.time.rows) {
-    list += entry(name_of(row.outcome), describe(row));
+    list += page_entry(name_of(row.outcome), describe(row));
   }
   for (const std::string& caveat : caveats(comparison)) {
-    list += entry("note", caveat);
+    list += page_entry("note", caveat);
   }
   return "<dl>" + list + "</dl>\n";
 }
@@ -131,15 +117,9 @@ std::string list_changes(const std::vector<runs::Change>& changes) {
 }  // namespace
 
 std::string html_report(const Comparison& comparison) {
-  return fmt::format(R"(<!doctype html>
-<html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
-<title>ulpgate: {0}</title><style>{1}</style>
-<h1>{0}</h1>
-{2}{3}{4}{5}{6}</html>
-)",
-                     name_of(comparison.outcome), style, summary_of(comparison),
-                     draw(loss_chart(comparison)), draw_gap(comparison.loss),
-                     draw_times(comparison.time), list_changes(comparison.changes));
+  return page(name_of(comparison.outcome),
+              summary_of(comparison) + draw(loss_chart(comparison)) + draw_gap(comparison.loss) +
+                  draw_times(comparison.time) + list_changes(comparison.changes));
 }
 
 }  // namespace ulpgate

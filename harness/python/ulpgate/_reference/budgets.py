@@ -10,6 +10,7 @@ import torch
 
 from ulpgate import _core, _session
 from ulpgate._core import ReplayKind, SetupError
+from ulpgate._reference.noise import CoreNoise
 from ulpgate._reference.outcomes import Outcomes
 from ulpgate._reference.replay import Replay, Rounding, Tensors
 from ulpgate._reference.script import Script
@@ -31,14 +32,14 @@ class Replays:
     def __init__(self, script: Script, outcomes: Outcomes) -> None:
         self._script, self._outcomes = script, outcomes
         self._steps = _core.Steps()
-        Replay(script, self._steps, forced=outcomes).run()
+        Replay(script, CoreNoise(self._steps), forced=outcomes).run()
 
     def make(self, kind: ReplayKind, number: int, outcomes: Outcomes | None = None) -> Replay:
         """Permitted ones are numbered by where they round."""
         roundings = {ReplayKind.noisy: Rounding.at_points_too, ReplayKind.permitted: number}
         rounding = Rounding(roundings.get(kind, Rounding.nowhere))
         forced = outcomes or self._outcomes
-        return Replay(self._script, self._steps.replay(kind, number), rounding, forced)
+        return Replay(self._script, CoreNoise(self._steps.replay(kind, number)), rounding, forced)
 
     def all(self, loosening: Loosening | None = None) -> Iterator[tuple[ReplayKind, Tensors]]:
         sums = self._script.allowances.sums.values()

@@ -1,4 +1,4 @@
-"""Runs a tape in fp64, with the errors that one of the core's arithmetics gives each step."""
+"""Runs a tape in fp64, on the device of its constants, with the errors that a `Noise` gives it."""
 
 import math
 from collections.abc import Callable, Iterable
@@ -11,11 +11,11 @@ from ulpgate import _core
 from ulpgate._reference import sdpa
 from ulpgate._reference.contract import Point
 from ulpgate._reference.dtypes import is_continuous, is_narrow, is_real, rounded, widened
+from ulpgate._reference.noise import CoreNoise, Noise, SumPoint
 from ulpgate._reference.operations import ROUNDS_ITS_ARGUMENT, UNITS, UNKNOWN_UNITS
 from ulpgate._reference.outcomes import Outcomes, decide, values_at
 from ulpgate._reference.script import EXACT_ON_WHOLE, Script
 from ulpgate._reference.tape import Ref, Step, mapped
-from ulpgate._tensors import LONG_NAMES, short_name
 
 FP32_UNIT = 2.0**-24
 Tensors = dict[str, torch.Tensor]
@@ -33,24 +33,20 @@ class Rounding(IntEnum):
     at_points_too = 2
 
 
-def _stacked(matrices: torch.Tensor) -> Any:
-    """As a NumPy array of rank 3, which shares their memory if they are contiguous."""
-    return matrices.reshape(-1, *matrices.shape[-2:]).contiguous().numpy()
-
-
 class Replay:
     """One run. Each final storage also holds its values as they were before their last rounding."""
 
     def __init__(
         self,
         script: Script,
-        steps: _core.Steps | None = None,
+        noise: Noise | None = None,
         rounding: Rounding = Rounding.nowhere,
         forced: Outcomes | None = None,
     ) -> None:
-        """With no `steps`, its arithmetic is exact. A decision that is not `forced` is its own."""
+        """With no `noise`, its arithmetic is exact. A decision that is not `forced` is its own."""
         self._script, self._allowed = script, script.allowances
-        self._steps, self._rounding, self._forced = steps, rounding, forced or {}
+        self._noise, self._rounding, self._forced = noise, rounding, forced or {}
+        self._device = script.tape.device
         self.outcomes: Outcomes = {}
         #: The largest maximum that a softmax has subtracted.
         self.largest_shift = 0.0
@@ -93,7 +89,7 @@ class Replay:
             is_unrounded = value.dtype == unrounded_in and value.storage in self._unrounded
             return value.within((self._unrounded if is_unrounded else self._held)[value.storage])
         if isinstance(value, torch.device):
-            return torch.device("cpu")
+            return self._device
         return widened(value) if isinstance(value, torch.dtype) else value
 
     def _operand(self, step: Step, value: Any) -> Any:
@@ -116,27 +112,24 @@ class Replay:
                     else values.flatten().clone()
                 )
                 return
-            buffers[ref.storage] = torch.zeros(size, dtype=widened(ref.dtype))
+            buffers[ref.storage] = values.new_zeros(size, dtype=widened(ref.dtype))
         ref.within(buffers[ref.storage]).copy_(values)
 
     def _noisy(self, z: torch.Tensor, units: float) -> torch.Tensor:
         """Changes `z` itself, if it is contiguous."""
         z = z.contiguous()
-        if self._steps is not None and z.numel():
-            parts = torch.view_as_real(z) if z.is_complex() else z
-            self._steps.fp32(parts.view(-1).numpy(), units)
-        return z
+        if self._noise is None or not z.numel():
+            return z
+        if z.is_complex():
+            return torch.view_as_complex(self._noise.fp32(torch.view_as_real(z), units))
+        return self._noise.fp32(z, units)
 
     def _round(self, z: torch.Tensor, dtype: torch.dtype, is_scaled: bool = False) -> torch.Tensor:
         """Likewise."""
         z = z.contiguous()
         if not (self._rounding and is_narrow(dtype) and z.numel()):
             return z
-        if self._steps is None or short_name(dtype) not in LONG_NAMES:
-            return rounded(z, dtype)
-        rows = z.view(-1, z.shape[-1] if z.ndim else 1)
-        self._steps.cast(rows.numpy(), short_name(dtype), is_scaled)
-        return z
+        return rounded(z, dtype) if self._noise is None else self._noise.cast(z, dtype, is_scaled)
 
     def _at_point(self, z: torch.Tensor, point: Point | None) -> torch.Tensor:
         if point is None or self._rounding < Rounding.at_points_too:
@@ -215,7 +208,7 @@ class Replay:
         source, target = step.args[step.name == "copy"], step.result
 
         def copy(values: Any) -> torch.Tensor:
-            values = torch.as_tensor(values, dtype=widened(target.dtype))
+            values = torch.as_tensor(values, dtype=widened(target.dtype), device=self._device)
             return values.expand(target.shape).clone(memory_format=torch.contiguous_format)
 
         if isinstance(source, Ref) and source.dtype == target.dtype:
@@ -241,11 +234,11 @@ class Replay:
     def _factory(self, step: Step) -> None:
         dtype = widened(step.result.dtype)
         if step.name in ("arange", "eye", "linspace", "logspace"):
-            z = step.func(*step.args, dtype=dtype, device="cpu")
+            z = step.func(*step.args, dtype=dtype, device=self._device)
         else:
             is_given = "full" in step.name or step.name == "scalar_tensor"
             fill = step.args[-1] if is_given else int("ones" in step.name)
-            z = torch.full(step.result.shape, fill, dtype=dtype)
+            z = torch.full(step.result.shape, fill, dtype=dtype, device=self._device)
         self._store_made(step, z)
 
     def _elementwise(self, step: Step) -> None:
@@ -284,23 +277,17 @@ class Replay:
         else:
             self._store(step, ref, self._noisy(z, UNITS[step.name]))
 
-    def _allow_for_sum(self, step: Step) -> str:
-        point, dtype = self._allowed.sums.get(step.number, ("", torch.float32))
-        if self._steps is not None:
-            self._steps.allow([point] if point else [], short_name(dtype))
-        return point
+    def _point_of_sum(self, step: Step) -> SumPoint:
+        return self._allowed.sums.get(step.number, ("", torch.float32))
 
     def _sum(self, step: Step) -> None:
         x, ref = self._operand(step, step.args[0]), step.result
         axes = step.args[1] if len(step.args) > 1 and step.args[1] and x.ndim else range(x.ndim)
-        total = torch.zeros(ref.shape, dtype=torch.float64)
+        total = x.new_zeros(ref.shape)
         if x.numel():
             terms = x.movedim(tuple(axes), tuple(range(-len(axes), 0))).reshape(total.numel(), -1)
-            if self._steps is None:
-                total.view(-1).copy_(terms.sum(-1))
-            else:
-                self._allow_for_sum(step)
-                self._steps.row_sum(terms.contiguous().numpy(), total.view(-1).numpy())
+            noise, point = self._noise, self._point_of_sum(step)
+            total.view(-1).copy_(terms.sum(-1) if noise is None else noise.row_sum(terms, point))
         if step.number in self._allowed.row_sums and self._rounding is Rounding.at_points_too:
             total += self._error_of_row_sum(*self._allowed.row_sums[step.number][:2], total)
         self._store(step, ref, total)
@@ -320,27 +307,19 @@ class Replay:
         a, b = (self._operand(step, each) for each in step.args[:2])
         if any(product == step.number for product, _, _ in self._allowed.row_sums.values()):
             self._for_row_sums[step.number] = [a, b]
-        if self._steps is None or not (a.numel() and b.numel()):
+        if self._noise is None or not (a.numel() and b.numel()):
             total = a @ b
         else:
-            total = torch.zeros(*a.shape[:-1], b.shape[-1], dtype=torch.float64)
-            is_short = self._allow_for_sum(step) == "fp8_accumulator"
-            self._steps.dot(_stacked(a), _stacked(b.mT), _stacked(total), is_short)
+            total = self._noise.dot(a, b, self._point_of_sum(step))
         self._store(step, step.result, total)
 
     def _attention(self, step: Step) -> None:
         arguments, ref = mapped(self.read, step.args), step.result
-        if self._steps is None or not all(each.numel() for each in arguments[1:4]):
-            self._store(step, ref, sdpa.plain_attention(*arguments))
-            return
-        total = torch.zeros(ref.shape, dtype=torch.float64)
-        heads = {name: _stacked(each) for name, each in sdpa.inputs_of_op(*arguments[1:6]).items()}
-        storage = short_name(ref.dtype) if self._rounding and is_narrow(ref.dtype) else "fp32"
-        attributes = {"causal": False, "scale": float(arguments[-1])}
-        added, taken = self._script.contract.allow, self._script.contract.forbid
-        self._steps.formula(
-            "attention", arguments[0], heads, attributes, storage, added, taken, _stacked(total)
-        )
+        if isinstance(self._noise, CoreNoise) and all(each.numel() for each in arguments[1:4]):
+            dtype = ref.dtype if self._rounding else torch.float32
+            total = self._noise.attention(arguments, ref.shape, dtype, self._script.contract)
+        else:
+            total = sdpa.plain_attention(*arguments)
         self._store(step, ref, total)
 
     def _accumulation(self, step: Step) -> None:
@@ -358,13 +337,13 @@ class Replay:
             return self._call(step, read)
 
         totals = self._call(step, self.read)
-        masses = totals if self._steps is None else on_reals(torch.abs)
-        counts = totals if self._steps is None else on_reals(torch.ones_like)
+        masses = totals if self._noise is None else on_reals(torch.abs)
+        counts = totals if self._noise is None else on_reals(torch.ones_like)
         takes_tf32 = "tf32" in self._script.contract.allow and "convolution" in step.name
         for ref, total, mass, count in zip(step.results, totals, masses, counts, strict=True):
             if ref is None or ref.storage not in self._script.live:
                 continue
-            if self._steps is not None and total.numel():
+            if self._noise is not None and total.numel():
                 terms = max(float(count.abs().max()), 1.0)
                 size = torch.minimum(
                     mass * (terms + 1), mass * 4 * terms**0.5 + total.abs() * terms / 4
@@ -395,7 +374,7 @@ class Replay:
         (value,) = self._call(step, self.read)
         if isinstance(value, float) and step.item and math.isfinite(value - step.item):
             self._scalar_error = max(self._scalar_error, abs(value / step.item - 1))
-        elif self._steps is None and not (self._rounding or self._forced):
+        elif self._noise is None and not (self._rounding or self._forced):
             is_nan = math.isnan(value) and math.isnan(step.item)
             if value != step.item and not is_nan:
                 raise UnmodelledError("Tensor.item() of a value that rounding decides")

@@ -129,6 +129,13 @@ class Tape:
     outputs: dict[str, Ref] = field(default_factory=dict)
     #: Ways in which values left PyTorch.
     escapes: list[str] = field(default_factory=list)
+    #: Where its constants are, and so where it is replayed.
+    device: torch.device = field(default_factory=lambda: torch.device("cpu"))
+
+    def on_cpu(self) -> "Tape":
+        steps = [s if s.own is None else dataclasses.replace(s, own=s.own.cpu()) for s in self.steps]
+        constants = {storage: values.cpu() for storage, values in self.constants.items()}
+        return dataclasses.replace(self, steps=steps, constants=constants, device=torch.device("cpu"))
 
     def only(self, names: Iterable[str]) -> "Tape":
         """With these outputs, and the steps on which they depend."""

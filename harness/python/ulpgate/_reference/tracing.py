@@ -1,7 +1,7 @@
 """Records a tape while a function runs in its own dtypes."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import CodeType
 from typing import Any
 
@@ -62,10 +62,13 @@ def _copy_of(tensor: torch.Tensor) -> torch.Tensor:
 
 
 class Tracer(TorchDispatchMode):
-    def __init__(self, caller: CodeType) -> None:
+    #: What stands for scaled_dot_product_attention.
+    attend = staticmethod(sdpa.attend)
+
+    def __init__(self, caller: CodeType, device: Any = "cpu") -> None:
         """Steps get their places in the source from the frames within `caller`."""
         super().__init__()
-        self.tape = Tape()
+        self.tape = Tape(device=torch.device(device))
         self._caller = caller
         self._numbers: dict[int, int] = {}
         #: So that no address is used twice.
@@ -80,7 +83,7 @@ class Tracer(TorchDispatchMode):
 
     @contextlib.contextmanager
     def tracing(self) -> Iterator[None]:
-        with _Functions(self.tape), self:
+        with _Functions(self.tape, self.attend), self:
             yield
 
     def ref(self, tensor: torch.Tensor, is_result: bool = False) -> Ref:
@@ -92,7 +95,7 @@ class Tracer(TorchDispatchMode):
             self._kept.append(tensor.detach())
             if not is_result:
                 tape.constants[number] = _copy_of(
-                    tensor.detach().as_strided((size,), (1,), 0).cpu()
+                    tensor.detach().as_strided((size,), (1,), 0).to(tape.device)
                 )
         if tensor.dtype != tape.storages[number][1]:
             tape.escapes.append("one tensor's memory in two dtypes")
@@ -243,7 +246,7 @@ class Tracer(TorchDispatchMode):
         if isinstance(result, bool | int | float):
             step.item = result
         if name in RANKINGS | ORDERINGS and not results[-1].is_floating_point():
-            step.own = results[-1].detach().to("cpu", copy=True)
+            step.own = results[-1].detach().to(self.tape.device, copy=True)
         self._add(step, results)
         return result
 
@@ -255,9 +258,9 @@ def _listed(tensor: torch.Tensor) -> Any:
 class _Functions(TorchFunctionMode):
     """Sees the calls that never reach the dispatcher, or reach it too late."""
 
-    def __init__(self, tape: Tape) -> None:
+    def __init__(self, tape: Tape, attend: Callable[..., Any]) -> None:
         super().__init__()
-        self._tape = tape
+        self._tape, self._attend = tape, attend
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = getattr(func, "__name__", "")
@@ -272,5 +275,5 @@ class _Functions(TorchFunctionMode):
             ):
                 return func(*args, **(kwargs or {}))
         if func is functional.scaled_dot_product_attention:
-            func = sdpa.attend
+            func = self._attend
         return func(*args, **(kwargs or {}))

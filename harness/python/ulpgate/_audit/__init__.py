@@ -1,0 +1,1 @@
+"""`ulpgate.audit`: each call of a live training step, judged on its own inputs."""

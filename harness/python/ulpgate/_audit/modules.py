@@ -1,0 +1,246 @@
+"""Judges the calls of one forward pass, and their gradients, against the plain model.
+
+A first run of the plain model finds the modules that have the live bits, which need no more. A
+second run records the others, and judges them.
+"""
+
+import contextlib
+import copy
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from ulpgate._audit.cases import Outcome, Phase
+from ulpgate._audit.module_judge import ModuleJudge, differences_between, has_same_bits, without_budget
+from ulpgate._audit.operations import COLLECTIVES
+from ulpgate._audit.plain_run import PlainRun
+from ulpgate._audit.problems import Tensors
+from ulpgate._audit.segment import Segment
+from ulpgate._audit.weights import Weight, Weights
+from ulpgate._watch.calls import Call
+from ulpgate._watch.flows import Flows
+from ulpgate._watch.state import random_state, set_random_state
+from ulpgate._watch.values import plain_names
+
+Module = torch.nn.Module
+MAX_RUNS = 6
+#: Failures this far beyond the budget may be work that has moved from one module to another.
+MOVED = 3
+
+
+class _Copying(TorchFunctionMode):
+    """deepcopy refuses a tensor that has a graph."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is torch.Tensor.__deepcopy__:
+            return args[0].detach().clone()
+        return func(*args, **(kwargs or {}))
+
+
+def copy_of(arguments: Any) -> Any:
+    with _Copying():
+        return copy.deepcopy(arguments)
+
+
+class _Collectives(TorchDispatchMode):
+    has_seen_one = False
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.has_seen_one |= func.namespace in COLLECTIVES
+        return func(*args, **(kwargs or {}))
+
+
+@dataclass
+class Root:
+    """A live call from which the plain model is run, with what it started from."""
+
+    call: Call
+    plain: Module
+    arguments: Any
+    #: By the type of device, the dtype of autocast.
+    autocast: dict[str, torch.dtype]
+    is_training: dict[str, bool]
+    #: The live buffers as they were. Those that are no state are dropped when the call ends.
+    state: Tensors
+    is_judged: bool = False
+
+
+@dataclass
+class Judgement:
+    call: Call
+    outcomes: dict[Phase, Outcome]
+    #: The calls within it that were judged apart.
+    children: frozenset[Call]
+
+
+@dataclass
+class Comparer:
+    root: Root
+    flows: Flows | None
+    function_for: Callable[[Call], Callable[..., Any] | None]
+    judge: ModuleJudge
+    _judgements: dict[Call, Judgement] = field(default_factory=dict)
+    _merged: set[Call] = field(default_factory=set)
+    _unequal: set[Call] = field(default_factory=set)
+    #: The nodes at which the graphs of the segments that are finished end.
+    _ends: set[Any] = field(default_factory=set)
+
+    def __post_init__(self) -> None:
+        call = self.root.call
+        self._names = plain_names(self.root.plain, call.name)
+        self._weights = Weights(self.root.plain, call.name, call.weights, self.root.state)
+        self._collectives = _Collectives()
+        self._leaking: set[Call] = set()
+        for sender, receiver in self.flows.side_channels if self.flows else ():
+            if call.holds(receiver) and sender is not None and call.holds(sender):
+                self._merged |= {*sender.lineage()} ^ {*receiver.lineage()}
+            elif call.holds(receiver):
+                self._leaking.add(receiver)
+
+    @contextlib.contextmanager
+    def _as_live(self) -> Iterator[None]:
+        modes = {module: module.training for module in self._names}
+        with contextlib.ExitStack() as exits:
+            exits.callback(set_random_state, random_state())
+            exits.enter_context(torch.inference_mode(False))
+            exits.enter_context(self._weights.in_place())
+            exits.enter_context(torch.set_grad_enabled(self.flows is not None))
+            for device in {"cpu", "cuda"} if torch.cuda.is_available() else {"cpu"}:
+                dtype = self.root.autocast.get(device)
+                exits.enter_context(torch.autocast(device, dtype, dtype is not None, False))
+            if torch.distributed.is_available() and torch.distributed.is_initialized():
+                exits.enter_context(self._collectives)
+            for module, name in self._names.items():
+                exits.callback(setattr, module, "training", modes[module])
+                module.training = self.root.is_training.get(name, self.root.is_training[self.root.call.name])
+            yield
+
+    def _weights_behind(self, tensors: list[torch.Tensor]) -> list[Weight]:
+        nodes = [each.grad_fn for each in tensors if each.grad_fn is not None]
+        seen, found = set(nodes), {}
+        for node in nodes:  # which grows
+            if (weight := self._weights.by_leaf.get(id(getattr(node, "variable", None)))) is not None:
+                found[id(weight)] = weight
+            for earlier, _ in node.next_functions:
+                if earlier is not None and earlier not in seen and earlier not in self._ends:
+                    seen.add(earlier)
+                    nodes.append(earlier)
+        self._ends |= {node for node in nodes if node.next_functions}
+        return list(found.values())
+
+    def _backward(self, segment: Segment, flows: Flows) -> Any:
+        """A comparison, or else the outcome."""
+        if name := segment.cut_off(flows):
+            return Outcome("fail", f"{name} gets no gradient, and the plain one does", name)
+        if any(segment.is_own(call) for call in self._leaking):
+            why = "a gradient reaches it from outside the model, but by none of its outputs"
+            return Outcome("inconclusive", why)
+        with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
+            return segment.backward(flows, self._weights_behind)
+
+    def _finish(self, segment: Segment, plain: Module) -> None:
+        call, children = segment.call, frozenset(segment.children)
+        self._seen.append(call)
+        if call in self._judgements and self._judgements[call].children == children:
+            self._weights_behind([each.value for each in segment.results])
+            return
+        self._judgements.pop(call, None)
+        parts: dict[Phase, Any] = {"forward": segment.forward()}
+        if self.flows is not None:
+            parts["backward"] = self._backward(segment, self.flows)
+        outcomes = {}
+        for phase, part in parts.items():
+            if isinstance(part, Outcome):
+                outcomes[phase] = part
+            elif not part.found:
+                continue
+            elif has_same_bits(part) or self._collectives.has_seen_one:
+                outcomes[phase] = without_budget(part, "the plain model talks to other ranks")
+            elif segment.tracer is None:
+                self._unequal.add(call)
+                return
+            elif phase == "forward" or outcomes.get("forward", Outcome()).verdict != "fail":
+                with torch.no_grad(), torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
+                    outcomes[phase] = self.judge.judge(segment, phase, part)
+        # The gradient of a wrong function says no more.
+        if outcomes.get("forward", Outcome()).verdict == "fail":
+            outcomes.pop("backward", None)
+        self._qualify(segment, plain, outcomes)
+        self._judgements[call] = Judgement(call, outcomes, children)
+
+    def _qualify(self, segment: Segment, plain: Module, outcomes: dict[Phase, Outcome]) -> None:
+        def is_in_scope(name: str) -> bool:
+            prefixes = [f"{child.name}." for child in segment.children]
+            return name.startswith(segment.call.name) and not name.startswith(tuple(prefixes))
+
+        unknown = [name for name in self._weights.unknown if is_in_scope(name)]
+        missing = [n for n, each in self._weights.by_name.items() if each.port is None and is_in_scope(n)]
+        for outcome in outcomes.values():
+            if outcome.verdict == "fail":
+                outcome.causes = differences_between(segment.call.module, plain) + outcome.causes
+                outcome.causes += [f"it lacks the weight {name}" for name in missing[:1]]
+                outcome.causes += [f"the plain one lacks the weight {name}" for name in unknown[:1]]
+            if outcome.verdict == "fail" and unknown and missing:
+                outcome.verdict = "inconclusive"
+                outcome.message = f"the plain model has no weight with the name or the values of {unknown[0]}"
+        trained = [name for name in unknown if self._weights.unknown[name].edges]
+        if trained and "backward" in outcomes:
+            outcomes["backward"].judge_as(Outcome("inconclusive", f"the plain model has no {trained[0]}"))
+
+    def _run(self) -> set[Call]:
+        """Until each call has a judgement. Returns those that do not fit their plain ones."""
+        for _ in range(MAX_RUNS):
+            self._seen: list[Call] = []
+            run = PlainRun(self._names, self.function_for, self._merged, self._unequal - self._judgements.keys(), self._finish)
+            with self._as_live():
+                run.run(self.root.call, self.root.plain, *copy_of(self.root.arguments))
+            self._ends.clear()
+            misfits = run.misfits - {self.root.call}
+            # The other ranks would not run again.
+            if self._collectives.has_seen_one or not (misfits or set(self._seen) - self._judgements.keys()):
+                break
+            self._merged |= misfits
+            for call in {each for misfit in misfits for each in misfit.lineage()}:
+                self._judgements.pop(call, None)
+        self._judgements = {call: self._judgements.get(call) or self._undecided(call) for call in self._seen}
+        return run.misfits
+
+    @staticmethod
+    def _undecided(call: Call) -> Judgement:
+        outcome = Outcome("inconclusive", "its calls do not line up with the plain model's")
+        return Judgement(call, {"forward": outcome}, frozenset())
+
+    def _is_far_off(self, call: Call) -> bool:
+        outcomes = self._judgements[call].outcomes.values()
+        return any(each.verdict == "fail" and not 1 < each.budget_used < MOVED for each in outcomes)
+
+    def _merge_moved_work(self) -> None:
+        """Modules that fail together, and pass as one, have only shared their work otherwise."""
+        families = {}
+        for call, judgement in self._judgements.items():
+            failed = [each for each in judgement.children if self._is_far_off(each)]
+            if len(failed) + self._is_far_off(call) > 1:
+                families[call] = failed
+        if not families or self._collectives.has_seen_one:
+            return
+        before = dict(self._judgements)
+        self._merged |= {each for failed in families.values() for each in failed}
+        self._unequal |= families.keys()
+        self._judgements = {call: each for call, each in before.items() if call not in families}
+        self._run()
+        for call, failed in families.items():
+            joint = self._judgements.get(call)
+            if joint is not None and all(each.verdict == "pass" for each in joint.outcomes.values()):
+                before = {c: each for c, each in before.items() if c not in failed} | {call: joint}
+        self._judgements = before
+
+    def compare(self) -> list[Judgement]:
+        if self.root.call in self._run():
+            outcome = Outcome("fail", "what it returns has another form than what the plain one does")
+            self._judgements[self.root.call].outcomes = {"forward": outcome}
+        self._merge_moved_work()
+        return list(self._judgements.values())

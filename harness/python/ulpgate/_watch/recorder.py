@@ -1,0 +1,315 @@
+"""Writes one process's part of a trace. docs/trace.md gives the format."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import gc
+import itertools
+import json
+import multiprocessing.util
+import os
+import sys
+import threading
+import weakref
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.nn import Module
+
+from .calls import Call, Port
+from .flows import Flows
+from .summary import Summary, bytes_of, hash_of_state, summarise
+from .values import joined, local, plain_names, settings_of, unwrapped
+from .state import uses_tf32
+from .watcher import Watcher
+
+FORMAT = 1
+MAX_BYTES = 1 << 30
+
+
+def _rank_and_ranks() -> tuple[int, int]:
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        return torch.distributed.get_rank(), torch.distributed.get_world_size()
+    return int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+
+
+class _Files:
+    """Each line is written at once, after the values that it refers to, so a kill loses little."""
+
+    def __init__(self, folder: Path) -> None:
+        rank, ranks = _rank_and_ranks()
+        for process in itertools.count():
+            stem = f"rank{rank}" + f"-{process}" * (process > 0)
+            with contextlib.suppress(FileExistsError):
+                self._lines = (folder / f"{stem}.jsonl").open("xb", buffering=0)
+                break
+        self._values = (folder / f"{stem}.f32").open("wb")
+        self._waiting: list[dict[str, Any]] = []
+        self._hashes: set[str] = set()
+        self._lock = threading.Lock()
+        self.write({"format": FORMAT, "rank": rank, "ranks": ranks, "torch": torch.__version__})
+
+    @property
+    def is_full(self) -> bool:
+        return self._lines.tell() + self._values.tell() > MAX_BYTES
+
+    def store(self, summary: Summary) -> str:
+        with self._lock:
+            if summary.hash not in self._hashes:
+                self._hashes.add(summary.hash)
+                line = {key: value for key, value in vars(summary).items() if key != "values"}
+                line |= {"start": self._values.tell() // 4, "count": len(summary.values)}
+                self._waiting.append({"tensor": line.pop("hash"), **line})
+                self._values.write(bytes_of(summary.values))
+        return summary.hash
+
+    def write(self, line: dict[str, Any]) -> None:
+        with self._lock:
+            lines, self._waiting = [*self._waiting, line], []
+            self._values.flush()
+            self._lines.write("".join(json.dumps(each) + "\n" for each in lines).encode())
+
+
+def _outermost(module: Module) -> Module:
+    """The model that holds it, for a script that calls a model's parts, or its `forward`."""
+    modules = [each for each in gc.get_objects() if issubclass(type(each), Module)]
+    parents = {id(c): each for each in modules for c in vars(each).get("_modules", {}).values()}
+    seen = {id(module)}
+    while id(module) in parents and id(parents[id(module)]) not in seen:
+        module = parents[id(module)]
+        seen.add(id(module))
+    return module
+
+
+def _precision() -> str | None:
+    """The narrowest format to which PyTorch's settings let an operation on fp32 round."""
+    for device in ("cuda", "cpu"):
+        if torch.is_autocast_enabled(device):
+            return str(torch.get_autocast_dtype(device)).removeprefix("torch.")
+    return None
+
+
+class Recorder(Watcher):
+    def __init__(self, folder: Path, steps: int | None) -> None:
+        super().__init__()
+        self._folder, self._steps = folder, steps
+        self._start_afresh()
+        os.register_at_fork(after_in_child=self._start_afresh)
+
+    def _start_afresh(self) -> None:
+        self._files: _Files | None = None
+        self._step = 0
+        self._names: weakref.WeakKeyDictionary[Module, str] = weakref.WeakKeyDictionary()
+        self._roots: list[str] = []
+        #: By name, the last that was seen of each weight, and its gradients since it changed.
+        self._weights: dict[str, Summary] = {}
+        self._gradients: dict[str, Summary] = {}
+        #: Those that cannot have changed since, by their memory and its version.
+        self._unchanged: dict[tuple[int, int, int], Summary] = {}
+        self._before_update: list[tuple[str, torch.Tensor, Any, Summary, Summary | None]] = []
+        self._updated: set[str] = set()
+
+    @property
+    def files(self) -> _Files:
+        if self._files is None:
+            self._files = _Files(self._folder)
+            atexit.register(self.close)
+            # A forked child leaves without atexit.
+            multiprocessing.util.Finalize(None, self.close, exitpriority=0)
+        return self._files
+
+    def close(self) -> None:
+        error = getattr(sys, "last_value", None)
+        self._end("exit" if error is None else f"its process raised {type(error).__name__}")
+
+    def _end(self, reason: str) -> None:
+        if self._files is not None and not self.is_stopped:
+            self.is_stopped = True
+            with contextlib.suppress(OSError):
+                self._files.write({"end": reason})
+
+    def failed(self, error: Exception) -> None:
+        reason = f"{type(error).__name__}: {error}"
+        if not self.is_stopped:
+            print(f"ulpgate: the trace ends here: {reason}", file=sys.stderr)
+        self._end(reason)
+        self.is_stopped = True
+
+    def _write(self, kind: str, line: dict[str, Any]) -> None:
+        if not self.is_stopped:
+            self.files.write({kind: line.pop(kind), "step": self._step, **line})
+            if self.files.is_full:
+                self.failed(OverflowError("it has reached 1 GiB. Give --steps"))
+
+    def name_of(self, module: Module) -> str | None:
+        is_root = not self.thread.calls
+        if is_root and torch.utils.data.get_worker_info() is not None:
+            return None
+        if module not in self._names and is_root:
+            has_weights = next(module.parameters(), None) is not None
+            model = _outermost(module) if has_weights else module
+            known = self._names.get(model)
+            prefix = type(model).__name__ if known is None else known
+            if has_weights and known is None:
+                earlier = self._roots.count(prefix)
+                self._roots.append(prefix)
+                prefix = "" if len(self._roots) == 1 else prefix + f"#{earlier + 1}" * (earlier > 0)
+            self._names.update(plain_names(model, prefix))
+        return self._names.get(module)
+
+    def wants(self, call: Call) -> bool:
+        return True
+
+    def keep(self, tensor: torch.Tensor) -> Summary:
+        return summarise(tensor)
+
+    def add(self, first: Summary, second: Summary) -> Summary:
+        return first + second
+
+    def are_equal(self, first: Summary, second: Summary | None) -> bool:
+        return second is not None and first.hash == second.hash
+
+    def _summary_of_weight(self, weight: torch.Tensor) -> Summary:
+        key = id(weight), weight.data_ptr(), 0 if weight.is_inference() else weight._version
+        if key not in self._unchanged:
+            self._unchanged[key] = summarise(weight)
+        return self._unchanged[key]
+
+    def keep_weight(self, name: str, weight: torch.Tensor) -> Summary:
+        summary = self._weights[name] = self._summary_of_weight(weight)
+        return summary
+
+    def _write_update(self, name: str, settings: Any, **summaries: Summary | None) -> None:
+        stored = {key: each and self.files.store(each) for key, each in summaries.items()}
+        self._write("update", {"update": name, "time": self.clock(), "settings": settings} | stored)
+        self._updated.add(name)
+
+    def _note_updates_by_hand(self) -> None:
+        """Weights may change with no optimiser, or be copied from its own."""
+        for name, weight in self._named_weights():
+            before, values = self._weights.get(name), local(weight)
+            is_whole = before and values is not None and before.shape == list(values.shape)
+            if is_whole and name in self._gradients and name not in self._updated:
+                after = self._summary_of_weight(values)
+                if not self.are_equal(after, before):
+                    gradient = self._gradients[name]
+                    self._write_update(name, {}, before=before, gradient=gradient, after=after)
+
+    def _named_weights(self) -> list[tuple[str, torch.Tensor]]:
+        found: dict[int, tuple[str, torch.Tensor]] = {}
+        for module, name in self._names.items():
+            for own, weight in module.named_parameters(recurse=False):
+                found.setdefault(id(weight), (joined(name, own), weight))
+        return list(found.values())
+
+    def entering(self, call: Call, args: Any, kwargs: Any) -> None:
+        if call.parent is not None:
+            return
+        if self._gradients:
+            self._note_updates_by_hand()
+        if self._updated:
+            self._step += 1
+            self._updated, self._gradients = set(), {}
+            if self._step == self._steps:
+                self._end("steps")
+
+    def _stored(self, summaries: dict[str, Summary | None]) -> dict[str, str]:
+        return {path: self.files.store(each) for path, each in summaries.items() if each}
+
+    @staticmethod
+    def _own_weights(call: Call) -> dict[str, Port]:
+        """Those of its module, and of the parts that it did not call."""
+        called, found = {child.module for child in call.children}, {}
+        parts = [(call.module, call.name)]
+        for part, name in parts:  # which grows
+            names = (joined(name, own) for own in part._parameters)
+            found.update({each: call.weights[each] for each in names if each in call.weights})
+            children = [(unwrapped(c), joined(name, own)) for own, c in part.named_children()]
+            parts += [each for each in children if each[0] not in called]
+        return found
+
+    def left(self, call: Call, outputs: dict[str, torch.Tensor]) -> None:
+        if self.is_stopped:
+            return
+        ports = {"inputs": call.inputs, "outputs": call.outputs, "weights": self._own_weights(call)}
+        is_on_gpu = any(each.is_cuda for each in outputs.values())
+        is_tf32 = is_on_gpu and uses_tf32("Convolution" in call.nodes or "Conv" in str(type(call.module)))
+        line = {
+            "call": call.started,
+            "ended": call.ended,
+            "parent": call.parent and call.parent.started,
+            "module": call.name,
+            "class": type(call.module).__name__.removeprefix("FSDP"),
+            "settings": settings_of(vars(call.module)),
+            "precision": _precision() or ("tf32" if is_tf32 else None),
+            "random": list(map(hash_of_state, call.random)),
+            "nodes": call.nodes,
+            "compiled": call.is_compiled,
+        }
+        for kind, own in ports.items():
+            line[kind] = self._stored({path: port.value for path, port in own.items()})
+        call.random.clear()
+        self._write("call", line)
+
+    def before_backward(self, roots: list[torch.Tensor], nodes: list[Any]) -> None:
+        if not roots:
+            return
+        outside = [n for n in nodes if (mark := self.graph.mark_of(n)) and mark.owner is None]
+        labels = [node._saved_target for node in outside if hasattr(type(node), "_saved_target")]
+        line: dict[str, Any] = {"backward": self.clock(), "precision": _precision()}
+        for kind, tensors in (("losses", roots), ("labels", labels)):
+            plain = [values for each in tensors if (values := local(each)) is not None]
+            line[kind] = self._stored({str(n): summarise(each) for n, each in enumerate(plain)})
+        self._write("backward", line)
+
+    def after_backward(self, flows: Flows, keeps_graph: bool) -> None:
+        self._unchanged.clear()
+        sent: dict[Call, dict[str, Summary | None]] = {call: {} for call in flows.calls}
+        for root in [call for call in flows.calls if call.parent is None]:
+            for name, port in {id(p): (n, p) for n, p in reversed(root.weights.items())}.values():
+                for sender in [each for each in flows.senders(port) if root.holds(each)]:
+                    assert sender is not None
+                    own = flows.total(port, lambda each, sender=sender: each is sender)  # type: ignore[misc]
+                    sent[sender][name] = own
+                    self._gradients[name] = self._gradients[name] + own if name in self._gradients else own
+        for call in sorted(flows.calls, key=lambda each: -each.started):
+            if call.ended:
+                inputs = {path: flows.of_input(call, port) for path, port in call.inputs.items()}
+                outputs = {path: flows.of_output(call, port) for path, port in call.outputs.items()}
+                line = {"gradients": call.started, "nodes": call.nodes}
+                for kind, own in (("inputs", inputs), ("outputs", outputs), ("weights", sent[call])):
+                    line[kind] = self._stored(own)
+                self._write("gradients", line)
+        if self.optimizer is not None:  # which has run a closure
+            self.before_update(self.optimizer)
+
+    def before_update(self, optimizer: Any) -> None:
+        names = {id(weight): name for name, weight in self._named_weights()}
+        self._before_update = []
+        pairs = [(each, group) for group in optimizer.param_groups for each in group["params"]]
+        for number, (weight, group) in enumerate(pairs):
+            if weight.requires_grad and (values := local(weight)) is not None:
+                name = names.get(id(weight), f"{type(optimizer).__name__}[{number}]")
+                gradient = None if weight.grad is None else self._keep_gradient(weight.grad)
+                before = self._weights.get(name)
+                if before is None or name in self._updated or before.shape != list(values.shape):
+                    before = summarise(values)
+                self._before_update.append((name, weight, settings_of(group), before, gradient))
+
+    def after_update(self, optimizer: Any) -> None:
+        self._unchanged.clear()
+        for name, weight, settings, before, gradient in self._before_update:
+            after = summarise(local(weight))
+            self._write_update(name, settings, before=before, gradient=gradient, after=after)
+            self._weights.pop(name, None)
+        self._before_update = []
+
+
+#: It lasts as long as the process.
+_watching = contextlib.ExitStack()
+
+
+def start(folder: str, steps: int | None) -> None:
+    _watching.enter_context(Recorder(Path(folder), steps).watching())
