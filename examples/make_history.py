@@ -6,7 +6,8 @@
         --build 'python3 -m compileall -q .' --run 'python3 train.py'
 
 Among them are a harmless change of rounding, a stretch that does not build, a commit that quietly
-switches to a slower attention back end, and one that inverts the padding mask.
+switches to a slower attention back end, and one that inverts the padding mask. With --pytorch the
+model is made of PyTorch's modules, so that `bisect --explain` can name one.
 """
 
 import subprocess
@@ -89,11 +90,17 @@ EDITS = {
     23: ("Fix a syntax error", "-> float\n", "-> float:\n"),
     31: ("Simplify the mask", "[not padding for", "[bool(padding) for"),
 }
+PYTORCH_EDITS = {
+    6: ("Multiply by the reciprocal in softmax", "weights / total", "weights * (1 / total)"),
+    18: ("Annotate softmax", "-> torch.Tensor:  # along rows", "-> Tensor"),
+    23: ("Fix a syntax error", "-> Tensor\n", "-> torch.Tensor:\n"),
+    31: ("Simplify the mask", "~is_padding", "is_padding"),
+}
 
 
 def main() -> None:
-    if len(sys.argv) != 2 or Path(sys.argv[1]).exists():
-        sys.exit("usage: make_history.py NEW_FOLDER")
+    if len(sys.argv) < 2 or sys.argv[2:] not in ([], ["--pytorch"]) or Path(sys.argv[1]).exists():
+        sys.exit("usage: make_history.py NEW_FOLDER [--pytorch]")
     folder = Path(sys.argv[1])
     folder.mkdir(parents=True)
 
@@ -103,13 +110,17 @@ def main() -> None:
         subprocess.run(["git", *options, *arguments], cwd=folder, check=True)
 
     git("init", "--quiet")
-    (folder / "train.py").write_text(TRAIN)
-    attention = ATTENTION
+    train, attention, edits = TRAIN, ATTENTION, EDITS
+    if sys.argv[2:]:
+        sources = Path(__file__).parent / "pooling"
+        train, attention = ((sources / name).read_text() for name in ("train.py", "attention.py"))
+        edits = EDITS | PYTORCH_EDITS
+    (folder / "train.py").write_text(train)
     for number in range(41):
-        subject, old, new = EDITS.get(number, (f"Update the notes ({number})", "", ""))
+        subject, old, new = edits.get(number, (f"Update the notes ({number})", "", ""))
         attention = attention.replace(old, new)
         (folder / "attention.py").write_text(attention)
-        if number not in EDITS:
+        if number not in edits:
             (folder / "NOTES").write_text(f"Revision {number}\n")
         git("add", "--all")
         git("commit", "--quiet", "--message", subject)

@@ -10,6 +10,9 @@ namespace ulpgate {
 
 void compare_replicas(Report& report) {
   using json::Json;
+  if (report.coverage.failed > 0) {
+    return;  // any fault may part them
+  }
   // By the hash of all the weights before an update, the first rank's case that has it.
   std::map<std::string, CaseRecord> firsts;
   std::set<std::string> modules;

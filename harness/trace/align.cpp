@@ -55,10 +55,13 @@ int likeness(const Call& good, const Call& bad) {
   // A norm's new weights are like any other's, and so tell nothing.
   const bool are_telling = has_weights && first.weights[0].tensor->low < first.weights[0].tensor->high;
   const int by_name = good.module == bad.module ? 3 : (last_part(good.module) == last_part(bad.module) ? 1 : 0);
-  return by_name + (good.class_name == bad.class_name ? 2 : 0) +
+  const bool give_alike = start_alike(first.outputs, second.outputs);
+  // A wrapper may have taken its name.
+  const int by_class = give_alike ? 4 : 2;
+  return by_name + (good.class_name == bad.class_name ? by_class : 0) +
          (are_telling && start_alike(first.weights, second.weights) ? 5 : 0) +
          (start_alike(first.inputs, second.inputs) ? 2 : 0) +
-         (start_alike(first.outputs, second.outputs) ? 3 : 0) -
+         (give_alike ? 3 : 0) -
          (first.weights.empty() == second.weights.empty() ? 0 : 1);
 }
 

@@ -16,6 +16,11 @@ namespace {
 /// The distance of a source that may explain anything.
 constexpr Distance unrelated{true, 1, 1, 1, 1, 1};
 
+/// The most of a router's choices that rounding turns.
+constexpr double max_turned = 0.3;
+/// Below this, fp16's errors are no longer relative.
+constexpr double fp16_min_normal = 0x1p-14;
+
 /// The sum of some gradients of one weight.
 class Total {
  public:
@@ -74,6 +79,7 @@ class CallDiff {
 
   void run() {
     context_.step.unit = std::max(context_.step.unit, sensitivity_.unit);
+    const std::size_t start = context_.step.differences.size();
     forward();
     const Distance of_forward = sources_;
     phase_ = Phase::backward;
@@ -82,15 +88,15 @@ class CallDiff {
       sources_ = of_forward;
       backward(pass);
     }
+    if (match_.calls.bad->has_redrawn && !match_.calls.good->has_redrawn && !context_.passes.empty()) {
+      blame_checkpoint(start);
+    }
   }
 
  private:
   using Moment = std::pair<Time, Time>;
 
-  void take(const Distance& source) {
-    sources_ |= source;
-    context_.own.sources[{match_.calls.bad->module, phase_}] |= source;
-  }
+  void take(const Distance& source) { sources_ |= source; }
 
   /// Other integers choose other rows, whatever their size.
   void take(const Summary* good, const Summary* bad) {
@@ -102,7 +108,9 @@ class CallDiff {
     const Call& call = *match_.calls.bad;
     Distance given = sources_;
     const auto& exchanged = context_.others.sources;
-    if (const auto other = exchanged.find({call.module, phase_}); other != exchanged.end()) {
+    const std::tuple stage(call.module, phase_, children_run_);
+    context_.own.sources[stage] |= sources_;
+    if (const auto other = exchanged.find(stage); other != exchanged.end()) {
       given |= other->second;
     }
     Deviation& added = context_.step.differences.emplace_back(
@@ -119,9 +127,12 @@ class CallDiff {
     Deviation& added = add(time, tensor, distance(ports.good.tensor, ports.bad.tensor));
     if (!ports.bad.tensor->is_real() && added.distance.whole > 0) {
       // Integers come from reals only by a choice, which rounding may turn.
-      const bool is_chosen = sensitivity_.has_choices || has_real_sources_;
-      const double share = added.given >= 1 ? 1 : (is_chosen && sources_.differs) || sensitivity_.has_choices ? 0.3 : 0;
-      added.excess = {added.distance.whole, std::max(share, 1e-9), false};
+      double share = sensitivity_.has_choices ? max_turned : 0;
+      if (has_real_sources_ && sources_.differs && ports.bad.tensor->dtype != "bool") {
+        share += std::min(1 / added.distance.count + 8 * (added.given + sensitivity_.unit), max_turned);
+      }
+      added.excess = {share > 0 ? added.distance.typical : added.distance.whole,
+                      added.given >= 1 ? 1 : std::max(share, 1e-9), false};
       added.origin = added.excess.ratio() > 1 ? Origin::fault : Origin::rounding;
       added.causes = changes_in(match_);
     }
@@ -269,20 +280,25 @@ class CallDiff {
     compare_weights({bad->started, 1});
     Both<std::string> random{good->random_before, bad->random_before};
     Distance of_outputs;
+    double of_reals = 0;
     for (const Match& child : match_.children) {
       const auto [first, second] = child.calls;
       compare_draws({second->started, -1}, random, {first->random_before, second->random_before});
       give_inputs(child);
       CallDiff(context_, child).run();
       take_ports(first->tensors.outputs, second->tensors.outputs);
+      ++children_run_;
       random = {first->random_after, second->random_after};
       for (const Both<Port>& ports : pair_ports(first->tensors.outputs, second->tensors.outputs)) {
-        of_outputs |= distance(ports.good.tensor, ports.bad.tensor);
+        const Distance found = distance(ports.good.tensor, ports.bad.tensor);
+        of_outputs |= found;
+        of_reals = std::max(of_reals, ports.bad.tensor->is_real() ? found.whole : 0);
       }
     }
     if (is_script_) {
       context_.carried.of_outputs = of_outputs;
-      context_.step.consequence = std::max(context_.step.consequence, of_outputs.whole);
+      context_.step.of_outputs = of_outputs.makes_nan ? 1 : of_reals;
+      context_.step.consequence = std::max(context_.step.consequence, context_.step.of_outputs);
       give_losses();
       return;
     }
@@ -362,11 +378,17 @@ class CallDiff {
     for (const auto& [good, bad] : pairs) {
       take(good.tensor, bad.tensor);
     }
+    has_fp16_ |= std::ranges::any_of(pairs, [](const Both<Port>& each) {
+      return each.bad.tensor != nullptr && each.bad.tensor->dtype == "float16";
+    });
     largest_gradient_ = std::max(largest_gradient_, largest_norm(pairs));
   }
 
   Deviation& give_gradient(Moment time, const std::string& of, const Summary* good,
                             const Summary* bad, double min_norm) {
+    if (bad != nullptr && has_fp16_) {
+      min_norm = std::max(min_norm, fp16_min_normal * std::sqrt(bad->elements));
+    }
     Deviation& added = add(time, "the gradient of " + of, distance(good, bad, min_norm));
     if (added.origin == Origin::fault && (good == nullptr || bad == nullptr)) {
       added.causes.insert(added.causes.begin(), bad == nullptr ? "it now gives no such gradient"
@@ -390,6 +412,7 @@ class CallDiff {
         }
       }
       take_gradients(gradients(child, &Boundary::inputs, pass));
+      ++children_run_;
     }
     const Moment end{pass.bad, max_time - match_.calls.bad->started};
     for (const auto& [good, bad] : gradients(match_, &Boundary::inputs, pass)) {
@@ -430,6 +453,23 @@ class CallDiff {
     }
   }
 
+  /// It is the cause of all that differs in the backward passes within it, from `start` on.
+  void blame_checkpoint(std::size_t start) {
+    Deviation worst;
+    for (Deviation& each : std::span(context_.step.differences).subspan(start)) {
+      if (each.phase == Phase::backward) {
+        worst = each.excess.ratio() > 1 && each.distance.whole > worst.distance.whole ? each : worst;
+        excuse(each, Origin::rounding);
+      }
+    }
+    if (worst.distance.differs) {
+      worst.module = match_.calls.bad->module;
+      worst.class_name = match_.calls.bad->class_name;
+      worst.causes = {"its checkpoint draws other random numbers when it runs again"};
+      context_.step.differences.push_back(worst);
+    }
+  }
+
   static constexpr Time max_time = Time{1} << 62;
 
   Context& context_;
@@ -440,9 +480,11 @@ class CallDiff {
   Phase phase_ = Phase::forward;
   Distance sources_;
   Distance later_;
+  std::size_t children_run_ = 0;
   std::set<const Summary*> given_;  ///< the sources, on the bad side
   bool has_real_sources_ = false;
   double largest_gradient_ = 0;
+  bool has_fp16_ = false;  ///< among the gradients that it is given
   std::vector<Both<Port>> weights_;
   Both<Ports> fused_;  ///< the weights that have no partner, if they are of the same size in all
 };

@@ -164,7 +164,7 @@ class Differ {
   void take(StepDiff& step, std::size_t number, int rank) {
     std::vector<Deviation>& all = step.differences;
     const bool is_harmless = !step.steps.bad->backwards.empty() && !step.is_cut && step.lines_up &&
-        excess({.whole = step.consequence}, {}, {.unit = step.unit, .is_backward = true}).ratio() <= 1;
+        excess({.whole = step.consequence}, {}, {.unit = std::max(step.unit, unit_of_sums(1024)), .is_backward = true}).ratio() <= 1;
     for (Deviation& each : all) {
       each.step = number;
       each.rank = rank;
@@ -186,7 +186,11 @@ class Differ {
         leave_unchecked(fmt::format("in step {}, {}", number, text));
       }
     }
+    const bool was_equal = !diff_.first;
     take_differences(all);
+    if (was_equal && step.of_outputs > parted && diff_.faults.empty() && diff_.set_up.empty()) {
+      leave_unchecked(fmt::format("in step {} the outputs differ by {:.0f}%, and no one module accounts for that", number, 100 * step.of_outputs));
+    }
     if (step.consequence > parted && diff_.faults.empty() && diff_.set_up.empty() && !has_parted_) {
       has_parted_ = true;
       diff_.notes.push_back(fmt::format("In step {} some gradients or outputs have drifted {:.0f}% apart, though no module adds more than its share. A fault that begins there may be hidden.", number, 100 * step.consequence));

@@ -10,14 +10,12 @@ namespace {
 /// How many times a module may amplify a difference, forward and backward.
 constexpr double forward_gain = 6;
 constexpr double backward_gain = 12;
-/// Differences of fp32's size leave room for the cancellation in a long sum.
-constexpr double min_unit = 0x1p-16;
 /// Rounding errors have no direction, so they change a norm by far less than they change elements.
 constexpr double share_in_scale = 1;
 constexpr double scale_gain = 3;
+/// Large differences are amplified more than small ones.
+constexpr double nonlinearity = 20;
 constexpr double min_count = 16;
-/// Below this, fp16's errors are no longer relative.
-constexpr double fp16_min_normal = 0x1p-14;
 
 double ratio(double part, double whole) {
   return part == 0 ? 0 : part / whole;
@@ -26,6 +24,17 @@ double ratio(double part, double whole) {
 double at(const Summary* tensor, std::size_t place) {
   const double value = tensor == nullptr ? 0 : tensor->sketch[place];
   return std::isfinite(value) ? value : 0;
+}
+
+double share_unequal(const Summary* good, const Summary* bad) {
+  if (good == nullptr || bad == nullptr || good->sample.size() != bad->sample.size()) {
+    return 1;
+  }
+  double unequal = 0;
+  for (std::size_t place = 0; place < good->sample.size(); ++place) {
+    unequal += good->sample[place] == bad->sample[place] ? 0 : 1;
+  }
+  return ratio(unequal, static_cast<double>(good->sample.size()));
 }
 
 bool has_nan(const Summary* tensor) {
@@ -103,13 +112,10 @@ Distance distance(const Summary* good, const Summary* bad, double min_norm) {
   Distance found{.differs = (good != nullptr && bad != nullptr) || of_difference > 0};
   const auto count = static_cast<double>(either->sketch.size());
   if (!either->is_real()) {
-    found.whole = found.typical = ratio(unequal, count);
+    found.whole = ratio(unequal, count);
+    found.typical = share_unequal(good, bad);
+    found.count = count;
     return found;
-  }
-  for (const Summary* each : {good, bad}) {
-    if (each != nullptr && each->dtype == "float16") {
-      min_norm = std::max(min_norm, fp16_min_normal * std::sqrt(each->elements));
-    }
   }
   const double norm = std::max(std::sqrt(std::max(of_good, of_bad)), min_norm);
   // A median far below the mean is that of elements which hardly count.
@@ -133,9 +139,13 @@ double unit_of(const std::string& format) {
   return found == units.end() ? 0 : found->second;
 }
 
+double unit_of_sums(double terms) {
+  return std::clamp(terms / 4, 16.0, 512.0) * unit_of("float32");
+}
+
 Excess excess(const Distance& result, const Distance& sources, const Sensitivity& sensitivity) {
   const double given = sources.makes_nan ? 1 : std::max(sources.whole, sources.typical);
-  const double noise = given + std::max(sensitivity.unit, min_unit);
+  const double noise = given * (1 + nonlinearity * given) + sensitivity.unit;
   double explained = (sensitivity.is_backward ? backward_gain : forward_gain) * noise;
   double error = std::max(result.whole, result.typical);
   double scale_explained = scale_gain * std::abs(sources.scale) + share_in_scale * noise;

@@ -37,6 +37,9 @@ double median(std::vector<double> values);
 /// Half an ULP, relative to the value, of a dtype or of "tf32". It is 0 for any other name.
 double unit_of(const std::string& format);
 
+/// Whatever the dtypes, it is at least what a sum of `terms` in fp32 may lose.
+double unit_of_sums(double terms);
+
 /// What a module's own code does with the differences that it is given.
 struct Sensitivity {
   double unit = 0;  ///< of its coarsest rounding

@@ -24,10 +24,13 @@ int bytes_of(const OwnCode& code, const Names& names) {
 }
 
 double coarsest_unit(const Call& call) {
-  double unit = unit_of(call.precision);
+  double unit = std::max(unit_of(call.precision), unit_of_sums(1));
   for (const Ports* ports : {&call.tensors.inputs, &call.tensors.outputs, &call.tensors.weights}) {
     for (const Port& port : *ports) {
       unit = std::max(unit, unit_of(port.tensor->dtype));
+      for (const std::int64_t size : port.tensor->shape) {
+        unit = std::max(unit, unit_of_sums(static_cast<double>(size)));
+      }
     }
   }
   return unit;

@@ -24,8 +24,9 @@ struct Carried {
 
 /// What the ranks of one step may have sent each other.
 struct Exchanged {
-  /// By the module and the phase, the distance of all that its code was given on any rank.
-  std::map<std::pair<std::string, Phase>, Distance> sources;
+  /// By the module, the phase and the number of its children that have run, the distance of all
+  /// that its code has been given on any rank.
+  std::map<std::tuple<std::string, Phase, std::size_t>, Distance> sources;
   /// By the weight, that of the gradients which the modules gave it.
   std::map<std::string, Distance> gradients;
   /// By the weight, the hashes of its gradient at the update.
@@ -41,6 +42,7 @@ struct StepDiff {
   bool lines_up = true;  ///< else no difference of the script's own code counts
   /// The most that the losses, the model's outputs or any weight's gradient differ.
   double consequence = 0;
+  double of_outputs = 0;  ///< the same, without the gradients
   double unit = 0;  ///< of its coarsest rounding
 };
 

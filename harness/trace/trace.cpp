@@ -83,6 +83,7 @@ class ProcessReader {
       Call& call = process_.calls.at(line.at("gradients"));
       call.gradients[last_backward_] = boundary(line);
       call.nodes = line.at("nodes");
+      call.has_redrawn |= line.at("redrawn").get<bool>();
     } else {
       const Json& gradient = line.at("gradient");
       step_of(line).updates.push_back(
@@ -143,6 +144,7 @@ class ProcessReader {
               line.at("random").at(1),
               line.at("nodes"),
               line.at("compiled"),
+              false,
               false,
               boundary(line),
               {},

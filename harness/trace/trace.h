@@ -62,6 +62,7 @@ struct Call {
   std::string random_after;
   std::map<std::string, int> nodes;  ///< of its own code, each with the bytes of its dtype
   bool is_compiled = false;
+  bool has_redrawn = false;   ///< its checkpoint drew other random numbers the second time
   bool lacks_caller = false;  ///< the run ended within that
   Boundary tensors;
   std::map<Time, Boundary> gradients;  ///< by the backward pass

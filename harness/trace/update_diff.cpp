@@ -75,7 +75,7 @@ Deviation start(const Update& update, Phase phase, const std::string& tensor) {
   const std::size_t dot = update.weight.rfind('.');
   const std::string module = dot == std::string::npos ? "" : update.weight.substr(0, dot);
   // The gradients are all ready before the first update.
-  return {module, "", phase, 0, 0, {update.time, 0}, tensor + update.weight};
+  return {module, "Parameter", phase, 0, 0, {update.time, 0}, tensor + update.weight};
 }
 
 Deviation of_gradient(const Update& good, const Update& bad, const Exchanged& all) {
@@ -88,9 +88,9 @@ Deviation of_gradient(const Update& good, const Update& bad, const Exchanged& al
   const Summary* either = bad.gradient == nullptr ? bad.after : bad.gradient;
   found.distance = distance(good.gradient, bad.gradient);
   found.given = std::max(given.whole, given.typical);
-  found.excess = excess(found.distance, given, {.unit = std::max(unit_of(either->dtype), unit_of(good.after->dtype))});
+  found.excess = excess(found.distance, given, {.unit = std::max({unit_of(either->dtype), unit_of(good.after->dtype), unit_of_sums(1024)})});
   const Both<std::set<std::string>>& hashes = all.hashes.at(bad.weight);
-  if (hashes.good.size() == 1 && hashes.bad.size() > 1) {
+  if (hashes.good.size() == 1 && hashes.bad.size() > 1 && found.excess.ratio() > 0.5) {
     found.origin = Origin::fault;
     found.causes = {"the ranks now have different gradients: an all-reduce is missing"};
   } else if (found.excess.ratio() > 1) {
@@ -124,6 +124,16 @@ Deviation of_update(const Update& good, const Update& bad, const Distance& given
   return found;
 }
 
+/// A fault that nearly all the weights have is the whole model's, and is listed once.
+void charge_to_model(std::vector<Deviation>& deviations) {
+  const auto faults = std::ranges::count(deviations, Origin::fault, &Deviation::origin);
+  if (faults >= 4 && 3 * faults >= 2 * std::ssize(deviations)) {
+    for (Deviation& each : deviations) {
+      each.module = each.origin == Origin::fault ? "" : each.module;
+    }
+  }
+}
+
 }  // namespace
 
 void diff_updates(StepDiff& step, Carried& carried, const Exchanged& all) {
@@ -133,6 +143,7 @@ void diff_updates(StepDiff& step, Carried& carried, const Exchanged& all) {
     open.emplace(update.weight, &update);
   }
   std::vector<Deviation> gradients;
+  std::vector<Deviation> updates;
   for (const Update& second : bad->updates) {
     WeightHistory& history = carried.weights.try_emplace(second.weight, WeightHistory{second.weight}).first->second;
     const auto partner = open.lower_bound(history.good_name);
@@ -152,7 +163,7 @@ void diff_updates(StepDiff& step, Carried& carried, const Exchanged& all) {
     history.of_updates |= {.typical = distance_of_elements(first.gradient, second.gradient)};
     Distance given = history.of_updates;
     given |= distance(first.before, second.before);
-    step.differences.push_back(of_update(first, second, given));
+    updates.push_back(of_update(first, second, given));
   }
   // Clipping scales every gradient by a fault in any one.
   const auto is_turned = [](const Deviation& each) {
@@ -161,7 +172,10 @@ void diff_updates(StepDiff& step, Carried& carried, const Exchanged& all) {
   const bool has_turned = std::ranges::any_of(gradients, is_turned);
   for (Deviation& each : gradients) {
     each.origin = has_turned && !is_turned(each) ? Origin::rounding : each.origin;
-    step.differences.push_back(std::move(each));
+  }
+  for (std::vector<Deviation>* deviations : {&gradients, &updates}) {
+    charge_to_model(*deviations);
+    std::ranges::move(*deviations, std::back_inserter(step.differences));
   }
   // A weight that only the good run updates, though the bad one has it.
   for (const auto& [name, history] : carried.weights) {

@@ -12,6 +12,7 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 from planted import CASES
+from planted.optimizers import FoldedAdamW
 
 import ulpgate
 from ulpgate._watch.recorder import Recorder
@@ -34,7 +35,7 @@ def run_rank(rank, case, folder):
         recorder.close()
     plain, _ = case.build(False)
     model, step = case.build(True)
-    with ulpgate.audit(model, reference=plain) as audit:
+    with ulpgate.audit(model, reference=plain, references={FoldedAdamW: torch.optim.AdamW}) as audit:
         step()
     audit.report.save(folder / f"audit{rank}.json")
     if case.ranks > 1:

@@ -17,6 +17,7 @@ SAYS = {
         r"List the back ends by generality",
         r"attention backend: fused",
         r"attention backend: math",
+        r"module +attention \(Attention\), forward, step 0",
     ],
     "3_old_version": [r"crash  1\.12\n", r"CompilationError: .*'logsumexp'.*\(ranks 0-2\)"],
     "4_settings": [r"among 36 differing settings", r"crash  activation, fused_norm_mlp\n"],

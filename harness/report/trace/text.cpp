@@ -71,7 +71,7 @@ std::string place_of(const Deviation& difference, const trace::Diff& diff) {
     name = difference.class_name.empty() ? "the code outside the modules" : "the model";
   }
   return fmt::format("{}{}, {}, step {}{}", name,
-                     difference.class_name.empty() ? "" : " (" + difference.class_name + ")",
+                     difference.class_name.empty() || difference.class_name == "Parameter" ? "" : " (" + difference.class_name + ")",
                      name_of(difference.phase), difference.step,
                      diff.processes > 1 ? fmt::format(", rank {}", difference.rank) : "");
 }

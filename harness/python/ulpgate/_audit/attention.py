@@ -108,5 +108,8 @@ def spelled_out(
     if enable_gqa:
         key, value = (x.repeat_interleave(query.size(-3) // x.size(-3), -3) for x in (key, value))
     scores = query @ key.mT * (query.size(-1) ** -0.5 if scale is None else scale)
-    probabilities = _probabilities(wide(_masked(scores, attn_mask, 0 if is_causal else None)))
+    scores = wide(_masked(scores, attn_mask, 0 if is_causal else None))
+    # In this form the contract finds the points of FlashAttention's backward pass.
+    has_no_key = scores.detach().isneginf().all(-1, keepdim=True)
+    probabilities = scores.masked_fill(has_no_key, 0).softmax(-1).masked_fill(has_no_key, 0)
     return functional.dropout(probabilities, dropout_p).to(value.dtype) @ value

@@ -179,6 +179,11 @@ class Auditor(Watcher):
         for _, name, weight in self._weights():
             for gradient in reals_in(None if weight.grad is None else local(weight.grad)):
                 self._operations.non_finite.require_finite(f"the gradient of {name}", gradient)
+        for call in flows.redrawn:
+            why = "its checkpoint draws other random numbers when it runs again, so the gradients are of another function"
+            outcome = Outcome("fail", why, causes=["the checkpoint does not restore the generator"])
+            weight = next(self._model.parameters(), torch.empty(0))
+            self._add_case(f"{self._module_of(call)}.", "backward", type(call.module).__name__, weight, outcome)
         self._judge_modules(flows, keeps_graph)
         if self.optimizer is not None:  # which has run a closure
             self.before_update(self.optimizer)

@@ -78,7 +78,10 @@ class ModuleJudge:
         first = next((each for each in outcomes.values() if each.verdict == "fail"), None)
         for each in outcomes.values():
             outcome.merge(each)
-        if first is not None:
+        if first is not None and segment.draws_otherwise and not (judge.is_small and judge.has_masks):
+            outcome.verdict = "inconclusive"
+            outcome.message = "it draws its random numbers otherwise than the plain one. Turn dropout off to judge it"
+        elif first is not None:
             outcome.message, outcome.output = first.message, first.output
             if len(self._diagnosed) < MAX_DIAGNOSED:
                 self._diagnosed.append(segment.call.name)

@@ -19,8 +19,8 @@ from ulpgate._audit.module_judge import ModuleJudge, differences_between, has_sa
 from ulpgate._audit.operations import COLLECTIVES
 from ulpgate._audit.plain_run import PlainRun
 from ulpgate._audit.problems import Tensors
-from ulpgate._audit.segment import Segment
-from ulpgate._audit.weights import Weight, Weights
+from ulpgate._audit.segment import Comparison, Segment
+from ulpgate._audit.weights import Link, Weight, Weights
 from ulpgate._watch.calls import Call
 from ulpgate._watch.flows import Flows
 from ulpgate._watch.state import random_state, set_random_state
@@ -83,6 +83,7 @@ class Comparer:
     flows: Flows | None
     function_for: Callable[[Call], Callable[..., Any] | None]
     judge: ModuleJudge
+    links: list[Link]
     _judgements: dict[Call, Judgement] = field(default_factory=dict)
     _merged: set[Call] = field(default_factory=set)
     _unequal: set[Call] = field(default_factory=set)
@@ -92,7 +93,7 @@ class Comparer:
     def __post_init__(self) -> None:
         call = self.root.call
         self._names = plain_names(self.root.plain, call.name)
-        self._weights = Weights(self.root.plain, call.name, call.weights, self.root.state)
+        self._weights = Weights(self.root.plain, call.name, call.weights, self.root.state, self.links)
         self._collectives = _Collectives()
         self._leaking: set[Call] = set()
         for sender, receiver in self.flows.side_channels if self.flows else ():
@@ -134,13 +135,16 @@ class Comparer:
 
     def _backward(self, segment: Segment, flows: Flows) -> Any:
         """A comparison, or else the outcome."""
+        if any(each.holds(segment.call) for each in flows.redrawn):
+            return Comparison()
         if name := segment.cut_off(flows):
             return Outcome("fail", f"{name} gets no gradient, and the plain one does", name)
         if any(segment.is_own(call) for call in self._leaking):
             why = "a gradient reaches it from outside the model, but by none of its outputs"
             return Outcome("inconclusive", why)
         with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
-            return segment.backward(flows, self._weights_behind)
+            used = self._weights_behind([each.value for each in segment.results])
+            return segment.backward(flows, used, self._weights)
 
     def _finish(self, segment: Segment, plain: Module) -> None:
         call, children = segment.call, frozenset(segment.children)
@@ -178,7 +182,7 @@ class Comparer:
             return name.startswith(segment.call.name) and not name.startswith(tuple(prefixes))
 
         unknown = [name for name in self._weights.unknown if is_in_scope(name)]
-        missing = [n for n, each in self._weights.by_name.items() if each.port is None and is_in_scope(n)]
+        missing = [n for n, each in self._weights.by_name.items() if not each.links and is_in_scope(n)]
         for outcome in outcomes.values():
             if outcome.verdict == "fail":
                 outcome.causes = differences_between(segment.call.module, plain) + outcome.causes

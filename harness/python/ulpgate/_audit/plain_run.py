@@ -16,7 +16,7 @@ import torch.utils.checkpoint as checkpoints
 from ulpgate._audit.segment import Segment, SegmentTracer
 from ulpgate._reference.dtypes import is_real
 from ulpgate._watch.calls import Call, Port
-from ulpgate._watch.state import set_random_state
+from ulpgate._watch.state import random_state, set_random_state
 from ulpgate._watch.values import inner_module, inputs_of, outputs_of, positional_names, replaced
 from ulpgate._watch.watcher import intercepting, patched
 
@@ -160,7 +160,9 @@ class PlainRun:
                 result = (_with_function(function, module) if function else proceed)(*args, **kwargs)
         finally:
             self._stack.pop()
-        outputs = outputs_of(module, result)
+        outputs, drawn = outputs_of(module, result), random_state()
+        pairs_of_states = [(drawn, call.random[0]), (drawn, call.random[1]), call.random]
+        segment.draws_otherwise = not any(all(map(torch.equal, *each)) for each in pairs_of_states)
         made = paired(outputs, call.outputs)
         for path, port in made.items():
             segment.result(path, port, outputs[path], None, path == next(iter(outputs)))

@@ -24,10 +24,10 @@ def _layer(reverse: bool, has_biases: bool, **given: torch.Tensor) -> Tensors:
     return {"output": torch.stack(outputs[:: -1 if reverse else 1]), "hy": h, "cy": c}
 
 
+@torch.inference_mode(False)  # which turns autograd on again, below the dispatcher
 def _gradients(reverse: bool, has_biases: bool, **given: Any) -> Tensors:
     inputs = {name: given[name].detach().requires_grad_() for name in INPUTS}
-    with torch.enable_grad():
-        outputs = _layer(reverse, has_biases, **inputs)
+    outputs = _layer(reverse, has_biases, **inputs)
     sent = {name: given[f"grad_{name}"] for name in OUTPUTS if given[f"grad_{name}"] is not None}
     gradients = torch.autograd.grad(
         [outputs[name] for name in sent],

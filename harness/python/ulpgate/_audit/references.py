@@ -11,7 +11,7 @@ from ulpgate._audit.cases import Outcome, Phase
 from ulpgate._audit.module_judge import ModuleJudge
 from ulpgate._audit.modules import Comparer, Root, copy_of
 from ulpgate._audit.tape_judge import are_equal
-from ulpgate._audit.weights import members_of
+from ulpgate._audit.weights import Link, members_of
 from ulpgate._check.memory import describe_raised
 from ulpgate._core import SetupError
 from ulpgate._watch.calls import Call
@@ -39,6 +39,7 @@ class ModuleReferences:
         self._plain = {name: each for each, name in (plain_names(model) if model else {}).items()}
         members = members_of(model, "", "_parameters") if model else ()
         self._weights = {name: holder[key] for name, holder, key in members}
+        self._links: list[Link] = []
         self._roots: list[Root] = []
         self._copies = WeakIdKeyDictionary()
         self._judged: dict[Call, set[Phase]] = {}
@@ -118,7 +119,7 @@ class ModuleReferences:
 
     def _judge(self, root: Root, flows: Flows | None, judge: ModuleJudge) -> Iterator[tuple[Call, Phase, Outcome]]:
         try:
-            judgements = Comparer(root, flows, self._function_for, judge).compare()
+            judgements = Comparer(root, flows, self._function_for, judge, self._links).compare()
         except Exception as error:
             yield root.call, "forward", Outcome("inconclusive", f"the plain model raised {describe_raised(error)}")
             return

@@ -7,7 +7,7 @@ of the results, and gives those of the sources and of its weights.
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,7 +15,7 @@ import torch
 
 from ulpgate._audit import attention
 from ulpgate._audit.problems import Tensors
-from ulpgate._audit.weights import Weight
+from ulpgate._audit.weights import Weight, Weights
 from ulpgate._reference.dtypes import is_narrow, is_real
 from ulpgate._reference.tape import Kind, Step
 from ulpgate._reference.tracing import Tracer
@@ -99,6 +99,8 @@ class Segment:
         self.children: list[Call] = []
         self.sources: list[Source] = []
         self.results: list[Result] = []
+        #: Whether both sides drew random numbers, and not the same ones.
+        self.draws_otherwise = False
         self._exits = contextlib.ExitStack()
 
     def resume(self) -> None:
@@ -170,32 +172,31 @@ class Segment:
                 return each.name
         return ""
 
-    def backward(self, flows: Flows, weights_behind: Callable[[list[Any]], list[Weight]]) -> Comparison:
+    def _live_gradient(self, flows: Flows, source: Source, seeds: list[tuple[Result, Any]]) -> Any:
+        parts = [each for result, each in seeds if result.port.edges[0] in source.port.edges]
+        parts += [each for each in [flows.total(source.port, self.is_own)] if each is not None]
+        return functools.reduce(flows.add, parts) if parts else None
+
+    def backward(self, flows: Flows, used: list[Weight], weights: Weights) -> Comparison:
+        """`used` are the weights that its own code has used."""
         seeds, comparison = list(self._seeds(flows)), Comparison()
-        sent = {r.value: g.reshape(r.value.shape).to(r.value.dtype) for r, g in seeds if r.value.requires_grad}
-        weights = weights_behind([each.value for each in self.results])
-        wanted: list[tuple[str, torch.Tensor, Any]] = []
-        for source in self.sources:
-            parts = [g for result, g in seeds if result.port.edges[0] in source.port.edges]
-            parts += [g for g in [flows.total(source.port, self.is_own)] if g is not None]
-            if source.leaf.requires_grad:
-                wanted.append((source.name, source.leaf, _total(flows, parts)))
-        for weight in weights:
-            if weight.port is not None:
-                total = flows.total(weight.port, self.is_own)
-                wanted.append((weight.name, weight.leaf, None if total is None else weight.part_of(total)))
-        wanted = [each for each in wanted if each[2] is not None or not flows.is_partial]
+        sources = [each for each in self.sources if each.leaf.requires_grad]
+        wanted: list[Source | Weight] = [*sources, *used]
         gradients: Any = [None] * len(wanted)
+        sent = {each.value: seed for each, seed in seeds if each.value.requires_grad}
         if sent and wanted:
             with self.running():
-                leaves_wanted = [leaf for _, leaf, _ in wanted]
-                gradients = torch.autograd.grad(list(sent), leaves_wanted, list(sent.values()), True, allow_unused=True)
-        for (name, leaf, found), own in zip(wanted, gradients, strict=True):
-            if found is not None or own is not None:
-                found, own = (torch.zeros_like(leaf) if g is None else g for g in (found, own))
-                comparison.add(f"the gradient of {name}", found.to(own.dtype) if found.itemsize > own.itemsize else found, own)
+                # A live gradient may be wider than the plain one, whose rounding is then noise.
+                cast = [seed.reshape(each.shape).to(each.dtype) for each, seed in sent.items()]
+                leaves = [each.leaf for each in wanted]
+                gradients = torch.autograd.grad(list(sent), leaves, cast, True, allow_unused=True)
+        for each, own in zip(wanted, gradients, strict=True):
+            if isinstance(each, Source):
+                found = self._live_gradient(flows, each, seeds)
+            else:
+                found = weights.live_gradient(each, own, lambda port: flows.total(port, self.is_own))
+            if found is not None or (own is not None and not flows.is_partial):
+                found, own = (torch.zeros_like(each.leaf) if g is None else g for g in (found, own))
+                found = found.to(own.dtype) if found.itemsize > own.itemsize else found
+                comparison.add(f"the gradient of {each.name}", found, own)
         return comparison
-
-
-def _total(flows: Flows, parts: list[torch.Tensor]) -> Any:
-    return functools.reduce(flows.add, parts) if parts else None

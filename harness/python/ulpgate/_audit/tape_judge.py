@@ -70,7 +70,8 @@ class TapeJudge:
         self._script = Script(tape.only(tape.outputs), contract, allowances)
         tape = self._script.tape
         constants = sum(each.numel() for each in tape.constants.values())
-        self._is_small = tape.largest() <= MAX_COPIED and constants <= MAX_CONSTANTS
+        self.is_small = tape.largest() <= MAX_COPIED and constants <= MAX_CONSTANTS
+        self.has_masks = bool(tape.names_of(Kind.mask))
 
     @functools.cached_property
     def _exact(self) -> tuple[Tensors, Outcomes]:
@@ -111,7 +112,7 @@ class TapeJudge:
             for name in failed
             if has_decisions or (judged[name].test != "row_scales" and judged[name].outcome.budget_used < 100)
         ]
-        if open_ones and self._is_small:
+        if open_ones and self.is_small:
             judgements = self._full.judge({name: each.cpu() for name, each in found.items()}, None)
             undecided = [each.reason for each in judgements.values() if each.verdict is Verdict.inconclusive]
             for name in open_ones:
@@ -121,7 +122,7 @@ class TapeJudge:
                 elif (judgement is None or judgement.verdict is not Verdict.failed) and has_decisions:
                     outcome.verdict = "inconclusive"
                     outcome.message += f"; {undecided[0]}" if undecided else ""
-        for name in open_ones if has_decisions and not self._is_small else ():
+        for name in open_ones if has_decisions and not self.is_small else ():
             own = self._own[name].double()
             is_far = (found[name].double() - own).abs() > own.abs().mean() / 16
             if 0 < float(is_far.double().mean()) < 0.02:
@@ -152,7 +153,7 @@ class TapeJudge:
     def causes_of(self, name: str, found: torch.Tensor) -> list[str]:
         """In the words of the reference's source."""
         with contextlib.suppress(UnmodelledError):
-            if self._is_small:
+            if self.is_small:
                 self._full.outcomes = self._full.outcomes or self._full.exact[1]
                 causes = causes_of([(self._full, name, found.cpu())])
                 return [f"matches if {text}" for text, _ in causes.values()]

@@ -31,8 +31,8 @@ class Flows:
         self.calls: dict[Call, int] = {}
         #: A sender and a receiver between which a gradient passes, but by no argument or result.
         self.side_channels: set[tuple[Call | None, Call]] = set()
-        #: The nodes outside all modules.
-        self.outside: list[Any] = []
+        #: The calls whose checkpoints have drawn other random numbers the second time.
+        self.redrawn: set[Call] = set()
         #: Whether only some gradients were asked for.
         self.is_partial = False
 
@@ -116,9 +116,7 @@ class Flows:
         for node in nodes:  # which grows
             if (mark := self._graph.mark_of(node)) is not None:
                 self._hook(node, mark.owner)
-                if mark.owner is None:
-                    self.outside.append(node)
-                elif mark.owner not in self.calls:
+                if mark.owner is not None and mark.owner not in self.calls:
                     self.calls.update({c: self.calls.get(c, 0) for c in mark.owner.lineage()})
             elif hasattr(node, "variable") and node.variable._backward_hooks:
                 self._after_tensor_hooks(node)

@@ -250,7 +250,6 @@ class Recorder(Watcher):
         }
         for kind, own in ports.items():
             line[kind] = self._stored({path: port.value for path, port in own.items()})
-        call.random.clear()
         self._write("call", line)
 
     def before_backward(self, roots: list[torch.Tensor], nodes: list[Any]) -> None:
@@ -278,7 +277,7 @@ class Recorder(Watcher):
             if call.ended:
                 inputs = {path: flows.of_input(call, port) for path, port in call.inputs.items()}
                 outputs = {path: flows.of_output(call, port) for path, port in call.outputs.items()}
-                line = {"gradients": call.started, "nodes": call.nodes}
+                line = {"gradients": call.started, "nodes": call.nodes, "redrawn": call in flows.redrawn}
                 for kind, own in (("inputs", inputs), ("outputs", outputs), ("weights", sent[call])):
                     line[kind] = self._stored(own)
                 self._write("gradients", line)

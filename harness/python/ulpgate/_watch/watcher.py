@@ -193,10 +193,9 @@ class Watcher:
         if parent is not None:
             parent.children.append(call)
             call.weights = parent.weights if is_within else {}
-        if call.is_wanted:
-            call.random.append(random_state())
-            if not is_within and (is_compiled or not is_sharded(module)):
-                self._keep_weights(call, module, name)
+        call.random.append(random_state())
+        if call.is_wanted and not is_within and (is_compiled or not is_sharded(module)):
+            self._keep_weights(call, module, name)
         # Within a custom function, forward gradients are off too.
         if not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled()):
             self._to_repeat.append(call)
@@ -204,6 +203,7 @@ class Watcher:
 
     def _enter_again(self, repeat: Call, inputs: dict[str, torch.Tensor]) -> Call:
         """A checkpoint runs it. If its first call had no graph, that one takes this one's."""
+        self._require_same_draws(repeat.module)
         firsts = [each for each in self._to_repeat if each.module is repeat.module]
         if len(firsts) > 1 and firsts[0].is_wanted:
             kept = {path: self.keep(local(each)) for path, each in inputs.items()}
@@ -217,6 +217,17 @@ class Watcher:
         self._to_repeat.remove(firsts[-1])
         self._take_edges(firsts[-1].inputs, inputs, repeat.parent)
         return firsts[-1]
+
+    def _require_same_draws(self, module: Module) -> None:
+        """The outermost module that a checkpoint runs again must start from its first state."""
+        if self._flows is None or self.thread.calls:
+            return
+        calls = [each for each in (*self._flows.calls, *self._to_repeat) if each.module is module]
+        calls = [each for each in calls if len(each.random) == 2]
+        now = random_state()
+        is_kept = (all(map(torch.equal, first.random[0], each)) for first in calls for each in (now, first.random[1]))
+        if calls and not any(is_kept):
+            self._flows.redrawn.add(calls[-1].parent or calls[-1])
 
     def _take_edges(self, ports: dict[str, Port], tensors: Any, maker: Call | None) -> None:
         for path, tensor in tensors.items():
@@ -251,8 +262,7 @@ class Watcher:
             return
         call.outputs = self._ports(call, outputs, call)
         call.ended = self.clock()
-        if call.is_wanted:
-            call.random.append(random_state())
+        call.random.append(random_state())
         self.left(call, outputs)
 
     def _keep_gradient(self, gradient: torch.Tensor) -> Any:
