@@ -46,9 +46,11 @@ void explain(Result& result, ProbeRunner& prober, const Path& journal) {
       }
       const Path before = trace_of(*culprit.parent, prober, journal);
       const Path after = trace_of(culprit.subject, prober, journal);
-      culprit.explanation = result.seeks_fix ? trace::diff(after, before) : trace::diff(before, after);
+      culprit.explanation =
+          result.seeks_fix ? trace::diff(after, before) : trace::diff(before, after);
     } catch (const Error& error) {
-      result.notes.push_back(fmt::format("{:.12} is not explained: {}", culprit.label.id, error.what()));
+      result.notes.push_back(
+          fmt::format("{:.12} is not explained: {}", culprit.label.id, error.what()));
     }
   }
 }

@@ -68,8 +68,9 @@ int dispatch(std::vector<std::string> words) {
       selftest_command(),       crosscheck_command(),   golden_command("record"),
       golden_command("verify"), golden_command("diff"), bench_command(),
       merge_command(),          runs_read_command(),    runs_compare_command(),
-      bisect_command(), trace_record_command(), trace_diff_command(),         history_add_command(),  dashboard_command(),
-      simulate_command(),       doctor_command()};
+      bisect_command(),         trace_record_command(), trace_diff_command(),
+      history_add_command(),    dashboard_command(),    simulate_command(),
+      doctor_command()};
   if (words.size() > 1 && words.front() == "--json") {
     std::ranges::rotate(words, words.begin() + 1);
   }

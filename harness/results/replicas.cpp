@@ -22,23 +22,31 @@ void compare_replicas(Report& report) {
       continue;
     }
     const Json& own = *record.details;
-    const Json& first = *firsts.try_emplace(own["weights_before"].dump(), record).first->second.details;
+    const Json& first =
+        *firsts.try_emplace(own["weights_before"].dump(), record).first->second.details;
     const Json weights = own.value("weights_after", Json::array());
     const Json others = first.value("weights_after", Json::array());
-    for (std::size_t place = 0; place < weights.size() && weights.size() == others.size(); ++place) {
+    for (std::size_t place = 0; place < weights.size() && weights.size() == others.size();
+         ++place) {
       const Json& weight = weights[place];
       const std::string module = weight.value("module", "");
-      if (own.value("rank", 0) == first.value("rank", 0) || weight == others[place] || !modules.insert(module).second) {
+      if (own.value("rank", 0) == first.value("rank", 0) || weight == others[place] ||
+          !modules.insert(module).second) {
         continue;
       }
-      const bool is_of_gradient = weight.value("gradient", "") != others[place].value("gradient", "");
+      const bool is_of_gradient =
+          weight.value("gradient", "") != others[place].value("gradient", "");
       const std::string phase = is_of_gradient ? "backward" : "optimizer";
-      CaseRecord& added = parted.emplace_back(CaseRecord{record.subject, module + " " + phase, Verdict::fail});
-      added.message = fmt::format("ranks {} and {} had the same weights, and {} differs after the update{}",
-                                  first.value("rank", 0), own.value("rank", 0), weight.value("name", ""),
-                                  is_of_gradient ? ": its gradient was not all-reduced" : "");
-      added.details = std::make_shared<Json>(Json{
-          {"module", module}, {"phase", phase}, {"rank", own.value("rank", 0)}, {"level", "module"}});
+      CaseRecord& added =
+          parted.emplace_back(CaseRecord{record.subject, module + " " + phase, Verdict::fail});
+      added.message =
+          fmt::format("ranks {} and {} had the same weights, and {} differs after the update{}",
+                      first.value("rank", 0), own.value("rank", 0), weight.value("name", ""),
+                      is_of_gradient ? ": its gradient was not all-reduced" : "");
+      added.details = std::make_shared<Json>(Json{{"module", module},
+                                                  {"phase", phase},
+                                                  {"rank", own.value("rank", 0)},
+                                                  {"level", "module"}});
     }
   }
   for (CaseRecord& record : parted) {

@@ -53,15 +53,16 @@ int likeness(const Call& good, const Call& bad) {
   const Boundary& second = bad.tensors;
   const bool has_weights = !first.weights.empty() && !second.weights.empty();
   // A norm's new weights are like any other's, and so tell nothing.
-  const bool are_telling = has_weights && first.weights[0].tensor->low < first.weights[0].tensor->high;
-  const int by_name = good.module == bad.module ? 3 : (last_part(good.module) == last_part(bad.module) ? 1 : 0);
+  const bool are_telling =
+      has_weights && first.weights[0].tensor->low < first.weights[0].tensor->high;
+  const int by_name =
+      good.module == bad.module ? 3 : (last_part(good.module) == last_part(bad.module) ? 1 : 0);
   const bool give_alike = start_alike(first.outputs, second.outputs);
   // A wrapper may have taken its name.
   const int by_class = give_alike ? 4 : 2;
   return by_name + (good.class_name == bad.class_name ? by_class : 0) +
          (are_telling && start_alike(first.weights, second.weights) ? 5 : 0) +
-         (start_alike(first.inputs, second.inputs) ? 2 : 0) +
-         (give_alike ? 3 : 0) -
+         (start_alike(first.inputs, second.inputs) ? 2 : 0) + (give_alike ? 3 : 0) -
          (first.weights.empty() == second.weights.empty() ? 0 : 1);
 }
 
@@ -189,7 +190,8 @@ Match Aligner::match(const Call& good, const Call& bad, bool is_script) const {
   for (const auto& [name, calls] : by_name) {
     // A module that is called once for each chunk has no match. A run that is cut short has.
     const std::size_t count = std::min(calls.good.size(), calls.bad.size());
-    for (std::size_t k = 0; k < count && (is_script || calls.good.size() == calls.bad.size()); ++k) {
+    for (std::size_t k = 0; k < count && (is_script || calls.good.size() == calls.bad.size());
+         ++k) {
       const Boundary& first = calls.good[k]->tensors;
       const Boundary& second = calls.bad[k]->tensors;
       if (have_same_sizes(first.inputs, second.inputs) &&

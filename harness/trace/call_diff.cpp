@@ -88,7 +88,8 @@ class CallDiff {
       sources_ = of_forward;
       backward(pass);
     }
-    if (match_.calls.bad->has_redrawn && !match_.calls.good->has_redrawn && !context_.passes.empty()) {
+    if (match_.calls.bad->has_redrawn && !match_.calls.good->has_redrawn &&
+        !context_.passes.empty()) {
       blame_checkpoint(start);
     }
   }
@@ -115,7 +116,7 @@ class CallDiff {
     }
     Deviation& added = context_.step.differences.emplace_back(
         Deviation{call.module, call.class_name, phase_, 0, 0, time, tensor, found,
-                   std::max(given.whole, given.typical), excess(found, given, sensitivity_)});
+                  std::max(given.whole, given.typical), excess(found, given, sensitivity_)});
     if (added.excess.ratio() > 1) {
       added.origin = Origin::fault;
       added.causes = changes_in(match_);
@@ -129,7 +130,8 @@ class CallDiff {
       // Integers come from reals only by a choice, which rounding may turn.
       double share = sensitivity_.has_choices ? max_turned : 0;
       if (has_real_sources_ && sources_.differs && ports.bad.tensor->dtype != "bool") {
-        share += std::min(1 / added.distance.count + 8 * (added.given + sensitivity_.unit), max_turned);
+        share +=
+            std::min(1 / added.distance.count + 8 * (added.given + sensitivity_.unit), max_turned);
       }
       added.excess = {share > 0 ? added.distance.typical : added.distance.whole,
                       added.given >= 1 ? 1 : std::max(share, 1e-9), false};
@@ -149,7 +151,8 @@ class CallDiff {
     weights_ = pair_weights(all.good, all.bad);
     Carried& carried = context_.carried;
     for (const auto& [good, bad] : weights_) {
-      const auto [history, is_new] = carried.weights.try_emplace(bad.name, WeightHistory{good.name});
+      const auto [history, is_new] =
+          carried.weights.try_emplace(bad.name, WeightHistory{good.name});
       const Distance found = distance(good.tensor, bad.tensor);
       if (is_new && found.whole > 0.5) {
         history->second.is_rearranged =
@@ -168,7 +171,8 @@ class CallDiff {
     }
     const auto leftover = [&](Ports ports, Port Both<Port>::* side) {
       std::erase_if(ports, [&](const Port& port) {
-        return std::ranges::any_of(weights_, [&](const auto& each) { return (each.*side).name == port.name; });
+        return std::ranges::any_of(
+            weights_, [&](const auto& each) { return (each.*side).name == port.name; });
       });
       return ports;
     };
@@ -192,8 +196,8 @@ class CallDiff {
       return;
     }
     take(context_.carried.of_weights);
-    const Distance found =
-        distance_of_norms(std::sqrt(total(fused_.good, squares)), std::sqrt(total(fused_.bad, squares)));
+    const Distance found = distance_of_norms(std::sqrt(total(fused_.good, squares)),
+                                             std::sqrt(total(fused_.bad, squares)));
     if (context_.carried.fused.insert(fused_.bad.front().name).second && found.whole > 1e-4) {
       add_first_weight(time, fused_.bad.front().name, found);
       take(context_.step.differences.back().origin == Origin::weights ? unrelated : found);
@@ -203,7 +207,8 @@ class CallDiff {
   void add_first_weight(Moment time, const std::string& name, const Distance& found) {
     Deviation& added = add(time, name, found);
     // One that is first used in a later step may have been updated since.
-    const double drift = context_.carried.of_outputs.differs ? context_.carried.of_weights.whole : 0;
+    const double drift =
+        context_.carried.of_outputs.differs ? context_.carried.of_weights.whole : 0;
     added.excess = {found.whole, std::max(sensitivity_.unit, 0x1p-22) + 4 * drift, false};
     added.origin = added.excess.ratio() > 1 ? Origin::weights : Origin::rounding;
     added.causes.clear();
@@ -222,13 +227,18 @@ class CallDiff {
   void give_inputs(const Match& child) {
     const auto [good, bad] = child.calls;
     for (const Both<Port>& ports : pair_ports(good->tensors.inputs, bad->tensors.inputs)) {
-      Deviation& added = add({bad->started, 0}, fmt::format("the input {} of {}", ports.bad.name, bad->module.empty() ? "the model" : bad->module), ports);
+      Deviation& added = add({bad->started, 0},
+                             fmt::format("the input {} of {}", ports.bad.name,
+                                         bad->module.empty() ? "the model" : bad->module),
+                             ports);
       const auto has_gradient = [&](const auto& pass) {
         return find(pass.second.inputs, ports.bad.name) != nullptr;
       };
-      if (bad->lacks_caller || good->lacks_caller || (sensitivity_.has_choices && ports.bad.tensor->is_real() && is_routed(child))) {
+      if (bad->lacks_caller || good->lacks_caller ||
+          (sensitivity_.has_choices && ports.bad.tensor->is_real() && is_routed(child))) {
         excuse(added, Origin::rounding);
-      } else if (is_script_ && (&child == &match_.children.front() || std::ranges::none_of(bad->gradients, has_gradient))) {
+      } else if (is_script_ && (&child == &match_.children.front() ||
+                                std::ranges::none_of(bad->gradients, has_gradient))) {
         if (!ports.bad.tensor->is_real() && added.distance.whole > 0) {
           added.origin = Origin::fault;
         }
@@ -256,7 +266,8 @@ class CallDiff {
       const bool is_known = std::ranges::count(match_.merged.good, call->module, &Call::module) > 0;
       if (difference.origin == Origin::fault && !is_known && !outputs.empty() &&
           outputs[0].tensor == &result && !call->tensors.inputs.empty() &&
-          given_.contains(call->tensors.inputs[0].tensor) && call->tensors.inputs[0].tensor != &result) {
+          given_.contains(call->tensors.inputs[0].tensor) &&
+          call->tensors.inputs[0].tensor != &result) {
         difference.module = call->module;
         difference.class_name = call->class_name;
       }
@@ -320,7 +331,8 @@ class CallDiff {
       }
       blame_added_module(added, *ports.bad.tensor);
       // Its backward pass may use what it returned, and shows the same choices.
-      later_ |= ports.bad.tensor->is_real() || added.distance.whole == 0 ? added.distance : unrelated;
+      later_ |=
+          ports.bad.tensor->is_real() || added.distance.whole == 0 ? added.distance : unrelated;
     }
     take(later_);
   }
@@ -332,7 +344,8 @@ class CallDiff {
       const Backward& second = bad->backwards[pass];
       for (const Both<Port>& ports : pair_ports(first.labels, second.labels)) {
         Deviation& added = add({second.time, -2}, "the labels", ports);
-        added.origin = !ports.bad.tensor->is_real() && added.distance.whole > 0 ? Origin::fault : added.origin;
+        added.origin =
+            !ports.bad.tensor->is_real() && added.distance.whole > 0 ? Origin::fault : added.origin;
         excuse(added, Origin::data);
         take(ports.good.tensor, ports.bad.tensor);
       }
@@ -357,8 +370,10 @@ class CallDiff {
       };
       ports.good.tensor = find(gradients_in(*good, pass.good).*side, ports.good.name);
       ports.bad.tensor = find(gradients_in(*bad, pass.bad).*side, ports.bad.name);
-      const int missing = (ports.good.tensor == nullptr ? 1 : 0) + (ports.bad.tensor == nullptr ? 1 : 0);
-      return missing == 2 || (missing == 0 && !are_comparable(*ports.good.tensor, *ports.bad.tensor)) ||
+      const int missing =
+          (ports.good.tensor == nullptr ? 1 : 0) + (ports.bad.tensor == nullptr ? 1 : 0);
+      return missing == 2 ||
+             (missing == 0 && !are_comparable(*ports.good.tensor, *ports.bad.tensor)) ||
              (missing == 1 && (is_handed_on(*good) || is_handed_on(*bad)));
     });
     return pairs;
@@ -385,7 +400,7 @@ class CallDiff {
   }
 
   Deviation& give_gradient(Moment time, const std::string& of, const Summary* good,
-                            const Summary* bad, double min_norm) {
+                           const Summary* bad, double min_norm) {
     if (bad != nullptr && has_fp16_) {
       min_norm = std::max(min_norm, fp16_min_normal * std::sqrt(bad->elements));
     }
@@ -405,8 +420,10 @@ class CallDiff {
     for (const Match& child : std::views::reverse(match_.children)) {
       const Call& call = *child.calls.bad;
       for (const auto& [good, bad] : gradients(child, &Boundary::outputs, pass)) {
-        Deviation& added = give_gradient({pass.bad, max_time - call.ended}, fmt::format("{} of {}", bad.name, call.module.empty() ? "the model" : call.module),
-                      good.tensor, bad.tensor, share_of_noise * largest_gradient_);
+        Deviation& added = give_gradient(
+            {pass.bad, max_time - call.ended},
+            fmt::format("{} of {}", bad.name, call.module.empty() ? "the model" : call.module),
+            good.tensor, bad.tensor, share_of_noise * largest_gradient_);
         if (sensitivity_.has_choices && is_routed(child)) {
           excuse(added, Origin::rounding);
         }
@@ -423,7 +440,8 @@ class CallDiff {
 
   void give_weights(Moment time, const Both<Time>& pass) {
     Both<double> of_fused;
-    const auto note = [&](const std::string& weight, const Distance& found, const Deviation& added) {
+    const auto note = [&](const std::string& weight, const Distance& found,
+                          const Deviation& added) {
       context_.own.gradients[weight] |= found;
       context_.step.consequence = std::max(context_.step.consequence, added.distance.whole);
     };
@@ -458,7 +476,8 @@ class CallDiff {
     Deviation worst;
     for (Deviation& each : std::span(context_.step.differences).subspan(start)) {
       if (each.phase == Phase::backward) {
-        worst = each.excess.ratio() > 1 && each.distance.whole > worst.distance.whole ? each : worst;
+        worst =
+            each.excess.ratio() > 1 && each.distance.whole > worst.distance.whole ? each : worst;
         excuse(each, Origin::rounding);
       }
     }
@@ -499,7 +518,8 @@ void diff_calls(StepDiff& step, Carried& carried, const Exchanged& others, Excha
     context.passes.push_back({good->backwards[k].time, bad->backwards[k].time});
   }
   CallDiff(context, match).run();
-  own.of_total |= distance_of_norms(std::sqrt(context.squares.good), std::sqrt(context.squares.bad));
+  own.of_total |=
+      distance_of_norms(std::sqrt(context.squares.good), std::sqrt(context.squares.bad));
   if (good->backwards.size() != bad->backwards.size()) {
     step.unchecked.push_back(fmt::format("the good run has {} backward passes, and the bad one {}",
                                          good->backwards.size(), bad->backwards.size()));

@@ -60,7 +60,10 @@ class Differ {
     }
     std::ranges::stable_sort(diff_.faults, is_earlier);
     if (!undone_.empty()) {
-      diff_.notes.push_back("These modules now give other values, but the model's outputs and gradients are as they were: " + join(undone_) + ".");
+      diff_.notes.push_back(
+          "These modules now give other values, but the model's outputs and gradients are as they "
+          "were: " +
+          join(undone_) + ".");
     }
     Coverage coverage{diff_.tensors, std::ssize(diff_.faults)};
     coverage.unchecked.resize(diff_.unchecked.size() + diff_.set_up.size());
@@ -124,7 +127,8 @@ class Differ {
       return !process->cut.empty() && number + 1 == process->steps.size();
     };
     const auto [good, bad] = pair.processes;
-    return {.steps = {&good->steps[number], &bad->steps[number]}, .is_cut = is_cut(good) || is_cut(bad)};
+    return {.steps = {&good->steps[number], &bad->steps[number]},
+            .is_cut = is_cut(good) || is_cut(bad)};
   }
 
   void compare_step(std::size_t number) {
@@ -141,7 +145,8 @@ class Differ {
       Carried carried = pair->carried;
       diff_calls(step, carried, {}, all);
       for (const Update& update : step.steps.bad->updates) {
-        all.hashes[update.weight].bad.insert(update.gradient == nullptr ? "" : update.gradient->hash);
+        all.hashes[update.weight].bad.insert(update.gradient == nullptr ? ""
+                                                                        : update.gradient->hash);
       }
       std::map<std::string, std::string> bad_names;
       for (const auto& [name, history] : carried.weights) {
@@ -163,8 +168,11 @@ class Differ {
 
   void take(StepDiff& step, std::size_t number, int rank) {
     std::vector<Deviation>& all = step.differences;
-    const bool is_harmless = !step.steps.bad->backwards.empty() && !step.is_cut && step.lines_up &&
-        excess({.whole = step.consequence}, {}, {.unit = std::max(step.unit, unit_of_sums(1024)), .is_backward = true}).ratio() <= 1;
+    const bool is_harmless =
+        !step.steps.bad->backwards.empty() && !step.is_cut && step.lines_up &&
+        excess({.whole = step.consequence}, {},
+               {.unit = std::max(step.unit, unit_of_sums(1024)), .is_backward = true})
+                .ratio() <= 1;
     for (Deviation& each : all) {
       each.step = number;
       each.rank = rank;
@@ -175,7 +183,8 @@ class Differ {
         each.origin = Origin::rounding;
         undone_.insert(each.module);
       }
-      if (each.origin == Origin::fault && each.class_name.empty() && (!step.lines_up || step.is_cut)) {
+      if (each.origin == Origin::fault && each.class_name.empty() &&
+          (!step.lines_up || step.is_cut)) {
         each.origin = Origin::rounding;
       }
     }
@@ -189,30 +198,38 @@ class Differ {
     const bool was_equal = !diff_.first;
     take_differences(all);
     if (was_equal && step.of_outputs > parted && diff_.faults.empty() && diff_.set_up.empty()) {
-      leave_unchecked(fmt::format("in step {} the outputs differ by {:.0f}%, and no one module accounts for that", number, 100 * step.of_outputs));
+      leave_unchecked(fmt::format(
+          "in step {} the outputs differ by {:.0f}%, and no one module accounts for that", number,
+          100 * step.of_outputs));
     }
     if (step.consequence > parted && diff_.faults.empty() && diff_.set_up.empty() && !has_parted_) {
       has_parted_ = true;
-      diff_.notes.push_back(fmt::format("In step {} some gradients or outputs have drifted {:.0f}% apart, though no module adds more than its share. A fault that begins there may be hidden.", number, 100 * step.consequence));
+      diff_.notes.push_back(
+          fmt::format("In step {} some gradients or outputs have drifted {:.0f}% apart, though no "
+                      "module adds more than its share. A fault that begins there may be hidden.",
+                      number, 100 * step.consequence));
     }
   }
 
   void take_differences(const std::vector<Deviation>& all) {
-    const auto first = std::ranges::find_if(all, [](const Deviation& each) { return each.distance.differs; });
+    const auto first =
+        std::ranges::find_if(all, [](const Deviation& each) { return each.distance.differs; });
     const bool is_first = first != all.end() && (!diff_.first || is_earlier(*first, *diff_.first));
     if (is_first) {
       diff_.first = *first;
     }
     for (const Deviation& each : all) {
       // Data that a model has made itself differ after its fault.
-      if (each.origin > Origin::fault && std::ranges::count(diff_.set_up, each.origin, &Deviation::origin) == 0) {
+      if (each.origin > Origin::fault &&
+          std::ranges::count(diff_.set_up, each.origin, &Deviation::origin) == 0) {
         diff_.set_up.push_back(each);
       }
     }
     std::vector<Deviation> worst = worst_of_each(all);
     const bool had_faults = !diff_.faults.empty();
     for (const Deviation& each : worst) {
-      if (each.origin == Origin::fault && blamed_.emplace(each.module, each.phase, each.rank).second) {
+      if (each.origin == Origin::fault &&
+          blamed_.emplace(each.module, each.phase, each.rank).second) {
         diff_.faults.push_back(each);
       }
     }

@@ -17,7 +17,7 @@ std::string_view name_of(Origin origin);
 
 /// Of one tensor that a module's own code gives.
 struct Deviation {
-  std::string module;  ///< as the bad run names it
+  std::string module;      ///< as the bad run names it
   std::string class_name;  ///< empty for the code outside all modules
   Phase phase = Phase::forward;
   std::size_t step = 0;

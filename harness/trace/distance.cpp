@@ -77,7 +77,8 @@ double distance_of_elements(const Summary* good, const Summary* bad) {
   for (std::size_t place = 0; place < good->sample.size(); ++place) {
     const double first = good->sample[place];
     const double second = bad->sample[place];
-    if (const double size = std::max(std::abs(first), std::abs(second)); size > 0 && std::isfinite(first - second)) {
+    if (const double size = std::max(std::abs(first), std::abs(second));
+        size > 0 && std::isfinite(first - second)) {
       shares.push_back(std::abs(second - first) / size);
     }
   }
@@ -121,7 +122,8 @@ Distance distance(const Summary* good, const Summary* bad, double min_norm) {
   // A median far below the mean is that of elements which hardly count.
   const double min_size = norm / std::sqrt(count) / 32;
   found.whole = ratio(std::sqrt(of_difference), norm);
-  found.typical = ratio(median(differences), std::max({median(sizes), min_size, min_norm / std::sqrt(count)}));
+  found.typical =
+      ratio(median(differences), std::max({median(sizes), min_size, min_norm / std::sqrt(count)}));
   found.scale = ratio(std::sqrt(of_bad) - std::sqrt(of_good), norm);
   found.typical_scale = median(scales);
   found.count = static_cast<double>(scales.size());
@@ -132,9 +134,9 @@ Distance distance(const Summary* good, const Summary* bad, double min_norm) {
 
 double unit_of(const std::string& format) {
   static const std::map<std::string, double> units = {
-      {"float64", 0x1p-53},       {"float32", 0x1p-24},       {"tf32", 0x1p-11},
-      {"float16", 0x1p-11},       {"bfloat16", 0x1p-8},       {"float8_e4m3fn", 0x1p-4},
-      {"float8_e4m3fnuz", 0x1p-4}, {"float8_e5m2", 0x1p-3},   {"float8_e5m2fnuz", 0x1p-3}};
+      {"float64", 0x1p-53},        {"float32", 0x1p-24},    {"tf32", 0x1p-11},
+      {"float16", 0x1p-11},        {"bfloat16", 0x1p-8},    {"float8_e4m3fn", 0x1p-4},
+      {"float8_e4m3fnuz", 0x1p-4}, {"float8_e5m2", 0x1p-3}, {"float8_e5m2fnuz", 0x1p-3}};
   const auto found = units.find(format);
   return found == units.end() ? 0 : found->second;
 }
@@ -161,7 +163,9 @@ Excess excess(const Distance& result, const Distance& sources, const Sensitivity
   const double chance = 0.25 + 6 / std::sqrt(std::max(result.count, 1.0));
   scale_explained += result.residue * (may_flip || sensitivity.has_choices ? 1 + chance : chance);
   // Where a norm is that of a few outliers, or of one number, it errs as an element does.
-  const double scale = result.count < min_count ? 0 : std::min(std::abs(result.scale), std::abs(result.typical_scale));
+  const double scale = result.count < min_count
+                           ? 0
+                           : std::min(std::abs(result.scale), std::abs(result.typical_scale));
   if (result.makes_nan && !sources.makes_nan) {
     return {1, std::min(explained, 0.5), false};
   }

@@ -8,13 +8,13 @@ namespace ulpgate::trace {
 /// Each figure is relative to the larger tensor.
 struct Distance {
   bool differs = false;
-  double whole = 0;    ///< the norm of the difference; of integers, the share that differs
-  double typical = 0;  ///< the same by medians, which a few rows do not move
-  double scale = 0;    ///< by how much the second is larger
+  double whole = 0;          ///< the norm of the difference; of integers, the share that differs
+  double typical = 0;        ///< the same by medians, which a few rows do not move
+  double scale = 0;          ///< by how much the second is larger
   double typical_scale = 0;  ///< the same, as the median over the sketch
-  double residue = 0;  ///< what is left of `whole` once both have the same norm
-  double count = 1;    ///< of the values that were compared
-  bool makes_nan = false;  ///< one has NaNs, and the other has not
+  double residue = 0;        ///< what is left of `whole` once both have the same norm
+  double count = 1;          ///< of the values that were compared
+  bool makes_nan = false;    ///< one has NaNs, and the other has not
 
   /// The larger of each figure, by magnitude.
   Distance& operator|=(const Distance& other);

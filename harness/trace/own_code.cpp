@@ -38,10 +38,10 @@ double coarsest_unit(const Call& call) {
 
 /// Its nodes, but for those that only move values.
 Names arithmetic_of(const OwnCode& code) {
-  static const Names moves = {"View",  "UnsafeView", "Reshape", "ReshapeAlias", "Transpose",
-                              "T",     "Permute",    "Clone",   "Expand",       "Unsqueeze",
-                              "Squeeze", "Slice",    "Select",  "Split",        "SplitWithSizes",
-                              "Cat",   "Stack",      "Alias",   "Unbind",       "AsStrided"};
+  static const Names moves = {"View",    "UnsafeView", "Reshape", "ReshapeAlias", "Transpose",
+                              "T",       "Permute",    "Clone",   "Expand",       "Unsqueeze",
+                              "Squeeze", "Slice",      "Select",  "Split",        "SplitWithSizes",
+                              "Cat",     "Stack",      "Alias",   "Unbind",       "AsStrided"};
   Names names;
   for (const Call* call : code) {
     for (const auto& [name, bytes] : call->nodes) {
@@ -100,10 +100,25 @@ std::vector<const Summary*> gradients_of(const OwnCode& code, Time pass,
 }
 
 Sensitivity sensitivity_of(const Match& match) {
-  static const Names kinks = {"Relu",     "Threshold", "LeakyRelu", "PreluKernel", "Hardtanh",
-                              "Hardswish", "Hardsigmoid", "Clamp",  "ClampMin",    "ClampMax",
-                              "Abs",      "Maximum",   "Minimum",   "Amax",        "Amin",
-                              "Max",      "Min",       "MaxPool2DWithIndices", "MaxPool3DWithIndices",
+  static const Names kinks = {"Relu",
+                              "Threshold",
+                              "LeakyRelu",
+                              "PreluKernel",
+                              "Hardtanh",
+                              "Hardswish",
+                              "Hardsigmoid",
+                              "Clamp",
+                              "ClampMin",
+                              "ClampMax",
+                              "Abs",
+                              "Maximum",
+                              "Minimum",
+                              "Amax",
+                              "Amin",
+                              "Max",
+                              "Min",
+                              "MaxPool2DWithIndices",
+                              "MaxPool3DWithIndices",
                               "AdaptiveMaxPool2D"};
   static const Names choices = {"Topk", "Sort", "Round", "Floor", "Ceil", "IndexAdd", "IndexPut"};
   const auto [good, bad] = own_code_of(match);
@@ -140,7 +155,8 @@ std::vector<std::string> changed_settings(const Settings& good, const Settings& 
   std::vector<std::string> changes;
   for (const auto& [name, value] : bad) {
     if (const auto before = good.find(name); before != good.end() && before->second != value) {
-      changes.push_back(fmt::format("its {} is {:.8g}, and was {:.8g}", name, value, before->second));
+      changes.push_back(
+          fmt::format("its {} is {:.8g}, and was {:.8g}", name, value, before->second));
     }
   }
   return changes;

@@ -43,7 +43,7 @@ struct StepDiff {
   /// The most that the losses, the model's outputs or any weight's gradient differ.
   double consequence = 0;
   double of_outputs = 0;  ///< the same, without the gradients
-  double unit = 0;  ///< of its coarsest rounding
+  double unit = 0;        ///< of its coarsest rounding
 };
 
 /// `others` is what the ranks may have sent it. It adds its own part to `own`.

@@ -99,10 +99,17 @@ class ProcessReader {
   }
 
   void read_tensor(const Json& line) {
-    Summary summary{line.at("tensor"), line.at("dtype"), line.at("shape"),
-                    1,                 line.at("rms"),   line.at("low"),
-                    line.at("high"),   line.at("nans"),  line.at("infinities"),
-                    {},                {}};
+    Summary summary{line.at("tensor"),
+                    line.at("dtype"),
+                    line.at("shape"),
+                    1,
+                    line.at("rms"),
+                    line.at("low"),
+                    line.at("high"),
+                    line.at("nans"),
+                    line.at("infinities"),
+                    {},
+                    {}};
     for (const std::int64_t size : summary.shape) {
       summary.elements *= static_cast<double>(size);
     }
@@ -114,7 +121,8 @@ class ProcessReader {
       throw Error("its values are missing");
     }
     summary.sketch = all.subspan(start, std::min(count, buckets));
-    summary.sample = count > buckets ? all.subspan(start + buckets, count - buckets) : summary.sketch;
+    summary.sample =
+        count > buckets ? all.subspan(start + buckets, count - buckets) : summary.sketch;
     process_.tensors.try_emplace(summary.hash, summary);
   }
 

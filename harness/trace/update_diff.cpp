@@ -34,7 +34,8 @@ Updates sampled(const Update& good, const Update& bad) {
   return found;
 }
 
-/// By medians: Adam's first updates are the gradients' signs, which noise turns where they are small.
+/// By medians: Adam's first updates are the gradients' signs, which noise turns where they are
+/// small.
 struct UpdateDistance {
   double turn = 0;      ///< of the elements
   double resize = 0;    ///< of their magnitudes
@@ -61,14 +62,16 @@ UpdateDistance distance_of(const Updates& updates, double unit) {
   const double decay = median(decays);
   const auto near = std::ranges::count_if(
       decays, [&](double each) { return std::abs(each - decay) < std::abs(decay) / 2; });
-  const bool is_decay = near > 16 && 3 * near > 2 * std::ssize(decays) && std::abs(decay) > 8 * unit;
+  const bool is_decay =
+      near > 16 && 3 * near > 2 * std::ssize(decays) && std::abs(decay) > 8 * unit;
   return {median(turns), median(resizes), median(roundings), is_decay ? decay : 0};
 }
 
 bool is_whole(const Update& good, const Update& bad) {
-  return std::ranges::all_of(std::array{good.before, good.after, bad.before}, [&](const Summary* each) {
-    return are_comparable(*each, *bad.after) && each->sample.size() == bad.after->sample.size();
-  });
+  return std::ranges::all_of(
+      std::array{good.before, good.after, bad.before}, [&](const Summary* each) {
+        return are_comparable(*each, *bad.after) && each->sample.size() == bad.after->sample.size();
+      });
 }
 
 Deviation start(const Update& update, Phase phase, const std::string& tensor) {
@@ -82,20 +85,24 @@ Deviation of_gradient(const Update& good, const Update& bad, const Exchanged& al
   Deviation found = start(bad, Phase::backward, "the optimiser's gradient of ");
   const auto own = all.gradients.find(bad.weight);
   Distance given = all.of_total;
-  for (const auto& [name, each] : own == all.gradients.end() ? all.gradients : decltype(all.gradients){*own}) {
+  for (const auto& [name, each] :
+       own == all.gradients.end() ? all.gradients : decltype(all.gradients){*own}) {
     given |= each;
   }
   const Summary* either = bad.gradient == nullptr ? bad.after : bad.gradient;
   found.distance = distance(good.gradient, bad.gradient);
   found.given = std::max(given.whole, given.typical);
-  found.excess = excess(found.distance, given, {.unit = std::max({unit_of(either->dtype), unit_of(good.after->dtype), unit_of_sums(1024)})});
+  found.excess = excess(
+      found.distance, given,
+      {.unit = std::max({unit_of(either->dtype), unit_of(good.after->dtype), unit_of_sums(1024)})});
   const Both<std::set<std::string>>& hashes = all.hashes.at(bad.weight);
   if (hashes.good.size() == 1 && hashes.bad.size() > 1 && found.excess.ratio() > 0.5) {
     found.origin = Origin::fault;
     found.causes = {"the ranks now have different gradients: an all-reduce is missing"};
   } else if (found.excess.ratio() > 1) {
     found.origin = Origin::fault;
-    found.causes = {"it changes after the backward pass: see its reduction, clipping, scaling and zeroing"};
+    found.causes = {
+        "it changes after the backward pass: see its reduction, clipping, scaling and zeroing"};
   }
   return found;
 }
@@ -107,9 +114,17 @@ Deviation of_update(const Update& good, const Update& bad, const Distance& given
   const UpdateDistance apart = distance_of(updates, unit);
   const Distance after = distance(good.after, bad.after);
   found.given = given.makes_nan ? 1 : std::max(given.whole, given.typical);
-  found.distance = {after.differs, apart.turn, apart.turn, apart.resize, apart.resize, std::max(apart.turn - std::abs(apart.resize), 0.0), 1, after.makes_nan};
-  const double noise = update_gain * (found.given + unit) + 2 * apart.rounding +
-                       1 / std::pow(static_cast<double>(updates.good.size()) + 1, 2) * (given.differs ? 4 : 0);
+  found.distance = {after.differs,
+                    apart.turn,
+                    apart.turn,
+                    apart.resize,
+                    apart.resize,
+                    std::max(apart.turn - std::abs(apart.resize), 0.0),
+                    1,
+                    after.makes_nan};
+  const double noise =
+      update_gain * (found.given + unit) + 2 * apart.rounding +
+      1 / std::pow(static_cast<double>(updates.good.size()) + 1, 2) * (given.differs ? 4 : 0);
   const Excess of_turn{apart.turn, min_turn + 4 * noise, false};
   const Excess of_size{std::abs(apart.resize), min_resize + noise, true};
   found.excess = of_size.ratio() > of_turn.ratio() ? of_size : of_turn;
@@ -118,7 +133,8 @@ Deviation of_update(const Update& good, const Update& bad, const Distance& given
     found.origin = Origin::fault;
     found.causes = changed_settings(good.settings, bad.settings);
     if (is_decay) {
-      found.causes.emplace_back("each weight differs by the same share of itself, as by weight decay");
+      found.causes.emplace_back(
+          "each weight differs by the same share of itself, as by weight decay");
     }
   }
   return found;
@@ -145,7 +161,8 @@ void diff_updates(StepDiff& step, Carried& carried, const Exchanged& all) {
   std::vector<Deviation> gradients;
   std::vector<Deviation> updates;
   for (const Update& second : bad->updates) {
-    WeightHistory& history = carried.weights.try_emplace(second.weight, WeightHistory{second.weight}).first->second;
+    WeightHistory& history =
+        carried.weights.try_emplace(second.weight, WeightHistory{second.weight}).first->second;
     const auto partner = open.lower_bound(history.good_name);
     if (partner == open.end() || partner->first != history.good_name) {
       continue;
@@ -167,7 +184,8 @@ void diff_updates(StepDiff& step, Carried& carried, const Exchanged& all) {
   }
   // Clipping scales every gradient by a fault in any one.
   const auto is_turned = [](const Deviation& each) {
-    return each.origin == Origin::fault && each.distance.residue > std::abs(each.distance.scale) / 4;
+    return each.origin == Origin::fault &&
+           each.distance.residue > std::abs(each.distance.scale) / 4;
   };
   const bool has_turned = std::ranges::any_of(gradients, is_turned);
   for (Deviation& each : gradients) {
@@ -180,12 +198,14 @@ void diff_updates(StepDiff& step, Carried& carried, const Exchanged& all) {
   // A weight that only the good run updates, though the bad one has it.
   for (const auto& [name, history] : carried.weights) {
     const auto missed = open.find(history.good_name);
-    if (missed != open.end() && !bad->updates.empty() && missed->second->before != missed->second->after &&
-        all.gradients.contains(name) && all.gradients.at(name).whole < 1 && !step.is_cut) {
+    if (missed != open.end() && !bad->updates.empty() &&
+        missed->second->before != missed->second->after && all.gradients.contains(name) &&
+        all.gradients.at(name).whole < 1 && !step.is_cut) {
       Update update = *missed->second;
       update.weight = name;
       update.time = bad->updates.back().time;
-      Deviation& added = step.differences.emplace_back(start(update, Phase::optimizer, "the update of "));
+      Deviation& added =
+          step.differences.emplace_back(start(update, Phase::optimizer, "the update of "));
       added.distance = {true, 1, 1, -1, -1};
       added.excess = {1, min_resize, true};
       added.origin = Origin::fault;

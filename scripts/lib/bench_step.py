@@ -56,7 +56,9 @@ def main() -> None:
     plain = None
     for mode in ["plain", *(sys.argv[2:] or MODES[1:])]:
         with tempfile.TemporaryDirectory() as folder:
-            recording = [sys.argv[1], "trace", "record", "--out", folder, "--"] * (mode == "recorded")
+            recording = [sys.argv[1], "trace", "record", "--out", folder, "--"] * (
+                mode == "recorded"
+            )
             command = [*recording, sys.executable, __file__, "--measure", mode]
             seconds, gigabytes, remark = json.loads(subprocess.check_output(command))
             megabytes = sum(each.stat().st_size for each in Path(folder).iterdir()) / 2e6

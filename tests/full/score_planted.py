@@ -35,7 +35,9 @@ def run_rank(rank, case, folder):
         recorder.close()
     plain, _ = case.build(False)
     model, step = case.build(True)
-    with ulpgate.audit(model, reference=plain, references={FoldedAdamW: torch.optim.AdamW}) as audit:
+    with ulpgate.audit(
+        model, reference=plain, references={FoldedAdamW: torch.optim.AdamW}
+    ) as audit:
         step()
     audit.report.save(folder / f"audit{rank}.json")
     if case.ranks > 1:
@@ -66,7 +68,9 @@ def score(case):
         for run in ("good", "bad"):
             (folder / run).mkdir()
         if case.ranks > 1:
-            torch.multiprocessing.start_processes(run_rank, (case, folder), case.ranks, start_method="fork")
+            torch.multiprocessing.start_processes(
+                run_rank, (case, folder), case.ranks, start_method="fork"
+            )
         else:
             run_rank(0, case, folder)
         merging = "merge", *sorted(folder.glob("audit*.json"))

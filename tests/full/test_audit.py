@@ -41,7 +41,9 @@ def test_unchanged_models_pass_and_keep_their_bits(name, dtype):
 def test_planted(case):
     for tool, (outcome, report) in score_planted.score(case).items():
         is_unseen = tool == "audit" and case.name in UNSEEN_BY_THE_AUDIT
-        assert outcome == ("quiet" if case.module is None else "missed" if is_unseen else "right"), report
+        assert outcome == (
+            "quiet" if case.module is None else "missed" if is_unseen else "right"
+        ), report
 
 
 @pytest.mark.parametrize("is_in_place", [False, True])
@@ -65,7 +67,10 @@ def test_compiled_code_keeps_its_bits_and_needs_a_reference(is_in_place):
     assert all(map(torch.equal, results, run(is_watched=False)[0]))
     assert run()[1].verdict == "inconclusive"
     ((module, phase),) = failures(run(plain, eps=1e-4)[1])
-    assert (module.removesuffix("._orig_mod"), phase) == ("model.layers.1.post_attention_layernorm", "forward")
+    assert (module.removesuffix("._orig_mod"), phase) == (
+        "model.layers.1.post_attention_layernorm",
+        "forward",
+    )
 
 
 def test_smollm_passes_with_ligers_kernels(monkeypatch):
@@ -76,12 +81,16 @@ def test_smollm_passes_with_ligers_kernels(monkeypatch):
     # Liger patches the library too, and the plain model must not see that.
     before = dict(vars(modeling_llama))
     apply_liger_kernel_to_llama(model=model, fused_linear_cross_entropy=False)
-    patches = {name: each for name, each in vars(modeling_llama).items() if each is not before[name]}
+    patches = {
+        name: each for name, each in vars(modeling_llama).items() if each is not before[name]
+    }
     vars(modeling_llama).update(before)
 
     with ulpgate.simulate("sm_80"), ulpgate.audit(model, reference=plain) as audit:
         with monkeypatch.context() as patching:
-            patching.setattr(modeling_llama, "apply_rotary_pos_emb", patches["apply_rotary_pos_emb"])
+            patching.setattr(
+                modeling_llama, "apply_rotary_pos_emb", patches["apply_rotary_pos_emb"]
+            )
             loss = model(tokens, labels=tokens).loss
         loss.backward()
     assert audit.report, audit.report.text

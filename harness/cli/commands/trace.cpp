@@ -13,7 +13,8 @@ int record_main(const Arguments& arguments) {
   const std::optional<std::string> folder = arguments.single("out");
   const std::optional<std::string> steps = arguments.single("steps");
   if (!folder || arguments.operands().empty()) {
-    throw Error("name a folder with --out, and a command after --. See `ulpgate trace record --help`.");
+    throw Error(
+        "name a folder with --out, and a command after --. See `ulpgate trace record --help`.");
   }
   trace::record(*folder, steps ? parse_whole("--steps", *steps, 1) : 0, arguments.operands());
 }
@@ -37,14 +38,16 @@ int diff_main(const Arguments& arguments) {
 }  // namespace
 
 Subcommand trace_record_command() {
-  return {.name = "trace record",
-          .summary = "Record each module's tensors and gradients in a PyTorch run, with no change to it",
-          .operands = "-- COMMAND...",
-          .options = {{"out", "DIR", "a new folder for the trace"},
-                      {"steps", "N", "record the first N steps, and let the run go on (default: all)"}},
-          .example = "ulpgate trace record --out good --steps 3 -- python train.py",
-          .run = record_main,
-          .has_json = false};
+  return {
+      .name = "trace record",
+      .summary =
+          "Record each module's tensors and gradients in a PyTorch run, with no change to it",
+      .operands = "-- COMMAND...",
+      .options = {{"out", "DIR", "a new folder for the trace"},
+                  {"steps", "N", "record the first N steps, and let the run go on (default: all)"}},
+      .example = "ulpgate trace record --out good --steps 3 -- python train.py",
+      .run = record_main,
+      .has_json = false};
 }
 
 Subcommand trace_diff_command() {

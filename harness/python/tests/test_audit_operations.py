@@ -76,7 +76,11 @@ def test_a_step_passes_and_keeps_its_bits(dtype, checkpoints):
     ("func", "module", "phase"),
     [
         (aten._scaled_dot_product_flash_attention_for_cpu.default, "blocks.0.attention", "forward"),
-        (aten._scaled_dot_product_flash_attention_for_cpu_backward.default, "blocks.0.attention", "backward"),
+        (
+            aten._scaled_dot_product_flash_attention_for_cpu_backward.default,
+            "blocks.0.attention",
+            "backward",
+        ),
         (aten.embedding_dense_backward.default, "embedding", "backward"),
         (aten._log_softmax.default, "", "forward"),
         (aten._fused_adamw_.default, "", "optimizer"),
@@ -181,7 +185,9 @@ def test_a_recipe_that_loses_precision_is_listed_apart(function, dtype, precisio
     x = torch.randn(32, 64)
     report = audited(function, x.to(dtype))
     assert report
-    assert {(c["module"], c["precision"]) for c in report.cases if c["precision"]} == {("1", precision)}
+    assert {(c["module"], c["precision"]) for c in report.cases if c["precision"]} == {
+        ("1", precision)
+    }
     assert "the recipe loses precision" in report.text
     assert not any(case["precision"] for case in audited(function, x).cases)
 
@@ -191,7 +197,10 @@ def test_an_update_too_small_for_its_weight_is_listed():
         model = tiny_model.make(dtype)
         with ulpgate.audit(model) as audit:
             tiny_model.step(model, torch.optim.Adam(model.parameters(), 1e-5))
-        assert {case["precision"] for case in audit.report.cases} - {None, "pytorch_sum"} == expected
+        assert {case["precision"] for case in audit.report.cases} - {
+            None,
+            "pytorch_sum",
+        } == expected
 
 
 def test_the_first_call_that_makes_a_nan_is_named():

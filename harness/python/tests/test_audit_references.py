@@ -23,7 +23,9 @@ def against_plain(dtype="float32", autocast=None, **options):
 
 def judged(model, plain, x=None, **options):
     with ulpgate.audit(model, plain, **options) as audit:
-        model(torch.randn(4, 5, 32, requires_grad=True) if x is None else x).square().sum().backward()
+        model(
+            torch.randn(4, 5, 32, requires_grad=True) if x is None else x
+        ).square().sum().backward()
     return audit.report
 
 
@@ -81,7 +83,9 @@ def test_work_that_moves_between_modules_is_no_fault():
 
 
 def test_a_lost_gradient_and_a_hook_are_found():
-    assert places(judged(chain(lambda x: x.detach().tanh()), chain(torch.tanh))) == [("1", "backward")]
+    assert places(judged(chain(lambda x: x.detach().tanh()), chain(torch.tanh))) == [
+        ("1", "backward")
+    ]
     model = chain(torch.tanh)
     model[2].bias.register_hook(lambda gradient: gradient * 2)
     assert places(judged(model, chain(torch.tanh))) == [("2", "backward")]
@@ -94,7 +98,9 @@ def test_work_in_place_on_a_view_passes():
 def test_running_statistics_are_judged():
     x = torch.randn(16, 32)
     assert judged(nn.Sequential(nn.BatchNorm1d(32)), nn.Sequential(nn.BatchNorm1d(32)), x)
-    report = judged(nn.Sequential(nn.BatchNorm1d(32, momentum=0.9)), nn.Sequential(nn.BatchNorm1d(32)), x)
+    report = judged(
+        nn.Sequential(nn.BatchNorm1d(32, momentum=0.9)), nn.Sequential(nn.BatchNorm1d(32)), x
+    )
     assert places(report) == [("0", "forward")]
 
 
@@ -177,7 +183,9 @@ def run_rank(rank, folder, kind):
 def test_two_ranks_have_a_report_each_that_merge_joins(tmp_path, shell, kind, first):
     torch.multiprocessing.start_processes(run_rank, (tmp_path, kind), 2, start_method="forkserver")
     report = json.loads(shell("ulpgate merge rank0.json rank1.json --json").stdout)
-    failed = [(case["module"], case["phase"]) for case in report["cases"] if case["verdict"] == "fail"]
+    failed = [
+        (case["module"], case["phase"]) for case in report["cases"] if case["verdict"] == "fail"
+    ]
     assert failed[:1] == ([] if first is None else [(first, "backward")])
     assert report["verdict"] == ("pass" if first is None else "fail"), report["coverage"]
     assert {case["rank"] for case in report["cases"]} == {0, 1}

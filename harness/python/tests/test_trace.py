@@ -162,7 +162,10 @@ def test_a_missed_all_reduce_between_two_ranks(shell, diff):
     on_two_ranks("bad", "fused=True syncs=False")
     assert diff(bad="good")["verdict"] == "identical"
     faults = diff()["faults"]
-    assert [(each["module"], each["phase"], each["rank"]) for each in faults] == [("", "backward", 0), ("", "backward", 1)]
+    assert [(each["module"], each["phase"], each["rank"]) for each in faults] == [
+        ("", "backward", 0),
+        ("", "backward", 1),
+    ]
     assert "all-reduce" in faults[0]["likely"][0]
     Path("good/rank1.jsonl").unlink()
     assert diff(bad="good")["verdict"] == "inconclusive"
@@ -185,7 +188,9 @@ def test_bisect_explains_its_culprit(shell):
     shell("git init -q repo")
     for options in ("", "fused=True", "fused=True fault=\\'mask\\'"):
         Path("repo/run").write_text(f"{TRAIN} steps=1 {options} && test {len(options)} -lt 20\n")
-        shell("cd repo && git add . && git -c user.name=a -c user.email=a@example.invalid commit -qm change")
+        shell(
+            "cd repo && git add . && git -c user.name=a -c user.email=a@example.invalid commit -qm change"
+        )
     command = "ulpgate bisect --repo repo --good HEAD~1 --bad HEAD --metric exit --run 'sh run' --worktrees trees --explain"
     (culprit,) = json.loads(shell(f"{command} --json").stdout)["culprits"]
     assert places(culprit["explanation"]) == [("blocks.1.attention", "forward")]

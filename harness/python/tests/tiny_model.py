@@ -24,7 +24,9 @@ class Norm(nn.Module):
 
     def forward(self, x):
         wide = x.float() if self.upcasts else x
-        return self.weight * (wide * (wide.pow(2).mean(-1, keepdim=True) + self.eps).rsqrt()).to(x.dtype)
+        return self.weight * (wide * (wide.pow(2).mean(-1, keepdim=True) + self.eps).rsqrt()).to(
+            x.dtype
+        )
 
 
 class Attention(nn.Module):
@@ -39,7 +41,9 @@ class Attention(nn.Module):
     def forward(self, x):
         q, k, v = (each.unflatten(-1, (HEADS, -1)).transpose(1, 2) for each in self.project(x))
         if self.is_fused:
-            mixed = functional.scaled_dot_product_attention(q, k, v, is_causal=self.is_causal, scale=self.scale)
+            mixed = functional.scaled_dot_product_attention(
+                q, k, v, is_causal=self.is_causal, scale=self.scale
+            )
         else:
             later = torch.ones(TOKENS, TOKENS, dtype=torch.bool).triu(1) & self.is_causal
             scores = (q @ k.mT * self.scale).masked_fill(later, -torch.inf)
@@ -72,7 +76,12 @@ class Block(nn.Module):
     def __init__(self):
         super().__init__()
         self.norm, self.attention = Norm(), Attention()
-        layers = nn.Linear(WIDTH, 2 * WIDTH), nn.SiLU(), nn.Dropout(0.1), nn.Linear(2 * WIDTH, WIDTH)
+        layers = (
+            nn.Linear(WIDTH, 2 * WIDTH),
+            nn.SiLU(),
+            nn.Dropout(0.1),
+            nn.Linear(2 * WIDTH, WIDTH),
+        )
         self.mlp = nn.Sequential(*layers)
         self.residual = 1.0
 
@@ -133,7 +142,9 @@ def make(dtype="float32", fused=False, joint=False, fault=None, checkpoints=None
 
 def step(model, optimizer=None, data=0, autocast=None):
     """Returns the loss."""
-    tokens = torch.randint(VOCABULARY, (2, TOKENS + 1), generator=torch.Generator().manual_seed(data))
+    tokens = torch.randint(
+        VOCABULARY, (2, TOKENS + 1), generator=torch.Generator().manual_seed(data)
+    )
     with torch.autocast("cpu", autocast, enabled=autocast is not None):
         logits = model(tokens[:, :-1])
     loss = functional.cross_entropy(logits.float().flatten(0, 1), tokens[:, 1:].flatten())

@@ -87,8 +87,9 @@ std::vector<TableRow> explanation_of(const trace::Diff& diff) {
     }
     facts.push_back({"also", listed(others)});
   }
-  facts.push_back({"traces", fmt::format("ulpgate trace diff {} {}", shell_quoted(diff.good.string()),
-                                         shell_quoted(diff.bad.string()))});
+  facts.push_back(
+      {"traces", fmt::format("ulpgate trace diff {} {}", shell_quoted(diff.good.string()),
+                             shell_quoted(diff.bad.string()))});
   return facts;
 }
 

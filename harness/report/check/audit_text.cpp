@@ -64,7 +64,8 @@ std::string entries(const std::vector<Group>& groups,
 
 std::string problem_entry(const Group& group, const TextStyle& style) {
   const CaseRecord& record = *group.first;
-  std::string text = "\n" + painted(heading(record.verdict) + "  " + place_of(group), record.verdict, style);
+  std::string text =
+      "\n" + painted(heading(record.verdict) + "  " + place_of(group), record.verdict, style);
   text += detail("why", record.message);
   for (const json::Json& cause : record.details->value("likely", json::Json::array())) {
     text += detail("likely", cause.value("text", ""));
@@ -100,7 +101,8 @@ std::string audit_text(const Report& report, const TextStyle& style) {
       const std::string what = verdict == Verdict::fail ? module_of(record) : record.subject.kernel;
       return record.verdict == verdict ? what + " " + text_at(record, "phase") : "";
     };
-    text += entries(groups_by(report, key_of), [&](const Group& each) { return problem_entry(each, style); });
+    text += entries(groups_by(report, key_of),
+                    [&](const Group& each) { return problem_entry(each, style); });
   }
   const std::vector<Group> findings = groups_by(report, [](const CaseRecord& record) {
     const std::string kind = text_at(record, "precision");

@@ -88,16 +88,17 @@ std::string summary_of(const Comparison& comparison) {
         kind);
   };
   std::string list =
-      page_entry(key("baseline"),
-            join(comparison.baselines, [](const runs::Run& run) { return run.path.string(); })) +
+      page_entry(key("baseline"), join(comparison.baselines,
+                                       [](const runs::Run& run) { return run.path.string(); })) +
       page_entry(key("candidate"), comparison.candidate.path);
   if (const std::optional<runs::Crash>& crash = comparison.candidate.crash) {
-    list += page_entry("crash", describe(*crash) + (crash->frame.empty() ? "" : " at " + crash->frame));
+    list +=
+        page_entry("crash", describe(*crash) + (crash->frame.empty() ? "" : " at " + crash->frame));
   }
-  list += page_entry("loss",
-                fmt::format("{}: {}", name_of(comparison.loss.outcome), explain_loss(comparison)));
-  list += page_entry("time",
-                fmt::format("{}: {}", name_of(comparison.time.outcome), explain_time(comparison)));
+  list += page_entry(
+      "loss", fmt::format("{}: {}", name_of(comparison.loss.outcome), explain_loss(comparison)));
+  list += page_entry(
+      "time", fmt::format("{}: {}", name_of(comparison.time.outcome), explain_time(comparison)));
   for (const runs::Ratio& row : comparison.time.rows) {
     list += page_entry(name_of(row.outcome), describe(row));
   }

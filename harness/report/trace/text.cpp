@@ -1,10 +1,11 @@
+#include "harness/base/text.h"
+
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>
 #include <set>
 
-#include "harness/base/text.h"
 #include "harness/report/styled.h"
 #include "harness/report/trace/report.h"
 
@@ -23,8 +24,10 @@ std::string size_of(const Deviation& each) {
     return each.tensor + " has NaN in one run alone";
   }
   const double scale = each.distance.scale;
-  if (each.origin == Origin::fault && std::abs(scale) < 1 && each.distance.residue < std::abs(scale) / 2) {
-    return fmt::format("{} is {:.4g} times what it was", each.tensor, scale > 0 ? 1 / (1 - scale) : 1 + scale);
+  if (each.origin == Origin::fault && std::abs(scale) < 1 &&
+      each.distance.residue < std::abs(scale) / 2) {
+    return fmt::format("{} is {:.4g} times what it was", each.tensor,
+                       scale > 0 ? 1 / (1 - scale) : 1 + scale);
   }
   return fmt::format("{} differs by {}", each.tensor, share_text(each.distance.whole));
 }
@@ -34,9 +37,10 @@ std::string set_up_text(const Deviation& each, const trace::Diff& diff) {
   if (each.origin == Origin::seed) {
     return place + " draws other random numbers: the seed differs, or what drew from it before";
   }
-  return fmt::format("the runs {}: {}, in {}",
-                     each.origin == Origin::data ? "get different data" : "start from different weights",
-                     size_of(each), place);
+  return fmt::format(
+      "the runs {}: {}, in {}",
+      each.origin == Origin::data ? "get different data" : "start from different weights",
+      size_of(each), place);
 }
 
 }  // namespace
@@ -51,18 +55,23 @@ std::string headline(const trace::Diff& diff) {
   }
   switch (diff.verdict) {
     case trace::Verdict::identical:
-      return fmt::format("IDENTICAL  {} have the same bits, over {}.", counted(diff.tensors, "tensor"), extent);
+      return fmt::format("IDENTICAL  {} have the same bits, over {}.",
+                         counted(diff.tensors, "tensor"), extent);
     case trace::Verdict::rounding:
-      return fmt::format("ROUNDING  the runs differ, but by no more than rounding explains, over {}.", extent);
+      return fmt::format(
+          "ROUNDING  the runs differ, but by no more than rounding explains, over {}.", extent);
     case trace::Verdict::fault:
-      return fmt::format("FAULT  {} more error than rounding explains, over {}.",
-                         counted(std::ssize(modules), "module") + (modules.size() == 1 ? " adds" : " add"), extent);
+      return fmt::format(
+          "FAULT  {} more error than rounding explains, over {}.",
+          counted(std::ssize(modules), "module") + (modules.size() == 1 ? " adds" : " add"),
+          extent);
     case trace::Verdict::inconclusive:
       break;
   }
   return fmt::format("INCONCLUSIVE  no fault in {}, but {}.", extent,
                      diff.set_up.empty() ? "not all could be compared"
-                                         : fmt::format("the runs differ in their {}", name_of(diff.set_up.front().origin)));
+                                         : fmt::format("the runs differ in their {}",
+                                                       name_of(diff.set_up.front().origin)));
 }
 
 std::string place_of(const Deviation& difference, const trace::Diff& diff) {
@@ -71,15 +80,18 @@ std::string place_of(const Deviation& difference, const trace::Diff& diff) {
     name = difference.class_name.empty() ? "the code outside the modules" : "the model";
   }
   return fmt::format("{}{}, {}, step {}{}", name,
-                     difference.class_name.empty() || difference.class_name == "Parameter" ? "" : " (" + difference.class_name + ")",
+                     difference.class_name.empty() || difference.class_name == "Parameter"
+                         ? ""
+                         : " (" + difference.class_name + ")",
                      name_of(difference.phase), difference.step,
                      diff.processes > 1 ? fmt::format(", rank {}", difference.rank) : "");
 }
 
 std::vector<TableRow> facts_of(const Deviation& difference) {
-  std::string why = size_of(difference) + (difference.given == 0
-                                               ? ", from equal inputs"
-                                               : ", from inputs that differ by " + share_text(difference.given));
+  std::string why =
+      size_of(difference) + (difference.given == 0
+                                 ? ", from equal inputs"
+                                 : ", from inputs that differ by " + share_text(difference.given));
   if (difference.excess.ratio() > 1 && difference.excess.explained > 1e-8) {
     why += fmt::format(". Rounding explains {}{}", share_text(difference.excess.explained),
                        difference.excess.is_of_scale ? " of its size" : "");
@@ -115,14 +127,16 @@ std::string text_report(const trace::Diff& diff) {
   for (const TableRow& remark : remarks_of(diff)) {
     text += detail(remark[0], remark[1]);
   }
-  for (const Deviation& fault : std::span(diff.faults).first(std::min(diff.faults.size(), max_faults))) {
+  for (const Deviation& fault :
+       std::span(diff.faults).first(std::min(diff.faults.size(), max_faults))) {
     text += "\n" + printable(place_of(fault, diff)) + "\n";
     for (const TableRow& fact : facts_of(fault)) {
       text += detail(fact[0], fact[1]);
     }
   }
   if (diff.faults.size() > max_faults) {
-    text += fmt::format("\nand {} more, which --json and --html list\n", diff.faults.size() - max_faults);
+    text += fmt::format("\nand {} more, which --json and --html list\n",
+                        diff.faults.size() - max_faults);
   }
   return printable_lines(text);
 }

@@ -20,7 +20,12 @@ def _philox(seed: int, counters: torch.Tensor) -> torch.Tensor:
     for _ in range(ROUNDS):
         first, second = words[0] * MULTIPLIERS[0], words[2] * MULTIPLIERS[1]
         highs = first >> 32 & WORD, second >> 32 & WORD
-        words = [highs[1] ^ words[1] ^ keys[0], second & WORD, highs[0] ^ words[3] ^ keys[1], first & WORD]
+        words = [
+            highs[1] ^ words[1] ^ keys[0],
+            second & WORD,
+            highs[0] ^ words[3] ^ keys[1],
+            first & WORD,
+        ]
         keys = [key + step & WORD for key, step in zip(keys, KEY_STEPS, strict=True)]
     return torch.stack(words, -1)
 

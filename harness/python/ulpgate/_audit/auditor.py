@@ -32,7 +32,11 @@ _audits: collections.Counter[str] = collections.Counter()
 
 def _ranks() -> tuple[int, int]:
     is_distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
-    return (torch.distributed.get_rank(), torch.distributed.get_world_size()) if is_distributed else (0, 1)
+    return (
+        (torch.distributed.get_rank(), torch.distributed.get_world_size())
+        if is_distributed
+        else (0, 1)
+    )
 
 
 class Auditor(Watcher):
@@ -40,7 +44,9 @@ class Auditor(Watcher):
         super().__init__()
         for name, each in (("its first argument", model), ("reference=", reference or model)):
             if not isinstance(each, Module):
-                raise SetupError(f"audit takes a torch.nn.Module as {name}, not {type(each).__name__}")
+                raise SetupError(
+                    f"audit takes a torch.nn.Module as {name}, not {type(each).__name__}"
+                )
         self._model, self._references = model, references
         self._names = plain_names(model)
         #: As reports show them: with the names of PyTorch's wrappers in them.
@@ -61,7 +67,9 @@ class Auditor(Watcher):
         with self._hooks, self.watching(), seeing_triton(self._operations.triton_launched):
             for module in self._shown:
                 if module._compiled_call_impl is not None:
-                    self._hooks.enter_context(patched(module, "_compiled_call_impl", self.watched_compiled(module)))
+                    self._hooks.enter_context(
+                        patched(module, "_compiled_call_impl", self.watched_compiled(module))
+                    )
             with self._operations:
                 yield
 
@@ -72,7 +80,9 @@ class Auditor(Watcher):
             yield
 
     def failed(self, error: Exception) -> None:
-        self._unchecked.setdefault("a part of the step", f"the audit raised {describe_raised(error)}")
+        self._unchecked.setdefault(
+            "a part of the step", f"the audit raised {describe_raised(error)}"
+        )
 
     def name_of(self, module: Module) -> str | None:
         return self._names.get(module)
@@ -118,8 +128,12 @@ class Auditor(Watcher):
         self._owners.clear()
         for module, _, weight in self._weights():
             state = optimizer.state.get(weight, {}) if optimizer is not None else {}
-            tensors = [local(t) for t in (weight, weight.grad, *state.values()) if torch.is_tensor(t)]
-            self._owners.update({each.untyped_storage()._cdata: module for each in reals_in(tensors)})
+            tensors = [
+                local(t) for t in (weight, weight.grad, *state.values()) if torch.is_tensor(t)
+            ]
+            self._owners.update(
+                {each.untyped_storage()._cdata: module for each in reals_in(tensors)}
+            )
 
     def entering(self, call: Call, args: Any, kwargs: Any) -> None:
         self._is_after_backward = False
@@ -129,8 +143,17 @@ class Auditor(Watcher):
         for path, tensor in outputs.items():
             for values in reals_in(local(tensor)):
                 node = tensor.grad_fn
-                function = node.name().removesuffix("Backward") if isinstance(node, BackwardCFunction) else ""
-                place = Place(self._module_of(call), "forward", call, "torch.compile" if call.is_compiled else function)
+                function = (
+                    node.name().removesuffix("Backward")
+                    if isinstance(node, BackwardCFunction)
+                    else ""
+                )
+                place = Place(
+                    self._module_of(call),
+                    "forward",
+                    call,
+                    "torch.compile" if call.is_compiled else function,
+                )
                 self._operations.require_seen(values, bool(place.function), place)
                 if call.parent is None:
                     self._operations.non_finite.require_finite(f"the model's {path}", values)
@@ -144,7 +167,9 @@ class Auditor(Watcher):
             self._operations.non_finite.require_finite("the loss", root)
         for node in nodes:
             if isinstance(node, BackwardCFunction):
-                self._hooks.enter_context(node.register_hook(self._after_custom_backward(node.name())))
+                self._hooks.enter_context(
+                    node.register_hook(self._after_custom_backward(node.name()))
+                )
 
     def _after_custom_backward(self, name: str) -> Callable[..., None]:
         def require_seen(gradients: Any, given: Any) -> None:
@@ -153,22 +178,42 @@ class Auditor(Watcher):
                 place = Place(place.module, "backward", place.call, name.removesuffix("Backward"))
                 sent = {each.untyped_storage()._cdata for each in reals_in(given)}
                 for each in reals_in(gradients):
-                    self._operations.require_seen(each, each.untyped_storage()._cdata not in sent, place)
+                    self._operations.require_seen(
+                        each, each.untyped_storage()._cdata not in sent, place
+                    )
 
         return require_seen
 
     def _judge_modules(self, flows: Flows | None, keeps_graph: bool, is_last: bool = False) -> None:
         narrow_sums = {
-            (self._names[self._model.get_submodule(case.module)] if case.module else "", case.phase): case.dtype
+            (
+                self._names[self._model.get_submodule(case.module)] if case.module else "",
+                case.phase,
+            ): case.dtype
             for case in self._operations.cases
             if case.outcome.precision == "pytorch_sum" and case.phase != "optimizer"
         }
         for call, phase, outcome in self._modules.judge(flows, keeps_graph, is_last, narrow_sums):
             tensors = [port.value for port in (*call.outputs.values(), *call.inputs.values())]
             tensor = next(iter(reals_in(tensors) or tensors), torch.empty(0))
-            time = call.ended if phase == "forward" or flows is None else self._end_of_backward(call, flows)
+            time = (
+                call.ended
+                if phase == "forward" or flows is None
+                else self._end_of_backward(call, flows)
+            )
             kernel = type(call.module).__name__
-            self._cases.append(Case(time, self._module_of(call), phase, kernel, "module", tensor.dtype, tensor.device, outcome))
+            self._cases.append(
+                Case(
+                    time,
+                    self._module_of(call),
+                    phase,
+                    kernel,
+                    "module",
+                    tensor.dtype,
+                    tensor.device,
+                    outcome,
+                )
+            )
 
     def _end_of_backward(self, call: Call, flows: Flows) -> int:
         return max(self._backward_began, *(flows.calls.get(each, 0) for each in call.subtree()))
@@ -183,17 +228,27 @@ class Auditor(Watcher):
             why = "its checkpoint draws other random numbers when it runs again, so the gradients are of another function"
             outcome = Outcome("fail", why, causes=["the checkpoint does not restore the generator"])
             weight = next(self._model.parameters(), torch.empty(0))
-            self._add_case(f"{self._module_of(call)}.", "backward", type(call.module).__name__, weight, outcome)
+            self._add_case(
+                f"{self._module_of(call)}.", "backward", type(call.module).__name__, weight, outcome
+            )
         self._judge_modules(flows, keeps_graph)
         if self.optimizer is not None:  # which has run a closure
             self.before_update(self.optimizer)
 
     def _plain_optimizer(self, optimizer: Any) -> Any:
-        return next((each for kind, each in self._references.items() if isinstance(optimizer, kind)), None)
+        return next(
+            (each for kind, each in self._references.items() if isinstance(optimizer, kind)), None
+        )
 
-    def _add_case(self, name: str, phase: Phase, kernel: str, tensor: torch.Tensor, outcome: Outcome) -> Case:
+    def _add_case(
+        self, name: str, phase: Phase, kernel: str, tensor: torch.Tensor, outcome: Outcome
+    ) -> Case:
         module = name.rpartition(".")[0]
-        self._cases.append(Case(self.clock(), module, phase, kernel, "module", tensor.dtype, tensor.device, outcome))
+        self._cases.append(
+            Case(
+                self.clock(), module, phase, kernel, "module", tensor.dtype, tensor.device, outcome
+            )
+        )
         return self._cases[-1]
 
     def _require_all_reduce(self) -> None:
@@ -201,10 +256,26 @@ class Auditor(Watcher):
         if not self._backward_began or self._operations.last_collective > self._backward_began:
             return
         for wrapper, name in self._shown.items():
-            if isinstance(wrapper, DistributedDataParallel) and wrapper.process_group.size() > 1 and not wrapper._comm_hooks:
+            if (
+                isinstance(wrapper, DistributedDataParallel)
+                and wrapper.process_group.size() > 1
+                and not wrapper._comm_hooks
+            ):
                 why = "the optimiser steps on this rank's own gradients: they were not all-reduced"
-                outcome = Outcome("fail", why, causes=["no_sync() covers the last backward pass, or the wrapper was not called"])
-                self._add_case(f"{name}.", "backward", type(wrapper).__name__, next(wrapper.parameters()), outcome)
+                outcome = Outcome(
+                    "fail",
+                    why,
+                    causes=[
+                        "no_sync() covers the last backward pass, or the wrapper was not called"
+                    ],
+                )
+                self._add_case(
+                    f"{name}.",
+                    "backward",
+                    type(wrapper).__name__,
+                    next(wrapper.parameters()),
+                    outcome,
+                )
 
     def before_update(self, optimizer: Any) -> None:
         self._note_owners(optimizer)
@@ -226,7 +297,9 @@ class Auditor(Watcher):
                 self._operations.require_seen(values)
                 self._operations.non_finite.require_finite(name, values)
         if _ranks()[1] > 1:
-            self._add_case("", "optimizer", kernel, next(self._model.parameters()), Outcome()).details = update.replicas()
+            self._add_case(
+                "", "optimizer", kernel, next(self._model.parameters()), Outcome()
+            ).details = update.replicas()
 
     def finish(self, error: BaseException | None) -> Report:
         if error is not None:
@@ -247,4 +320,6 @@ class Auditor(Watcher):
         kind, (rank, ranks) = type(unwrapped(self._model)).__name__, _ranks()
         _audits[kind] += 1
         shard = {"number": rank + 1, "count": ranks, "plan": f"{kind} {_audits[kind]}"}
-        return report_of(cases, self._unchecked | self._modules.unchecked(), self._modules.notes(), shard)
+        return report_of(
+            cases, self._unchecked | self._modules.unchecked(), self._modules.notes(), shard
+        )

@@ -48,7 +48,9 @@ class Outcome:
 
     def judge_as(self, other: "Outcome") -> None:
         """Takes the other's verdict and words, if they are worse."""
-        own, theirs = ((VERDICTS.index(o.verdict), bool(o.precision), o.budget_used) for o in (self, other))
+        own, theirs = (
+            (VERDICTS.index(o.verdict), bool(o.precision), o.budget_used) for o in (self, other)
+        )
         if theirs > own:
             self.verdict, self.message, self.output = other.verdict, other.message, other.output
             self.causes, self.precision = other.causes, other.precision
@@ -131,7 +133,10 @@ def report_of(
         "command": "audit",
         "rule_text": "the error budget of each call, on its live inputs",
         "shard": shard,
-        "devices": [dict(zip(("device", "arch", "gpu"), p, strict=True)) for p in sorted({*targets.values()})],
+        "devices": [
+            dict(zip(("device", "arch", "gpu"), p, strict=True))
+            for p in sorted({*targets.values()})
+        ],
         "cases": [
             _json_of(case, targets[case.device], rank)
             for case in sorted(cases, key=lambda case: case.time)

@@ -19,20 +19,72 @@ from ulpgate._watch.state import uses_tf32
 Arguments = dict[str, Any]
 #: These copy, choose, count or prepare, and round nothing.
 NO_ARITHMETIC = set(
-    """_amp_update_scale _assert_async _cudnn_rnn_flatten_weight _efficientzerotensor _pin_memory
-    _to_dense _unique2 _unsafe_view adaptive_max_pool2d aminmax as_strided_scatter channel_shuffle
-    cummax cummin diag_embed diagonal_backward diagonal_scatter hardtanh hardtanh_backward im2col
-    kthvalue lift_fresh max_pool2d_with_indices max_pool3d_with_indices median nan_to_num
-    pixel_shuffle pixel_unshuffle record_stream reflection_pad1d reflection_pad2d repeat_interleave
-    replication_pad1d replication_pad2d resize set split_with_sizes_copy take threshold
-    threshold_backward unsafe_split upsample_nearest1d upsample_nearest2d upsample_nearest3d
-    _chunk_cat histc""".split()
+    [
+        "_amp_update_scale",
+        "_assert_async",
+        "_cudnn_rnn_flatten_weight",
+        "_efficientzerotensor",
+        "_pin_memory",
+        "_to_dense",
+        "_unique2",
+        "_unsafe_view",
+        "adaptive_max_pool2d",
+        "aminmax",
+        "as_strided_scatter",
+        "channel_shuffle",
+        "cummax",
+        "cummin",
+        "diag_embed",
+        "diagonal_backward",
+        "diagonal_scatter",
+        "hardtanh",
+        "hardtanh_backward",
+        "im2col",
+        "kthvalue",
+        "lift_fresh",
+        "max_pool2d_with_indices",
+        "max_pool3d_with_indices",
+        "median",
+        "nan_to_num",
+        "pixel_shuffle",
+        "pixel_unshuffle",
+        "record_stream",
+        "reflection_pad1d",
+        "reflection_pad2d",
+        "repeat_interleave",
+        "replication_pad1d",
+        "replication_pad2d",
+        "resize",
+        "set",
+        "split_with_sizes_copy",
+        "take",
+        "threshold",
+        "threshold_backward",
+        "unsafe_split",
+        "upsample_nearest1d",
+        "upsample_nearest2d",
+        "upsample_nearest3d",
+        "_chunk_cat",
+        "histc",
+    ]
 )
 EXACT_KINDS = (Kind.move, Kind.cast, Kind.factory, Kind.decision, Kind.mask, Kind.item)
 #: Their result may be far smaller than their first argument, whose rounding it then carries.
 CANCELLING = set(
-    """add sub rsub lerp addcmul addcdiv gelu gelu_backward silu_backward tanh_backward
-    sigmoid_backward elu""".split()
+    [
+        "add",
+        "sub",
+        "rsub",
+        "lerp",
+        "addcmul",
+        "addcdiv",
+        "gelu",
+        "gelu_backward",
+        "silu_backward",
+        "tanh_backward",
+        "sigmoid_backward",
+        "elu",
+    ]
 )
 POINTWISE = CANCELLING | {"native_dropout", "native_dropout_backward", "silu"}
 ALONG_ROWS = {"_softmax", "_log_softmax", "_safe_softmax"}
@@ -79,8 +131,12 @@ def _named(func: Any, result: Any, arguments: Arguments) -> dict[str, Any]:
     """What it returns, but for its own arguments, and what it has changed."""
     returns = func._schema.returns
     results = [result] if len(returns) == 1 else list(result or ())
-    names = [each.name or (f"out[{n}]" if len(returns) > 1 else "out") for n, each in enumerate(returns)]
-    found = {n: each for n, each, r in zip(names, results, returns, strict=False) if not r.alias_info}
+    names = [
+        each.name or (f"out[{n}]" if len(returns) > 1 else "out") for n, each in enumerate(returns)
+    ]
+    found = {
+        n: each for n, each, r in zip(names, results, returns, strict=False) if not r.alias_info
+    }
     return found | {name: arguments[name] for name in written_by(func)}
 
 
@@ -88,7 +144,9 @@ def _spelled_out(func: Any, *args: Any, **kwargs: Any) -> Any:
     """In terms of simpler operations where there are such, so as not to ask the kernel itself."""
     result = optimisers.spelled_out(func.overloadpacket.__name__, list(args), kwargs)
     is_simple = name_of(func) in KINDS or (written_by(func) and "batch_norm" not in func.name())
-    for table, key in () if is_simple else ((DECOMPOSITIONS, func.name()), (decomposition_table, func)):
+    for table, key in (
+        () if is_simple else ((DECOMPOSITIONS, func.name()), (decomposition_table, func))
+    ):
         if result is NotImplemented and key in table:
             result = table[key](*args, **kwargs)
     return func(*args, **kwargs) if result is NotImplemented else result
@@ -103,7 +161,9 @@ def _formula_of(func: Any, listed: list[str]) -> Callable[..., Tensors]:
         args = [given[each.name] for each in schema if not each.kwarg_only]
         kwargs = {each.name: given[each.name] for each in schema if each.kwarg_only}
         results = _named(func, _spelled_out(func, *args, **kwargs), given)
-        return {n: each[0] if isinstance(each, list) and each else each for n, each in results.items()}
+        return {
+            n: each[0] if isinstance(each, list) and each else each for n, each in results.items()
+        }
 
     return formula
 
@@ -135,7 +195,9 @@ def _shaped(name: str, problem: Problem) -> Problem:
         problem.cuts = cuts_from_right(problem)
         if name in CANCELLING or name.startswith("_fused_"):
             start = next(iter(arguments))
-            problem.cancels_from = {n: n if n in arguments and n != "out" else start for n in problem.found}
+            problem.cancels_from = {
+                n: n if n in arguments and n != "out" else start for n in problem.found
+            }
         return problem
     problem.terms = _longest_sum(name, arguments, problem.found)
     out = {f"found {each}": 0 for each in problem.found}
@@ -177,7 +239,11 @@ def problems_of(func: Any, before: Arguments, after: Arguments, result: Any) -> 
     name, written = name_of(func), written_by(func)
     found = _named(func, result, after)
     if name == "native_dropout":
-        arguments = {"input": before["input"], "kept": result[1], "p": before["p"] * (before["train"] is not False)}
+        arguments = {
+            "input": before["input"],
+            "kept": result[1],
+            "p": before["p"] * (before["train"] is not False),
+        }
         yield _shaped(name, Problem(_dropped, arguments, {"out": result[0]}, is_pointwise=True))
     elif name == "_amp_foreach_non_finite_check_and_unscale":
         for old, new in zip(before["self"], after["self"], strict=True):
@@ -191,7 +257,9 @@ def problems_of(func: Any, before: Arguments, after: Arguments, result: Any) -> 
             arguments = before | {key: before[key][place] for key in listed}
             if torch.is_tensor(scalars := arguments.get("scalars")):
                 arguments["scalars"] = scalars[place : place + 1]
-            own = {key: each[place] for key, each in found.items() if each and is_judged(each[place])}
+            own = {
+                key: each[place] for key, each in found.items() if each and is_judged(each[place])
+            }
             if own:
                 problem = Problem(_formula_of(func, listed), arguments, own, written)
                 problem.is_pointwise = name not in ("_foreach_norm", "_foreach_powsum")

@@ -28,7 +28,11 @@ def differences_between(live: torch.nn.Module, plain: torch.nn.Module) -> list[s
     ]
     for name, buffer in live.named_buffers(recurse=False):
         other = plain._buffers.get(name)
-        is_comparable = other is not None and other.shape == buffer.shape and not name.startswith(("running_", "num_"))
+        is_comparable = (
+            other is not None
+            and other.shape == buffer.shape
+            and not name.startswith(("running_", "num_"))
+        )
         if is_comparable and not are_equal(buffer, other.to(buffer.device)):
             found.append(f"its buffer {name} differs from the plain one's")
     return found
@@ -53,7 +57,9 @@ def _tape_judge(segment: Segment, own: dict[str, torch.Tensor]) -> TapeJudge:
     has_convolution = any("convolution" in step.name for step in tape.steps)
     contract = Contract(("tf32",) * (tape.device.type == "cuda" and uses_tf32(has_convolution)))
     allowances = allowances_for(tape, Lineage(tape), contract)
-    allowances.results = {n: Point("inner", d) for n, d in tracer.inner.items()} | allowances.results
+    allowances.results = {
+        n: Point("inner", d) for n, d in tracer.inner.items()
+    } | allowances.results
     return TapeJudge(tape, own, contract, allowances=allowances)
 
 
@@ -66,7 +72,11 @@ class ModuleJudge:
     def judge(self, segment: Segment, phase: Phase, comparison: Comparison) -> Outcome:
         """Of a segment that was traced."""
         outcome = Outcome()
-        found = {n: each for n, each in comparison.found.items() if not are_equal(each, comparison.own[n])}
+        found = {
+            n: each
+            for n, each in comparison.found.items()
+            if not are_equal(each, comparison.own[n])
+        }
         outcome.elements = outcome.correctly_rounded = sum(
             each.numel() for name, each in comparison.found.items() if name not in found
         )
@@ -78,7 +88,11 @@ class ModuleJudge:
         first = next((each for each in outcomes.values() if each.verdict == "fail"), None)
         for each in outcomes.values():
             outcome.merge(each)
-        if first is not None and segment.draws_otherwise and not (judge.is_small and judge.has_masks):
+        if (
+            first is not None
+            and segment.draws_otherwise
+            and not (judge.is_small and judge.has_masks)
+        ):
             outcome.verdict = "inconclusive"
             outcome.message = "it draws its random numbers otherwise than the plain one. Turn dropout off to judge it"
         elif first is not None:

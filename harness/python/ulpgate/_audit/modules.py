@@ -15,7 +15,12 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from ulpgate._audit.cases import Outcome, Phase
-from ulpgate._audit.module_judge import ModuleJudge, differences_between, has_same_bits, without_budget
+from ulpgate._audit.module_judge import (
+    ModuleJudge,
+    differences_between,
+    has_same_bits,
+    without_budget,
+)
 from ulpgate._audit.operations import COLLECTIVES
 from ulpgate._audit.plain_run import PlainRun
 from ulpgate._audit.problems import Tensors
@@ -93,7 +98,9 @@ class Comparer:
     def __post_init__(self) -> None:
         call = self.root.call
         self._names = plain_names(self.root.plain, call.name)
-        self._weights = Weights(self.root.plain, call.name, call.weights, self.root.state, self.links)
+        self._weights = Weights(
+            self.root.plain, call.name, call.weights, self.root.state, self.links
+        )
         self._collectives = _Collectives()
         self._leaking: set[Call] = set()
         for sender, receiver in self.flows.side_channels if self.flows else ():
@@ -117,14 +124,18 @@ class Comparer:
                 exits.enter_context(self._collectives)
             for module, name in self._names.items():
                 exits.callback(setattr, module, "training", modes[module])
-                module.training = self.root.is_training.get(name, self.root.is_training[self.root.call.name])
+                module.training = self.root.is_training.get(
+                    name, self.root.is_training[self.root.call.name]
+                )
             yield
 
     def _weights_behind(self, tensors: list[torch.Tensor]) -> list[Weight]:
         nodes = [each.grad_fn for each in tensors if each.grad_fn is not None]
         seen, found = set(nodes), {}
         for node in nodes:  # which grows
-            if (weight := self._weights.by_leaf.get(id(getattr(node, "variable", None)))) is not None:
+            if (
+                weight := self._weights.by_leaf.get(id(getattr(node, "variable", None)))
+            ) is not None:
                 found[id(weight)] = weight
             for earlier, _ in node.next_functions:
                 if earlier is not None and earlier not in seen and earlier not in self._ends:
@@ -168,7 +179,11 @@ class Comparer:
                 self._unequal.add(call)
                 return
             elif phase == "forward" or outcomes.get("forward", Outcome()).verdict != "fail":
-                with torch.no_grad(), torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
+                with (
+                    torch.no_grad(),
+                    torch.autocast("cpu", enabled=False),
+                    torch.autocast("cuda", enabled=False),
+                ):
                     outcomes[phase] = self.judge.judge(segment, phase, part)
         # The gradient of a wrong function says no more.
         if outcomes.get("forward", Outcome()).verdict == "fail":
@@ -182,7 +197,9 @@ class Comparer:
             return name.startswith(segment.call.name) and not name.startswith(tuple(prefixes))
 
         unknown = [name for name in self._weights.unknown if is_in_scope(name)]
-        missing = [n for n, each in self._weights.by_name.items() if not each.links and is_in_scope(n)]
+        missing = [
+            n for n, each in self._weights.by_name.items() if not each.links and is_in_scope(n)
+        ]
         for outcome in outcomes.values():
             if outcome.verdict == "fail":
                 outcome.causes = differences_between(segment.call.module, plain) + outcome.causes
@@ -190,27 +207,41 @@ class Comparer:
                 outcome.causes += [f"the plain one lacks the weight {name}" for name in unknown[:1]]
             if outcome.verdict == "fail" and unknown and missing:
                 outcome.verdict = "inconclusive"
-                outcome.message = f"the plain model has no weight with the name or the values of {unknown[0]}"
+                outcome.message = (
+                    f"the plain model has no weight with the name or the values of {unknown[0]}"
+                )
         trained = [name for name in unknown if self._weights.unknown[name].edges]
         if trained and "backward" in outcomes:
-            outcomes["backward"].judge_as(Outcome("inconclusive", f"the plain model has no {trained[0]}"))
+            outcomes["backward"].judge_as(
+                Outcome("inconclusive", f"the plain model has no {trained[0]}")
+            )
 
     def _run(self) -> set[Call]:
         """Until each call has a judgement. Returns those that do not fit their plain ones."""
         for _ in range(MAX_RUNS):
             self._seen: list[Call] = []
-            run = PlainRun(self._names, self.function_for, self._merged, self._unequal - self._judgements.keys(), self._finish)
+            run = PlainRun(
+                self._names,
+                self.function_for,
+                self._merged,
+                self._unequal - self._judgements.keys(),
+                self._finish,
+            )
             with self._as_live():
                 run.run(self.root.call, self.root.plain, *copy_of(self.root.arguments))
             self._ends.clear()
             misfits = run.misfits - {self.root.call}
             # The other ranks would not run again.
-            if self._collectives.has_seen_one or not (misfits or set(self._seen) - self._judgements.keys()):
+            if self._collectives.has_seen_one or not (
+                misfits or set(self._seen) - self._judgements.keys()
+            ):
                 break
             self._merged |= misfits
             for call in {each for misfit in misfits for each in misfit.lineage()}:
                 self._judgements.pop(call, None)
-        self._judgements = {call: self._judgements.get(call) or self._undecided(call) for call in self._seen}
+        self._judgements = {
+            call: self._judgements.get(call) or self._undecided(call) for call in self._seen
+        }
         return run.misfits
 
     @staticmethod
@@ -238,13 +269,17 @@ class Comparer:
         self._run()
         for call, failed in families.items():
             joint = self._judgements.get(call)
-            if joint is not None and all(each.verdict == "pass" for each in joint.outcomes.values()):
+            if joint is not None and all(
+                each.verdict == "pass" for each in joint.outcomes.values()
+            ):
                 before = {c: each for c, each in before.items() if c not in failed} | {call: joint}
         self._judgements = before
 
     def compare(self) -> list[Judgement]:
         if self.root.call in self._run():
-            outcome = Outcome("fail", "what it returns has another form than what the plain one does")
+            outcome = Outcome(
+                "fail", "what it returns has another form than what the plain one does"
+            )
             self._judgements[self.root.call].outcomes = {"forward": outcome}
         self._merge_moved_work()
         return list(self._judgements.values())

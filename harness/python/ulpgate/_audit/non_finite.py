@@ -37,7 +37,9 @@ class NonFinite:
         if self._origins and (origin := self._origin_of(given)):
             self._origins.update({each.untyped_storage(): origin for each in made})
 
-    def follow(self, case: Case, given: list[torch.Tensor], out: torch.Tensor, low: float, high: float) -> bool:
+    def follow(
+        self, case: Case, given: list[torch.Tensor], out: torch.Tensor, low: float, high: float
+    ) -> bool:
         """`low` and `high` are the range of `out`. Returns whether the case is its origin."""
         if math.isfinite(low) and math.isfinite(high):
             return False
@@ -51,7 +53,11 @@ class NonFinite:
             count = int((out.isnan() if has_nan else out.isinf()).sum())
             source = "finite inputs"
             if given:
-                source = "a NaN that it is given" if any(t.isnan().any() for t in given) else "infinities"
+                source = (
+                    "a NaN that it is given"
+                    if any(t.isnan().any() for t in given)
+                    else "infinities"
+                )
             text = f"it makes the first {what}, in {count:,} of {out.numel():,} elements, from {source}"
             origin = _Origin(case, text)
             self._first = self._first or origin
@@ -74,5 +80,9 @@ class NonFinite:
                 case.outcome.verdict, case.outcome.precision = "fail", ""
                 case.outcome.message = self._reached[case]
         elif self._first is not None:
-            later = "A gradient scaler is there to catch it" if self._reached else "It reaches no result"
+            later = (
+                "A gradient scaler is there to catch it"
+                if self._reached
+                else "It reaches no result"
+            )
             self._first.case.outcome.note("non_finite", f"{self._first.message}. {later}")

@@ -38,7 +38,9 @@ def _open_elements(problem: Problem, name: str, exact: torch.Tensor, outcome: Ou
     tensors = [found, exact, *([start.expand(found.shape)] if torch.is_tensor(start) else [])]
     height = max(SMALL_PIECE // columns, 1) if found.is_cpu else found.numel()
     parts = []
-    for own, right, *first in zip(*(t.reshape(-1, columns).split(height) for t in tensors), strict=True):
+    for own, right, *first in zip(
+        *(t.reshape(-1, columns).split(height) for t in tensors), strict=True
+    ):
         errors = errors_of(own, right)
         sizes = right.abs().nan_to_num_(0, 0)
         if columns > 1:
@@ -54,7 +56,10 @@ def _open_elements(problem: Problem, name: str, exact: torch.Tensor, outcome: Ou
     if all(part is None for part in parts):
         return None
     blocks = tensors[0].reshape(-1, columns).split(height)
-    masks = [b.new_zeros(b.shape, dtype=torch.bool) if p is None else p for b, p in zip(blocks, parts, strict=True)]
+    masks = [
+        b.new_zeros(b.shape, dtype=torch.bool) if p is None else p
+        for b, p in zip(blocks, parts, strict=True)
+    ]
     return torch.cat(masks).view(found.shape)
 
 
@@ -98,7 +103,11 @@ def judge_problems(problems: Iterable[Problem], is_builtin: bool) -> Outcome:
         def widen(value: Any, shared: Any = shared, whole: Any = whole) -> Any:
             if isinstance(value, torch.dtype):
                 return widened(value)
-            if not torch.is_tensor(value) or not is_continuous(value.dtype) or is_packed(value.dtype):
+            if (
+                not torch.is_tensor(value)
+                or not is_continuous(value.dtype)
+                or is_packed(value.dtype)
+            ):
                 return value
             if id(value) in whole and id(value) not in shared:
                 shared[id(value)] = value.to(widened(value.dtype))
@@ -106,10 +115,14 @@ def judge_problems(problems: Iterable[Problem], is_builtin: bool) -> Outcome:
 
         for piece in problem.pieces():
             exact: Tensors = piece.run(widen)
-            masks = {name: _open_elements(piece, name, each, outcome) for name, each in exact.items()}
+            masks = {
+                name: _open_elements(piece, name, each, outcome) for name, each in exact.items()
+            }
             masks = {name: each for name, each in masks.items() if each is not None}
             if masks and outcome.verdict != "fail":
-                piece = dataclasses.replace(piece, found={name: piece.found[name] for name in masks})
+                piece = dataclasses.replace(
+                    piece, found={name: piece.found[name] for name in masks}
+                )
                 if piece.is_pointwise and next(iter(masks.values())).ndim:
                     piece = piece.gathered(torch.stack(list(masks.values())).any(0))
                 outcome.judge_as(_replayed(piece, is_builtin))

@@ -89,7 +89,11 @@ class Operations(TorchDispatchMode):
         kwargs = kwargs or {}
         if any(hasattr(kind, "__tensor_flatten__") for kind in types):
             return NotImplemented  # so that it runs its own operations, on plain tensors
-        if types or not self._watcher.is_active or getattr(func, "is_view", False) and func.name() != "aten::lift_fresh":
+        if (
+            types
+            or not self._watcher.is_active
+            or (getattr(func, "is_view", False) and func.name() != "aten::lift_fresh")
+        ):
             return func(*args, **kwargs)
         if _is_composite(func):
             with self:
@@ -106,7 +110,10 @@ class Operations(TorchDispatchMode):
     def _before(self, func: Any, args: Any, kwargs: Any) -> Any:
         """Its arguments, with copies of those that it changes, and the generators' state."""
         for tensor in reals_in([args, kwargs]):
-            self.require_seen(tensor, is_made=isinstance(tensor.grad_fn, torch.autograd.function.BackwardCFunction))
+            self.require_seen(
+                tensor,
+                is_made=isinstance(tensor.grad_fn, torch.autograd.function.BackwardCFunction),
+            )
         if func.namespace != "aten" or not formulas.has_arithmetic(func):
             return None
         arguments = formulas.bound(func, args, kwargs)
@@ -122,14 +129,20 @@ class Operations(TorchDispatchMode):
 
     def new_case(self, kernel: str, place: Place, tensor: torch.Tensor) -> Case:
         time = self._watcher.clock()
-        return Case(time, place.module, place.phase, kernel, "operation", tensor.dtype, tensor.device)
+        return Case(
+            time, place.module, place.phase, kernel, "operation", tensor.dtype, tensor.device
+        )
 
     def leave_unjudged(self, kernel: str, why: str, place: Place, tensor: torch.Tensor) -> None:
         case = self.new_case(kernel, place, tensor)
-        case.outcome = Outcome("inconclusive", f"{why}. Give reference= or references= to judge its module")
+        case.outcome = Outcome(
+            "inconclusive", f"{why}. Give reference= or references= to judge its module"
+        )
         self.unjudged.append((case, place.call))
 
-    def require_seen(self, tensor: torch.Tensor, is_made: bool = False, place: Place | None = None) -> None:
+    def require_seen(
+        self, tensor: torch.Tensor, is_made: bool = False, place: Place | None = None
+    ) -> None:
         """If it `is_made` within the step, then an operation in sight must have made it."""
         writer = self._checksums.changed_since(tensor)
         if writer is None and is_made and not self._checksums.is_known(tensor):
@@ -138,7 +151,9 @@ class Operations(TorchDispatchMode):
             self._checksums.forget(tensor)
             writer = place or self._place_of([tensor])
             if node is not None and place is None and not mark:
-                writer = Place(writer.module, writer.phase, writer.call, node.name().removesuffix("Backward"))
+                writer = Place(
+                    writer.module, writer.phase, writer.call, node.name().removesuffix("Backward")
+                )
             elif place is None:
                 return
         if writer is not None:
@@ -148,11 +163,15 @@ class Operations(TorchDispatchMode):
     def triton_launched(self, name: str, tensors: list[torch.Tensor]) -> None:
         if self._watcher.is_active and tensors:
             with self._watcher.aside():
-                self.leave_unjudged(name, "it is a Triton kernel", self._place_of(tensors), tensors[0])
+                self.leave_unjudged(
+                    name, "it is a Triton kernel", self._place_of(tensors), tensors[0]
+                )
                 for tensor in tensors:
                     self._checksums.forget(tensor)
 
-    def _after(self, func: Any, args: Any, kwargs: Any, before: Any, result: Any, has_modes: bool) -> None:
+    def _after(
+        self, func: Any, args: Any, kwargs: Any, before: Any, result: Any, has_modes: bool
+    ) -> None:
         given, made = reals_in([args, kwargs]), reals_in(result)
         if func.namespace in COLLECTIVES:
             self.last_collective = self._watcher.clock()
@@ -201,10 +220,18 @@ class Operations(TorchDispatchMode):
         if state is None:
             return None
         if "efficient" in name:
-            seeds = result[2:] if name in attention.FORWARD else [arguments[f"philox_{key}"] for key in ("seed", "offset")]
+            seeds = (
+                result[2:]
+                if name in attention.FORWARD
+                else [arguments[f"philox_{key}"] for key in ("seed", "offset")]
+            )
             return attention_dropout.of_efficient_attention(arguments, *seeds)
         if name in attention.FORWARD:
-            self._masks[result[0].untyped_storage()] = func, arguments | {"query": None, "key": None, "value": None}, state
+            self._masks[result[0].untyped_storage()] = (
+                func,
+                arguments | {"query": None, "key": None, "value": None},
+                state,
+            )
             return attention_dropout.by_probing(func, arguments, state)
         if arguments["out"].untyped_storage() not in self._masks:
             raise LookupError("its forward pass, which drew the mask of its dropout, was not seen")
@@ -213,7 +240,14 @@ class Operations(TorchDispatchMode):
         return attention_dropout.by_probing(forward, options | tensors, state)
 
     def _judge(
-        self, case: Case, func: Any, before: Any, after: Any, result: Any, has_modes: bool, place: Place
+        self,
+        case: Case,
+        func: Any,
+        before: Any,
+        after: Any,
+        result: Any,
+        has_modes: bool,
+        place: Place,
     ) -> None:
         name, arguments = formulas.name_of(func), before[0]
         try:
@@ -231,7 +265,9 @@ class Operations(TorchDispatchMode):
             case.outcome.judge_as(Outcome("fail" if fault else "pass", fault))
             self.cases.append(case)
         except Exception as error:
-            case.outcome = Outcome("inconclusive", f"it has no form in fp64 here: {describe_raised(error)}")
+            case.outcome = Outcome(
+                "inconclusive", f"it has no form in fp64 here: {describe_raised(error)}"
+            )
             self.unjudged.append((case, place.call))
 
     def _follow(self, case: Case, name: str, arguments: Any, made: list[torch.Tensor]) -> None:

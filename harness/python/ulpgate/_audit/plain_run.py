@@ -65,8 +65,12 @@ def _without_checkpoints() -> Iterator[None]:
         return function(*args)
 
     with (
-        patched(checkpoints, "_checkpoint_without_reentrant_generator", lambda *_, **__: iter([None])),
-        patched(checkpoints, "CheckpointFunction", type("Direct", (), {"apply": staticmethod(directly)})),
+        patched(
+            checkpoints, "_checkpoint_without_reentrant_generator", lambda *_, **__: iter([None])
+        ),
+        patched(
+            checkpoints, "CheckpointFunction", type("Direct", (), {"apply": staticmethod(directly)})
+        ),
     ):
         yield
 
@@ -135,12 +139,22 @@ class PlainRun:
                 parent.resume()
 
     def _judged_apart(
-        self, call: Call, parent: Segment | None, module: Module, proceed: Any, args: Any, kwargs: Any
+        self,
+        call: Call,
+        parent: Segment | None,
+        module: Module,
+        proceed: Any,
+        args: Any,
+        kwargs: Any,
     ) -> Any:
         inputs = inputs_of(module, args, kwargs)
         pairs, own_name = paired(inputs, call.inputs), call.name.rpartition(".")[2]
         ports = [*call.inputs.values(), *call.outputs.values()]
-        device = max((port.value.device for port in ports), key=lambda each: each.type != "cpu", default="cpu")
+        device = max(
+            (port.value.device for port in ports),
+            key=lambda each: each.type != "cpu",
+            default="cpu",
+        )
         tracer = SegmentTracer(self._judged_apart.__code__, device) if call in self.traced else None
         segment = Segment(call, tracer)
         if parent is not None:
@@ -148,7 +162,10 @@ class PlainRun:
             for path, port in pairs.items():
                 parent.result(f"the input {path} of {own_name}", port, inputs[path], call, False)
         # FSDP may have cast the live model's inputs.
-        given = {p: segment.source(p, port, inputs[p] if parent else port.value) for p, port in pairs.items()}
+        given = {
+            p: segment.source(p, port, inputs[p] if parent else port.value)
+            for p, port in pairs.items()
+        }
         names = positional_names(module, len(args))
         args = [replaced(each, name, given) for name, each in zip(names, args, strict=True)]
         kwargs = {name: replaced(each, name, given) for name, each in kwargs.items()}
@@ -157,7 +174,9 @@ class PlainRun:
         self._stack.append((segment, self._candidates(call)))
         try:
             with segment.running():
-                result = (_with_function(function, module) if function else proceed)(*args, **kwargs)
+                result = (_with_function(function, module) if function else proceed)(
+                    *args, **kwargs
+                )
         finally:
             self._stack.pop()
         outputs, drawn = outputs_of(module, result), random_state()
@@ -174,8 +193,14 @@ class PlainRun:
             return result
         forced = {}
         for path, port in made.items():
-            origin = next((inputs[p] for p, each in pairs.items() if each.edges[:1] == port.edges[:1] != ()), None)
-            changed = next((inputs[p] for p, each in given.items() if each is outputs[path] and each._version), None)
+            origin = next(
+                (inputs[p] for p, each in pairs.items() if each.edges[:1] == port.edges[:1] != ()),
+                None,
+            )
+            changed = next(
+                (inputs[p] for p, each in given.items() if each is outputs[path] and each._version),
+                None,
+            )
             if origin is not None and origin.shape == outputs[path].shape:
                 forced[path] = origin
             else:

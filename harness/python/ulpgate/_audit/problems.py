@@ -78,7 +78,11 @@ class Problem:
 
             def cut(name: str, tensor: torch.Tensor, start: int = start) -> torch.Tensor:
                 is_cut = name in axes and tensor.shape[axes[name]] == size
-                return tensor.narrow(axes[name], start, min(length, size - start)) if is_cut else tensor
+                return (
+                    tensor.narrow(axes[name], start, min(length, size - start))
+                    if is_cut
+                    else tensor
+                )
 
             yield from dataclasses.replace(self.changed(cut), cuts=self.cuts[1:]).pieces()
 

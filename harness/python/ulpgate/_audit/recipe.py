@@ -50,7 +50,9 @@ class Recipes:
         if name in REDUCTIONS:
             own.is_statistic = out.numel() > 1
         elif is_root and histories[0].is_statistic:
-            outcome.note("no_upcast", f"a norm has no upcast: its statistics are rounded to {dtype}")
+            outcome.note(
+                "no_upcast", f"a norm has no upcast: its statistics are rounded to {dtype}"
+            )
         elif name in ("add", "div", "mul", "sub") and histories:
             own.is_statistic = histories[0].is_statistic and given[0].numel() == out.numel()
         if name == "add" and len(given) == 2:
@@ -60,7 +62,9 @@ class Recipes:
         if name in ("sin", "cos"):
             largest = float(given[0].abs().max())
             if (error := largest * torch.finfo(out.dtype).eps / 2) >= COARSE_ANGLE:
-                text = f"angles up to {largest:.4g} are held in {dtype}, to within {error:.2g} radians"
+                text = (
+                    f"angles up to {largest:.4g} are held in {dtype}, to within {error:.2g} radians"
+                )
                 outcome.note("positions", text)
         self._histories[out.untyped_storage()] = own
 

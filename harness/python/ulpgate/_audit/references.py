@@ -24,18 +24,28 @@ STATISTICS = ("running_mean", "running_var", "num_batches_tracked")
 
 
 def _is_copy(first: torch.Tensor, second: torch.Tensor) -> bool:
-    is_alike = (first.shape, first.dtype, first.device) == (second.shape, second.dtype, second.device)
+    is_alike = (first.shape, first.dtype, first.device) == (
+        second.shape,
+        second.dtype,
+        second.device,
+    )
     return is_alike and are_equal(first, second)
 
 
 class ModuleReferences:
-    def __init__(self, names: dict[Module, str], model: Module | None, functions: References) -> None:
+    def __init__(
+        self, names: dict[Module, str], model: Module | None, functions: References
+    ) -> None:
         """`names` are those of the live modules."""
         for kind, function in functions.items():
             if not (isinstance(kind, type) and callable(function)):
-                raise SetupError(f"references= takes a function for each class, not {kind!r}: {function!r}")
+                raise SetupError(
+                    f"references= takes a function for each class, not {kind!r}: {function!r}"
+                )
         self._names, self._model = names, model
-        self._functions = {kind: each for kind, each in functions.items() if issubclass(kind, Module)}
+        self._functions = {
+            kind: each for kind, each in functions.items() if issubclass(kind, Module)
+        }
         self._plain = {name: each for each, name in (plain_names(model) if model else {}).items()}
         members = members_of(model, "", "_parameters") if model else ()
         self._weights = {name: holder[key] for name, holder, key in members}
@@ -64,7 +74,11 @@ class ModuleReferences:
 
     def keep_weight(self, name: str, weight: torch.Tensor) -> torch.Tensor:
         own = self._weights.get(name)
-        is_apart = type(own) is torch.nn.Parameter and not own.is_meta and own.data_ptr() != weight.data_ptr()
+        is_apart = (
+            type(own) is torch.nn.Parameter
+            and not own.is_meta
+            and own.data_ptr() != weight.data_ptr()
+        )
         return own.detach() if is_apart and _is_copy(own, weight) else self.keep(weight)
 
     def entering(self, call: Call, args: Any, kwargs: Any) -> None:
@@ -87,7 +101,10 @@ class ModuleReferences:
         """Returns whether there is a call to judge now, since no gradient will come to it."""
         root = next((each for each in self._roots if each.call is call), None)
         if root is not None:
-            after = {name: holder[key] for name, holder, key in members_of(call.module, call.name, "_buffers")}
+            after = {
+                name: holder[key]
+                for name, holder, key in members_of(call.module, call.name, "_buffers")
+            }
             root.state = {
                 name: each
                 for name, each in root.state.items()
@@ -100,7 +117,11 @@ class ModuleReferences:
         is_checkpointed = not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
         *_, top = root.call.lineage()
         has_edges = any(port.edges for port in root.call.outputs.values())
-        return bool(root.call.ended) and not (has_edges or is_checkpointed) and (top is root.call or not torch.is_grad_enabled())
+        return (
+            bool(root.call.ended)
+            and not (has_edges or is_checkpointed)
+            and (top is root.call or not torch.is_grad_enabled())
+        )
 
     def judge(
         self, flows: Flows | None, keeps_graph: bool, is_last: bool, narrow_sums: Any
@@ -117,11 +138,17 @@ class ModuleReferences:
                 for call in root.call.subtree():
                     call.inputs, call.outputs, call.weights = {}, {}, {}
 
-    def _judge(self, root: Root, flows: Flows | None, judge: ModuleJudge) -> Iterator[tuple[Call, Phase, Outcome]]:
+    def _judge(
+        self, root: Root, flows: Flows | None, judge: ModuleJudge
+    ) -> Iterator[tuple[Call, Phase, Outcome]]:
         try:
             judgements = Comparer(root, flows, self._function_for, judge, self._links).compare()
         except Exception as error:
-            yield root.call, "forward", Outcome("inconclusive", f"the plain model raised {describe_raised(error)}")
+            yield (
+                root.call,
+                "forward",
+                Outcome("inconclusive", f"the plain model raised {describe_raised(error)}"),
+            )
             return
         for judgement in judgements:
             call = judgement.call
@@ -141,10 +168,18 @@ class ModuleReferences:
 
     def unchecked(self) -> dict[str, str]:
         why = "the block made no call of it that the audit could see"
-        unused = {f"references= for {kind.__name__}": why for kind in self._functions if kind not in self._used}
-        return unused | ({"the model against reference=": why} if self._model and not self._has_run else {})
+        unused = {
+            f"references= for {kind.__name__}": why
+            for kind in self._functions
+            if kind not in self._used
+        }
+        return unused | (
+            {"the model against reference=": why} if self._model and not self._has_run else {}
+        )
 
     def notes(self) -> list[str]:
         if self._model is not None:
             return []
-        return ["Each operation is judged as it was called. Whether a module has the right formula needs reference=."]
+        return [
+            "Each operation is judged as it was called. Whether a module has the right formula needs reference=."
+        ]

@@ -89,7 +89,11 @@ def _with_plain_mask(found: torch.Tensor, own: torch.Tensor) -> torch.Tensor:
         return found
     found = found.reshape(own.shape)
     is_masked = (own <= MASKED) & (found <= MASKED)
-    return own.where(is_masked, found.to(own)) if bool(is_masked.any()) and bool((is_masked | (own == 0)).all()) else found
+    return (
+        own.where(is_masked, found.to(own))
+        if bool(is_masked.any()) and bool((is_masked | (own == 0)).all())
+        else found
+    )
 
 
 class Segment:
@@ -122,7 +126,11 @@ class Segment:
         """The live values, in the form that the plain code would have got."""
         for known in self.sources if port.edges else ():
             is_same = known.port.edges[:1] == port.edges[:1] and known.given.shape == like.shape
-            if is_same and known.given.dtype == like.dtype and known.given._version == known.version:
+            if (
+                is_same
+                and known.given.dtype == like.dtype
+                and known.given._version == known.version
+            ):
                 return known.given
         leaf = port.value.detach().requires_grad_(bool(port.edges))
         if self.tracer is not None:
@@ -132,7 +140,9 @@ class Segment:
         self.sources.append(Source(name, port, leaf, given, given._version))
         return given
 
-    def result(self, name: str, port: Port, tensor: torch.Tensor, child: Call | None, is_main: bool) -> None:
+    def result(
+        self, name: str, port: Port, tensor: torch.Tensor, child: Call | None, is_main: bool
+    ) -> None:
         unchanged = (s for s in self.sources if s.given is tensor and tensor._version == s.version)
         source = next((s for s in unchanged if s.port.edges[:1] == port.edges[:1]), None)
         with self.running():
@@ -158,16 +168,26 @@ class Segment:
             if each.source is None and key not in seen:
                 seen.add(key)
                 child = each.child
-                gradient = flows.of_input(child, each.port) if child else flows.of_output(self.call, each.port)
+                gradient = (
+                    flows.of_input(child, each.port)
+                    if child
+                    else flows.of_output(self.call, each.port)
+                )
                 if gradient is not None:
                     yield each, gradient
 
     def cut_off(self, flows: Flows) -> str:
         """The result that has a gradient in the plain code, and none in the live code."""
-        is_reached = any(flows.of_output(self.call, port) is not None for port in self.call.outputs.values())
+        is_reached = any(
+            flows.of_output(self.call, port) is not None for port in self.call.outputs.values()
+        )
         parent = self.call.parent
         for each in self.results:
-            is_used = is_reached if each.child else each.is_main and (parent is None or parent in flows.calls)
+            is_used = (
+                is_reached
+                if each.child
+                else each.is_main and (parent is None or parent in flows.calls)
+            )
             if is_used and each.value.requires_grad and not each.port.edges:
                 return each.name
         return ""
@@ -189,12 +209,17 @@ class Segment:
                 # A live gradient may be wider than the plain one, whose rounding is then noise.
                 cast = [seed.reshape(each.shape).to(each.dtype) for each, seed in sent.items()]
                 leaves = [each.leaf for each in wanted]
-                gradients = torch.autograd.grad(list(sent), leaves, cast, True, allow_unused=True)
+                is_shared = bool(flows.side_channels)  # and so its graph may be needed again
+                gradients = torch.autograd.grad(
+                    list(sent), leaves, cast, is_shared, allow_unused=True
+                )
         for each, own in zip(wanted, gradients, strict=True):
             if isinstance(each, Source):
                 found = self._live_gradient(flows, each, seeds)
             else:
-                found = weights.live_gradient(each, own, lambda port: flows.total(port, self.is_own))
+                found = weights.live_gradient(
+                    each, own, lambda port: flows.total(port, self.is_own)
+                )
             if found is not None or (own is not None and not flows.is_partial):
                 found, own = (torch.zeros_like(each.leaf) if g is None else g for g in (found, own))
                 found = found.to(own.dtype) if found.itemsize > own.itemsize else found

@@ -39,7 +39,9 @@ def by_closeness(name: str, found: torch.Tensor, own: torch.Tensor, why: str) ->
         return Outcome(elements=found.numel(), correctly_rounded=found.numel())
     if not is_real(found.dtype):
         unequal = int((found != own).sum())
-        return Outcome("fail", f"{unequal:,} of the {found.numel():,} elements of {name} differ", name)
+        return Outcome(
+            "fail", f"{unequal:,} of the {found.numel():,} elements of {name} differ", name
+        )
     coarsest = max(found.dtype, own.dtype, torch.float32, key=lambda each: torch.finfo(each).eps)
     if torch.is_autocast_enabled(found.device.type):
         coarsest = torch.get_autocast_dtype(found.device.type)
@@ -110,16 +112,21 @@ class TapeJudge:
         open_ones = [
             name
             for name in failed
-            if has_decisions or (judged[name].test != "row_scales" and judged[name].outcome.budget_used < 100)
+            if has_decisions
+            or (judged[name].test != "row_scales" and judged[name].outcome.budget_used < 100)
         ]
         if open_ones and self.is_small:
             judgements = self._full.judge({name: each.cpu() for name, each in found.items()}, None)
-            undecided = [each.reason for each in judgements.values() if each.verdict is Verdict.inconclusive]
+            undecided = [
+                each.reason for each in judgements.values() if each.verdict is Verdict.inconclusive
+            ]
             for name in open_ones:
                 outcome, judgement = judged[name].outcome, judgements.get(name)
                 if judgement is not None and judgement.verdict is Verdict.passed:
                     judged[name].outcome = Outcome(output=name, budget_used=judgement.budget_used)
-                elif (judgement is None or judgement.verdict is not Verdict.failed) and has_decisions:
+                elif (
+                    judgement is None or judgement.verdict is not Verdict.failed
+                ) and has_decisions:
                     outcome.verdict = "inconclusive"
                     outcome.message += f"; {undecided[0]}" if undecided else ""
         for name in open_ones if has_decisions and not self.is_small else ():

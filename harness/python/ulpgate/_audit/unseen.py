@@ -17,11 +17,14 @@ from ulpgate._watch.summary import WORDS
 from ulpgate._watch.watcher import patched
 
 
-
 def _checksum(tensor: torch.Tensor) -> int | None:
     """None for a part of a storage, since checking the whole would cost more than the work."""
     storage = tensor.untyped_storage()
-    if tensor.numel() * tensor.itemsize != storage.nbytes() or not tensor.numel() or 0 in tensor.stride()[:-1] and not tensor.is_contiguous():
+    if (
+        tensor.numel() * tensor.itemsize != storage.nbytes()
+        or not tensor.numel()
+        or (0 in tensor.stride()[:-1] and not tensor.is_contiguous())
+    ):
         return None
     words = tensor.new_empty(0, dtype=WORDS[min(tensor.itemsize, 4)]).set_(storage)
     # As integers they wrap around, and their order does not matter.

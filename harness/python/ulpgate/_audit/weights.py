@@ -58,7 +58,9 @@ def _starts(whole: torch.Tensor, part: torch.Tensor, axis: int) -> Iterator[int]
             yield start
 
 
-def _links_between(plain: str, own: torch.Tensor, live: str, values: torch.Tensor) -> Iterator[Link]:
+def _links_between(
+    plain: str, own: torch.Tensor, live: str, values: torch.Tensor
+) -> Iterator[Link]:
     for is_transposed in (False, True)[: 1 + (values.ndim == 2)] if own.ndim == values.ndim else ():
         other = values.mT if is_transposed else values
         unequal = [axis for axis in range(own.ndim) if own.shape[axis] != other.shape[axis]]
@@ -92,11 +94,15 @@ def links_by_value(plain: Tensors, live: Tensors) -> list[Link]:
         return -len(shared), plain[pair[0]].numel() != live[pair[1]].numel()
 
     links: list[Link] = []
-    left = {("plain", k): t.numel() for k, t in plain.items()} | {("live", k): t.numel() for k, t in live.items()}
+    left = {("plain", k): t.numel() for k, t in plain.items()} | {
+        ("live", k): t.numel() for k, t in live.items()
+    }
     for own, other in sorted(((own, other) for other in live for own in plain), key=nearness):
         if left["plain", own] and left["live", other]:
             candidates = _links_between(own, plain[own], other, live[other])
-            if link := next((c for c in candidates if not any(_overlap(c, e) for e in links)), None):
+            if link := next(
+                (c for c in candidates if not any(_overlap(c, e) for e in links)), None
+            ):
                 links.append(link)
                 left["plain", own] -= link.of_plain(plain[own]).numel()
                 left["live", other] -= link.of_plain(plain[own]).numel()
@@ -105,15 +111,28 @@ def links_by_value(plain: Tensors, live: Tensors) -> list[Link]:
 
 class Weights:
     def __init__(
-        self, plain: torch.nn.Module, name: str, live: dict[str, Port], state: Tensors, known: list[Link]
+        self,
+        plain: torch.nn.Module,
+        name: str,
+        live: dict[str, Port],
+        state: Tensors,
+        known: list[Link],
     ) -> None:
         """`state` has the buffers that are the live model's too. It adds to the `known` links, which
         still hold once the live weights have been updated."""
         self._plain, self._name, self._state, self._live = plain, name, state, live
         own = {full: holder[key] for full, holder, key in members_of(plain, name, "_parameters")}
-        named = {full for full, each in own.items() if full in live and live[full].value.shape == each.shape}
+        named = {
+            full
+            for full, each in own.items()
+            if full in live and live[full].value.shape == each.shape
+        }
         taken = {live[full] for full in named}
-        others = {full: port.value for full, port in live.items() if port not in taken and full.startswith(name)}
+        others = {
+            full: port.value
+            for full, port in live.items()
+            if port not in taken and full.startswith(name)
+        }
         free = {full: each for full, each in own.items() if full not in named}
         if not any(link.plain in free for link in known):
             known += links_by_value(free, others)
@@ -133,14 +152,18 @@ class Weights:
 
     def _of_name(self, name: str) -> Weight:
         port = self._live[name]
-        return Weight(name, port.value.detach().requires_grad_(bool(port.edges)), [Link(name, name)])
+        return Weight(
+            name, port.value.detach().requires_grad_(bool(port.edges)), [Link(name, name)]
+        )
 
     def _of_links(self, name: str, own: torch.Tensor, links: list[Link]) -> Weight:
         like = self._live[links[0].live].value if links else self._like
         leaf = own.detach().to(own if like is None else like, copy=True)
         for link in links:
             link.of_plain(leaf).copy_(link.of_live(self._live[link.live].value))
-        return Weight(name, leaf.requires_grad_(any(self._live[k.live].edges for k in links)), links)
+        return Weight(
+            name, leaf.requires_grad_(any(self._live[k.live].edges for k in links)), links
+        )
 
     def live_gradient(
         self, weight: Weight, own: torch.Tensor | None, total: Callable[[Port], torch.Tensor | None]
@@ -153,8 +176,14 @@ class Weights:
         for link in weight.links:
             # Of live weights with equal values, the one that it stands for shows only now.
             values = self._live[link.live].value
-            twins = [self._live[n] for n in self._unnamed if torch.equal(self._live[n].value.to(values), values)]
-            totals = [torch.zeros_like(values) if (g := total(port)) is None else g for port in twins]
+            twins = [
+                self._live[n]
+                for n in self._unnamed
+                if torch.equal(self._live[n].value.to(values), values)
+            ]
+            totals = [
+                torch.zeros_like(values) if (g := total(port)) is None else g for port in twins
+            ]
             blocks = [link.of_live(each.reshape(values.shape)) for each in totals]
             errors = [float((each - link.of_plain(expected)).norm()) for each in blocks]
             link.of_plain(found).copy_(blocks[errors.index(min(errors))] if blocks else 0)

@@ -133,9 +133,13 @@ class Tape:
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
 
     def on_cpu(self) -> "Tape":
-        steps = [s if s.own is None else dataclasses.replace(s, own=s.own.cpu()) for s in self.steps]
+        steps = [
+            s if s.own is None else dataclasses.replace(s, own=s.own.cpu()) for s in self.steps
+        ]
         constants = {storage: values.cpu() for storage, values in self.constants.items()}
-        return dataclasses.replace(self, steps=steps, constants=constants, device=torch.device("cpu"))
+        return dataclasses.replace(
+            self, steps=steps, constants=constants, device=torch.device("cpu")
+        )
 
     def only(self, names: Iterable[str]) -> "Tape":
         """With these outputs, and the steps on which they depend."""

@@ -20,9 +20,9 @@ from torch.nn import Module
 
 from .calls import Call, Port
 from .flows import Flows
+from .state import uses_tf32
 from .summary import Summary, bytes_of, hash_of_state, summarise
 from .values import joined, local, plain_names, settings_of, unwrapped
-from .state import uses_tf32
 from .watcher import Watcher
 
 FORMAT = 1
@@ -235,7 +235,9 @@ class Recorder(Watcher):
             return
         ports = {"inputs": call.inputs, "outputs": call.outputs, "weights": self._own_weights(call)}
         is_on_gpu = any(each.is_cuda for each in outputs.values())
-        is_tf32 = is_on_gpu and uses_tf32("Convolution" in call.nodes or "Conv" in str(type(call.module)))
+        is_tf32 = is_on_gpu and uses_tf32(
+            "Convolution" in call.nodes or "Conv" in str(type(call.module))
+        )
         line = {
             "call": call.started,
             "ended": call.ended,
@@ -272,13 +274,23 @@ class Recorder(Watcher):
                     assert sender is not None
                     own = flows.total(port, lambda each, sender=sender: each is sender)  # type: ignore[misc]
                     sent[sender][name] = own
-                    self._gradients[name] = self._gradients[name] + own if name in self._gradients else own
+                    self._gradients[name] = (
+                        self._gradients[name] + own if name in self._gradients else own
+                    )
         for call in sorted(flows.calls, key=lambda each: -each.started):
             if call.ended:
                 inputs = {path: flows.of_input(call, port) for path, port in call.inputs.items()}
                 outputs = {path: flows.of_output(call, port) for path, port in call.outputs.items()}
-                line = {"gradients": call.started, "nodes": call.nodes, "redrawn": call in flows.redrawn}
-                for kind, own in (("inputs", inputs), ("outputs", outputs), ("weights", sent[call])):
+                line = {
+                    "gradients": call.started,
+                    "nodes": call.nodes,
+                    "redrawn": call in flows.redrawn,
+                }
+                for kind, own in (
+                    ("inputs", inputs),
+                    ("outputs", outputs),
+                    ("weights", sent[call]),
+                ):
                     line[kind] = self._stored(own)
                 self._write("gradients", line)
         if self.optimizer is not None:  # which has run a closure

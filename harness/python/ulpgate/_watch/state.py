@@ -11,7 +11,7 @@ def random_state() -> list[torch.Tensor]:
 
 
 def set_random_state(state: list[torch.Tensor]) -> None:
-    for restore, each in zip((torch.set_rng_state, torch.cuda.set_rng_state), state):
+    for restore, each in zip((torch.set_rng_state, torch.cuda.set_rng_state), state, strict=False):
         restore(each)
 
 

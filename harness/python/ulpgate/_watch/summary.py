@@ -117,7 +117,9 @@ def summarise(tensor: torch.Tensor) -> Summary:
         ends += [low, high]
     kept = torch.cat(sketches) if length > 1 else values
     if length > 1:
-        places = (torch.arange(BUCKETS, device=flat.device) * length + odd[:BUCKETS] // 2 % length) % count
+        places = (
+            torch.arange(BUCKETS, device=flat.device) * length + odd[:BUCKETS] // 2 % length
+        ) % count
         sample = flat.view(WORDS[flat.element_size()])[places].view(flat.dtype).float()
         kept = torch.cat([kept, kept.new_zeros(BUCKETS - len(kept)), _tamed(sample, lowest)])
     rms = float(torch.cat(norms).cpu().double().norm()) / count**0.5

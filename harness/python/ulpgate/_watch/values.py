@@ -75,7 +75,7 @@ def positional_names(module: torch.nn.Module, count: int) -> list[str]:
 
 
 def inputs_of(module: torch.nn.Module, args: Any, kwargs: Any) -> dict[str, torch.Tensor]:
-    named = dict(zip(positional_names(module, len(args)), args)) | kwargs
+    named = dict(zip(positional_names(module, len(args)), args, strict=False)) | kwargs
     return {path: each for name, value in named.items() for path, each in tensors_in(value, name)}
 
 

@@ -225,7 +225,11 @@ class Watcher:
         calls = [each for each in (*self._flows.calls, *self._to_repeat) if each.module is module]
         calls = [each for each in calls if len(each.random) == 2]
         now = random_state()
-        is_kept = (all(map(torch.equal, first.random[0], each)) for first in calls for each in (now, first.random[1]))
+        is_kept = (
+            all(map(torch.equal, first.random[0], each))
+            for first in calls
+            for each in (now, first.random[1])
+        )
         if calls and not any(is_kept):
             self._flows.redrawn.add(calls[-1].parent or calls[-1])
 
@@ -290,7 +294,7 @@ class Watcher:
                 tensors = [each for each in roots if isinstance(each, torch.Tensor)]
                 starts = [
                     (root.grad_fn, root.output_nr, gradient)
-                    for root, gradient in zip(roots, gradients)
+                    for root, gradient in zip(roots, gradients, strict=False)
                     if isinstance(root, torch.Tensor) and root.grad_fn is not None
                 ]
                 nodes = flows.follow(starts, self.current)
