@@ -1,4 +1,4 @@
-"""`ulpgate trace record` puts this on PYTHONPATH. It starts the recorder once PyTorch is imported."""
+"""`ulpgate trace record` puts this on PYTHONPATH, to start the recorder with PyTorch."""
 
 from __future__ import annotations
 

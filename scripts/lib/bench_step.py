@@ -63,9 +63,10 @@ def main() -> None:
             seconds, gigabytes, remark = json.loads(subprocess.check_output(command))
             megabytes = sum(each.stat().st_size for each in Path(folder).iterdir()) / 2e6
         plain = plain or (seconds, gigabytes)
+        remark = f"{megabytes:.1f} MB a step" if megabytes else remark
         print(
             f"{mode:24} {seconds:6.1f} s {seconds / plain[0]:5.1f}x  {gigabytes:4.1f} GB "
-            f"{gigabytes / plain[1]:4.2f}x  {f'{megabytes:.1f} MB a step' if megabytes else remark}",
+            f"{gigabytes / plain[1]:4.2f}x  {remark}",
             flush=True,
         )
 

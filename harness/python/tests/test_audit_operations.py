@@ -98,7 +98,7 @@ def test_one_wrong_element_is_charged_to_its_call_alone(func, module, phase, dty
 def test_the_last_piece_of_a_large_product_is_judged():
     with Wrong(aten.mm.default):
         report = audited(torch.mm, torch.randn(3000, 8), torch.randn(8, 1000))
-    assert "out[" in report.cases[0].message
+    assert report.cases[0].message.endswith("at [2999, 999]")
     assert report.cases[0]["elements"] == 3_000_000
 
 
@@ -132,6 +132,13 @@ def test_other_layers_pass(layer, shape):
         out = model(x)
         (out[0] if isinstance(out, tuple) else out).square().sum().backward()
     assert audit.report, audit.report
+
+
+def test_complex_numbers_are_judged():
+    x = torch.randn(8, 32, dtype=torch.complex64)
+    assert (report := audited(lambda: torch.fft.fft(x * x))), report
+    with Wrong(aten.mul.Tensor):
+        assert places(audited(lambda: x * x)) == [("1", "forward")]
 
 
 def test_inference_mode_is_judged_too():

@@ -188,10 +188,10 @@ def test_bisect_explains_its_culprit(shell):
     shell("git init -q repo")
     for options in ("", "fused=True", "fused=True fault=\\'mask\\'"):
         Path("repo/run").write_text(f"{TRAIN} steps=1 {options} && test {len(options)} -lt 20\n")
-        shell(
-            "cd repo && git add . && git -c user.name=a -c user.email=a@example.invalid commit -qm change"
-        )
-    command = "ulpgate bisect --repo repo --good HEAD~1 --bad HEAD --metric exit --run 'sh run' --worktrees trees --explain"
+        author = "-c user.name=a -c user.email=a@example.invalid"
+        shell(f"cd repo && git add . && git {author} commit -qm change")
+    command = "ulpgate bisect --repo repo --good HEAD~1 --bad HEAD --worktrees trees"
+    command += " --metric exit --run 'sh run' --explain"
     (culprit,) = json.loads(shell(f"{command} --json").stdout)["culprits"]
     assert places(culprit["explanation"]) == [("blocks.1.attention", "forward")]
     assert "module      blocks.1.attention (Attention), forward, step 0" in shell(command).stdout

@@ -89,6 +89,7 @@ def problem_of(name: str, arguments: dict[str, Any], result: Any, kept: Any) -> 
     names = ["out"] if name in FORWARD else ["grad_q", "grad_k", "grad_v", "grad_mask"]
     found = {n: grouped(each) for n, each in zip(names, result, strict=False) if each is not None}
     problem = Problem(_attention, {n: grouped(t) for n, t in tensors.items()} | attributes, found)
+    problem.starts = None
     problem.cuts = cuts_from_left(problem, (0, 1), 5)
     problem.terms, problem.spread = keys + q.shape[-1], 4 * max(keys // q.shape[-1], 1)
     return problem

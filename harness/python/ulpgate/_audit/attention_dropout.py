@@ -3,6 +3,7 @@
 from typing import Any
 
 import torch
+from torch.utils.weak import WeakIdKeyDictionary
 
 from ulpgate._watch.state import random_state, set_random_state
 
@@ -30,7 +31,7 @@ def _philox(seed: int, counters: torch.Tensor) -> torch.Tensor:
     return torch.stack(words, -1)
 
 
-def of_efficient_attention(arguments: dict[str, Any], seed: Any, offset: Any) -> torch.Tensor:
+def _of_efficient_attention(arguments: dict[str, Any], seed: Any, offset: Any) -> torch.Tensor:
     """It draws one uniform number for each score, in the order of the scores."""
     q, keys = arguments["query"], arguments["key"].shape[-2]
     kept = torch.empty(*q.shape[:-1], keys, dtype=torch.bool, device=q.device)
@@ -43,7 +44,7 @@ def of_efficient_attention(arguments: dict[str, Any], seed: Any, offset: Any) ->
     return kept
 
 
-def by_probing(func: Any, arguments: dict[str, Any], state: list[torch.Tensor]) -> torch.Tensor:
+def _by_probing(func: Any, arguments: dict[str, Any], state: list[torch.Tensor]) -> torch.Tensor:
     """Runs the forward pass again from the generators' `state`, for a few keys at a time.
 
     With equal scores and values that are one-hot, each output shows one element of the mask.
@@ -63,3 +64,26 @@ def by_probing(func: Any, arguments: dict[str, Any], state: list[torch.Tensor]) 
     finally:
         set_random_state(after)
     return torch.cat(parts, -1)[..., :keys]
+
+
+class DropoutMasks:
+    def __init__(self) -> None:
+        #: By the storage of its output: a forward pass, its other arguments, and the state before.
+        self._forward = WeakIdKeyDictionary()
+
+    def of(
+        self, func: Any, arguments: dict[str, Any], result: Any, state: list[torch.Tensor]
+    ) -> torch.Tensor:
+        """Of a forward or a backward pass that has just run, from that state of the generators."""
+        is_backward = "backward" in func.name()
+        if "efficient" in func.name():
+            given = arguments.get("philox_seed"), arguments.get("philox_offset")
+            return _of_efficient_attention(arguments, *(given if is_backward else result[2:]))
+        tensors = {key: arguments[key] for key in ("query", "key", "value")}
+        storage = (arguments["out"] if is_backward else result[0]).untyped_storage()
+        if not is_backward:
+            self._forward[storage] = func, arguments | dict.fromkeys(tensors), state
+        if storage not in self._forward:
+            raise LookupError("its forward pass, which drew the mask of its dropout, was not seen")
+        forward, options, state = self._forward[storage]
+        return _by_probing(forward, options | tensors, state)

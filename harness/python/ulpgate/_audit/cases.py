@@ -23,6 +23,8 @@ class Outcome:
     verdict: Verdict = "pass"
     message: str = ""
     output: str = ""
+    #: The place of the element that `message` ends with, if that is known.
+    index: list[int] = field(default_factory=list)
     causes: list[str] = field(default_factory=list)
     #: The kind of precision that the recipe loses here, which `message` then describes.
     precision: str = ""
@@ -53,7 +55,7 @@ class Outcome:
         )
         if theirs > own:
             self.verdict, self.message, self.output = other.verdict, other.message, other.output
-            self.causes, self.precision = other.causes, other.precision
+            self.index, self.causes, self.precision = other.index, other.causes, other.precision
         self.budget_used = max(self.budget_used, other.budget_used)
 
     def merge(self, other: "Outcome") -> None:
@@ -102,7 +104,7 @@ def _json_of(case: Case, target: tuple[str, str, str], rank: int | None) -> dict
         "rank": rank,
         "level": case.level,
         "output": outcome.output or None,
-        "message": outcome.message or None,
+        "message": outcome.message + f", at {outcome.index}" * bool(outcome.index) or None,
         "likely": [{"text": text} for text in outcome.causes],
         "precision": outcome.precision or None,
         "max_ulp": outcome.max_ulp,

@@ -128,15 +128,17 @@ class Budget:
             of_rows / (coherence * spread * (MARGIN + 5 / distinct**0.5)),
         )
 
-    def describe(self, name: str, found: torch.Tensor, tests: Tests) -> str:
+    def describe(self, name: str, found: torch.Tensor, tests: Tests) -> tuple[str, list[int]]:
+        """Why it fails, and the place of its worst element."""
         used, test = tests.worst()
         errors = errors_of(found, self.exact)
         ratios = _ratio(_as_rows(errors).abs(), self._limits(self._variance()))
         place = tuple(int(each) for each in torch.unravel_index(ratios.argmax(), errors.shape or 1))
         place = place[: errors.ndim]
-        worst = f"{list(place) or ''} is {found[place].item():.7g}, and fp64 gives {self.exact[place].item():.7g}"
+        actual, expected = found[place].item(), self.exact[place].item()
+        worst = f"{actual:.7g}, and fp64 gives {expected:.7g}"
         if math.isinf(used):
-            return name + worst
+            return f"{name} has {worst}", list(place)
         rows, errors = self._rows, _as_rows(errors)
         size = float(_ratio(errors.norm(), rows.norm()))
         scale = float(_ratio((errors * rows).sum(), rows.square().sum()))
@@ -146,7 +148,8 @@ class Budget:
             what = f"each row of {name} is scaled by an error of its own"
         else:
             what = f"{name} is off by {size:.2g} of its norm"
-        return f"{what}: {max(used, 1.01):.3g} times the budget. {name}{worst}"
+        excess = f"{max(used, 1.01):.3g} times the budget"
+        return f"{what}: {excess}. Its worst element is {worst}", list(place)
 
 
 def _staged(
@@ -198,7 +201,8 @@ def judge_on_device(
             outcome = Outcome(output=name, budget_used=used)
             judged[name] = Judged(outcome, test, own_use)
             if used > 1:
-                outcome.verdict, outcome.message = "fail", budget.describe(name, found[name], tests)
+                outcome.verdict = "fail"
+                outcome.message, outcome.index = budget.describe(name, found[name], tests)
             if used <= 1 or (used > FAR_BEYOND and replays > STAGES[0]):
                 del open_ones[name]
         if not open_ones:

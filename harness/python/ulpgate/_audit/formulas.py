@@ -8,83 +8,37 @@ import torch
 from torch._decomp import decomposition_table
 
 from ulpgate._audit import recurrent
-from ulpgate._audit.problems import Problem, Tensors, cuts_from_left, cuts_from_right
+from ulpgate._audit.problems import Problem, Tensors, as_reals, cuts_from_left, cuts_from_right
 from ulpgate._reference import optimisers
 from ulpgate._reference.decompositions import DECOMPOSITIONS, wide
-from ulpgate._reference.dtypes import is_real
+from ulpgate._reference.dtypes import is_continuous
 from ulpgate._reference.operations import KINDS
-from ulpgate._reference.tape import Kind, leaves
+from ulpgate._reference.tape import Kind, leaves, mapped
 from ulpgate._watch.state import uses_tf32
 
 Arguments = dict[str, Any]
+
+
+def words(text: str) -> set[str]:
+    return set(text.split())
+
+
 #: These copy, choose, count or prepare, and round nothing.
-NO_ARITHMETIC = set(
-    [
-        "_amp_update_scale",
-        "_assert_async",
-        "_cudnn_rnn_flatten_weight",
-        "_efficientzerotensor",
-        "_pin_memory",
-        "_to_dense",
-        "_unique2",
-        "_unsafe_view",
-        "adaptive_max_pool2d",
-        "aminmax",
-        "as_strided_scatter",
-        "channel_shuffle",
-        "cummax",
-        "cummin",
-        "diag_embed",
-        "diagonal_backward",
-        "diagonal_scatter",
-        "hardtanh",
-        "hardtanh_backward",
-        "im2col",
-        "kthvalue",
-        "lift_fresh",
-        "max_pool2d_with_indices",
-        "max_pool3d_with_indices",
-        "median",
-        "nan_to_num",
-        "pixel_shuffle",
-        "pixel_unshuffle",
-        "record_stream",
-        "reflection_pad1d",
-        "reflection_pad2d",
-        "repeat_interleave",
-        "replication_pad1d",
-        "replication_pad2d",
-        "resize",
-        "set",
-        "split_with_sizes_copy",
-        "take",
-        "threshold",
-        "threshold_backward",
-        "unsafe_split",
-        "upsample_nearest1d",
-        "upsample_nearest2d",
-        "upsample_nearest3d",
-        "_chunk_cat",
-        "histc",
-    ]
+NO_ARITHMETIC = words(
+    """_amp_update_scale _assert_async _chunk_cat _cudnn_rnn_flatten_weight _efficientzerotensor
+    _pin_memory _to_dense _unique2 _unsafe_view adaptive_max_pool2d aminmax as_strided_scatter
+    channel_shuffle cummax cummin diag_embed diagonal_backward diagonal_scatter hardtanh
+    hardtanh_backward histc im2col kthvalue lift_fresh max_pool2d_with_indices
+    max_pool3d_with_indices median nan_to_num pixel_shuffle pixel_unshuffle record_stream
+    reflection_pad1d reflection_pad2d repeat_interleave replication_pad1d replication_pad2d resize
+    set split_with_sizes_copy take threshold threshold_backward unsafe_split upsample_nearest1d
+    upsample_nearest2d upsample_nearest3d"""
 )
 EXACT_KINDS = (Kind.move, Kind.cast, Kind.factory, Kind.decision, Kind.mask, Kind.item)
 #: Their result may be far smaller than their first argument, whose rounding it then carries.
-CANCELLING = set(
-    [
-        "add",
-        "sub",
-        "rsub",
-        "lerp",
-        "addcmul",
-        "addcdiv",
-        "gelu",
-        "gelu_backward",
-        "silu_backward",
-        "tanh_backward",
-        "sigmoid_backward",
-        "elu",
-    ]
+CANCELLING = words(
+    """add sub rsub lerp addcmul addcdiv elu gelu gelu_backward sigmoid_backward silu_backward
+    tanh_backward"""
 )
 POINTWISE = CANCELLING | {"native_dropout", "native_dropout_backward", "silu"}
 ALONG_ROWS = {"_softmax", "_log_softmax", "_safe_softmax"}
@@ -124,7 +78,7 @@ def written_by(func: Any) -> list[str]:
 
 
 def is_judged(tensor: Any) -> bool:
-    return torch.is_tensor(tensor) and is_real(tensor.dtype) and tensor.numel() > 0
+    return torch.is_tensor(tensor) and is_continuous(tensor.dtype) and tensor.numel() > 0
 
 
 def _named(func: Any, result: Any, arguments: Arguments) -> dict[str, Any]:
@@ -191,6 +145,11 @@ def _longest_sum(name: str, arguments: Arguments, found: Tensors) -> int:
 def _shaped(name: str, problem: Problem) -> Problem:
     """With the ways to cut it, and what else its kind of operation has."""
     arguments, first = problem.arguments, next(iter(problem.found.values()))
+    if any(each.is_complex() for each in problem.found.values()):
+        # The error of each part is relative to the whole number.
+        problem.found = mapped(as_reals, problem.found)
+        problem.is_pointwise = False
+        return problem
     if problem.is_pointwise:
         problem.cuts = cuts_from_right(problem)
         if name in CANCELLING or name.startswith("_fused_"):
@@ -255,8 +214,8 @@ def problems_of(func: Any, before: Arguments, after: Arguments, result: Any) -> 
         listed = [key for key, each in before.items() if isinstance(each, list | tuple) and each]
         for place in range(len(before["self"])):
             arguments = before | {key: before[key][place] for key in listed}
-            if torch.is_tensor(scalars := arguments.get("scalars")):
-                arguments["scalars"] = scalars[place : place + 1]
+            if torch.is_tensor(arguments.get("scalars")):
+                arguments["scalars"] = arguments["scalars"][place : place + 1]
             own = {
                 key: each[place] for key, each in found.items() if each and is_judged(each[place])
             }

@@ -93,16 +93,20 @@ class ModuleJudge:
             and segment.draws_otherwise
             and not (judge.is_small and judge.has_masks)
         ):
-            outcome.verdict = "inconclusive"
-            outcome.message = "it draws its random numbers otherwise than the plain one. Turn dropout off to judge it"
+            outcome.verdict, outcome.index = "inconclusive", []
+            outcome.message = "it draws other random numbers than the plain one: turn dropout off"
         elif first is not None:
-            outcome.message, outcome.output = first.message, first.output
+            outcome.message, outcome.output, outcome.index = (
+                first.message,
+                first.output,
+                first.index,
+            )
             if len(self._diagnosed) < MAX_DIAGNOSED:
                 self._diagnosed.append(segment.call.name)
                 outcome.causes = judge.causes_of(first.output, found[first.output])
         for name, each in found.items() if phase == "forward" else ():
             wider = comparison.own[name].dtype
             if is_narrow(each.dtype) and is_real(wider) and wider.itemsize > each.itemsize:
-                text = f"{name} is in {short_name(each.dtype)}, and the plain one in {short_name(wider)}"
-                outcome.note("narrower", text)
+                live, plain = short_name(each.dtype), short_name(wider)
+                outcome.note("narrower", f"{name} is in {live}, and the plain one in {plain}")
         return outcome

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+from torch.nn import Module
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -31,7 +32,6 @@ from ulpgate._watch.flows import Flows
 from ulpgate._watch.state import random_state, set_random_state
 from ulpgate._watch.values import plain_names
 
-Module = torch.nn.Module
 MAX_RUNS = 6
 #: Failures this far beyond the budget may be work that has moved from one module to another.
 MOVED = 3
@@ -206,7 +206,7 @@ class Comparer:
                 outcome.causes += [f"it lacks the weight {name}" for name in missing[:1]]
                 outcome.causes += [f"the plain one lacks the weight {name}" for name in unknown[:1]]
             if outcome.verdict == "fail" and unknown and missing:
-                outcome.verdict = "inconclusive"
+                outcome.verdict, outcome.index = "inconclusive", []
                 outcome.message = (
                     f"the plain model has no weight with the name or the values of {unknown[0]}"
                 )

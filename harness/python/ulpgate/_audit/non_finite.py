@@ -7,6 +7,7 @@ import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
 from ulpgate._audit.cases import Case
+from ulpgate._audit.problems import as_reals
 
 
 @dataclass
@@ -16,6 +17,7 @@ class _Origin:
 
 
 def range_of(tensor: torch.Tensor) -> tuple[float, float]:
+    tensor = as_reals(tensor)
     low, high = torch.stack((tensor.float() if tensor.itemsize == 1 else tensor).aminmax()).tolist()
     return low, high
 
@@ -58,7 +60,8 @@ class NonFinite:
                     if any(t.isnan().any() for t in given)
                     else "infinities"
                 )
-            text = f"it makes the first {what}, in {count:,} of {out.numel():,} elements, from {source}"
+            extent = f"{count:,} of {out.numel():,} elements"
+            text = f"it makes the first {what}, in {extent}, from {source}"
             origin = _Origin(case, text)
             self._first = self._first or origin
         self._origins[out.untyped_storage()] = origin
@@ -68,10 +71,11 @@ class NonFinite:
         """A gradient scaler has looked for it, and skips the step."""
         self._has_scaler = True
 
-    def require_finite(self, what: str, tensor: torch.Tensor) -> None:
-        origin = self._origin_of([tensor]) if self._origins else None
-        if origin is not None and not all(map(math.isfinite, range_of(tensor))):
-            self._reached.setdefault(origin.case, f"{origin.message}. It reaches {what}")
+    def require_finite(self, what: str, tensors: list[torch.Tensor]) -> None:
+        for tensor in tensors if self._origins else ():
+            origin = self._origin_of([tensor])
+            if origin is not None and not all(map(math.isfinite, range_of(tensor))):
+                self._reached.setdefault(origin.case, f"{origin.message}. It reaches {what}")
 
     def conclude(self) -> None:
         reached = [c for c in self._reached if not (self._has_scaler and c.phase == "backward")]

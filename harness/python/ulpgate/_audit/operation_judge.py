@@ -34,7 +34,7 @@ def _open_elements(problem: Problem, name: str, exact: torch.Tensor, outcome: Ou
     columns = 1 if problem.is_pointwise or not found.ndim else found.shape[-1]
     units = UNITS if problem.is_pointwise else UNITS + UNITS_FOR_TERMS * problem.terms**0.5
     units += TF32_UNITS * ("tf32" in problem.allows)
-    start = problem.arguments.get(problem.cancels_from.get(name, ""))
+    start: Any = problem.arguments.get(problem.cancels_from.get(name, ""))
     tensors = [found, exact, *([start.expand(found.shape)] if torch.is_tensor(start) else [])]
     height = max(SMALL_PIECE // columns, 1) if found.is_cpu else found.numel()
     parts = []
@@ -79,6 +79,7 @@ def _traced(problem: Problem) -> TapeJudge:
 def _replayed(problem: Problem, is_builtin: bool) -> Outcome:
     judge = _traced(problem)
     outcome = judge.judge(problem.found)
+    outcome.index = problem.index_in_whole(outcome.output, outcome.index)
     given = leaves([problem.arguments, problem.found], torch.Tensor)
     narrow = next((each.dtype for each in given if is_narrow(each.dtype)), None)
     if outcome.verdict != "fail" or narrow is None or narrow.itemsize == 1:

@@ -1,23 +1,22 @@
 """Sees each of PyTorch's operations as the step runs it, and has it judged."""
 
 import functools
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils.weak import WeakIdKeyDictionary
 
-from ulpgate._audit import attention, attention_dropout, formulas, recipe
-from ulpgate._audit.cases import Case, Outcome, Phase
+from ulpgate._audit import attention, formulas, recipe
+from ulpgate._audit.attention_dropout import DropoutMasks
+from ulpgate._audit.cases import Case, Outcome
+from ulpgate._audit.ledger import Ledger, Place, reals_in, storage_of
 from ulpgate._audit.non_finite import NonFinite, range_of
 from ulpgate._audit.operation_judge import judge_problems
-from ulpgate._audit.unseen import Checksums, custom_function
+from ulpgate._audit.unseen import Unseen
 from ulpgate._check.memory import describe_raised
 from ulpgate._reference.dropout import fault_of_mask
 from ulpgate._reference.tape import leaves, mapped
-from ulpgate._watch.calls import Call
 from ulpgate._watch.state import random_state
 from ulpgate._watch.values import local
 from ulpgate._watch.watcher import Watcher
@@ -25,29 +24,15 @@ from ulpgate._watch.watcher import Watcher
 COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 COLLECTIVES = ("c10d", "_c10d_functional", "c10d_functional", "_dtensor")
 #: Their operations keep books, or copy.
-BOOKKEEPING = ("profiler", "prim", "fsdp", "inductor", "_c10d_functional_autograd", *COLLECTIVES)
+BOOKKEEPING = ("profiler", "prim", "fsdp", "inductor", "_c10d_functional_autograd")
 #: The elements of a dropout's mask whose rate is tested.
 MAX_MASK = 1 << 20
 
 
-@dataclass(frozen=True)
-class Place:
-    module: str
-    phase: Phase
-    call: Call | None
-    #: The autograd.Function that is running, if one is.
-    function: str = ""
-
-
-def reals_in(value: Any) -> list[torch.Tensor]:
-    return [t for t in leaves(value, torch.Tensor) if formulas.is_judged(t) and local(t) is t]
-
-
 def _is_builtin(func: Any) -> bool:
     """Whether neither a library nor another mode has put its own kernel in PyTorch's place."""
-    prefix = f"aten/{func.name().partition('::')[2]}/"
-    keys = [key.removeprefix(prefix) for key in torch.library._impls if key.startswith(prefix)]
-    return not {"CPU", "CUDA"} & set(keys)
+    replaced = {f"{func.name().replace('::', '/')}/{device}" for device in ("CPU", "CUDA")}
+    return not (replaced & torch.library._impls or torch._C._len_torch_dispatch_stack())
 
 
 @functools.cache
@@ -60,8 +45,17 @@ def _is_composite(func: Any) -> bool:
     return is_known and has_kernel(COMPOSITE) and not (has_kernel("CPU") or has_kernel("CUDA"))
 
 
-def _fault_of_rate(kept: torch.Tensor, dropout: float) -> str:
-    return fault_of_mask(kept.reshape(-1)[:MAX_MASK], 1 - dropout)
+@dataclass
+class _Operation:
+    func: Any
+    is_builtin: bool
+    #: By name. A higher-order operator has no names.
+    arguments: dict[str, Any]
+    #: If it has arithmetic: the same, with copies of those that it changes.
+    before: dict[str, Any] | None = None
+    #: If it has dropout within attention: the generators' state.
+    random: list[torch.Tensor] | None = None
+    result: Any = None
 
 
 class Operations(TorchDispatchMode):
@@ -72,212 +66,128 @@ class Operations(TorchDispatchMode):
         """Or `torch.compile` would run eagerly, with other bits."""
         return True
 
-    def __init__(self, watcher: Watcher, place_of: Callable[[list[torch.Tensor]], Place]) -> None:
-        """`place_of` is given an operation's tensors."""
+    def __init__(self, watcher: Watcher, ledger: Ledger, unseen: Unseen) -> None:
         super().__init__()
-        self._watcher, self._place_of = watcher, place_of
-        self.cases: list[Case] = []
-        #: Each with the call in which it ran. A reference for that call may stand for it.
-        self.unjudged: list[tuple[Case, Call | None]] = []
+        self._watcher, self._ledger, self._unseen = watcher, ledger, unseen
         self.non_finite = NonFinite()
         self.last_collective = 0
-        self._recipes, self._checksums = recipe.Recipes(), Checksums()
-        #: By the output of a fused attention, the mask of its dropout.
-        self._masks = WeakIdKeyDictionary()
+        #: Those with arithmetic on sparse, nested or quantised tensors, or on another library's.
+        self.without_values: set[str] = set()
+        self._recipes, self._masks = recipe.Recipes(), DropoutMasks()
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if any(hasattr(kind, "__tensor_flatten__") for kind in types):
             return NotImplemented  # so that it runs its own operations, on plain tensors
-        if (
-            types
-            or not self._watcher.is_active
-            or (getattr(func, "is_view", False) and func.name() != "aten::lift_fresh")
-        ):
+        is_view = getattr(func, "is_view", False) and func.name() != "aten::lift_fresh"
+        if is_view or not self._watcher.is_active:
             return func(*args, **kwargs)
         if _is_composite(func):
             with self:
                 return func._op_dk(COMPOSITE, *args, **kwargs)
-        has_modes = torch._C._len_torch_dispatch_stack() > 0
-        before = None
-        with self._watcher.aside():
-            before = self._before(func, args, kwargs)
-        result = func(*args, **kwargs)
+        has_names = isinstance(func, torch._ops.OpOverload)
+        arguments = formulas.bound(func, args, kwargs) if has_names else {"": [args, kwargs]}
+        operation = _Operation(func, _is_builtin(func), arguments)
         with self._watcher.aside(), torch._C.DisableTorchFunction():
-            self._after(func, args, kwargs, before, result, has_modes)
-        return result
+            self._before(operation)
+        operation.result = func(*args, **kwargs)
+        with self._watcher.aside(), torch._C.DisableTorchFunction():
+            self._after(operation)
+        return operation.result
 
-    def _before(self, func: Any, args: Any, kwargs: Any) -> Any:
-        """Its arguments, with copies of those that it changes, and the generators' state."""
-        for tensor in reals_in([args, kwargs]):
-            self.require_seen(
-                tensor,
-                is_made=isinstance(tensor.grad_fn, torch.autograd.function.BackwardCFunction),
-            )
+    def _before(self, operation: _Operation) -> None:
+        func, arguments = operation.func, operation.arguments
+        self._unseen.reading(reals_in(arguments))
         if func.namespace != "aten" or not formulas.has_arithmetic(func):
-            return None
-        arguments = formulas.bound(func, args, kwargs)
-        written = [arguments[name] for name in formulas.written_by(func)]
-        changed = {each.untyped_storage()._cdata for each in reals_in(written)}
+            return
+        if any(local(each) is not each for each in leaves(arguments, torch.Tensor)):
+            self.without_values.add(formulas.name_of(func))
+            return
+        written = reals_in([arguments[name] for name in formulas.written_by(func)])
+        changed = set(map(storage_of, written))
 
         def kept(value: Any) -> Any:
-            is_real = torch.is_tensor(value) and local(value) is value
-            return value.clone() if is_real and value.untyped_storage()._cdata in changed else value
+            return (
+                value.clone() if torch.is_tensor(value) and storage_of(value) in changed else value
+            )
 
-        state = random_state() if arguments.get("dropout_p") else None
-        return mapped(kept, arguments) if changed else arguments, state
+        operation.before = mapped(kept, arguments) if changed else arguments
+        operation.random = random_state() if arguments.get("dropout_p") else None
 
-    def new_case(self, kernel: str, place: Place, tensor: torch.Tensor) -> Case:
-        time = self._watcher.clock()
-        return Case(
-            time, place.module, place.phase, kernel, "operation", tensor.dtype, tensor.device
-        )
-
-    def leave_unjudged(self, kernel: str, why: str, place: Place, tensor: torch.Tensor) -> None:
-        case = self.new_case(kernel, place, tensor)
-        case.outcome = Outcome(
-            "inconclusive", f"{why}. Give reference= or references= to judge its module"
-        )
-        self.unjudged.append((case, place.call))
-
-    def require_seen(
-        self, tensor: torch.Tensor, is_made: bool = False, place: Place | None = None
-    ) -> None:
-        """If it `is_made` within the step, then an operation in sight must have made it."""
-        writer = self._checksums.changed_since(tensor)
-        if writer is None and is_made and not self._checksums.is_known(tensor):
-            node = tensor.grad_fn
-            mark = node and self._watcher.graph.mark_of(node)
-            self._checksums.forget(tensor)
-            writer = place or self._place_of([tensor])
-            if node is not None and place is None and not mark:
-                writer = Place(
-                    writer.module, writer.phase, writer.call, node.name().removesuffix("Backward")
-                )
-            elif place is None:
-                return
-        if writer is not None:
-            why = "it writes a tensor out of the sight of PyTorch's dispatcher"
-            self.leave_unjudged(writer.function or "a custom kernel", why, writer, tensor)
-
-    def triton_launched(self, name: str, tensors: list[torch.Tensor]) -> None:
-        if self._watcher.is_active and tensors:
-            with self._watcher.aside():
-                self.leave_unjudged(
-                    name, "it is a Triton kernel", self._place_of(tensors), tensors[0]
-                )
-                for tensor in tensors:
-                    self._checksums.forget(tensor)
-
-    def _after(
-        self, func: Any, args: Any, kwargs: Any, before: Any, result: Any, has_modes: bool
-    ) -> None:
-        given, made = reals_in([args, kwargs]), reals_in(result)
+    def _after(self, operation: _Operation) -> None:
+        func, arguments = operation.func, operation.arguments
+        given, made = reals_in(arguments), reals_in(operation.result)
         if func.namespace in COLLECTIVES:
             self.last_collective = self._watcher.clock()
-            for tensor in given + made:
-                self._checksums.forget(tensor)
+            self._unseen.forget(given + made)
             return
-        arguments = formulas.bound(func, args, kwargs) if hasattr(func, "_schema") else {}
-        if arguments:
+        if isinstance(func, torch._ops.OpOverload):
             made += reals_in([arguments[name] for name in formulas.written_by(func)])
-        made = list({id(each): each for each in made}.values())
-        if not made:
+        if not (made := list({id(each): each for each in made}.values())):
             return
-        place = self._place_of(made + given)
-        name = formulas.name_of(func) if arguments else func.name()
-        if name.startswith(("empty", "new_empty", "zeros", "lift_fresh", "clone")):
-            place = Place(place.module, place.phase, place.call, custom_function())
-        for tensor in made:
-            self._checksums.written(tensor, place)
-        if name == "lift_fresh" and place.function and not made[0].untyped_storage().resizable():
-            self.leave_unjudged(place.function, "it computes with NumPy", place, made[0])
-        elif func.namespace not in ("aten", *BOOKKEEPING):
-            self.leave_unjudged(func.name(), "it is a custom operator", place, made[0])
-        elif before is None:
-            self._moved(name, arguments, given, made, place)
+        place = self._ledger.here(made + given)
+        name = formulas.name_of(func) if func.namespace == "aten" else func.name()
+        self._unseen.written(name, made, place)
+        if func.namespace not in ("aten", *BOOKKEEPING):
+            self._ledger.leave_unjudged(name, "it is a custom operator", place, made[0])
+        elif operation.before is None:
+            self.non_finite.hand_on(given, made)
+            if name in ("_to_copy", "arange") and made[0].itemsize <= 2:
+                self._narrowed(
+                    self._ledger.new_case(f"aten.{name}", place, made[0]), arguments, made[0]
+                )
         else:
-            case = self.new_case(f"aten.{func.overloadpacket.__name__}", place, made[0])
-            self._judge(case, func, before, arguments, result, has_modes, place)
-            self._follow(case, name, before[0], made)
+            self._computed(operation, operation.before, place, made)
 
-    def _moved(self, name: str, arguments: Any, given: Any, made: Any, place: Place) -> None:
-        self.non_finite.hand_on(given, made)
-        if name not in ("_to_copy", "arange") or made[0].itemsize > 2:
-            return
-        case, out = self.new_case(f"aten.{name}", place, made[0]), made[0]
-        if text := recipe.rounded_positions(arguments.get("self"), out):
-            case.outcome.note("positions", text)
+    def _follow_range(self, case: Case, given: Any, out: torch.Tensor) -> bool:
+        """Returns whether it makes a NaN or an infinity."""
         low, high = range_of(out)
-        is_origin = self.non_finite.follow(case, given, out, low, high)
         if text := recipe.near_limit(out, low, high):
             case.outcome.note("near_limit", text)
-        if is_origin or case.outcome.precision:
-            self.cases.append(case)
+        return self.non_finite.follow(case, reals_in(given), out, low, high)
 
-    def _mask_of(self, func: Any, name: str, before: Any, result: Any) -> Any:
-        arguments, state = before
-        if state is None:
-            return None
-        if "efficient" in name:
-            seeds = (
-                result[2:]
-                if name in attention.FORWARD
-                else [arguments[f"philox_{key}"] for key in ("seed", "offset")]
-            )
-            return attention_dropout.of_efficient_attention(arguments, *seeds)
-        if name in attention.FORWARD:
-            self._masks[result[0].untyped_storage()] = (
-                func,
-                arguments | {"query": None, "key": None, "value": None},
-                state,
-            )
-            return attention_dropout.by_probing(func, arguments, state)
-        if arguments["out"].untyped_storage() not in self._masks:
-            raise LookupError("its forward pass, which drew the mask of its dropout, was not seen")
-        forward, options, state = self._masks[arguments["out"].untyped_storage()]
-        tensors = {key: arguments[key] for key in ("query", "key", "value")}
-        return attention_dropout.by_probing(forward, options | tensors, state)
+    def _narrowed(self, case: Case, arguments: dict[str, Any], out: torch.Tensor) -> None:
+        """A cast has a case only if there is something to say of it."""
+        if text := recipe.rounded_positions(arguments.get("self"), out):
+            case.outcome.note("positions", text)
+        if self._follow_range(case, arguments, out) or case.outcome.precision:
+            self._ledger.cases.append(case)
 
-    def _judge(
-        self,
-        case: Case,
-        func: Any,
-        before: Any,
-        after: Any,
-        result: Any,
-        has_modes: bool,
-        place: Place,
+    def _judge(self, operation: _Operation, before: dict[str, Any]) -> Outcome:
+        func, result, name = operation.func, operation.result, formulas.name_of(operation.func)
+        kept, rate = None, before.get("dropout_p", before.get("p", 0))
+        if name in attention.OPERATIONS:
+            if operation.random is not None:
+                kept = self._masks.of(func, before, result, operation.random)
+            problems = [attention.problem_of(name, before, result, kept)]
+        else:
+            problems = list(formulas.problems_of(func, before, operation.arguments, result))
+            kept = result[1] if name == "native_dropout" and before["train"] is not False else None
+        outcome = judge_problems(problems, operation.is_builtin)
+        # What a causal mask hides was never drawn.
+        if kept is not None and not before.get("is_causal"):
+            fault = fault_of_mask(kept.reshape(-1)[:MAX_MASK], 1 - rate)
+            outcome.judge_as(Outcome("fail" if fault else "pass", fault))
+        return outcome
+
+    def _computed(
+        self, operation: _Operation, before: dict[str, Any], place: Place, made: list[torch.Tensor]
     ) -> None:
-        name, arguments = formulas.name_of(func), before[0]
+        name = formulas.name_of(operation.func)
+        case = self._ledger.new_case(
+            f"aten.{operation.func.overloadpacket.__name__}", place, made[0]
+        )
         try:
-            fault = ""
-            if name in attention.OPERATIONS:
-                kept = self._mask_of(func, name, before, result)
-                problems: Any = [attention.problem_of(name, arguments, result, kept)]
-                if kept is not None and not arguments["is_causal"]:
-                    fault = _fault_of_rate(kept, arguments["dropout_p"])
-            else:
-                problems = formulas.problems_of(func, arguments, after, result)
-                if name == "native_dropout" and arguments["train"] is not False:
-                    fault = _fault_of_rate(result[1], arguments["p"])
-            case.outcome = judge_problems(problems, _is_builtin(func) and not has_modes)
-            case.outcome.judge_as(Outcome("fail" if fault else "pass", fault))
-            self.cases.append(case)
+            case.outcome = self._judge(operation, before)
+            self._ledger.cases.append(case)
         except Exception as error:
-            case.outcome = Outcome(
-                "inconclusive", f"it has no form in fp64 here: {describe_raised(error)}"
-            )
-            self.unjudged.append((case, place.call))
-
-    def _follow(self, case: Case, name: str, arguments: Any, made: list[torch.Tensor]) -> None:
+            why = f"it has no form in fp64 here: {describe_raised(error)}"
+            case.outcome = Outcome("inconclusive", why)
+            self._ledger.unjudged.append((case, place.call))
         if name.startswith("_amp_foreach"):
             self.non_finite.expect_overflow()
         # Fused attention's log-sum-exp has infinities for rows with no key, and for its padding.
         for out in made[:1] if name in attention.FORWARD else made:
-            low, high = range_of(out)
-            self.non_finite.follow(case, reals_in(arguments), out, low, high)
-            if text := recipe.near_limit(out, low, high):
-                case.outcome.note("near_limit", text)
-        if case.phase != "optimizer":
-            self._recipes.follow(name, case.module, arguments, made[0], case.outcome)
+            self._follow_range(case, before, out)
+        if place.phase != "optimizer":
+            self._recipes.follow(name, place.module, before, made[0], case.outcome)

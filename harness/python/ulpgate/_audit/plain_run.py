@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 import torch.utils.checkpoint as checkpoints
+from torch.nn import Module
 
 from ulpgate._audit.segment import Segment, SegmentTracer
 from ulpgate._reference.dtypes import is_real
@@ -19,8 +20,6 @@ from ulpgate._watch.calls import Call, Port
 from ulpgate._watch.state import random_state, set_random_state
 from ulpgate._watch.values import inner_module, inputs_of, outputs_of, positional_names, replaced
 from ulpgate._watch.watcher import intercepting, patched
-
-Module = torch.nn.Module
 
 
 def _fits(tensor: torch.Tensor, port: Port) -> bool:
@@ -160,7 +159,7 @@ class PlainRun:
         if parent is not None:
             parent.children.append(call)
             for path, port in pairs.items():
-                parent.result(f"the input {path} of {own_name}", port, inputs[path], call, False)
+                parent.result(f"the argument {path} of {own_name}", port, inputs[path], call, False)
         # FSDP may have cast the live model's inputs.
         given = {
             p: segment.source(p, port, inputs[p] if parent else port.value)

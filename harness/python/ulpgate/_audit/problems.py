@@ -20,6 +20,10 @@ LARGE_PIECE = 1 << 21
 ON_ACCELERATOR = 16
 
 
+def as_reals(tensor: torch.Tensor) -> torch.Tensor:
+    return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+
+
 @dataclass
 class Problem:
     #: It takes the arguments by name, in any floating-point dtype, and returns the results by name.
@@ -38,6 +42,12 @@ class Problem:
     #: How many times larger its temporaries are than its results.
     spread: int = 1
     allows: tuple[str, ...] = ()
+    #: By a result's name and axis, where this piece of it starts. None if it has another form.
+    starts: dict[tuple[str, int], int] | None = field(default_factory=dict)
+
+    def index_in_whole(self, name: str, index: list[int]) -> list[int]:
+        starts = self.starts
+        return [] if starts is None else [n + starts.get((name, a), 0) for a, n in enumerate(index)]
 
     def tensors(self) -> Tensors:
         given = {name: each for name, each in self.arguments.items() if torch.is_tensor(each)}
@@ -57,11 +67,14 @@ class Problem:
         for name in self.written:
             arguments[name] = mapped(lambda t: t if t is None else t.clone(), arguments[name])
         results = self.formula(**arguments)
-        return {name: results[name].reshape(each.shape) for name, each in self.found.items()}
+        return {
+            name: as_reals(results[name]).reshape(each.shape) for name, each in self.found.items()
+        }
 
     def gathered(self, chosen: torch.Tensor) -> "Problem":
         """Some elements of a pointwise one."""
-        return self.changed(lambda _, t: t.expand(chosen.shape)[chosen] if t.ndim else t)
+        changed = self.changed(lambda _, t: t.expand(chosen.shape)[chosen] if t.ndim else t)
+        return dataclasses.replace(changed, starts=None)
 
     def pieces(self) -> Iterator["Problem"]:
         tensors = self.tensors()
@@ -84,7 +97,15 @@ class Problem:
                     else tensor
                 )
 
-            yield from dataclasses.replace(self.changed(cut), cuts=self.cuts[1:]).pieces()
+            piece = dataclasses.replace(self.changed(cut), cuts=self.cuts[1:])
+            if self.starts is not None:
+                ranks = {
+                    name: each.ndim for name, each in self.found.items() if f"found {name}" in axes
+                }
+                piece.starts = self.starts | {
+                    (n, axes[f"found {n}"] % r): start for n, r in ranks.items()
+                }
+            yield from piece.pieces()
 
 
 def cuts_from_right(problem: Problem) -> list[Axes]:

@@ -79,7 +79,8 @@ def rounded_positions(given: Any, out: torch.Tensor) -> str:
         if not bool((before.diff() == 1).all()) or bool(before.frac().any()):
             return ""
     merged = int((row.diff() == 0).sum())
-    text = f"positions are held in {short_name(out.dtype)}, so {merged:,} of {len(row):,} equal the one before"
+    extent = f"{merged:,} of {len(row):,}"
+    text = f"positions are held in {short_name(out.dtype)}, so {extent} equal the one before"
     return text * (merged > 0)
 
 
@@ -95,5 +96,6 @@ def lost_update(before: torch.Tensor, after: torch.Tensor, gradient: torch.Tenso
     """Of samples of a weight."""
     moved = gradient != 0
     count, lost = int(moved.sum()), int((moved & (before == after)).sum())
-    text = f"the update is too small to change {lost / max(count, 1):.0%} of its {short_name(after.dtype)} values"
+    share, dtype = lost / max(count, 1), short_name(after.dtype)
+    text = f"the update is too small to change {share:.0%} of its {dtype} values"
     return text * (2 * lost > count)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
+from torch.nn import Module
 from torch.utils.weak import WeakIdKeyDictionary
 
 from ulpgate._audit.audit import References
@@ -18,7 +19,6 @@ from ulpgate._watch.calls import Call
 from ulpgate._watch.flows import Flows
 from ulpgate._watch.values import plain_names
 
-Module = torch.nn.Module
 #: Buffers that are a model's state, as weights are, even in a pass that does not change them.
 STATISTICS = ("running_mean", "running_var", "num_batches_tracked")
 
@@ -33,21 +33,20 @@ def _is_copy(first: torch.Tensor, second: torch.Tensor) -> bool:
 
 
 class ModuleReferences:
-    def __init__(
-        self, names: dict[Module, str], model: Module | None, functions: References
-    ) -> None:
-        """`names` are those of the live modules."""
+    def __init__(self, model: Module | None, functions: References) -> None:
         for kind, function in functions.items():
             if not (isinstance(kind, type) and callable(function)):
                 raise SetupError(
                     f"references= takes a function for each class, not {kind!r}: {function!r}"
                 )
-        self._names, self._model = names, model
+        self._model = model
         self._functions = {
             kind: each for kind, each in functions.items() if issubclass(kind, Module)
         }
-        self._plain = {name: each for each, name in (plain_names(model) if model else {}).items()}
-        members = members_of(model, "", "_parameters") if model else ()
+        self._plain = {
+            name: each for each, name in (plain_names(model) if model is not None else {}).items()
+        }
+        members = members_of(model, "", "_parameters") if model is not None else ()
         self._weights = {name: holder[key] for name, holder, key in members}
         self._links: list[Link] = []
         self._roots: list[Root] = []
@@ -73,7 +72,7 @@ class ModuleReferences:
         return known
 
     def keep_weight(self, name: str, weight: torch.Tensor) -> torch.Tensor:
-        own = self._weights.get(name)
+        own: Any = self._weights.get(name)
         is_apart = (
             type(own) is torch.nn.Parameter
             and not own.is_meta
@@ -174,12 +173,12 @@ class ModuleReferences:
             if kind not in self._used
         }
         return unused | (
-            {"the model against reference=": why} if self._model and not self._has_run else {}
+            {"the model against reference=": why}
+            if self._model is not None and not self._has_run
+            else {}
         )
 
     def notes(self) -> list[str]:
         if self._model is not None:
             return []
-        return [
-            "Each operation is judged as it was called. Whether a module has the right formula needs reference=."
-        ]
+        return ["Operations are judged as they are called. A wrong formula needs reference=."]

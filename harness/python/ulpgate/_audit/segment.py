@@ -33,7 +33,7 @@ class SegmentTracer(Tracer):
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
-        #: The steps within such operations, by their numbers, with the dtype that they may round to.
+        #: By their numbers, the steps within such operations, and the dtype they may round to.
         self.inner: dict[int, torch.dtype] = {}
 
     def _decomposed(self, func: Any, kind: Kind | None, args: Any, kwargs: Any) -> Any:

@@ -128,13 +128,13 @@ class TapeJudge:
                     judgement is None or judgement.verdict is not Verdict.failed
                 ) and has_decisions:
                     outcome.verdict = "inconclusive"
-                    outcome.message += f"; {undecided[0]}" if undecided else ""
+                    outcome.causes = undecided[:1]
         for name in open_ones if has_decisions and not self.is_small else ():
             own = self._own[name].double()
             is_far = (found[name].double() - own).abs() > own.abs().mean() / 16
             if 0 < float(is_far.double().mean()) < 0.02:
                 judged[name].outcome.verdict = "inconclusive"
-                judged[name].outcome.message += "; a few ties or roundings may be decided otherwise"
+                judged[name].outcome.causes = ["a few ties or roundings are decided otherwise"]
 
     def judge_each(self, found: Tensors, narrow: torch.dtype | None = None) -> dict[str, Outcome]:
         """With `narrow`, every step and every term of a sum may round to that dtype."""

@@ -1,7 +1,7 @@
 """Gives a plain model the live one's weights, also where those are renamed, fused or split."""
 
 import contextlib
-import os
+import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
@@ -15,7 +15,7 @@ Tensors = dict[str, torch.Tensor]
 
 @dataclass(frozen=True)
 class Link:
-    """A block of a plain weight that is a block of a live one. One of the two is all of its weight."""
+    """A block of a plain weight that is a block of a live one. One of them is a whole weight."""
 
     plain: str
     live: str
@@ -90,7 +90,8 @@ def links_by_value(plain: Tensors, live: Tensors) -> list[Link]:
     """Constant weights fit anywhere, so the nearest name comes first, and then the same size."""
 
     def nearness(pair: tuple[str, str]) -> tuple[int, bool]:
-        shared = os.path.commonprefix([name.split(".")[:-1] for name in pair])
+        parts = zip(*(name.split(".")[:-1] for name in pair), strict=False)
+        shared = list(itertools.takewhile(lambda each: each[0] == each[1], parts))
         return -len(shared), plain[pair[0]].numel() != live[pair[1]].numel()
 
     links: list[Link] = []
@@ -118,8 +119,10 @@ class Weights:
         state: Tensors,
         known: list[Link],
     ) -> None:
-        """`state` has the buffers that are the live model's too. It adds to the `known` links, which
-        still hold once the live weights have been updated."""
+        """`state` has the buffers that are the live model's too.
+
+        It adds to the `known` links, which still hold once the live weights have been updated.
+        """
         self._plain, self._name, self._state, self._live = plain, name, state, live
         own = {full: holder[key] for full, holder, key in members_of(plain, name, "_parameters")}
         named = {

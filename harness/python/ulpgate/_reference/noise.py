@@ -15,7 +15,7 @@ SumPoint = tuple[str, torch.dtype]
 
 
 class Noise(Protocol):
-    """All its tensors are in fp64. Those of the first two methods are contiguous, and may change."""
+    """Its tensors are in fp64. Those of the first two methods are contiguous, and may change."""
 
     def fp32(self, z: torch.Tensor, units: float) -> torch.Tensor: ...
     def cast(self, z: torch.Tensor, dtype: torch.dtype, is_scaled: bool) -> torch.Tensor: ...

@@ -138,4 +138,4 @@ class Graph:
         """The owner of the node that autograd is running on this thread."""
         node = torch._C._current_autograd_node()
         mark = None if node is None else self.mark_of(node)
-        return mark and mark.owner
+        return None if mark is None else mark.owner

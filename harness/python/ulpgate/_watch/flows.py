@@ -63,7 +63,7 @@ class Flows:
     def _is_wanted(self, sender: Call | None, node: Any, place: int) -> bool:
         """Whether the edge leads to another call. Notes it if it is no port."""
         mark = self._graph.mark_of(node)
-        receiver = mark and mark.owner
+        receiver = None if mark is None else mark.owner
         if mark is not None and receiver is sender:
             return False
         if receiver is not None and receiver.is_wanted:

@@ -1,16 +1,13 @@
-"""Writes one process's part of a trace. docs/trace.md gives the format."""
+"""Turns the events of a run into the lines of a trace."""
 
 from __future__ import annotations
 
 import atexit
 import contextlib
 import gc
-import itertools
-import json
 import multiprocessing.util
 import os
 import sys
-import threading
 import weakref
 from pathlib import Path
 from typing import Any
@@ -19,57 +16,12 @@ import torch
 from torch.nn import Module
 
 from .calls import Call, Port
+from .files import Files
 from .flows import Flows
 from .state import uses_tf32
-from .summary import Summary, bytes_of, hash_of_state, summarise
+from .summary import Summary, hash_of_state, summarise
 from .values import joined, local, plain_names, settings_of, unwrapped
 from .watcher import Watcher
-
-FORMAT = 1
-MAX_BYTES = 1 << 30
-
-
-def _rank_and_ranks() -> tuple[int, int]:
-    if torch.distributed.is_available() and torch.distributed.is_initialized():
-        return torch.distributed.get_rank(), torch.distributed.get_world_size()
-    return int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
-
-
-class _Files:
-    """Each line is written at once, after the values that it refers to, so a kill loses little."""
-
-    def __init__(self, folder: Path) -> None:
-        rank, ranks = _rank_and_ranks()
-        for process in itertools.count():
-            stem = f"rank{rank}" + f"-{process}" * (process > 0)
-            with contextlib.suppress(FileExistsError):
-                self._lines = (folder / f"{stem}.jsonl").open("xb", buffering=0)
-                break
-        self._values = (folder / f"{stem}.f32").open("wb")
-        self._waiting: list[dict[str, Any]] = []
-        self._hashes: set[str] = set()
-        self._lock = threading.Lock()
-        self.write({"format": FORMAT, "rank": rank, "ranks": ranks, "torch": torch.__version__})
-
-    @property
-    def is_full(self) -> bool:
-        return self._lines.tell() + self._values.tell() > MAX_BYTES
-
-    def store(self, summary: Summary) -> str:
-        with self._lock:
-            if summary.hash not in self._hashes:
-                self._hashes.add(summary.hash)
-                line = {key: value for key, value in vars(summary).items() if key != "values"}
-                line |= {"start": self._values.tell() // 4, "count": len(summary.values)}
-                self._waiting.append({"tensor": line.pop("hash"), **line})
-                self._values.write(bytes_of(summary.values))
-        return summary.hash
-
-    def write(self, line: dict[str, Any]) -> None:
-        with self._lock:
-            lines, self._waiting = [*self._waiting, line], []
-            self._values.flush()
-            self._lines.write("".join(json.dumps(each) + "\n" for each in lines).encode())
 
 
 def _outermost(module: Module) -> Module:
@@ -99,7 +51,7 @@ class Recorder(Watcher):
         os.register_at_fork(after_in_child=self._start_afresh)
 
     def _start_afresh(self) -> None:
-        self._files: _Files | None = None
+        self._files: Files | None = None
         self._step = 0
         self._names: weakref.WeakKeyDictionary[Module, str] = weakref.WeakKeyDictionary()
         self._roots: list[str] = []
@@ -112,9 +64,9 @@ class Recorder(Watcher):
         self._updated: set[str] = set()
 
     @property
-    def files(self) -> _Files:
+    def files(self) -> Files:
         if self._files is None:
-            self._files = _Files(self._folder)
+            self._files = Files(self._folder)
             atexit.register(self.close)
             # A forked child leaves without atexit.
             multiprocessing.util.Finalize(None, self.close, exitpriority=0)
@@ -238,7 +190,7 @@ class Recorder(Watcher):
         is_tf32 = is_on_gpu and uses_tf32(
             "Convolution" in call.nodes or "Conv" in str(type(call.module))
         )
-        line = {
+        line: dict[str, Any] = {
             "call": call.started,
             "ended": call.ended,
             "parent": call.parent and call.parent.started,

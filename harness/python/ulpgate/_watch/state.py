@@ -32,3 +32,9 @@ def uses_tf32(is_convolution: bool) -> bool:
     backend = torch.backends.cudnn if is_convolution else torch.backends.cuda.matmul
     setting = getattr(getattr(backend, "conv", backend), "fp32_precision", "none")
     return bool(backend.allow_tf32 if setting == "none" else setting == "tf32")
+
+
+def rank_and_ranks() -> tuple[int, int]:
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        return torch.distributed.get_rank(), torch.distributed.get_world_size()
+    return 0, 1
