@@ -37,8 +37,8 @@ void compare_replicas(Report& report) {
       const bool is_of_gradient =
           weight.value("gradient", "") != others[place].value("gradient", "");
       const std::string phase = is_of_gradient ? "backward" : "optimizer";
-      CaseRecord& added =
-          parted.emplace_back(CaseRecord{record.subject, module + " " + phase, Verdict::fail});
+      CaseRecord& added = parted.emplace_back(
+          CaseRecord{record.subject, fmt::format("{} {}", module, phase), Verdict::fail});
       added.message =
           fmt::format("ranks {} and {} had the same weights, and {} differs after the update{}",
                       first.value("rank", 0), own.value("rank", 0), weight.value("name", ""),

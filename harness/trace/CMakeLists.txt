@@ -1,4 +1,4 @@
-ulpgate_library(trace USES results)
+ulpgate_library(trace USES results PRIVATE Boost::headers)
 
 # The recorder is Python, and runs in the user's. The build folder has links to its sources.
 set(recorder ${ULPGATE_PRIVATE_DIR}/recorder)

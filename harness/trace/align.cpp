@@ -55,8 +55,8 @@ int likeness(const Call& good, const Call& bad) {
   // A norm's new weights are like any other's, and so tell nothing.
   const bool are_telling =
       has_weights && first.weights[0].tensor->low < first.weights[0].tensor->high;
-  const int by_name =
-      good.module == bad.module ? 3 : (last_part(good.module) == last_part(bad.module) ? 1 : 0);
+  const int by_name = (good.module == bad.module ? 2 : 0) +
+                      (last_part(good.module) == last_part(bad.module) ? 1 : 0);
   const bool give_alike = start_alike(first.outputs, second.outputs);
   // A wrapper may have taken its name.
   const int by_class = give_alike ? 4 : 2;
@@ -226,9 +226,9 @@ Match Aligner::match(const Call& good, const Call& bad, bool is_script) const {
   }
 }
 
-Match Aligner::align(const Step& good, const Step& bad) {
-  pair_modules(good.script, bad.script);
-  return match(good.script, bad.script, true);
+Match Aligner::align(const Call& good, const Call& bad) {
+  pair_modules(good, bad);
+  return match(good, bad, true);
 }
 
 }  // namespace ulpgate::trace

@@ -24,7 +24,8 @@ struct Match {
 /// It remembers which modules it has paired, so give it the steps in order.
 class Aligner {
  public:
-  Match align(const Step& good, const Step& bad);
+  /// Of the scripts of two steps.
+  Match align(const Call& good, const Call& bad);
 
  private:
   void pair_modules(const Call& good, const Call& bad);

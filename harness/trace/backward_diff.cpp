@@ -13,9 +13,6 @@ namespace {
 /// Below this, fp16's errors are no longer relative.
 constexpr double fp16_min_normal = 0x1p-14;
 
-/// Going backward, later calls come first.
-constexpr Time max_time = Time{1} << 62;
-
 const Boundary& gradients_in(const Call& call, Time pass) {
   static const Boundary none;
   const auto found = call.gradients.find(pass);
@@ -38,7 +35,12 @@ std::vector<Both<Port>> gradients(const Match& match, Side side, const Both<Time
     ports.bad.tensor = find(gradients_in(*bad, pass.bad).*side, ports.bad.name);
     const int missing =
         (ports.good.tensor == nullptr ? 1 : 0) + (ports.bad.tensor == nullptr ? 1 : 0);
-    return missing == 2 ||
+    // Nor is it this call's doing if a tensor needs none.
+    const auto needs_none = [&](const Call& call, const Port& port) {
+      const auto& names = side == &Boundary::inputs ? call.constant_inputs : call.constant_outputs;
+      return port.tensor == nullptr && names.contains(port.name);
+    };
+    return missing == 2 || needs_none(*good, ports.good) || needs_none(*bad, ports.bad) ||
            (missing == 0 && !are_comparable(*ports.good.tensor, *ports.bad.tensor)) ||
            (missing == 1 && (is_handed_on(*good) || is_handed_on(*bad)));
   });
@@ -70,7 +72,7 @@ void CallDiff::take_gradients(const std::vector<Both<Port>>& pairs) {
 Deviation& CallDiff::give_gradient(Moment time, const std::string& of, const Summary* good,
                                    const Summary* bad, double min_norm) {
   if (bad != nullptr && has_fp16_) {
-    min_norm = std::max(min_norm, fp16_min_normal * std::sqrt(bad->elements));
+    min_norm = std::max(min_norm, fp16_min_normal / loss_scale_ * std::sqrt(bad->elements));
   }
   Deviation& added = add(time, "the gradient of " + of, distance(good, bad, min_norm));
   if (added.origin == Origin::fault && (good == nullptr || bad == nullptr)) {

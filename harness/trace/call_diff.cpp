@@ -10,13 +10,39 @@ namespace {
 /// The most of a router's choices that rounding turns.
 constexpr double max_turned = 0.3;
 
+/// A run may take more gradients than the other, to log them. Those have no partner.
+std::vector<Both<const Backward*>> pair_passes(StepDiff& step) {
+  const auto [good, bad] = step.steps;
+  const auto passes_of = [is_alike =
+                              good->backwards.size() == bad->backwards.size()](const Step* own) {
+    std::vector<const Backward*> passes;
+    for (const Backward& each : own->backwards) {
+      if (is_alike || !each.is_partial) {
+        passes.push_back(&each);
+      }
+    }
+    return passes;
+  };
+  const Both<std::vector<const Backward*>> passes{passes_of(good), passes_of(bad)};
+  std::vector<Both<const Backward*>> pairs;
+  for (std::size_t k = 0; k < std::min(passes.good.size(), passes.bad.size()); ++k) {
+    pairs.push_back({passes.good[k], passes.bad[k]});
+  }
+  if (passes.good.size() != passes.bad.size() ||
+      (pairs.empty() && good->backwards.size() != bad->backwards.size())) {
+    step.unchecked.push_back(fmt::format("the good run has {} backward passes, and the bad one {}",
+                                         good->backwards.size(), bad->backwards.size()));
+  }
+  return pairs;
+}
+
 }  // namespace
 
 CallDiff::CallDiff(Context& context, const Match& match)
     : context_(context),
       match_(match),
       code_(own_code_of(match)),
-      is_script_(match.calls.bad == &context.step.steps.bad->script),
+      is_script_(match.calls.bad->started == 0),
       sensitivity_(sensitivity_of(match)) {}
 
 void CallDiff::run() {
@@ -26,9 +52,10 @@ void CallDiff::run() {
   const Distance of_forward = sources_;
   phase_ = Phase::backward;
   sensitivity_.is_backward = true;
-  for (const Both<Time>& pass : context_.passes) {
+  for (const auto& [good, bad] : context_.passes) {
     sources_ = of_forward;
-    backward(pass);
+    loss_scale_ = std::min(good->scale, bad->scale);
+    backward({good->time, bad->time});
   }
   if (match_.calls.bad->has_redrawn && !match_.calls.good->has_redrawn &&
       !context_.passes.empty()) {
@@ -94,18 +121,19 @@ bool CallDiff::is_routed(const Match& child) const {
 
 void diff_calls(StepDiff& step, Carried& carried, const Exchanged& others, Exchanged& own) {
   const auto [good, bad] = step.steps;
-  const Match match = carried.aligner.align(*good, *bad);
-  Context context{step, carried, others, own};
-  for (std::size_t k = 0; k < std::min(good->backwards.size(), bad->backwards.size()); ++k) {
-    context.passes.push_back({good->backwards[k].time, bad->backwards[k].time});
+  Both<Call> scripts{good->script, bad->script};
+  if (scripts.good.children.size() != scripts.bad.children.size() && !step.is_cut &&
+      !good->backwards.empty() && !bad->backwards.empty()) {
+    const auto has_no_gradient = [](const Call* call) { return call->gradients.empty(); };
+    const auto left_out = std::erase_if(scripts.good.children, has_no_gradient) +
+                          std::erase_if(scripts.bad.children, has_no_gradient);
+    step.has_left_out_evaluation = left_out > 0;
   }
+  const Match match = carried.aligner.align(scripts.good, scripts.bad);
+  Context context{step, carried, others, own, pair_passes(step)};
   CallDiff(context, match).run();
   own.of_total |=
       distance_of_norms(std::sqrt(context.squares.good), std::sqrt(context.squares.bad));
-  if (good->backwards.size() != bad->backwards.size()) {
-    step.unchecked.push_back(fmt::format("the good run has {} backward passes, and the bad one {}",
-                                         good->backwards.size(), bad->backwards.size()));
-  }
   // A module that the script calls may wrap others, or compute a loss. A model must have a match.
   const auto has_weights = [](const Call* call) { return !call->tensors.weights.empty(); };
   if (std::ranges::any_of(match.merged.good, has_weights) ||

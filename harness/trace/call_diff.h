@@ -17,7 +17,7 @@ struct Context {
   Carried& carried;
   const Exchanged& others;
   Exchanged& own;
-  std::vector<Both<Time>> passes{};
+  std::vector<Both<const Backward*>> passes{};
   Both<double> squares{};  ///< of all the weights' gradients
 };
 
@@ -78,6 +78,7 @@ class CallDiff {
   bool has_real_sources_ = false;
   double largest_gradient_ = 0;
   bool has_fp16_ = false;  ///< among the gradients that it is given
+  double loss_scale_ = 1;
   std::vector<Both<Port>> weights_;
   Both<Ports> fused_;  ///< the weights that have no partner, if they are of the same size in all
 };

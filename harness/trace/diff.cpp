@@ -48,6 +48,11 @@ std::vector<Deviation> worst_of_each(std::vector<Deviation> differences) {
   return worst;
 }
 
+std::ptrdiff_t training_steps(const Process& process) {
+  return std::ranges::count_if(process.steps,
+                               [](const Step& step) { return !step.backwards.empty(); });
+}
+
 class Differ {
  public:
   Differ(const Path& good, const Path& bad)
@@ -113,7 +118,11 @@ class Differ {
         const Both<std::size_t> steps{good.steps.size(), bad->second.steps.size()};
         pairs_.push_back({{&good, &bad->second}});
         diff_.steps = std::max(diff_.steps, std::min(steps.good, steps.bad));
-        if (steps.good != steps.bad) {
+        if (steps.good != steps.bad && training_steps(good) == training_steps(bad->second) &&
+            training_steps(good) > 0) {
+          diff_.notes.emplace_back(
+              "One run ends with calls that have no gradient, and the other does not.");
+        } else if (steps.good != steps.bad) {
           leave_unchecked(fmt::format("the good run has {}, and the bad one {}",
                                       counted(std::ssize(good.steps), "step"), steps.bad));
         }
@@ -140,7 +149,7 @@ class Differ {
     }
     // A module's code may take in what the other ranks' is given, so a first round gathers that.
     Exchanged all;
-    for (Pair* pair : present) {
+    for (const Pair* pair : present) {
       StepDiff step = start_step(*pair, number);
       Carried carried = pair->carried;
       diff_calls(step, carried, {}, all);
@@ -194,6 +203,12 @@ class Differ {
       if (!step.is_cut && said_.insert(text).second) {
         leave_unchecked(fmt::format("in step {}, {}", number, text));
       }
+    }
+    if (step.has_left_out_evaluation && said_.insert("evaluation").second) {
+      diff_.notes.push_back(
+          fmt::format("From step {}, one run has more calls with no gradient than the other. Such "
+                      "calls are left out.",
+                      number));
     }
     const bool was_equal = !diff_.first;
     take_differences(all);

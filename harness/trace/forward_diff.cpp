@@ -8,6 +8,11 @@
 namespace ulpgate::trace {
 namespace {
 
+/// Such as a running mean, which a module keeps from one call to the next.
+bool is_attribute(const Port& port) {
+  return port.name.starts_with("self.");
+}
+
 bool draws_random(const Call& call) {
   return call.random_before != call.random_after;
 }
@@ -27,6 +32,9 @@ void CallDiff::compare_draws(Moment time, const Both<std::string>& from,
 void CallDiff::give_inputs(const Match& child) {
   const auto [good, bad] = child.calls;
   for (const Both<Port>& ports : pair_ports(good->tensors.inputs, bad->tensors.inputs)) {
+    if (is_attribute(ports.bad)) {
+      continue;
+    }
     Deviation& added = add({bad->started, 0},
                            fmt::format("the argument {} of {}", ports.bad.name,
                                        bad->module.empty() ? "the model" : bad->module),
@@ -126,6 +134,9 @@ void CallDiff::give_outputs() {
                                                    : "it no longer draws random numbers");
     }
     blame_added_module(added, *ports.bad.tensor);
+    if (is_attribute(ports.bad)) {
+      context_.step.consequence = std::max(context_.step.consequence, added.distance.whole);
+    }
     // Its backward pass may use what it returned, and shows the same choices.
     later_ |= ports.bad.tensor->is_real() || added.distance.whole == 0 ? added.distance : unrelated;
   }
@@ -133,12 +144,11 @@ void CallDiff::give_outputs() {
 }
 
 void CallDiff::give_losses() {
-  const auto [good, bad] = context_.step.steps;
-  for (std::size_t pass = 0; pass < context_.passes.size(); ++pass) {
-    const Backward& first = good->backwards[pass];
-    const Backward& second = bad->backwards[pass];
+  for (const auto& [good, bad] : context_.passes) {
+    const Backward& first = *good;
+    const Backward& second = *bad;
     for (const Both<Port>& ports : pair_ports(first.labels, second.labels)) {
-      Deviation& added = add({second.time, -2}, "the labels", ports);
+      Deviation& added = add({second.time, -2}, "the tensor of labels", ports);
       added.origin =
           !ports.bad.tensor->is_real() && added.distance.whole > 0 ? Origin::fault : added.origin;
       excuse(added, Origin::data);

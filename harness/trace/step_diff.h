@@ -39,7 +39,8 @@ struct StepDiff {
   bool is_cut = false;  ///< one of the runs ended within it
   std::vector<Deviation> differences{};
   std::vector<std::string> unchecked{};
-  bool lines_up = true;  ///< else no difference of the script's own code counts
+  bool has_left_out_evaluation = false;  ///< of which one run has more than the other
+  bool lines_up = true;                  ///< else no difference of the script's own code counts
   /// The most that the losses, the model's outputs or any weight's gradient differ.
   double consequence = 0;
   double of_outputs = 0;  ///< the same, without the gradients

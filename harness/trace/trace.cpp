@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <boost/crc.hpp>
 #include <cmath>
 
 #include "harness/base/format_version.h"
@@ -77,19 +78,35 @@ class ProcessReader {
       read_call(line, step_of(line));
     } else if (line.contains("backward")) {
       last_backward_ = line.at("backward");
-      step_of(line).backwards.push_back(
-          {last_backward_, ports(line.at("losses")), ports(line.at("labels"))});
+      step_of(line).backwards.push_back({last_backward_, ports(line.at("losses")),
+                                         ports(line.at("labels")), line.at("scale"),
+                                         line.at("partial")});
     } else if (line.contains("gradients")) {
       Call& call = process_.calls.at(line.at("gradients"));
       call.gradients[last_backward_] = boundary(line);
       call.nodes = line.at("nodes");
       call.has_redrawn |= line.at("redrawn").get<bool>();
     } else {
-      const Json& gradient = line.at("gradient");
-      step_of(line).updates.push_back(
-          {line.at("time"), line.at("update"), line.at("settings"), tensor(line.at("before")),
-           gradient.is_null() ? nullptr : tensor(gradient), tensor(line.at("after"))});
+      read_update(line, step_of(line).updates);
     }
+  }
+
+  void read_update(const Json& line, std::vector<Update>& updates) {
+    const Json& gradient = line.at("gradient");
+    const Summary* before = tensor(line.at("before"));
+    const Summary* after = tensor(line.at("after"));
+    const Update made{line.at("time"),
+                      line.at("update"),
+                      line.at("settings"),
+                      before,
+                      gradient.is_null() ? nullptr : tensor(gradient),
+                      after};
+    const auto [known, is_new] =
+        updated_.try_emplace({line.at("step"), line.at("update")}, updates.size());
+    if (is_new) {
+      updates.push_back(made);
+    }
+    updates[known->second].after = after;
   }
 
   Step& step_of(const Json& line) {
@@ -119,6 +136,11 @@ class ProcessReader {
     const std::size_t count = line.at("count");
     if (start > all.size() || count > std::min(all.size() - start, 2 * buckets)) {
       throw Error("its values are missing");
+    }
+    boost::crc_32_type crc;
+    crc.process_bytes(all.subspan(start).data(), count * sizeof(float));
+    if (crc.checksum() != line.at("crc")) {
+      throw Error("the other file has other values than it was written with");
     }
     summary.sketch = all.subspan(start, std::min(count, buckets));
     summary.sample =
@@ -155,6 +177,8 @@ class ProcessReader {
               false,
               false,
               boundary(line),
+              line.at("constant").at("inputs"),
+              line.at("constant").at("outputs"),
               {},
               {}};
     const auto within = waiting_.extract(made.started);
@@ -178,6 +202,7 @@ class ProcessReader {
   Path file_;
   Process& process_;
   std::map<Time, Waiting> waiting_;
+  std::map<std::pair<std::size_t, std::string>, std::size_t> updated_;  ///< by step and weight
   Time last_backward_ = 0;
 };
 

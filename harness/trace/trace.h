@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <deque>
 #include <map>
+#include <set>
 
 #include "harness/base/file.h"
 
@@ -50,6 +51,7 @@ struct Boundary {
 using Settings = std::map<std::string, double>;
 /// One process counts its events on one clock.
 using Time = std::int64_t;
+inline constexpr Time max_time = Time{1} << 62;
 
 struct Call {
   Time started = 0;
@@ -65,6 +67,8 @@ struct Call {
   bool has_redrawn = false;   ///< its checkpoint drew other random numbers the second time
   bool lacks_caller = false;  ///< the run ended within that
   Boundary tensors;
+  std::set<std::string> constant_inputs;  ///< those that need no gradient
+  std::set<std::string> constant_outputs;
   std::map<Time, Boundary> gradients;  ///< by the backward pass
   std::vector<const Call*> children;
 };
@@ -73,6 +77,8 @@ struct Backward {
   Time time = 0;
   Ports losses;
   Ports labels;
+  double scale = 1;         ///< of a gradient scaler. Its losses and gradients are divided by that
+  bool is_partial = false;  ///< it gave only some gradients, as `autograd.grad` does
 };
 
 struct Update {
@@ -87,7 +93,7 @@ struct Update {
 struct Step {
   Call script;  ///< the code outside all modules, whose children are the calls that it makes
   std::vector<Backward> backwards;
-  std::vector<Update> updates;
+  std::vector<Update> updates;  ///< one for each weight, however often that has changed
 };
 
 struct Process {

@@ -95,8 +95,9 @@ Deviation of_gradient(const Update& good, const Update& bad, const Exchanged& al
   found.excess = excess(
       found.distance, given,
       {.unit = std::max({unit_of(either->dtype), unit_of(good.after->dtype), unit_of_sums(1024)})});
-  const Both<std::set<std::string>>& hashes = all.hashes.at(bad.weight);
-  if (hashes.good.size() == 1 && hashes.bad.size() > 1 && found.excess.ratio() > 0.5) {
+  const auto hashes = all.hashes.find(bad.weight);
+  if (hashes != all.hashes.end() && hashes->second.good.size() == 1 &&
+      hashes->second.bad.size() > 1 && found.excess.ratio() > 0.5) {
     found.origin = Origin::fault;
     found.causes = {"the ranks now have different gradients: an all-reduce is missing"};
   } else if (found.excess.ratio() > 1) {
@@ -125,14 +126,32 @@ Deviation of_update(const Update& good, const Update& bad, const Distance& given
   const double noise =
       update_gain * (found.given + unit) + 2 * apart.rounding +
       1 / std::pow(static_cast<double>(updates.good.size()) + 1, 2) * (given.differs ? 4 : 0);
+  // Most elements may have the same update, and some another.
+  found.distance.whole = apart.turn > 0 ? apart.turn : after.whole;
   const Excess of_turn{apart.turn, min_turn + 4 * noise, false};
   const Excess of_size{std::abs(apart.resize), min_resize + noise, true};
   found.excess = of_size.ratio() > of_turn.ratio() ? of_size : of_turn;
-  const bool is_decay = apart.decay != 0 && found.given < 0.1 && found.excess.ratio() <= 1;
+  // A few elements may be changed by far more than any update, as by a clamp.
+  const double moved =
+      std::min(distance(good.before, good.after).whole, distance(bad.before, bad.after).whole);
+  const Excess of_whole{after.whole,
+                        distance(good.before, bad.before).whole + 2 * unit + unit_of_sums(1) +
+                            moved * std::min(2.0, min_turn + 8 * std::sqrt(noise)) +
+                            (moved == 0 ? found.given : 0),
+                        false};
+  if (of_whole.ratio() > 1 && found.excess.ratio() <= 1 && found.given < 0.5) {
+    found.excess = of_whole;
+    found.distance = after;
+  }
+  const bool is_decay =
+      apart.decay != 0 && apart.turn > update_gain * found.given && found.excess.ratio() <= 1;
   if (is_decay || found.excess.ratio() > 1 || (after.makes_nan && found.given < 1)) {
     found.origin = Origin::fault;
     found.causes = changed_settings(good.settings, bad.settings);
-    if (is_decay) {
+    if (bad.before == bad.after || good.before == good.after) {
+      found.causes.emplace_back(bad.before == bad.after ? "it is no longer updated"
+                                                        : "it was not updated before");
+    } else if (is_decay) {
       found.causes.emplace_back(
           "each weight differs by the same share of itself, as by weight decay");
     }
@@ -150,37 +169,69 @@ void charge_to_model(std::vector<Deviation>& deviations) {
   }
 }
 
+/// The updates of each weight. One that only one run changes has stayed as it was in the other.
+std::vector<Both<Update>> pair_updates(const StepDiff& step, const Carried& carried) {
+  const auto [good, bad] = step.steps;
+  std::map<std::string, Update> open;
+  for (const Update& update : good->updates) {
+    open.emplace(update.weight, update);
+  }
+  const auto none_like = [](const Update& other, const std::string& weight) {
+    return Update{other.time, weight, {}, other.before, other.gradient, other.before};
+  };
+  std::vector<Both<Update>> pairs;
+  for (const Update& second : bad->updates) {
+    const auto known = carried.weights.find(second.weight);
+    const std::string& name =
+        known == carried.weights.end() ? second.weight : known->second.good_name;
+    if (const auto first = open.extract(name)) {
+      pairs.push_back({first.mapped(), second});
+    } else if (known != carried.weights.end() && !step.is_cut) {
+      pairs.push_back({none_like(second, name), second});
+    }
+  }
+  for (const auto& [name, history] : carried.weights) {
+    if (const auto first = open.extract(history.good_name); first && !step.is_cut) {
+      pairs.push_back({first.mapped(), none_like(first.mapped(), name)});
+      pairs.back().bad.time = bad->updates.empty() ? max_time : bad->updates.back().time;
+    }
+  }
+  return pairs;
+}
+
 }  // namespace
 
 void diff_updates(StepDiff& step, Carried& carried, const Exchanged& all) {
-  const auto [good, bad] = step.steps;
-  std::multimap<std::string, const Update*> open;
-  for (const Update& update : good->updates) {
-    open.emplace(update.weight, &update);
-  }
   std::vector<Deviation> gradients;
   std::vector<Deviation> updates;
-  for (const Update& second : bad->updates) {
+  std::vector<Both<Update>> pairs = pair_updates(step, carried);
+  // A weight with no gradient, such as a moving average, may follow any of the others.
+  std::ranges::stable_partition(
+      pairs, [](const Both<Update>& each) { return each.bad.gradient != nullptr; });
+  Distance of_others;
+  for (const auto& [good, bad] : pairs) {
     WeightHistory& history =
-        carried.weights.try_emplace(second.weight, WeightHistory{second.weight}).first->second;
-    const auto partner = open.lower_bound(history.good_name);
-    if (partner == open.end() || partner->first != history.good_name) {
+        carried.weights.try_emplace(bad.weight, WeightHistory{bad.weight}).first->second;
+    const bool has_gradients = good.gradient != nullptr && bad.gradient != nullptr;
+    if (history.is_rearranged || !is_whole(good, bad) ||
+        (has_gradients && !are_comparable(*good.gradient, *bad.gradient))) {
       continue;
     }
-    const Update& first = *open.extract(partner).mapped();
-    const bool has_gradients = first.gradient != nullptr && second.gradient != nullptr;
-    if (history.is_rearranged || !is_whole(first, second) ||
-        (has_gradients && !are_comparable(*first.gradient, *second.gradient))) {
-      continue;
-    }
-    gradients.push_back(of_gradient(first, second, all));
-    gradients.back().time = {bad->updates.front().time, -1};
+    gradients.push_back(of_gradient(good, bad, all));
+    gradients.back().time = {pairs.front().bad.time, -1};
     history.of_updates |= gradients.back().distance;
     // Adam gives the smallest gradients as much weight as the largest.
-    history.of_updates |= {.typical = distance_of_elements(first.gradient, second.gradient)};
-    Distance given = history.of_updates;
-    given |= distance(first.before, second.before);
-    updates.push_back(of_update(first, second, given));
+    history.of_updates |= {.typical = distance_of_elements(good.gradient, bad.gradient)};
+    history.of_updates |= bad.gradient == nullptr ? of_others : Distance();
+    // What a module does with its weight's gradient, it does to its update.
+    const auto sent = all.gradients.find(bad.weight);
+    const bool is_frozen = good.before == good.after || bad.before == bad.after;
+    Distance given = is_frozen && sent != all.gradients.end() ? sent->second : Distance();
+    given |= history.of_updates;
+    given |= distance(good.before, bad.before);
+    updates.push_back(of_update(good, bad, given));
+    of_others |= bad.gradient == nullptr || updates.back().given > 0.5 ? Distance()
+                                                                       : updates.back().distance;
   }
   // Clipping scales every gradient by a fault in any one.
   const auto is_turned = [](const Deviation& each) {
@@ -194,26 +245,6 @@ void diff_updates(StepDiff& step, Carried& carried, const Exchanged& all) {
   for (std::vector<Deviation>* deviations : {&gradients, &updates}) {
     charge_to_model(*deviations);
     std::ranges::move(*deviations, std::back_inserter(step.differences));
-  }
-  // A weight that only the good run updates, though the bad one has it.
-  for (const auto& [name, history] : carried.weights) {
-    const auto missed = open.find(history.good_name);
-    if (missed != open.end() && !bad->updates.empty() &&
-        missed->second->before != missed->second->after && all.gradients.contains(name) &&
-        all.gradients.at(name).whole < 1 && !step.is_cut) {
-      Update update = *missed->second;
-      update.weight = name;
-      update.time = bad->updates.back().time;
-      Deviation& added =
-          step.differences.emplace_back(start(update, Phase::optimizer, "the update of "));
-      added.distance = {true, 1, 1, -1, -1};
-      added.excess = {1, min_resize, true};
-      added.origin = Origin::fault;
-      added.causes = {"the optimiser no longer has it"};
-    }
-  }
-  if (good->updates.empty() != bad->updates.empty()) {
-    step.unchecked.emplace_back("only one of the runs updates its weights");
   }
 }
 

@@ -1,5 +1,6 @@
 // A call's weights, and the gradients that it gives them.
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "harness/trace/call_diff.h"
@@ -47,6 +48,19 @@ Distance as_it_acts(const Call& call, const Summary& good, const Port& bad) {
     found.whole *= std::sqrt(static_cast<double>(good.shape[0]));
   }
   return found;
+}
+
+/// PyTorch's own kernels may sum these weights' gradients over the rows in 16 bits.
+double gain_of_narrow_sum(const Call& call, double unit) {
+  const auto is_known = [&](const char* node) { return call.nodes.contains(node); };
+  const Ports& outputs = call.tensors.outputs;
+  if (unit < unit_of("float16") || outputs.empty() || outputs[0].tensor->shape.empty() ||
+      std::ranges::none_of(std::array{"NativeLayerNorm", "Embedding"}, is_known)) {
+    return 1;
+  }
+  const double rows = outputs[0].tensor->elements / static_cast<double>(std::max<std::int64_t>(
+                                                        outputs[0].tensor->shape.back(), 1));
+  return std::max(std::sqrt(rows) / 2, 1.0);
 }
 
 }  // namespace
@@ -132,7 +146,11 @@ void CallDiff::give_weights(Moment time, const Both<Time>& pass) {
     } else if (first.get() != nullptr || second.get() != nullptr) {
       // A bias's gradient sums over rows, and may cancel altogether.
       const double min_norm = bad.tensor->shape.size() < 2 ? largest_gradient_ / 4 : 0;
+      const double unit = sensitivity_.unit;
+      sensitivity_.unit *= std::max(gain_of_narrow_sum(*match_.calls.good, unit),
+                                    gain_of_narrow_sum(*match_.calls.bad, unit));
       const Deviation& added = give_gradient(time, bad.name, first.get(), second.get(), min_norm);
+      sensitivity_.unit = unit;
       note(bad.name, distance(first.get(), second.get()), added);
     }
   }

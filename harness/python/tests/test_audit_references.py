@@ -2,7 +2,9 @@
 
 import copy
 import json
+import random
 
+import numpy as np
 import pytest
 
 import ulpgate
@@ -93,6 +95,34 @@ def test_a_lost_gradient_and_a_hook_are_found():
 
 def test_work_in_place_on_a_view_passes():
     assert (report := judged(chain(torch.relu_), chain(torch.relu))), report
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: nn.utils.parametrizations.weight_norm(nn.Linear(32, 32)),
+        lambda: nn.Sequential(nn.Linear(32, 32), torch.jit.script(nn.GELU())),
+        lambda: chain(lambda x: x * random.random() * np.random.rand()),
+        lambda: chain(lambda x: x * (torch.tensor(3) / 2)),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_an_unusual_model_passes_against_itself(make):
+    model, plain = make(), make()
+    assert (report := judged(model, plain)), report
+
+
+def test_autocast_within_the_live_forward_reaches_the_plain_model():
+    model = chain(torch.tanh)
+    model.forward = torch.autocast("cpu", torch.bfloat16)(model.forward)
+    assert (report := judged(model, chain(torch.tanh))), report
+
+
+def test_a_weight_that_is_no_longer_tied_fails():
+    plain = chain()
+    plain[1].weight = plain[0].weight
+    assert judged(copy.deepcopy(plain), plain)
+    assert places(judged(chain(), plain)) == [("1", "backward")]
 
 
 def test_running_statistics_are_judged():

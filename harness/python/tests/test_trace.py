@@ -121,6 +121,57 @@ def test_other_data_weights_and_seeds_are_named_as_that(diff, kind):
     assert [each["kind"] for each in found["set_up"]] == [kind]
 
 
+def small_run(after=lambda model: None, momentum=0.1, scale=None, extra=None, frozen=False):
+    torch.manual_seed(0)
+    layers = nn.Linear(32, 32), nn.BatchNorm1d(32, momentum=momentum), nn.Linear(32, 32)
+    model, scaler = (
+        nn.Sequential(*layers),
+        torch.amp.GradScaler("cpu", scale or 1, enabled=bool(scale)),
+    )
+    model[0].requires_grad_(not frozen)
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    for x in torch.randn(2, 16, 32):
+        loss = model(x).square().mean()
+        if extra == "gradient":
+            torch.autograd.grad(loss, model[2].weight, retain_graph=True)
+        scaler.scale(loss).backward()
+        scaler.step(optimizer)
+        scaler.update()
+        optimizer.zero_grad()
+        with torch.no_grad():
+            after(model)
+            if extra == "evaluation":
+                model.eval()(x)
+                model.train()
+
+
+@pytest.mark.parametrize(
+    ("change", "expected"),
+    [
+        ({"after": lambda model: model[2].weight.mul_(0.99)}, [("2", "optimizer")]),
+        ({"after": lambda model: model[2].weight.clamp_(-0.16, 0.16)}, [("2", "optimizer")]),
+        ({"momentum": 0.9}, [("1", "forward")]),
+        ({"frozen": True}, [("0", "backward")]),
+        ({"scale": 1024.0}, []),
+        ({"extra": "gradient"}, []),
+        ({"extra": "evaluation"}, []),
+    ],
+)
+def test_changes_to_the_training_loop(diff, change, expected):
+    record("good", small_run)
+    record("bad", small_run, **change)
+    found = diff()
+    assert places(found) == expected
+    assert found["verdict"] != "inconclusive"
+
+
+def test_the_values_of_another_run_are_noticed(diff):
+    record("good")
+    record("bad", fault="scale")
+    shutil.copy("good/rank0.f32", "bad")
+    assert "other values" in diff()["not_checked"][0]
+
+
 class Scale(nn.Module):
     def __init__(self, factor):
         super().__init__()

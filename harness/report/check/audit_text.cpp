@@ -58,7 +58,7 @@ std::string place_of(const Group& group) {
 std::string entries(const std::vector<Group>& groups,
                     const std::function<std::string(const Group&)>& entry) {
   const std::size_t shown = std::min(groups.size(), max_entries);
-  return join(std::span(groups).first(shown), entry, "") +
+  return join(std::span(groups).first(shown), std::cref(entry), "") +
          (shown < groups.size() ? fmt::format("and {} more\n", groups.size() - shown) : "");
 }
 

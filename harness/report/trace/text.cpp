@@ -23,6 +23,9 @@ std::string size_of(const Deviation& each) {
   if (each.distance.makes_nan) {
     return each.tensor + " has NaN in one run alone";
   }
+  if (each.distance.whole == 0) {
+    return each.tensor + " differs in a few last bits";
+  }
   const double scale = each.distance.scale;
   if (each.origin == Origin::fault && std::abs(scale) < 1 &&
       each.distance.residue < std::abs(scale) / 2) {
@@ -106,8 +109,12 @@ std::vector<TableRow> facts_of(const Deviation& difference) {
 std::vector<TableRow> remarks_of(const trace::Diff& diff) {
   std::vector<TableRow> remarks;
   if (diff.first) {
-    remarks.push_back({"first", fmt::format("{}: {} ({})", place_of(*diff.first, diff),
-                                            size_of(*diff.first), name_of(diff.first->origin))});
+    remarks.push_back(
+        {"first",
+         fmt::format("{}: {} ({})", place_of(*diff.first, diff), size_of(*diff.first),
+                     diff.first->origin == Origin::rounding && diff.first->excess.ratio() > 1
+                         ? "not judged"
+                         : name_of(diff.first->origin))});
   }
   for (const Deviation& each : diff.set_up) {
     remarks.push_back({std::string(name_of(each.origin)), set_up_text(each, diff)});

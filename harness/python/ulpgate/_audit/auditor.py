@@ -98,7 +98,9 @@ class Auditor(Watcher):
         if self._modules.left(call):
             self._judge_modules(None)
 
-    def before_backward(self, roots: list[torch.Tensor], nodes: list[Any]) -> None:
+    def before_backward(
+        self, roots: list[torch.Tensor], nodes: list[Any], is_partial: bool
+    ) -> None:
         self._backward_began = self.clock() if roots else self._backward_began
         self._non_finite.require_finite("the loss", reals_in(roots))
         for node in nodes:

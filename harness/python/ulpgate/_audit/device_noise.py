@@ -52,7 +52,9 @@ class DeviceNoise:
         return total.mul_(1 + self._lean() * loss).addcmul_(size, noise, value=unit)
 
     def row_sum(self, terms: torch.Tensor, point: SumPoint) -> torch.Tensor:
-        return self._disturbed(terms.sum(-1), terms.square().sum(-1), terms.shape[-1], point)
+        # A sum that ends small may be large on the way.
+        squares = terms.square().sum(-1) + terms.cumsum(-1).abs_().amax(-1).square_()
+        return self._disturbed(terms.sum(-1), squares, terms.shape[-1], point)
 
     def dot(self, a: torch.Tensor, b: torch.Tensor, point: SumPoint) -> torch.Tensor:
         return self._disturbed(a @ b, a.square() @ b.square(), a.shape[-1], point)

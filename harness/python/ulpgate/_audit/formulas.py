@@ -184,10 +184,15 @@ def _shaped(name: str, problem: Problem) -> Problem:
     return problem
 
 
-def _for_any_dtype(name: str, arguments: Arguments) -> Arguments:
+def _for_any_dtype(name: str, arguments: Arguments, is_pointwise: bool) -> Arguments:
     """Some arguments mean another thing in fp64."""
     if name == "_fused_rms_norm" and arguments["eps"] is None:
         return arguments | {"eps": torch.finfo(wide(arguments["input"]).dtype).eps}
+    tensors = list(leaves(arguments, torch.Tensor))
+    if is_pointwise and not any(is_continuous(each.dtype) for each in tensors):
+        return {
+            key: each.double() if torch.is_tensor(each) else each for key, each in arguments.items()
+        }
     if arguments.get("half_to_float"):
         return arguments | {"half_to_float": False, "self": arguments["self"].float()}
     return arguments
@@ -224,6 +229,9 @@ def problems_of(func: Any, before: Arguments, after: Arguments, result: Any) -> 
                 problem.is_pointwise = name not in ("_foreach_norm", "_foreach_powsum")
                 yield _shaped(name.removeprefix("_foreach_"), problem)
     elif found := {key: each for key, each in found.items() if is_judged(each)}:
-        problem = Problem(_formula_of(func, []), _for_any_dtype(name, before), found, written)
-        problem.is_pointwise = torch.Tag.pointwise in func.tags or name in POINTWISE
+        is_pointwise = torch.Tag.pointwise in func.tags or name in POINTWISE
+        arguments = _for_any_dtype(name, before, is_pointwise)
+        problem = Problem(
+            _formula_of(func, []), arguments, found, written, is_pointwise=is_pointwise
+        )
         yield _shaped(name, problem)

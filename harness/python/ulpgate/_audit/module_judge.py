@@ -26,8 +26,10 @@ def differences_between(live: torch.nn.Module, plain: torch.nn.Module) -> list[s
         for name, value in ours.items()
         if theirs.get(name, value) != value
     ]
+    hooked = [name for name, each in live.named_parameters(recurse=False) if each._backward_hooks]
+    found += [f"its {name} has a hook on its gradient" for name in hooked]
     for name, buffer in live.named_buffers(recurse=False):
-        other = plain._buffers.get(name)
+        other: Any = dict(plain._buffers.items()).get(name)
         is_comparable = (
             other is not None
             and other.shape == buffer.shape

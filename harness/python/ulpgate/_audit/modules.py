@@ -6,16 +6,19 @@ second run records the others, and judges them.
 
 import contextlib
 import copy
+import random
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import torch
 from torch.nn import Module
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from ulpgate._audit.cases import Outcome, Phase
+from ulpgate._audit.ledger import module_of
 from ulpgate._audit.module_judge import (
     ModuleJudge,
     differences_between,
@@ -51,6 +54,16 @@ def copy_of(arguments: Any) -> Any:
         return copy.deepcopy(arguments)
 
 
+def host_random_state() -> Any:
+    """Python's and NumPy's, from which a model may draw which layers or spans to drop."""
+    return random.getstate(), np.random.get_state()
+
+
+def _set_host_random_state(state: Any) -> None:
+    random.setstate(state[0])
+    np.random.set_state(state[1])
+
+
 class _Collectives(TorchDispatchMode):
     has_seen_one = False
 
@@ -66,12 +79,18 @@ class Root:
     call: Call
     plain: Module
     arguments: Any
-    #: By the type of device, the dtype of autocast.
-    autocast: dict[str, torch.dtype]
+    host_random: Any
     is_training: dict[str, bool]
     #: The live buffers as they were. Those that are no state are dropped when the call ends.
     state: Tensors
+    is_lazy: bool = False
     is_judged: bool = False
+
+    def autocast(self) -> dict[str, torch.dtype]:
+        """Accelerate turns it on in a `forward` that it gives the live model alone."""
+        call = self.call
+        is_within = "forward" in vars(call.module) and "forward" not in vars(self.plain)
+        return call.autocast or (call.children[0].autocast if is_within and call.children else {})
 
 
 @dataclass
@@ -114,11 +133,13 @@ class Comparer:
         modes = {module: module.training for module in self._names}
         with contextlib.ExitStack() as exits:
             exits.callback(set_random_state, random_state())
+            exits.callback(_set_host_random_state, host_random_state())
+            _set_host_random_state(self.root.host_random)
             exits.enter_context(torch.inference_mode(False))
             exits.enter_context(self._weights.in_place())
             exits.enter_context(torch.set_grad_enabled(self.flows is not None))
             for device in {"cpu", "cuda"} if torch.cuda.is_available() else {"cpu"}:
-                dtype = self.root.autocast.get(device)
+                dtype = self.root.autocast().get(device)
                 exits.enter_context(torch.autocast(device, dtype, dtype is not None, False))
             if torch.distributed.is_available() and torch.distributed.is_initialized():
                 exits.enter_context(self._collectives)
@@ -144,15 +165,24 @@ class Comparer:
         self._ends |= {node for node in nodes if node.next_functions}
         return list(found.values())
 
-    def _backward(self, segment: Segment, flows: Flows) -> Any:
+    def _backward(self, segment: Segment, plain: Module, flows: Flows) -> Any:
         """A comparison, or else the outcome."""
         if any(each.holds(segment.call) for each in flows.redrawn):
             return Comparison()
         if name := segment.cut_off(flows):
             return Outcome("fail", f"{name} gets no gradient, and the plain one does", name)
         if any(segment.is_own(call) for call in self._leaking):
+            # As a gradient penalty's does. Only code that is the plain one's needs no more.
+            live = segment.call.module
+            is_same = type(live) is type(plain) and "forward" not in vars(live)
             why = "a gradient reaches it from outside the model, but by none of its outputs"
-            return Outcome("inconclusive", why)
+            is_plain = (
+                is_same and not self.function_for(segment.call) and has_same_bits(segment.forward())
+            )
+            return Comparison() if is_plain else Outcome("inconclusive", why)
+        for name, twin in self._weights.untied.items():
+            if module_of(name) == segment.call.name:
+                return Outcome("fail", f"{name} is not tied to {twin}, and the plain one is", name)
         with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
             used = self._weights_behind([each.value for each in segment.results])
             return segment.backward(flows, used, self._weights)
@@ -166,7 +196,7 @@ class Comparer:
         self._judgements.pop(call, None)
         parts: dict[Phase, Any] = {"forward": segment.forward()}
         if self.flows is not None:
-            parts["backward"] = self._backward(segment, self.flows)
+            parts["backward"] = self._backward(segment, plain, self.flows)
         outcomes = {}
         for phase, part in parts.items():
             if isinstance(part, Outcome):

@@ -13,7 +13,7 @@ import torch
 
 from ulpgate._audit.cases import Outcome
 from ulpgate._audit.device_budget import errors_of
-from ulpgate._audit.problems import SMALL_PIECE, Problem, Tensors
+from ulpgate._audit.problems import SMALL_PIECE, Problem
 from ulpgate._audit.tape_judge import TapeJudge
 from ulpgate._reference.contract import Contract
 from ulpgate._reference.dtypes import is_continuous, is_narrow, is_packed, widened
@@ -115,7 +115,7 @@ def judge_problems(problems: Iterable[Problem], is_builtin: bool) -> Outcome:
             return shared[id(value)] if id(value) in whole else value.to(widened(value.dtype))
 
         for piece in problem.pieces():
-            exact: Tensors = piece.run(widen)
+            exact = {name: each.double() for name, each in piece.run(widen).items()}
             masks = {
                 name: _open_elements(piece, name, each, outcome) for name, each in exact.items()
             }

@@ -10,7 +10,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from ulpgate._audit.audit import References
 from ulpgate._audit.cases import Outcome, Phase
 from ulpgate._audit.module_judge import ModuleJudge
-from ulpgate._audit.modules import Comparer, Root, copy_of
+from ulpgate._audit.modules import Comparer, Root, copy_of, host_random_state
 from ulpgate._audit.tape_judge import are_equal
 from ulpgate._audit.weights import Link, members_of
 from ulpgate._check.memory import describe_raised
@@ -48,6 +48,7 @@ class ModuleReferences:
         }
         members = members_of(model, "", "_parameters") if model is not None else ()
         self._weights = {name: holder[key] for name, holder, key in members}
+        self._frozen: set[str] = set()
         self._links: list[Link] = []
         self._roots: list[Root] = []
         self._copies = WeakIdKeyDictionary()
@@ -73,6 +74,8 @@ class ModuleReferences:
 
     def keep_weight(self, name: str, weight: torch.Tensor) -> torch.Tensor:
         own: Any = self._weights.get(name)
+        if own is not None and own.requires_grad and not weight.requires_grad:
+            self._frozen.add(name)
         is_apart = (
             type(own) is torch.nn.Parameter
             and not own.is_meta
@@ -83,17 +86,17 @@ class ModuleReferences:
     def entering(self, call: Call, args: Any, kwargs: Any) -> None:
         if not call.is_wanted or (call.parent is not None and call.parent.is_wanted):
             return
-        devices = [device for device in ("cpu", "cuda") if torch.is_autocast_enabled(device)]
         buffers = members_of(call.module, call.name, "_buffers")
         with torch.inference_mode(False):
             root = Root(
                 call,
                 self._plain.get(call.name, call.module),
                 copy_of((args, kwargs)),
-                {device: torch.get_autocast_dtype(device) for device in devices},
+                host_random_state(),
                 {name: each.training for each, name in plain_names(call.module, call.name).items()},
                 {name: holder[key].clone() for name, holder, key in buffers},
             )
+        root.is_lazy = any(map(torch.nn.parameter.is_lazy, call.module.parameters()))
         self._roots.append(root)
 
     def left(self, call: Call) -> bool:
@@ -140,6 +143,10 @@ class ModuleReferences:
     def _judge(
         self, root: Root, flows: Flows | None, judge: ModuleJudge
     ) -> Iterator[tuple[Call, Phase, Outcome]]:
+        if root.is_lazy:
+            why = "its lazy weights were made in this very pass: run one before the audit"
+            yield root.call, "forward", Outcome("inconclusive", why)
+            return
         try:
             judgements = Comparer(root, flows, self._function_for, judge, self._links).compare()
         except Exception as error:
@@ -180,5 +187,7 @@ class ModuleReferences:
 
     def notes(self) -> list[str]:
         if self._model is not None:
-            return []
+            frozen = sorted(self._frozen)
+            listed = ", ".join(frozen[:3]) + f" and {len(frozen) - 3} more" * (len(frozen) > 3)
+            return [f"Frozen, though the plain model trains them: {listed}."] * bool(frozen)
         return ["Operations are judged as they are called. A wrong formula needs reference=."]

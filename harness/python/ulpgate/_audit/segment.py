@@ -192,9 +192,10 @@ class Segment:
                 return each.name
         return ""
 
-    def _live_gradient(self, flows: Flows, source: Source, seeds: list[tuple[Result, Any]]) -> Any:
-        parts = [each for result, each in seeds if result.port.edges[0] in source.port.edges]
-        parts += [each for each in [flows.total(source.port, self.is_own)] if each is not None]
+    def _live_gradient(self, flows: Flows, seeds: list[tuple[Result, Any]], port: Port) -> Any:
+        """What its own code gave the port, and the children to which it handed that on."""
+        parts = [each for result, each in seeds if result.port.edges[0] in port.edges]
+        parts += [each for each in [flows.total(port, self.is_own)] if each is not None]
         return functools.reduce(flows.add, parts) if parts else None
 
     def backward(self, flows: Flows, used: list[Weight], weights: Weights) -> Comparison:
@@ -214,12 +215,13 @@ class Segment:
                     list(sent), leaves, cast, is_shared, allow_unused=True
                 )
         for each, own in zip(wanted, gradients, strict=True):
-            if isinstance(each, Source):
-                found = self._live_gradient(flows, each, seeds)
-            else:
-                found = weights.live_gradient(
-                    each, own, lambda port: flows.total(port, self.is_own)
-                )
+            own = own.to_dense() if own is not None and own.is_sparse else own
+            total = functools.partial(self._live_gradient, flows, seeds)
+            found = (
+                total(each.port)
+                if isinstance(each, Source)
+                else weights.live_gradient(each, own, total)
+            )
             if found is not None or (own is not None and not flows.is_partial):
                 found, own = (torch.zeros_like(each.leaf) if g is None else g for g in (found, own))
                 found = found.to(own.dtype) if found.itemsize > own.itemsize else found

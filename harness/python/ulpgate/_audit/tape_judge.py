@@ -20,6 +20,12 @@ from ulpgate._reference.tape import Kind, Tape
 #: The elements of the largest tensor of a tape that is copied to the CPU, and of all its constants.
 MAX_COPIED = 1 << 19
 MAX_CONSTANTS = 1 << 22
+#: The full budget passes nothing that is this many times beyond the device's.
+APPEALED = 100
+#: No noise turns these decisions.
+CERTAIN = ("isnan", "isinf", "isneginf", "isposinf", "isfinite")
+#: The share of a large output's elements that ties may explain.
+MAX_TIED = 0.02
 #: A reference's own output that uses this much of its budget has work that the tape missed.
 UNMODELLED = 8
 #: With no model of the noise: in units of the dtype's epsilon, up to which difference from the
@@ -104,37 +110,46 @@ class TapeJudge:
                 judged[name] = Judged(by_closeness(name, each, self._own[name], why), "own", 0)
         return judged
 
+    def _has_ties(self) -> bool:
+        """Whether noise may turn one of its decisions."""
+        script = self._script
+        return any(
+            step.kind is not Kind.mask
+            and step.name not in CERTAIN
+            and number not in script.on_whole
+            for number, step in script.decisions.items()
+        )
+
     def _appeal(self, found: Tensors, judged: dict[str, Judged]) -> None:
-        """The full budget knows more of ties, masks and repeated values, but has no test of the
+        """The full budget knows more of ties, masks and repeated values. It has no test of the
         rows' scales together."""
-        failed = [name for name, each in judged.items() if each.outcome.verdict == "fail"]
-        has_decisions = bool(self._script.decisions)
+        may_differ = self.has_masks or self._has_ties()
         open_ones = [
             name
-            for name in failed
-            if has_decisions
-            or (judged[name].test != "row_scales" and judged[name].outcome.budget_used < 100)
+            for name, each in judged.items()
+            if each.outcome.verdict == "fail"
+            if may_differ or (each.test != "row_scales" and each.outcome.budget_used < APPEALED)
         ]
-        if open_ones and self.is_small:
-            judgements = self._full.judge({name: each.cpu() for name, each in found.items()}, None)
-            undecided = [
-                each.reason for each in judgements.values() if each.verdict is Verdict.inconclusive
-            ]
-            for name in open_ones:
-                outcome, judgement = judged[name].outcome, judgements.get(name)
-                if judgement is not None and judgement.verdict is Verdict.passed:
-                    judged[name].outcome = Outcome(output=name, budget_used=judgement.budget_used)
-                elif (
-                    judgement is None or judgement.verdict is not Verdict.failed
-                ) and has_decisions:
-                    outcome.verdict = "inconclusive"
-                    outcome.causes = undecided[:1]
-        for name in open_ones if has_decisions and not self.is_small else ():
+        if not open_ones:
+            return
+        judgements = self._full.judge({name: each.cpu() for name, each in found.items()}, None)
+        undecided = [j.reason for j in judgements.values() if j.verdict is Verdict.inconclusive]
+        for name in open_ones:
+            verdict = judgements[name].verdict if name in judgements else Verdict.inconclusive
+            if verdict is Verdict.passed:
+                judged[name].outcome = Outcome(budget_used=judgements[name].budget_used)
+            elif verdict is Verdict.inconclusive and may_differ and not self._full.undefined:
+                judged[name].outcome.verdict = "inconclusive"
+                judged[name].outcome.causes = undecided[:1]
+
+    def _doubt_ties(self, found: Tensors, judged: dict[str, Judged]) -> None:
+        """Without the full budget, a few elements that are far off may be ties."""
+        for name, each in judged.items():
             own = self._own[name].double()
             is_far = (found[name].double() - own).abs() > own.abs().mean() / 16
-            if 0 < float(is_far.double().mean()) < 0.02:
-                judged[name].outcome.verdict = "inconclusive"
-                judged[name].outcome.causes = ["a few ties or roundings are decided otherwise"]
+            if each.outcome.verdict == "fail" and 0 < float(is_far.double().mean()) < MAX_TIED:
+                each.outcome.verdict = "inconclusive"
+                each.outcome.causes = ["a few ties or roundings are decided otherwise"]
 
     def judge_each(self, found: Tensors, narrow: torch.dtype | None = None) -> dict[str, Outcome]:
         """With `narrow`, every step and every term of a sum may round to that dtype."""
@@ -143,8 +158,10 @@ class TapeJudge:
         except UnmodelledError as error:
             why = f"the reference uses {error}"
             return {n: by_closeness(n, each, self._own[n], why) for n, each in found.items()}
-        if narrow is None:
+        if narrow is None and self.is_small:
             self._appeal(found, judged)
+        elif self._has_ties():
+            self._doubt_ties(found, judged)
         for name, each in judged.items():
             exact = self._exact[0][name]
             if is_real(found[name].dtype) and not each.outcome.elements:

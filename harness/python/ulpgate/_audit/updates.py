@@ -43,7 +43,7 @@ def _step_of(plain: Callable[..., Any], options: dict[str, Any]) -> Callable[...
         weight.grad = gradient.clone()
         optimizer = plain([weight], lr=options["lr"])
         (group,) = optimizer.param_groups
-        for key in group.keys() - {"params"}:
+        for key in group.keys() - {"params", "decoupled_weight_decay"}:
             group[key] = False if key in IMPLEMENTATION else options.get(key, group[key])
         optimizer.state[weight] = {
             k: v.clone() if torch.is_tensor(v) else v for k, v in state.items()

@@ -46,7 +46,9 @@ def members_of(model: torch.nn.Module, name: str, kind: str) -> Iterator[tuple[s
     """The full name of each of its "_parameters" or "_buffers", its holder, and its key there."""
     for module, prefix in plain_names(model, name).items():
         holder = getattr(module, kind)
-        yield from ((joined(prefix, key), holder, key) for key in holder if holder[key] is not None)
+        yield from (
+            (joined(prefix, key), holder, key) for key, each in holder.items() if each is not None
+        )
 
 
 def _starts(whole: torch.Tensor, part: torch.Tensor, axis: int) -> Iterator[int]:
@@ -142,6 +144,10 @@ class Weights:
         links = [link for link in known if link.plain in free and link.live in others]
         #: The live weights that the plain model lacks.
         self.unknown = {full: live[full] for full in others.keys() - {link.live for link in links}}
+        #: Trained weights that are another's in the plain model and not in the live one.
+        firsts = {id(own[full]): full for full in reversed(own) if full in named}
+        twins = {full: firsts[id(own[full])] for full in named if live[full].edges}
+        self.untied = {k: v for k, v in twins.items() if live[k].edges != live[v].edges}
         self._unnamed = list(others)
         self._like = next((port.value for port in live.values()), None)
         made: dict[Port, Weight] = {}

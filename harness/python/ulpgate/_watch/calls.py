@@ -44,6 +44,8 @@ class Call:
     weights: dict[str, Port] = field(default_factory=dict)
     #: The nodes of its own code, as "Rsqrt", each with the fewest bytes of their dtypes.
     nodes: dict[str, int] = field(default_factory=dict)
+    #: As it began: by the type of device, the dtype of autocast.
+    autocast: dict[str, torch.dtype] = field(default_factory=dict)
     #: The generators' states before and after.
     random: list[list[torch.Tensor]] = field(default_factory=list)
 

@@ -7,6 +7,7 @@ import itertools
 import json
 import os
 import threading
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -47,8 +48,11 @@ class Files:
                 self._hashes.add(summary.hash)
                 line = {key: value for key, value in vars(summary).items() if key != "values"}
                 line |= {"start": self._values.tell() // 4, "count": len(summary.values)}
-                self._waiting.append({"tensor": line.pop("hash"), **line})
-                self._values.write(bytes_of(summary.values))
+                values = bytes_of(summary.values)
+                self._waiting.append(
+                    {"tensor": line.pop("hash"), **line, "crc": zlib.crc32(values)}
+                )
+                self._values.write(values)
         return summary.hash
 
     def write(self, line: dict[str, Any]) -> None:

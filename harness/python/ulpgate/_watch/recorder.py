@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import functools
 import gc
 import multiprocessing.util
+import operator
 import os
 import sys
 import weakref
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch.nn import Module
+from torch.nn.utils.parametrize import ParametrizationList
 
 from .calls import Call, Port
 from .files import Files
@@ -21,26 +25,19 @@ from .flows import Flows
 from .state import uses_tf32
 from .summary import Summary, hash_of_state, summarise
 from .values import joined, local, plain_names, settings_of, unwrapped
-from .watcher import Watcher
+from .watcher import Watcher, patched
 
 
 def _outermost(module: Module) -> Module:
     """The model that holds it, for a script that calls a model's parts, or its `forward`."""
     modules = [each for each in gc.get_objects() if issubclass(type(each), Module)]
-    parents = {id(c): each for each in modules for c in vars(each).get("_modules", {}).values()}
+    children = [(each, vars(each).get("_modules", {}).items()) for each in modules]
+    parents = {id(child): each for each, own in children for _, child in own}
     seen = {id(module)}
     while id(module) in parents and id(parents[id(module)]) not in seen:
         module = parents[id(module)]
         seen.add(id(module))
     return module
-
-
-def _precision() -> str | None:
-    """The narrowest format to which PyTorch's settings let an operation on fp32 round."""
-    for device in ("cuda", "cpu"):
-        if torch.is_autocast_enabled(device):
-            return str(torch.get_autocast_dtype(device)).removeprefix("torch.")
-    return None
 
 
 class Recorder(Watcher):
@@ -62,6 +59,14 @@ class Recorder(Watcher):
         self._unchanged: dict[tuple[int, int, int], Summary] = {}
         self._before_update: list[tuple[str, torch.Tensor, Any, Summary, Summary | None]] = []
         self._updated: set[str] = set()
+        self._may_have_changed = False
+        #: With no optimiser the last update is seen only at the end, so its modules are held.
+        self._held: list[Module] = []
+        self._has_optimizer = self._has_closure = False
+        #: By the call that is running, its module's running statistics as they were.
+        self._statistics: dict[int, dict[str, Summary]] = {}
+        #: By which a gradient scaler has multiplied the next loss.
+        self._scale = 1.0
 
     @property
     def files(self) -> Files:
@@ -73,6 +78,9 @@ class Recorder(Watcher):
         return self._files
 
     def close(self) -> None:
+        if not self.is_stopped:
+            with self.aside():
+                self._note_updates_by_hand()
         error = getattr(sys, "last_value", None)
         self._end("exit" if error is None else f"its process raised {type(error).__name__}")
 
@@ -97,7 +105,9 @@ class Recorder(Watcher):
 
     def name_of(self, module: Module) -> str | None:
         is_root = not self.thread.calls
-        if is_root and torch.utils.data.get_worker_info() is not None:
+        # A parametrisation runs while its model is being made, too.
+        is_apart = isinstance(module, ParametrizationList) or torch.utils.data.get_worker_info()
+        if is_root and is_apart:
             return None
         if module not in self._names and is_root:
             has_weights = next(module.parameters(), None) is not None
@@ -110,6 +120,19 @@ class Recorder(Watcher):
                 prefix = "" if len(self._roots) == 1 else prefix + f"#{earlier + 1}" * (earlier > 0)
             self._names.update(plain_names(model, prefix))
         return self._names.get(module)
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        scale = torch.amp.GradScaler.scale
+
+        def scale_and_note(scaler: Any, outputs: Any) -> Any:
+            scaled = scale(scaler, outputs)
+            if self.is_active:
+                self._scale = scaler.get_scale()
+            return scaled
+
+        with super().watching(), patched(torch.amp.GradScaler, "scale", scale_and_note):
+            yield
 
     def wants(self, call: Call) -> bool:
         return True
@@ -139,15 +162,15 @@ class Recorder(Watcher):
         self._updated.add(name)
 
     def _note_updates_by_hand(self) -> None:
-        """Weights may change with no optimiser, or be copied from its own."""
-        for name, weight in self._named_weights():
+        """Weights may change with no optimiser, or once more after it."""
+        for name, weight in self._named_weights() if self._may_have_changed else ():
             before, values = self._weights.get(name), local(weight)
-            is_whole = before and values is not None and before.shape == list(values.shape)
-            if is_whole and name in self._gradients and name not in self._updated:
-                after = self._summary_of_weight(values)
-                if not self.are_equal(after, before):
-                    gradient = self._gradients[name]
+            if before and values is not None and before.shape == list(values.shape):
+                after = self._weights[name] = self._summary_of_weight(values)
+                if after.dtype == before.dtype and not self.are_equal(after, before):
+                    gradient = self._gradients.get(name)
                     self._write_update(name, {}, before=before, gradient=gradient, after=after)
+        self._may_have_changed = False
 
     def _named_weights(self) -> list[tuple[str, torch.Tensor]]:
         found: dict[int, tuple[str, torch.Tensor]] = {}
@@ -157,10 +180,13 @@ class Recorder(Watcher):
         return list(found.values())
 
     def entering(self, call: Call, args: Any, kwargs: Any) -> None:
+        buffers = call.module.named_buffers(recurse=False)
+        statistics = {f"self.{n}": summarise(t) for n, t in buffers if n.startswith("running_")}
+        self._statistics[call.started] = statistics
         if call.parent is not None:
             return
-        if self._gradients:
-            self._note_updates_by_hand()
+        self._note_updates_by_hand()
+        self._held = []
         if self._updated:
             self._step += 1
             self._updated, self._gradients = set(), {}
@@ -176,7 +202,10 @@ class Recorder(Watcher):
         called, found = {child.module for child in call.children}, {}
         parts = [(call.module, call.name)]
         for part, name in parts:  # which grows
-            names = (joined(name, own) for own in part._parameters)
+            names = (
+                joined(name, own)
+                for own, _ in part.named_parameters(recurse=False, remove_duplicate=False)
+            )
             found.update({each: call.weights[each] for each in names if each in call.weights})
             children = [(unwrapped(c), joined(name, own)) for own, c in part.named_children()]
             parts += [each for each in children if each[0] not in called]
@@ -190,6 +219,7 @@ class Recorder(Watcher):
         is_tf32 = is_on_gpu and uses_tf32(
             "Convolution" in call.nodes or "Conv" in str(type(call.module))
         )
+        precisions = [str(dtype).removeprefix("torch.") for dtype in call.autocast.values()]
         line: dict[str, Any] = {
             "call": call.started,
             "ended": call.ended,
@@ -197,77 +227,103 @@ class Recorder(Watcher):
             "module": call.name,
             "class": type(call.module).__name__.removeprefix("FSDP"),
             "settings": settings_of(vars(call.module)),
-            "precision": _precision() or ("tf32" if is_tf32 else None),
+            "precision": next(iter(precisions), "tf32" if is_tf32 else None),
             "random": list(map(hash_of_state, call.random)),
             "nodes": call.nodes,
             "compiled": call.is_compiled,
         }
         for kind, own in ports.items():
             line[kind] = self._stored({path: port.value for path, port in own.items()})
+        line["inputs"] |= self._stored(dict(self._statistics.pop(call.started)))
+        line["constant"] = {
+            kind: [path for path, port in ports[kind].items() if not port.edges]
+            for kind in ("inputs", "outputs")
+        }
         self._write("call", line)
 
-    def before_backward(self, roots: list[torch.Tensor], nodes: list[Any]) -> None:
+    def before_backward(
+        self, roots: list[torch.Tensor], nodes: list[Any], is_partial: bool
+    ) -> None:
         if not roots:
             return
         outside = [n for n in nodes if (mark := self.graph.mark_of(n)) and mark.owner is None]
         labels = [node._saved_target for node in outside if hasattr(type(node), "_saved_target")]
-        line: dict[str, Any] = {"backward": self.clock(), "precision": _precision()}
-        for kind, tensors in (("losses", roots), ("labels", labels)):
+        line: dict[str, Any] = {
+            "backward": self.clock(),
+            "scale": self._scale,
+            "partial": is_partial,
+        }
+        for kind, tensors, scale in (("losses", roots, self._scale), ("labels", labels, 1.0)):
             plain = [values for each in tensors if (values := local(each)) is not None]
-            line[kind] = self._stored({str(n): summarise(each) for n, each in enumerate(plain)})
+            line[kind] = self._stored({str(n): summarise(t) / scale for n, t in enumerate(plain)})
         self._write("backward", line)
+
+    def _sent_to_weights(self, flows: Flows) -> dict[Call, dict[str, Summary]]:
+        """By each call's own code. A weight that has two names goes by its first."""
+        sent: dict[Call, dict[str, Summary]] = {call: {} for call in flows.calls}
+        for root in [call for call in flows.calls if call.parent is None]:
+            for port, name in {port: name for name, port in reversed(root.weights.items())}.items():
+                for sender in flows.senders(port):
+                    if sender is not None and root.holds(sender):
+                        is_sender = functools.partial(operator.is_, sender)
+                        sent[sender][name] = flows.total(port, is_sender)
+        return sent
 
     def after_backward(self, flows: Flows, keeps_graph: bool) -> None:
         self._unchanged.clear()
-        sent: dict[Call, dict[str, Summary | None]] = {call: {} for call in flows.calls}
-        for root in [call for call in flows.calls if call.parent is None]:
-            for name, port in {id(p): (n, p) for n, p in reversed(root.weights.items())}.values():
-                for sender in [each for each in flows.senders(port) if root.holds(each)]:
-                    assert sender is not None
-                    own = flows.total(port, lambda each, sender=sender: each is sender)  # type: ignore[misc]
-                    sent[sender][name] = own
-                    self._gradients[name] = (
-                        self._gradients[name] + own if name in self._gradients else own
-                    )
-        for call in sorted(flows.calls, key=lambda each: -each.started):
-            if call.ended:
-                inputs = {path: flows.of_input(call, port) for path, port in call.inputs.items()}
-                outputs = {path: flows.of_output(call, port) for path, port in call.outputs.items()}
-                line = {
-                    "gradients": call.started,
-                    "nodes": call.nodes,
-                    "redrawn": call in flows.redrawn,
-                }
-                for kind, own in (
-                    ("inputs", inputs),
-                    ("outputs", outputs),
-                    ("weights", sent[call]),
-                ):
-                    line[kind] = self._stored(own)
-                self._write("gradients", line)
+        self._may_have_changed = True
+        self._held = [] if self._has_optimizer else list(self._names)
+        sent, scale, self._scale = self._sent_to_weights(flows), self._scale, 1.0
+        for call in sorted((c for c in flows.calls if c.ended), key=lambda each: -each.started):
+            kinds: dict[str, dict[str, Any]] = {
+                "inputs": {n: flows.of_input(call, port) for n, port in call.inputs.items()},
+                "outputs": {n: flows.of_output(call, port) for n, port in call.outputs.items()},
+                "weights": sent[call],
+            }
+            line = {
+                "gradients": call.started,
+                "nodes": call.nodes,
+                "redrawn": call in flows.redrawn,
+            }
+            for kind, own in kinds.items():
+                line[kind] = self._stored({n: each / scale for n, each in own.items() if each})
+            self._write("gradients", line)
+            for name, each in sent[call].items():
+                earlier = self._gradients.get(name)
+                self._gradients[name] = each / scale if earlier is None else earlier + each / scale
         if self.optimizer is not None:  # which has run a closure
-            self.before_update(self.optimizer)
+            self._has_closure = True
+
+    def _gradient_of(self, weight: torch.Tensor, optimizer: Any) -> Summary | None:
+        gradient: Summary | None = None if weight.grad is None else self._keep_gradient(weight.grad)
+        # A fused optimiser undoes a gradient scaler's work itself.
+        scale = getattr(optimizer, "grad_scale", None)
+        return gradient if gradient is None or scale is None else gradient / float(scale)
 
     def before_update(self, optimizer: Any) -> None:
         names = {id(weight): name for name, weight in self._named_weights()}
-        self._before_update = []
+        self._before_update, self._has_optimizer, self._held = [], True, []
         pairs = [(each, group) for group in optimizer.param_groups for each in group["params"]]
         for number, (weight, group) in enumerate(pairs):
             if weight.requires_grad and (values := local(weight)) is not None:
                 name = names.get(id(weight), f"{type(optimizer).__name__}[{number}]")
-                gradient = None if weight.grad is None else self._keep_gradient(weight.grad)
                 before = self._weights.get(name)
-                if before is None or name in self._updated or before.shape != list(values.shape):
+                if before is None or before.shape != list(values.shape):
                     before = summarise(values)
+                gradient = self._gradient_of(weight, optimizer)
                 self._before_update.append((name, weight, settings_of(group), before, gradient))
 
     def after_update(self, optimizer: Any) -> None:
         self._unchanged.clear()
+        self._may_have_changed = True
+        # A closure may have been the first to call the model.
+        names = {id(weight): name for name, weight in self._named_weights()}
         for name, weight, settings, before, gradient in self._before_update:
-            after = summarise(local(weight))
+            name = names.get(id(weight), name)
+            gradient = self._gradient_of(weight, optimizer) if self._has_closure else gradient
+            after = self._weights[name] = summarise(local(weight))
             self._write_update(name, settings, before=before, gradient=gradient, after=after)
-            self._weights.pop(name, None)
-        self._before_update = []
+        self._before_update, self._has_closure = [], False
 
 
 #: It lasts as long as the process.

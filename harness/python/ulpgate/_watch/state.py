@@ -38,3 +38,8 @@ def rank_and_ranks() -> tuple[int, int]:
     if torch.distributed.is_available() and torch.distributed.is_initialized():
         return torch.distributed.get_rank(), torch.distributed.get_world_size()
     return 0, 1
+
+
+def autocast_state() -> dict[str, torch.dtype]:
+    devices = [device for device in ("cuda", "cpu") if torch.is_autocast_enabled(device)]
+    return {device: torch.get_autocast_dtype(device) for device in devices}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import hashlib
 import math
@@ -46,6 +47,18 @@ class Summary:
             self.nans + other.nans,
             self.infinities + other.infinities,
             values,
+        )
+
+    def __truediv__(self, scale: float) -> Summary:
+        if scale == 1:
+            return self
+        return dataclasses.replace(
+            self,
+            hash=_digest(f"{self.hash} / {scale}".encode()),
+            rms=self.rms / scale,
+            low=self.low / scale,
+            high=self.high / scale,
+            values=self.values / scale,
         )
 
 

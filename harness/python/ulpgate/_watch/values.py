@@ -70,7 +70,8 @@ def _parameters_of(forward: Callable[..., Any]) -> tuple[str, ...]:
 
 
 def positional_names(module: torch.nn.Module, count: int) -> list[str]:
-    names = _parameters_of(inspect.getattr_static(type(module), "forward"))
+    forward = inspect.getattr_static(type(module), "forward")
+    names = _parameters_of(forward) if inspect.isfunction(forward) else ()
     return [names[place] if place < len(names) else f"args[{place}]" for place in range(count)]
 
 
@@ -82,7 +83,7 @@ def inputs_of(module: torch.nn.Module, args: Any, kwargs: Any) -> dict[str, torc
 def outputs_of(module: torch.nn.Module, result: Any) -> dict[str, torch.Tensor]:
     """Also what it leaves in its attributes: an auxiliary loss, or running statistics."""
     outputs = dict(tensors_in(result, "out"))
-    for name, value in (vars(module) | module._buffers).items():
+    for name, value in (*vars(module).items(), *module._buffers.items()):
         is_tensor = isinstance(value, torch.Tensor) and name not in ("weight", "bias")
         if is_tensor and (value.grad_fn or (module.training and name.startswith("running_"))):
             outputs.update(tensors_in(value, f"self.{name}"))

@@ -16,7 +16,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from .calls import Call, Graph, Port
 from .flows import Flows
-from .state import has_real_tensors, is_in_backward, random_state
+from .state import autocast_state, has_real_tensors, is_in_backward, random_state
 from .values import inner_module, inputs_of, joined, local, outputs_of, unwrapped
 
 #: Is given a module, what calls it, and the arguments.
@@ -101,7 +101,9 @@ class Watcher:
         """Before anything of the call is kept."""
 
     def left(self, call: Call, outputs: dict[str, torch.Tensor]) -> None: ...
-    def before_backward(self, roots: list[torch.Tensor], nodes: list[Any]) -> None: ...
+    def before_backward(
+        self, roots: list[torch.Tensor], nodes: list[Any], is_partial: bool
+    ) -> None: ...
     def after_backward(self, flows: Flows, keeps_graph: bool) -> None: ...
     def before_update(self, optimizer: Any) -> None: ...
     def after_update(self, optimizer: Any) -> None: ...
@@ -194,6 +196,7 @@ class Watcher:
             parent.children.append(call)
             call.weights = parent.weights if is_within else {}
         call.random.append(random_state())
+        call.autocast = autocast_state()
         if call.is_wanted and not is_within and (is_compiled or not is_sharded(module)):
             self._keep_weights(call, module, name)
         # Within a custom function, forward gradients are off too.
@@ -298,7 +301,7 @@ class Watcher:
                     if isinstance(root, torch.Tensor) and root.grad_fn is not None
                 ]
                 nodes = flows.follow(starts, self.current)
-                self.before_backward(tensors if is_outermost else [], nodes)
+                self.before_backward(tensors if is_outermost else [], nodes, bool(wanted))
             result = engine(*args, **kwargs)
         finally:
             if is_outermost:
