@@ -129,6 +129,9 @@ void CallDiff::give_outputs() {
     if (lacks_upcast && added.distance.differs) {
       added.origin = Origin::fault;
       added.causes = {"it has lost its upcast: the norm's statistics are now in 16 bits"};
+    } else if (has_other_epsilon(match_) && added.distance.differs) {
+      added.origin = Origin::fault;
+      added.causes = changes_in(match_);
     } else if (added.origin == Origin::fault && draws_random(*good) != draws_random(*bad)) {
       added.causes.emplace_back(draws_random(*bad) ? "it now draws random numbers"
                                                    : "it no longer draws random numbers");

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "harness/base/text.h"
 #include "harness/trace/step_diff.h"
@@ -149,6 +150,17 @@ bool has_lost_upcast(const Match& match) {
   const bool was_narrow = !inputs.empty() && unit_of(inputs[0].tensor->dtype) >= unit_of("float16");
   return was_narrow && bytes_of(bad, roots) == 2 &&
          (bytes_of(good, roots) > 2 || (bytes_of(good, roots) == 0 && bytes_of(good, fused) > 0));
+}
+
+bool has_other_epsilon(const Match& match) {
+  static const Names names = {"eps", "epsilon", "variance_epsilon"};
+  const auto epsilon_of = [](const Call* call) {
+    const auto found = std::ranges::find_if(
+        call->settings, [](const auto& each) { return names.contains(each.first); });
+    return found == call->settings.end() ? NAN : found->second;
+  };
+  const Both<double> epsilons{epsilon_of(match.calls.good), epsilon_of(match.calls.bad)};
+  return std::abs(epsilons.bad - epsilons.good) > epsilons.good / 100;
 }
 
 std::vector<std::string> changed_settings(const Settings& good, const Settings& bad) {

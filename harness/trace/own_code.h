@@ -19,6 +19,9 @@ Sensitivity sensitivity_of(const Match& match);
 /// Whether the bad side takes a norm's root in 16 bits, where the good side's was wider or fused.
 bool has_lost_upcast(const Match& match);
 
+/// Whether its epsilon is another, which is no rounding however little it changes these values.
+bool has_other_epsilon(const Match& match);
+
 /// What differs in their settings, classes and operations.
 std::vector<std::string> changes_in(const Match& match);
 

@@ -92,9 +92,9 @@ Deviation of_gradient(const Update& good, const Update& bad, const Exchanged& al
   const Summary* either = bad.gradient == nullptr ? bad.after : bad.gradient;
   found.distance = distance(good.gradient, bad.gradient);
   found.given = std::max(given.whole, given.typical);
-  found.excess = excess(
-      found.distance, given,
-      {.unit = std::max({unit_of(either->dtype), unit_of(good.after->dtype), unit_of_sums(1024)})});
+  // The factor of a clip is the same for all elements, and takes several roundings to make.
+  const double unit = 4 * std::max(unit_of(either->dtype), unit_of(good.after->dtype));
+  found.excess = excess(found.distance, given, {.unit = std::max(unit, unit_of_sums(1024))});
   const auto hashes = all.hashes.find(bad.weight);
   if (hashes != all.hashes.end() && hashes->second.good.size() == 1 &&
       hashes->second.bad.size() > 1 && found.excess.ratio() > 0.5) {

@@ -13,6 +13,7 @@ from planted import CASES
 from transformers.models.llama import modeling_llama
 
 import ulpgate
+from ulpgate._watch.recorder import Recorder
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 #: The optimiser is given other settings, and a plain model has none to hold them against.
@@ -35,6 +36,24 @@ def test_unchanged_models_pass_and_keep_their_bits(name, dtype):
                 results.append(small_models.step(model, batch, small_models.optimizer_of(model)))
         assert audit.report, audit.report.text
         assert all(map(torch.equal, *results))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("name", ["llama", "gpt2", "bert", "mixtral"])
+def test_another_back_end_of_attention_is_rounding(tmp_path, name, dtype):
+    for seed in range(4):
+        for attention in ("sdpa", "eager"):
+            model, batch = small_models.make(name, dtype, seed, attn_implementation=attention)
+            optimizer, folder = small_models.optimizer_of(model), tmp_path / f"{attention}{seed}"
+            folder.mkdir()
+            recorder = Recorder(folder, None)
+            with recorder.watching():
+                for _ in range(3):
+                    small_models.step(model, batch, optimizer)
+                    optimizer.zero_grad()
+            recorder.close()
+        report = score_planted.program("trace", "diff", tmp_path / f"sdpa{seed}", folder)
+        assert report.startswith("ROUNDING"), report
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)

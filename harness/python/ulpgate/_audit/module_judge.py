@@ -1,6 +1,8 @@
 """The verdict on one module's own code, forward and backward, against the plain module's."""
 
+import math
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 
@@ -16,6 +18,7 @@ from ulpgate._watch.values import settings_of
 
 #: The failures of one forward pass for which known mistakes are tried, which takes seconds each.
 MAX_DIAGNOSED = 3
+EPSILONS = ("eps", "epsilon", "variance_epsilon")
 
 
 def differences_between(live: torch.nn.Module, plain: torch.nn.Module) -> list[str]:
@@ -38,6 +41,18 @@ def differences_between(live: torch.nn.Module, plain: torch.nn.Module) -> list[s
         if is_comparable and not are_equal(buffer, other.to(buffer.device)):
             found.append(f"its buffer {name} differs from the plain one's")
     return found
+
+
+def of_epsilons(live: torch.nn.Module, plain: torch.nn.Module) -> Outcome:
+    """Another epsilon is no rounding, however little it changes these values."""
+    ours, theirs = (
+        next(
+            (value for name, value in settings_of(vars(each)).items() if name in EPSILONS), math.nan
+        )
+        for each in (live, plain)
+    )
+    why = f"its epsilon is {ours:.8g}, and the plain one's {theirs:.8g}"
+    return Outcome("fail", why) if abs(ours - theirs) > theirs / 100 else Outcome()
 
 
 def has_same_bits(comparison: Comparison) -> bool:

@@ -23,6 +23,7 @@ from ulpgate._audit.module_judge import (
     ModuleJudge,
     differences_between,
     has_same_bits,
+    of_epsilons,
     without_budget,
 )
 from ulpgate._audit.operations import COLLECTIVES
@@ -215,6 +216,8 @@ class Comparer:
                     torch.autocast("cuda", enabled=False),
                 ):
                     outcomes[phase] = self.judge.judge(segment, phase, part)
+        if "forward" in outcomes:
+            outcomes["forward"].judge_as(of_epsilons(call.module, plain))
         # The gradient of a wrong function says no more.
         if outcomes.get("forward", Outcome()).verdict == "fail":
             outcomes.pop("backward", None)
