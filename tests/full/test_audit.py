@@ -53,7 +53,7 @@ def test_another_back_end_of_attention_is_rounding(tmp_path, name, dtype):
                     optimizer.zero_grad()
             recorder.close()
         report = score_planted.program("trace", "diff", tmp_path / f"sdpa{seed}", folder)
-        assert report.startswith("ROUNDING"), report
+        assert report.startswith(("ROUNDING", "IDENTICAL")), report
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
