@@ -81,6 +81,11 @@ Deviation& CallDiff::add(Moment time, const std::string& tensor, const Distance&
   if (const auto other = exchanged.find(stage); other != exchanged.end()) {
     given |= other->second;
   }
+  if (phase_ == Phase::forward) {
+    const double unit =
+        sensitivity_.unit < unit_of("float16") ? unit_of("float32") : sensitivity_.unit;
+    sensitivity_.flip_noise = std::max(given.whole, given.typical) + unit;
+  }
   Deviation& added = context_.step.differences.emplace_back(
       Deviation{call.module, call.class_name, phase_, 0, 0, time, tensor, found,
                 std::max(given.whole, given.typical), excess(found, given, sensitivity_)});

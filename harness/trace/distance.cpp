@@ -11,7 +11,6 @@ namespace {
 constexpr double forward_gain = 6;
 constexpr double backward_gain = 12;
 /// Rounding errors have no direction, so they change a norm by far less than they change elements.
-constexpr double share_in_scale = 1;
 constexpr double scale_gain = 3;
 /// Large differences are amplified more than small ones.
 constexpr double nonlinearity = 20;
@@ -35,6 +34,12 @@ double share_unequal(const Summary* good, const Summary* bad) {
     unequal += good->sample[place] == bad->sample[place] ? 0 : 1;
   }
   return ratio(unequal, static_cast<double>(good->sample.size()));
+}
+
+/// The distance that `count` decisions may make, if each turns with about the chance `noise`.
+double by_flips(double count, double noise) {
+  constexpr double negligible = 1e-4;
+  return 3 * std::sqrt(noise) + (count * noise < negligible ? 0 : 2 / std::sqrt(count));
 }
 
 bool has_nan(const Summary* tensor) {
@@ -147,31 +152,29 @@ double unit_of_sums(double terms) {
 
 Excess excess(const Distance& result, const Distance& sources, const Sensitivity& sensitivity) {
   const double given = sources.makes_nan ? 1 : std::max(sources.whole, sources.typical);
-  const double noise = given * (1 + nonlinearity * given) + sensitivity.unit;
-  double explained = (sensitivity.is_backward ? backward_gain : forward_gain) * noise;
-  double error = std::max(result.whole, result.typical);
-  double scale_explained = scale_gain * std::abs(sources.scale) + share_in_scale * noise;
-  const bool may_flip = sensitivity.has_kinks && sensitivity.is_backward;
-  if (may_flip) {
-    // The share of the elements that cross a kink is about their relative error.
-    explained += 4 * std::sqrt(noise);
+  const double noise =
+      (given * (1 + nonlinearity * given) + sensitivity.unit) * std::sqrt(sensitivity.layers);
+  const double explained = (sensitivity.is_backward ? backward_gain : forward_gain) * noise;
+  if (result.makes_nan && !sources.makes_nan) {
+    return {1, std::min(explained, 0.5), false};
   }
-  if (may_flip || sensitivity.has_choices) {
-    error = result.typical;
-  }
+  const double by_kinks = sensitivity.has_kinks && sensitivity.is_backward
+                              ? 2 * by_flips(sensitivity.elements, sensitivity.flip_noise)
+                              : 0;
+  const double by_choices =
+      sensitivity.has_choices ? by_flips(sensitivity.rows, sensitivity.flip_noise) : 0;
   // A few rows, or a few elements, change the norm by chance.
-  const double chance = 0.25 + 6 / std::sqrt(std::max(result.count, 1.0));
-  scale_explained += result.residue * (may_flip || sensitivity.has_choices ? 1 + chance : chance);
+  const double chance =
+      (by_kinks + by_choices > 0 ? 1.25 : 0.25) + 6 / std::sqrt(std::max(result.count, 1.0));
   // Where a norm is that of a few outliers, or of one number, it errs as an element does.
   const double scale = result.count < min_count
                            ? 0
                            : std::min(std::abs(result.scale), std::abs(result.typical_scale));
-  if (result.makes_nan && !sources.makes_nan) {
-    return {1, std::min(explained, 0.5), false};
-  }
-  const Excess of_elements{error, explained, false};
-  const Excess of_scale{scale, scale_explained, true};
-  return of_scale.ratio() > of_elements.ratio() ? of_scale : of_elements;
+  return std::ranges::max(
+      {Excess{result.whole, explained + by_kinks + by_choices, false},
+       Excess{result.typical, explained + by_kinks, false},
+       Excess{scale, scale_gain * std::abs(sources.scale) + noise + chance * result.residue, true}},
+      {}, &Excess::ratio);
 }
 
 }  // namespace ulpgate::trace

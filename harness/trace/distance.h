@@ -46,6 +46,10 @@ struct Sensitivity {
   bool is_backward = false;
   bool has_kinks = false;    ///< as ReLU has: a rounding may turn an element's gradient on or off
   bool has_choices = false;  ///< as top-k has: a rounding may send a row elsewhere
+  double layers = 1;         ///< its matrices of weights, each of which adds its own noise
+  double rows = 1;           ///< of its first input
+  double elements = 1;
+  double flip_noise = 0;  ///< how far the values that decide those may be off
 };
 
 /// A result's distance beside the most that its sources' distance and rounding explain.

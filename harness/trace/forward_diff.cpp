@@ -8,6 +8,9 @@
 namespace ulpgate::trace {
 namespace {
 
+/// The distance of a router's output from which its turned choices are too many to be sure of.
+constexpr double min_doubtful = 1.0 / 3;
+
 /// Such as a running mean, which a module keeps from one call to the next.
 bool is_attribute(const Port& port) {
   return port.name.starts_with("self.");
@@ -137,6 +140,14 @@ void CallDiff::give_outputs() {
                                                    : "it no longer draws random numbers");
     }
     blame_added_module(added, *ports.bad.tensor);
+    if (sensitivity_.has_choices && added.origin == Origin::rounding &&
+        ports.bad.tensor->is_real() && added.distance.whole > min_doubtful &&
+        added.given < min_doubtful / 16) {
+      context_.step.unchecked.push_back(
+          fmt::format("rounding may have turned enough choices in {} to change it so much, or a "
+                      "fault has. Run in fp32 to tell",
+                      bad->module));
+    }
     if (is_attribute(ports.bad)) {
       context_.step.consequence = std::max(context_.step.consequence, added.distance.whole);
     }

@@ -128,8 +128,13 @@ Sensitivity sensitivity_of(const Match& match) {
     for (const Call* call : *code) {
       found.unit = std::max(found.unit, coarsest_unit(*call));
     }
+    const auto is_matrix = [](const Port& port) { return port.tensor->shape.size() > 1; };
+    const auto layers = std::ranges::count_if(weights_of(*code), is_matrix);
+    found.layers = std::max(found.layers, static_cast<double>(layers));
     found.has_kinks |= bytes_of(*code, kinks) > 0;
     found.has_choices |= bytes_of(*code, choices) > 0;
+    // A compiled module shows no nodes.
+    found.has_kinks |= code->front()->is_compiled && found.unit >= unit_of("float16");
   }
   for (const Match& child : match.children) {
     found.unit =
@@ -138,6 +143,12 @@ Sensitivity sensitivity_of(const Match& match) {
   // The good run's own casts are the contract, whatever the dtypes around them.
   if (found.unit < unit_of("float16") && bytes_of(good, {"ToCopy"}) == 2) {
     found.unit = unit_of("bfloat16");
+  }
+  const Ports& inputs = match.calls.bad->tensors.inputs;
+  if (!inputs.empty() && !inputs[0].tensor->shape.empty() && inputs[0].tensor->elements > 0) {
+    const Summary& first = *inputs[0].tensor;
+    found.elements = first.elements;
+    found.rows = first.elements / (first.is_real() ? static_cast<double>(first.shape.back()) : 1);
   }
   return found;
 }

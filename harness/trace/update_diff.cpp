@@ -140,8 +140,9 @@ Deviation of_update(const Update& good, const Update& bad, const Distance& given
                             (moved == 0 ? found.given : 0),
                         false};
   if (of_whole.ratio() > 1 && found.excess.ratio() <= 1 && found.given < 0.5) {
-    found.excess = of_whole;
-    found.distance = after;
+    const double unit_of_update = moved > 0 ? moved : 1;
+    found.excess = {of_whole.error / unit_of_update, of_whole.explained / unit_of_update, false};
+    found.distance = {true, found.excess.error};
   }
   const bool is_decay =
       apart.decay != 0 && apart.turn > update_gain * found.given && found.excess.ratio() <= 1;

@@ -39,7 +39,7 @@ class Total {
 Distance as_it_acts(const Call& call, const Summary& good, const Port& bad) {
   const auto& [inputs, outputs, weights] = call.tensors;
   // A bias that starts at zero has large relative differences, and adds little.
-  const bool is_bias = bad.name.ends_with("bias") && !outputs.empty();
+  const bool is_bias = bad.name.ends_with("bias") && weights.size() <= 2 && !outputs.empty();
   const double min_norm = is_bias ? outputs[0].tensor->rms * std::sqrt(good.elements) / 2 : 0;
   Distance found = distance(&good, bad.tensor, min_norm);
   // All of a table's difference may lie in the rows that are looked up.

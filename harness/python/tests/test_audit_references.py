@@ -11,7 +11,7 @@ import ulpgate
 
 torch = pytest.importorskip("torch")
 import tiny_model  # noqa: E402
-from test_audit_operations import ByPointer, Calling, places  # noqa: E402
+from test_audit_operations import ByPointer, Calling, custom_double, places  # noqa: E402
 from torch import nn  # noqa: E402
 from torch.nn import functional  # noqa: E402
 
@@ -157,6 +157,15 @@ def test_a_function_serves_for_a_class(function):
             tiny_model.step(model)
         assert places(audit.report) == expected
         assert sum(case.kernel == "Norm" for case in audit.report.cases) == 4 - len(expected)
+
+
+def test_a_kernel_that_the_reference_runs_too_is_no_pass():
+    with (
+        torch.no_grad(),
+        ulpgate.audit(model := chain(custom_double), chain(custom_double)) as audit,
+    ):
+        model(torch.randn(3, 32))
+    assert places(audit.report, "inconclusive") == [("1", "forward")]
 
 
 def test_a_reference_that_is_never_used_or_raises_is_no_pass():

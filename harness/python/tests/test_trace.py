@@ -165,6 +165,26 @@ def test_changes_to_the_training_loop(diff, change, expected):
     assert found["verdict"] != "inconclusive"
 
 
+class Rectified(nn.Module):
+    def __init__(self, rows):
+        super().__init__()
+        self.rows = rows
+
+    def forward(self, x):
+        """Only its first rows pass a gradient on."""
+        return torch.cat([x[: self.rows], x[self.rows :].detach()]).relu()
+
+
+def test_a_kink_excuses_no_fault_in_a_few_rows(diff):
+    def run(rows):
+        torch.manual_seed(0)
+        nn.Sequential(nn.Linear(32, 32), Rectified(rows))(torch.randn(64, 32)).sum().backward()
+
+    record("good", run, rows=64)
+    record("bad", run, rows=60)
+    assert places(diff()) == [("1", "backward")]
+
+
 def test_the_values_of_another_run_are_noticed(diff):
     record("good")
     record("bad", fault="scale")

@@ -40,7 +40,7 @@ class Auditor(Watcher):
         self._model, self._references = model, references
         self._names = plain_names(model)
         self._ledger = Ledger(self, model)
-        self._modules = ModuleReferences(reference, references)
+        self._modules = ModuleReferences(reference, references, self._ledger.plain_kernels)
         self._unseen = Unseen(self, self._ledger)
         self._operations = Operations(self, self._ledger, self._unseen)
         self._non_finite = self._operations.non_finite
@@ -160,11 +160,13 @@ class Auditor(Watcher):
             with self.aside():
                 self._judge_modules(None, is_last=True)
         self._non_finite.conclude()
-        unjudged = {
-            (case.module, case.phase, case.kernel): case
-            for case, call in reversed(self._ledger.unjudged)
-            if not self._modules.has_judged(call, case.phase)
-        }
+        unjudged = {}
+        for case, call in reversed(self._ledger.unjudged):
+            if case.kernel in self._ledger.plain_kernels:
+                case.outcome.message = "the reference runs the same kernel: give it a plain one"
+            elif self._modules.has_judged(call, case.phase):
+                continue
+            unjudged[case.module, case.phase, case.kernel] = case
         cases, notes = [*self._ledger.cases, *unjudged.values()], self._modules.notes()
         if not cases:
             self._unchecked["the step"] = "the block ran no arithmetic of PyTorch's"

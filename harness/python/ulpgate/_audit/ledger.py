@@ -43,6 +43,8 @@ class Ledger:
         self.cases: list[Case] = []
         #: Each with the call in which it ran. A reference for that call may stand for it.
         self.unjudged: list[tuple[Case, Call | None]] = []
+        #: The custom kernels that a reference has run too, and so says nothing of.
+        self.plain_kernels: set[str] = set()
         #: What runs outside the modules then, such as clipping, is part of the update.
         self.is_after_backward = False
         #: By their storages, the module of each weight, gradient and optimiser's state.

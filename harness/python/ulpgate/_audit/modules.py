@@ -30,6 +30,7 @@ from ulpgate._audit.operations import COLLECTIVES
 from ulpgate._audit.plain_run import PlainRun
 from ulpgate._audit.problems import Tensors
 from ulpgate._audit.segment import Comparison, Segment
+from ulpgate._audit.unseen import function_of
 from ulpgate._audit.weights import Link, Weight, Weights
 from ulpgate._watch.calls import Call
 from ulpgate._watch.flows import Flows
@@ -65,11 +66,19 @@ def _set_host_random_state(state: Any) -> None:
     np.random.set_state(state[1])
 
 
-class _Collectives(TorchDispatchMode):
-    has_seen_one = False
+class _Operators(TorchDispatchMode):
+    """Notes the plain model's collectives and custom operators."""
+
+    supports_higher_order_operators = True
+
+    def __init__(self, kernels: set[str]) -> None:
+        super().__init__()
+        self.kernels, self.has_collectives = kernels, False
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        self.has_seen_one |= func.namespace in COLLECTIVES
+        self.has_collectives |= func.namespace in COLLECTIVES
+        if func.namespace != "aten":
+            self.kernels.add(func.name())
         return func(*args, **(kwargs or {}))
 
 
@@ -109,6 +118,8 @@ class Comparer:
     function_for: Callable[[Call], Callable[..., Any] | None]
     judge: ModuleJudge
     links: list[Link]
+    #: It adds the custom kernels that the plain model runs.
+    kernels: set[str]
     _judgements: dict[Call, Judgement] = field(default_factory=dict)
     _merged: set[Call] = field(default_factory=set)
     _unequal: set[Call] = field(default_factory=set)
@@ -121,7 +132,7 @@ class Comparer:
         self._weights = Weights(
             self.root.plain, call.name, call.weights, self.root.state, self.links
         )
-        self._collectives = _Collectives()
+        self._operators = _Operators(self.kernels)
         self._leaking: set[Call] = set()
         for sender, receiver in self.flows.side_channels if self.flows else ():
             if call.holds(receiver) and sender is not None and call.holds(sender):
@@ -142,8 +153,7 @@ class Comparer:
             for device in {"cpu", "cuda"} if torch.cuda.is_available() else {"cpu"}:
                 dtype = self.root.autocast().get(device)
                 exits.enter_context(torch.autocast(device, dtype, dtype is not None, False))
-            if torch.distributed.is_available() and torch.distributed.is_initialized():
-                exits.enter_context(self._collectives)
+            exits.enter_context(self._operators)
             for module, name in self._names.items():
                 exits.callback(setattr, module, "training", modes[module])
                 module.training = self.root.is_training.get(
@@ -155,6 +165,7 @@ class Comparer:
         nodes = [each.grad_fn for each in tensors if each.grad_fn is not None]
         seen, found = set(nodes), {}
         for node in nodes:  # which grows
+            self.kernels.add(function_of(node))
             if (
                 weight := self._weights.by_leaf.get(id(getattr(node, "variable", None)))
             ) is not None:
@@ -204,7 +215,7 @@ class Comparer:
                 outcomes[phase] = part
             elif not part.found:
                 continue
-            elif has_same_bits(part) or self._collectives.has_seen_one:
+            elif has_same_bits(part) or self._operators.has_collectives:
                 outcomes[phase] = without_budget(part, "the plain model talks to other ranks")
             elif segment.tracer is None:
                 self._unequal.add(call)
@@ -265,7 +276,7 @@ class Comparer:
             self._ends.clear()
             misfits = run.misfits - {self.root.call}
             # The other ranks would not run again.
-            if self._collectives.has_seen_one or not (
+            if self._operators.has_collectives or not (
                 misfits or set(self._seen) - self._judgements.keys()
             ):
                 break
@@ -293,7 +304,7 @@ class Comparer:
             failed = [each for each in judgement.children if self._is_far_off(each)]
             if len(failed) + self._is_far_off(call) > 1:
                 families[call] = failed
-        if not families or self._collectives.has_seen_one:
+        if not families or self._operators.has_collectives:
             return
         before = dict(self._judgements)
         self._merged |= {each for failed in families.values() for each in failed}

@@ -33,13 +33,14 @@ def _is_copy(first: torch.Tensor, second: torch.Tensor) -> bool:
 
 
 class ModuleReferences:
-    def __init__(self, model: Module | None, functions: References) -> None:
+    def __init__(self, model: Module | None, functions: References, kernels: set[str]) -> None:
+        """It adds to `kernels` the custom ones that the plain code runs."""
         for kind, function in functions.items():
             if not (isinstance(kind, type) and callable(function)):
                 raise SetupError(
                     f"references= takes a function for each class, not {kind!r}: {function!r}"
                 )
-        self._model = model
+        self._model, self._kernels = model, kernels
         self._functions = {
             kind: each for kind, each in functions.items() if issubclass(kind, Module)
         }
@@ -148,7 +149,9 @@ class ModuleReferences:
             yield root.call, "forward", Outcome("inconclusive", why)
             return
         try:
-            judgements = Comparer(root, flows, self._function_for, judge, self._links).compare()
+            judgements = Comparer(
+                root, flows, self._function_for, judge, self._links, self._kernels
+            ).compare()
         except Exception as error:
             yield (
                 root.call,

@@ -33,7 +33,7 @@ def _checksum(tensor: torch.Tensor) -> int | None:
     return int(words.sum(dtype=torch.int32))
 
 
-def _function_of(node: Any) -> str:
+def function_of(node: Any) -> str:
     """The name of the autograd.Function that has made a node, if one has."""
     return node.name().removesuffix("Backward") if isinstance(node, BackwardCFunction) else ""
 
@@ -42,7 +42,7 @@ def _running_function() -> str:
     frame: Any = None if torch._C._is_fwd_grad_enabled() else sys._getframe()
     while frame is not None and frame.f_code is not Function.apply.__code__:
         frame = frame.f_back
-    in_backward = _function_of(torch._C._current_autograd_node())
+    in_backward = function_of(torch._C._current_autograd_node())
     return in_backward if frame is None else str(frame.f_locals["cls"].__name__)
 
 
@@ -93,15 +93,15 @@ class Unseen:
         """A result that has a mark has passed a module's boundary, and was looked at there."""
         for each in tensors:
             is_new = each.grad_fn is not None and not self._watcher.graph.mark_of(each.grad_fn)
-            self.require_seen(each, _function_of(each.grad_fn) if is_new else "")
+            self.require_seen(each, function_of(each.grad_fn) if is_new else "")
 
     def returned(self, call: Call, output: torch.Tensor) -> None:
-        maker = "torch.compile" if call.is_compiled else _function_of(output.grad_fn)
+        maker = "torch.compile" if call.is_compiled else function_of(output.grad_fn)
         for values in reals_in(output):
             self.require_seen(values, maker, self._ledger.place_of(call, "forward"))
 
     def watch_backward(self, node: Any) -> None:
-        function = _function_of(node)
+        function = function_of(node)
 
         def after(gradients: Any, given: Any) -> None:
             with self._watcher.aside():
@@ -120,6 +120,8 @@ class Unseen:
 
         def run_and_name(kernel: Any, *args: Any, **kwargs: Any) -> Any:
             result = run(kernel, *args, **kwargs)
+            if self._watcher.thread.is_paused:
+                self._ledger.plain_kernels.add(kernel.__name__)
             if self._watcher.is_active and not kwargs.get("warmup"):
                 with self._watcher.aside():
                     tensors, why = reals_in([args, kwargs]), "it is a Triton kernel"

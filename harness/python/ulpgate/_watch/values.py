@@ -19,6 +19,8 @@ DATA_PARALLEL = (torch.nn.parallel.DistributedDataParallel, torch.nn.DataParalle
 def local(tensor: torch.Tensor) -> torch.Tensor | None:
     """This rank's values of it. None if it has no plain ones."""
     tensor = getattr(tensor, "_local_tensor", tensor)
+    if hasattr(tensor, "trigger_wait"):  # the result of a collective that may still run
+        tensor = tensor.trigger_wait()
     is_dense = tensor.layout == torch.strided and not (tensor.is_nested or tensor.is_quantized)
     is_plain = not torch._C._dispatch_keys(tensor).has(torch._C.DispatchKey.Python)
     if not (is_dense and is_plain) or tensor.is_meta or torch.nn.parameter.is_lazy(tensor):
