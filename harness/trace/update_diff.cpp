@@ -177,6 +177,9 @@ std::vector<Both<Update>> pair_updates(const StepDiff& step, const Carried& carr
   for (const Update& update : good->updates) {
     open.emplace(update.weight, update);
   }
+  const auto has_got_so_far = [&](const Step& own, const Step& other) {
+    return !step.is_cut && own.backwards.size() >= std::min<std::size_t>(other.backwards.size(), 1);
+  };
   const auto none_like = [](const Update& other, const std::string& weight) {
     return Update{other.time, weight, {}, other.before, other.gradient, other.before};
   };
@@ -187,12 +190,12 @@ std::vector<Both<Update>> pair_updates(const StepDiff& step, const Carried& carr
         known == carried.weights.end() ? second.weight : known->second.good_name;
     if (const auto first = open.extract(name)) {
       pairs.push_back({first.mapped(), second});
-    } else if (known != carried.weights.end() && !step.is_cut) {
+    } else if (known != carried.weights.end() && has_got_so_far(*good, *bad)) {
       pairs.push_back({none_like(second, name), second});
     }
   }
   for (const auto& [name, history] : carried.weights) {
-    if (const auto first = open.extract(history.good_name); first && !step.is_cut) {
+    if (const auto first = open.extract(history.good_name); first && has_got_so_far(*bad, *good)) {
       pairs.push_back({first.mapped(), none_like(first.mapped(), name)});
       pairs.back().bad.time = bad->updates.empty() ? max_time : bad->updates.back().time;
     }

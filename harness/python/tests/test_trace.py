@@ -1,5 +1,6 @@
 """`trace record` and `trace diff`. Most runs are recorded in this process, which is quicker."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -61,6 +62,21 @@ def test_a_killed_run_reads_as_far_as_it_goes(shell, diff):
         assert (found["verdict"], found["faults"], found["steps"]) == ("inconclusive", [], 2)
     record("faulty", fault="mask")
     assert places(diff("faulty", "bad")) == [("blocks.1.attention", "forward")]
+
+
+def test_a_run_that_gives_up_within_a_step_has_no_fault(diff):
+    def run(gives_up):
+        model = tiny_model.make()
+        optimizer = torch.optim.SGD(model.parameters(), 0.1)
+        tiny_model.step(model, optimizer)
+        if gives_up:
+            model.head.register_forward_hook(lambda *_: sys.exit(1))
+        with contextlib.suppress(SystemExit):
+            tiny_model.step(model, optimizer)
+
+    record("good", run, gives_up=False)
+    record("bad", run, gives_up=True)
+    assert diff()["verdict"] == "inconclusive"
 
 
 @pytest.mark.parametrize("file", ["rank0.jsonl", "rank0.f32"])
