@@ -70,6 +70,6 @@ def test_compiled_code_passes_and_a_planted_fault_fails(function, dtype, tmp_pat
     report = ulpgate.check(faulty, **arguments)
     if (function, dtype) == (adam_step, torch.float16):
         # Where eps matters, the reference's own fp16 squares underflow.
-        assert "could not be judged: all_small" in str(report)
+        assert "all_small" in str(report).partition("outside the reference's domain")[2]
     else:
         assert report.verdict == "fail"

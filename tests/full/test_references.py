@@ -63,12 +63,13 @@ def test_ligers_fused_linear_cross_entropy():
             )
 
     assert check(None)
-    # By default it adds each chunk's part of the weight's gradient in bf16.
-    report = check(None, backward=True)
-    assert {case["output"] for case in report.cases if case.verdict != "pass"} == {"grad_w"}
-    assert causes(report) == {'passes if partial sums are kept in 16 bits (allow="partial_sums")'}
-    report = check(torch.float32, backward=True)
-    assert report, report
+    # Off CUDA it rounds each chunk's part of the weight's gradient to bf16, with any accumulator.
+    for accumulator in (None, torch.float32):
+        report = check(accumulator, backward=True)
+        assert {case["output"] for case in report.cases if case.verdict != "pass"} == {"grad_w"}
+        assert causes(report) == {
+            'passes if partial sums are kept in 16 bits (allow="partial_sums")'
+        }
 
 
 def test_an_fp8_product_on_sm_89_needs_its_short_accumulator_allowed():

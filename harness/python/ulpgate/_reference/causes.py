@@ -34,7 +34,10 @@ SAME_BITS = 0.2
 PLAUSIBLE = 3.0
 MAX_RETRIED = 16
 MAX_BUDGETS = 2
+#: The share of a wider budget that the errors must use. That of fp8's accumulator is a worst case,
+#: of which the hardware uses less.
 MIN_USE = 0.1
+MIN_USES = {"fp8_accumulator": 0.025}
 
 
 class _Diagnosis:
@@ -259,7 +262,8 @@ def causes_of(failures: list[tuple[Judge, str, torch.Tensor]]) -> dict[int, Caus
         for passing in zip(*(each.by_noise() for each in diagnoses.values()), strict=False):
             common = set(passing[0]).intersection(*passing)
             # A budget that is far wider than the errors would cover anything.
-            if common := {each for each in common if max(p[each] for p in passing) > MIN_USE}:
+            uses = {each: max(p[each] for p in passing) for each in common}
+            if common := {each for each in common if uses[each] > MIN_USES.get(each[1], MIN_USE)}:
                 tightest = max(sorted(common), key=lambda cause: sum(p[cause] for p in passing))
                 return dict.fromkeys(diagnoses, tightest)
     return {}
