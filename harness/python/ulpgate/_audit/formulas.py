@@ -14,6 +14,7 @@ from ulpgate._reference.decompositions import DECOMPOSITIONS, wide
 from ulpgate._reference.dtypes import is_continuous
 from ulpgate._reference.operations import KINDS
 from ulpgate._reference.tape import Kind, leaves, mapped
+from ulpgate._reference.tracing import written_arguments
 from ulpgate._watch.state import uses_tf32
 
 Arguments = dict[str, Any]
@@ -71,10 +72,9 @@ def bound(func: Any, args: Any, kwargs: Arguments) -> Arguments:
 
 @functools.cache
 def written_by(func: Any) -> list[str]:
-    arguments = func._schema.arguments
     if "batch_norm" in func.name() and "backward" not in func.name():
-        return [each.name for each in arguments if each.name in STATISTICS]
-    return [each.name for each in arguments if each.alias_info and each.alias_info.is_write]
+        return [each.name for each in func._schema.arguments if each.name in STATISTICS]
+    return written_arguments(func)
 
 
 def is_judged(tensor: Any) -> bool:

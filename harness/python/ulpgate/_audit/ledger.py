@@ -8,6 +8,7 @@ import torch
 from ulpgate._audit.cases import Case, Outcome, Phase
 from ulpgate._reference.dtypes import is_continuous
 from ulpgate._reference.tape import leaves
+from ulpgate._reference.tracing import storage_of
 from ulpgate._watch.calls import Call
 from ulpgate._watch.state import is_in_backward
 from ulpgate._watch.values import local
@@ -18,10 +19,6 @@ def reals_in(value: Any) -> list[torch.Tensor]:
     """This rank's part of each floating-point tensor that has plain values."""
     tensors = (local(each) for each in leaves(value, torch.Tensor))
     return [t for t in tensors if t is not None and is_continuous(t.dtype) and t.numel()]
-
-
-def storage_of(tensor: torch.Tensor) -> int:
-    return int(tensor.untyped_storage()._cdata)
 
 
 def module_of(weight: str) -> str:

@@ -32,7 +32,7 @@ from ulpgate._audit.problems import Tensors
 from ulpgate._audit.segment import Comparison, Segment
 from ulpgate._audit.unseen import function_of
 from ulpgate._audit.weights import Link, Weight, Weights
-from ulpgate._watch.calls import Call
+from ulpgate._watch.calls import Call, nodes_behind
 from ulpgate._watch.flows import Flows
 from ulpgate._watch.state import random_state, set_random_state
 from ulpgate._watch.values import plain_names
@@ -162,20 +162,11 @@ class Comparer:
             yield
 
     def _weights_behind(self, tensors: list[torch.Tensor]) -> list[Weight]:
-        nodes = [each.grad_fn for each in tensors if each.grad_fn is not None]
-        seen, found = set(nodes), {}
-        for node in nodes:  # which grows
-            self.kernels.add(function_of(node))
-            if (
-                weight := self._weights.by_leaf.get(id(getattr(node, "variable", None)))
-            ) is not None:
-                found[id(weight)] = weight
-            for earlier, _ in node.next_functions:
-                if earlier is not None and earlier not in seen and earlier not in self._ends:
-                    seen.add(earlier)
-                    nodes.append(earlier)
+        nodes = nodes_behind((each.grad_fn for each in tensors), self._ends)
+        self.kernels.update(map(function_of, nodes))
         self._ends |= {node for node in nodes if node.next_functions}
-        return list(found.values())
+        leaves = (id(getattr(node, "variable", None)) for node in nodes)
+        return [self._weights.by_leaf[each] for each in leaves if each in self._weights.by_leaf]
 
     def _backward(self, segment: Segment, plain: Module, flows: Flows) -> Any:
         """A comparison, or else the outcome."""

@@ -10,13 +10,14 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from ulpgate._audit import attention, formulas, recipe
 from ulpgate._audit.attention_dropout import DropoutMasks
 from ulpgate._audit.cases import Case, Outcome
-from ulpgate._audit.ledger import Ledger, Place, reals_in, storage_of
+from ulpgate._audit.ledger import Ledger, Place, reals_in
 from ulpgate._audit.non_finite import NonFinite, range_of
 from ulpgate._audit.operation_judge import judge_problems
 from ulpgate._audit.unseen import Unseen
 from ulpgate._check.memory import describe_raised
 from ulpgate._reference.dropout import fault_of_mask
 from ulpgate._reference.tape import leaves, mapped
+from ulpgate._reference.tracing import storage_of
 from ulpgate._watch.state import random_state
 from ulpgate._watch.values import local
 from ulpgate._watch.watcher import Watcher

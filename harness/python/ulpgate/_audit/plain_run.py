@@ -90,16 +90,17 @@ class PlainRun:
 
     def run(self, root: Call, module: Module, args: Any, kwargs: Any) -> None:
         self._root: Call | None = root
+        self._known = set(self.names.values())
         with intercepting(self._call), _without_checkpoints():
             module(*args, **kwargs)
 
     def _candidates(self, call: Call) -> dict[str, list[Call]]:
         """By name, the live calls that the plain code may make next."""
-        known, found = set(self.names.values()), dict[str, list[Call]]()
+        found: dict[str, list[Call]] = {}
         open_ones = call.children[::-1]
         while open_ones:
             child = open_ones.pop()
-            if child in self.merged or child.name not in known:
+            if child in self.merged or child.name not in self._known:
                 open_ones += child.children[::-1]
             elif child.ended:
                 found.setdefault(child.name, []).append(child)

@@ -14,7 +14,8 @@ import torch
 from torch.autograd.function import BackwardCFunction, Function
 from torch.utils.weak import WeakIdKeyDictionary
 
-from ulpgate._audit.ledger import Ledger, Place, reals_in, storage_of
+from ulpgate._audit.ledger import Ledger, Place, reals_in
+from ulpgate._reference.tracing import storage_of
 from ulpgate._watch.calls import Call
 from ulpgate._watch.summary import WORDS
 from ulpgate._watch.watcher import Watcher, patched

@@ -7,6 +7,8 @@ from typing import Any
 
 import torch
 
+from ulpgate._watch.calls import nodes_behind
+
 Tensors = dict[str, torch.Tensor]
 
 
@@ -51,17 +53,9 @@ def restoring(module: torch.nn.Module | None) -> Iterator[Tensors]:
 
 def leaves_behind(outputs: Iterable[Any], inputs: Iterable[torch.Tensor]) -> list[torch.Tensor]:
     """The tensors beside `inputs` that a backward pass from `outputs` gives a gradient."""
-    nodes = [each.grad_fn for each in outputs if torch.is_tensor(each) and each.grad_fn]
-    seen, known, found = set(nodes), set(map(id, inputs)), []
-    for node in nodes:  # which grows
-        leaf = getattr(node, "variable", None)
-        if torch.is_tensor(leaf) and id(leaf) not in known:
-            found.append(leaf)
-        for earlier, _ in node.next_functions:
-            if earlier is not None and earlier not in seen:
-                seen.add(earlier)
-                nodes.append(earlier)
-    return found
+    nodes = nodes_behind(each.grad_fn for each in outputs if torch.is_tensor(each))
+    leaves, known = (getattr(node, "variable", None) for node in nodes), set(map(id, inputs))
+    return [leaf for leaf in leaves if torch.is_tensor(leaf) and id(leaf) not in known]
 
 
 def named_parameters(function: Any, leaves: list[torch.Tensor]) -> Tensors:

@@ -28,11 +28,11 @@ RECURRENT = {"lstm", "gru", "rnn_tanh", "rnn_relu"}
 REINTERPRETATIONS = {"aten::view.dtype", "aten::view_as_real", "aten::view_as_complex"}
 
 
-def _address(tensor: torch.Tensor) -> int:
+def storage_of(tensor: torch.Tensor) -> int:
     return int(tensor.untyped_storage()._cdata)
 
 
-def _written(func: Any) -> list[str]:
+def written_arguments(func: Any) -> list[str]:
     arguments = func._schema.arguments
     return [each.name for each in arguments if each.alias_info and each.alias_info.is_write]
 
@@ -88,7 +88,7 @@ class Tracer(TorchDispatchMode):
 
     def ref(self, tensor: torch.Tensor, is_result: bool = False) -> Ref:
         tape = self.tape
-        number = self._numbers.setdefault(_address(tensor), len(tape.storages))
+        number = self._numbers.setdefault(storage_of(tensor), len(tape.storages))
         if number == len(tape.storages):
             size = tensor.untyped_storage().nbytes() // tensor.element_size()
             tape.storages.append((size, tensor.dtype))
@@ -108,7 +108,7 @@ class Tracer(TorchDispatchMode):
             func = torch.ops.aten._conj_physical.default
         name = func.overloadpacket.__name__.removesuffix("_")
         kind = kind_of(name, args, kwargs) if func.namespace in ("aten", "ulpgate") else None
-        written = _written(func)
+        written = written_arguments(func)
         if torch.Tag.inplace_view in func.tags and name not in ("resize", "set"):
             return func(*args, **kwargs)
         if func.name() in REINTERPRETATIONS:
@@ -197,8 +197,8 @@ class Tracer(TorchDispatchMode):
 
     @staticmethod
     def _is_view(result: Any, args: Any) -> bool:
-        given = set(map(_address, leaves(args, torch.Tensor)))
-        made = set(map(_address, leaves(result, torch.Tensor)))
+        given = set(map(storage_of, leaves(args, torch.Tensor)))
+        made = set(map(storage_of, leaves(result, torch.Tensor)))
         return bool(made) and made <= given
 
     def _step(self, kind: Kind, name: str, func: Any, args: Any, kwargs: Any) -> Step:
@@ -227,11 +227,13 @@ class Tracer(TorchDispatchMode):
     def _record(self, func: Any, name: str, kind: Kind | None, args: Any, kwargs: Any) -> Any:
         step = self._step(Kind.opaque, name, func, args, kwargs)
         result = func(*args, **kwargs)
-        step.is_in_place = bool(_written(func))
+        step.is_in_place = bool(written_arguments(func))
         if not step.is_in_place and self._is_view(result, args):
             return result
         results = list(result) if isinstance(result, list | tuple) else [result]
-        if step.is_in_place and (_written(func) != ["self"] or kind not in (Kind.move, Kind.cast)):
+        if step.is_in_place and (
+            written_arguments(func) != ["self"] or kind not in (Kind.move, Kind.cast)
+        ):
             # Any of its tensors may be among those that it changed.
             results += leaves([args, kwargs], torch.Tensor)
         elif torch.Tag.nondeterministic_seeded not in func.tags:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -71,6 +71,18 @@ class Call:
 
 def has_edge(ports: Iterable[Port], edge: Edge) -> bool:
     return any(edge in port.edges for port in ports)
+
+
+def nodes_behind(starts: Iterable[Any], ends: Container[Any] = ()) -> list[Any]:
+    """These nodes of autograd's graph and those that they lead to, nearest first, up to `ends`."""
+    nodes = list(dict.fromkeys(each for each in starts if each is not None))
+    seen = set(nodes)
+    for node in nodes:  # which grows
+        for earlier, _ in node.next_functions:
+            if earlier is not None and earlier not in seen and earlier not in ends:
+                seen.add(earlier)
+                nodes.append(earlier)
+    return nodes
 
 
 @dataclass

@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from .calls import Call, Edge, Graph, Port, has_edge
+from .calls import Call, Edge, Graph, Port, has_edge, nodes_behind
 
 #: Is given a gradient, and returns what is kept of it.
 Keep = Callable[[torch.Tensor], Any]
@@ -111,19 +111,14 @@ class Flows:
             if self._is_wanted(sender, node, place):
                 self._arrive(self._graph.edge(node, place), sender, gradient)
             nodes.append(node)
-        nodes = list(dict.fromkeys(nodes))
-        seen = set(nodes)
-        for node in nodes:  # which grows
+        nodes = nodes_behind(nodes)
+        for node in nodes:
             if (mark := self._graph.mark_of(node)) is not None:
                 self._hook(node, mark.owner)
                 if mark.owner is not None and mark.owner not in self.calls:
                     self.calls.update({c: self.calls.get(c, 0) for c in mark.owner.lineage()})
             elif hasattr(node, "variable") and node.variable._backward_hooks:
                 self._after_tensor_hooks(node)
-            for earlier, _ in node.next_functions:
-                if earlier is not None and earlier not in seen:
-                    seen.add(earlier)
-                    nodes.append(earlier)
         return nodes
 
     def close(self) -> None:
