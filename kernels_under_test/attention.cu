@@ -3,11 +3,13 @@
 // A block takes a tile of queries and walks over the keys. For each query it keeps the largest
 // score so far, the sum of exp(score - largest) and the weighted sum of values, and rescales both
 // sums whenever the largest score rises. Scores are kept times log2(e), for exp2.
+#include <array>
 #include <cfloat>
 #include <numbers>
 
 #include "attention.cuh"
 #include "attention_backward.cuh"
+#include "attention_features.cuh"
 #include "tensor_core.cuh"
 
 namespace {
@@ -318,8 +320,23 @@ Problem<T> problem_of(const ulpgate::Call& call) {
           .scale_log2 = static_cast<float>(call.real("scale") * std::numbers::log2e)};
 }
 
+/// Whether the tiled kernels above can take it.
+bool is_plain(const ulpgate::Call& call) {
+  const auto has = [&](const char* name) { return call.has_input(name) || call.has_attribute(name) || call.has_output(name); };
+  return std::ranges::none_of(std::array{"window", "softcap", "bias", "alibi_slopes", "sinks", "lse", "cu_seqlens_q", "block_table", "layout"}, has) &&
+         call.input("q").size(-1) == call.input("v").size(-1);
+}
+
+uint64_t workspace_bytes(const ulpgate::Call& call) {
+  return is_plain(call) ? backward_bytes(call) : saved_bytes(call);
+}
+
 template <class T>
 void launch_as(const ulpgate::Call& call) {
+  if (!is_plain(call)) {
+    launch_with_features(rules_of<T>(call), call.stream());
+    return;
+  }
   const Problem<T> p = problem_of<T>(call);
   auto chosen = launch_simt<T, 2>;
   if constexpr (sizeof(T) == 2) {
@@ -343,7 +360,7 @@ void launch(const ulpgate::Call& call) {
 }  // namespace
 
 ULPGATE_KERNEL(ulpgate::Kernel("flash_attention", "attention", launch)
-                   .features({"gqa", "cross_length", "mask", "backward"})
-                   .workspace(backward_bytes)
+                   .features({"gqa", "cross_length", "mask", "window", "softcap", "bias", "alibi", "sinks", "lse", "value_dim", "varlen", "paged", "backward"})
+                   .workspace(workspace_bytes)
                    .limit("seq", 1, max_tokens)
                    .limit("dim", 1, 1 << 20));

@@ -1,5 +1,8 @@
 // out = x weightᵀ, as one tiled product. With fp8 factors, each row of x and of weight has a scale,
-// which multiplies the fp32 sums.
+// which multiplies the fp32 sums. Blocks with scales of their own, and the gradients, go through a
+// product on CUDA cores.
+#include "codes.cuh"
+#include "gathered_product.cuh"
 #include "product.cuh"
 
 namespace {
@@ -70,11 +73,31 @@ struct ScaledStore {
   T* out;
   const float* x_scale;
   const float* weight_scale;
+  const T* bias;  // may be null
 
   __device__ void operator()(int64_t row, int64_t col, int64_t n, const float (&sums)[1]) const {
-    out[row * n + col] = static_cast<T>(sums[0] * x_scale[row] * weight_scale[col]);
+    Rounding<T>{out, n, bias}(row, col, sums[0] * x_scale[row] * weight_scale[col]);
   }
 };
+
+template <class T>
+struct BiasedStore {
+  T* out;
+  const T* bias;  // may be null
+
+  __device__ void operator()(int64_t row, int64_t col, int64_t n, const float (&sums)[1]) const {
+    Rounding<T>{out, n, bias}(row, col, sums[0]);
+  }
+};
+
+struct Ones {
+  [[nodiscard]] __device__ float operator()(int64_t /*row*/, int64_t /*col*/) const { return 1; }
+};
+
+template <class T>
+const T* bias_of(const ulpgate::Call& call) {
+  return call.has_input("bias") ? call.input("bias").data<T>() : nullptr;
+}
 
 template <class T>
 Product<T, 1> factors_of(const ulpgate::Call& call) {
@@ -90,7 +113,7 @@ void launch_fp8(const ulpgate::Call& call) {
     throw std::invalid_argument("with scales, x must be e4m3 or e5m2, and weight must be e4m3");
   }
   const ScaledStore<T> store = {call.output().data<T>(), call.input("x_scale").data<float>(),
-                                call.input("weight_scale").data<float>()};
+                                call.input("weight_scale").data<float>(), bias_of<T>(call)};
   if (x == ULPGATE_E4M3) {
     multiply_with<Fp8Mma<Fp8::e4m3>>(factors_of<uint8_t>(call), store, call.stream());
   } else {
@@ -99,11 +122,30 @@ void launch_fp8(const ulpgate::Call& call) {
 }
 
 template <class T>
+void launch_backward(const ulpgate::Call& call) {
+  if (call.has_input("grad_out_scale")) {
+    multiply_backward<T>(call, Dequantised::of(call, "x"), Dequantised::of(call, "weight"), Dequantised::of(call, "grad_out"));
+    return;
+  }
+  const ulpgate::TensorView grad = call.input("grad_out");
+  multiply_backward<T>(call, matrix_of<T>(call.input("x")), matrix_of<T>(call.input("weight")), matrix_of<T>(grad));
+  if (call.has_input("bias")) {
+    multiply_gathered(Ones(), Transposed<Strided<T>>{matrix_of<T>(grad)}, Rounding<T>{call.output("grad_bias").data<T>(), grad.size(1)}, {1, grad.size(1), grad.size(0)}, call.stream());
+  }
+}
+
+template <class T>
 void launch_as(const ulpgate::Call& call) {
-  if (call.has_input("x_scale")) {
+  const ulpgate::TensorView out = call.output();
+  if (call.has_attribute("x_block")) {
+    multiply_gathered(Dequantised::of(call, "x"), Dequantised::of(call, "weight"), Rounding<T>{out.data<T>(), out.size(1), bias_of<T>(call)}, {out.size(0), out.size(1), call.input("x").size(1)}, call.stream());
+  } else if (call.has_input("x_scale")) {
     launch_fp8<T>(call);
   } else {
-    multiply(factors_of<T>(call), PlainStore<T>{call.output().data<T>()}, call.stream());
+    multiply(factors_of<T>(call), BiasedStore<T>{out.data<T>(), bias_of<T>(call)}, call.stream());
+  }
+  if (call.has_input("grad_out")) {
+    launch_backward<T>(call);
   }
 }
 
@@ -113,4 +155,4 @@ void launch(const ulpgate::Call& call) {
 
 }  // namespace
 
-ULPGATE_KERNEL(ulpgate::Kernel("linear_tiled", "linear", launch).features({"fp8"}));
+ULPGATE_KERNEL(ulpgate::Kernel("linear_tiled", "linear", launch).features({"fp8", "block_scales", "bias", "fp8_backward", "backward"}));

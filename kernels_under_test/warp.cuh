@@ -44,9 +44,21 @@ inline unsigned grid_of(int64_t blocks) {
   return static_cast<unsigned>(blocks);
 }
 
+/// The thread's number in a one-dimensional grid.
+__device__ inline int64_t own_thread() {
+  return int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
+}
+
 /// The size of a block in which each thread takes one of `items`, with no idle warp if they are
 /// few.
 inline unsigned threads_for(int64_t items) {
   constexpr int64_t max_warps = 4;
   return std::clamp<int64_t>(ceil_div(items, warp_lanes), 1, max_warps) * warp_lanes;
+}
+
+/// Launches at least one thread for each of `items`.
+template <class Kernel, class... Arguments>
+void launch_for_each(Kernel kernel, int64_t items, cudaStream_t stream, const Arguments&... arguments) {
+  const unsigned threads = threads_for(items);
+  kernel<<<grid_of(ceil_div(items, threads)), threads, 0, stream>>>(arguments...);
 }

@@ -3,10 +3,10 @@ ulpgate_library(numbers SOURCES numbers/*.cpp backend/cpu_gather.cpp backend/cpu
                 backend/elementwise.cpp)
 
 ulpgate_library(reference SOURCES arithmetic/*.cpp backend/checked.cpp backend/cpu_products.cpp
-                cases/*.cpp ops/*.cpp mistake.cpp op.cpp
+                cases/*.cpp ops/*.cpp forms.cpp mistake.cpp op.cpp
                 USES numbers PRIVATE Eigen3::Eigen PkgConfig::OpenBLAS)
 # The ops give their parts the same names.
-file(GLOB ops ops/*.cpp)
+file(GLOB ops ops/*.cpp ops/attention/*.cpp ops/linear/*.cpp ops/quantize/*.cpp)
 set_source_files_properties(${ops} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_compile_definitions(reference PRIVATE EIGEN_USE_BLAS)
 

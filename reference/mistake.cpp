@@ -17,7 +17,7 @@ class Mistaken final : public Arithmetic {
       : inner_(inner), mistake_(mistake), seen_(std::move(seen)) {}
 
   Array fp32(const Array& z, double units) override { return inner_.fp32(z, units); }
-  Array short_dot(const Array& a, const Array& b) override { return inner_.short_dot(a, b); }
+  Array short_dot(const Array& a, const Array& b, Index span) override { return inner_.short_dot(a, b, span); }
   Array row_sum(const Array& a) override {
     const Array sum = inner_.row_sum(a);
     const std::optional<NarrowAccumulator>& narrow = mistake_.accumulator;
@@ -106,6 +106,11 @@ void add_rounding(const std::string& point, Format storage, std::vector<Mistake>
                         .text = "partial sums may be " + std::string(name_of(storage)),
                         .point = point,
                         .evidence = Evidence::size});
+  } else if (point == approximate_tanh_point) {
+    mistakes.push_back({.name = point,
+                        .text = "tanh may be the GPU's approximation",
+                        .point = point,
+                        .evidence = Evidence::size});
   } else if (point != tf32_point && storage != Format::fp32) {
     const std::string text = "`" + point + "` may be " + std::string(name_of(storage));
     mistakes.push_back({point, text, {{point, rounding_to(storage)}}, {}, point});
@@ -132,6 +137,7 @@ Op with_mistake(Op op, const Mistake& mistake) {
     }
   };
   change(op.formula, result_place);
+  change(op.misfit, "misfit");
   if (op.statistics) {
     change(op.statistics->formula, "row_statistics");
     change(op.statistics->forward, "forward");
@@ -143,7 +149,9 @@ Op with_mistake(Op op, const Mistake& mistake) {
 std::vector<Mistake> mistakes_of(const Op& op, const Setting& setting, const Points& allowed) {
   std::vector<Mistake> mistakes =
       op.mistakes == nullptr ? std::vector<Mistake>() : op.mistakes(setting);
-  add_casts(result_place, setting.storage, mistakes);
+  if (!op.misfit) {
+    add_casts(result_place, setting.storage, mistakes);
+  }
   for (const Point& point : op.points) {
     if (!allowed.contains(point.name)) {
       add_rounding(point.name, setting.storage, mistakes);
@@ -180,6 +188,14 @@ std::function<void(Slice&)> with_attribute(std::string name, AttributeValue valu
   return [name = std::move(name), value = std::move(value)](Slice& in) {
     in.attributes[name] = value;
   };
+}
+
+Mistake following(const std::string& name, const std::string& text, const std::string& convention,
+                  const std::string& word) {
+  return {.name = name,
+          .text = text,
+          .prepare = with_attribute(convention, word),
+          .setting = convention + "=" + word};
 }
 
 Array first_columns(const Array& z, Index count) {

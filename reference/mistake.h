@@ -43,6 +43,9 @@ Change rounding_to(Format format);
 Change set_to(double value);
 std::function<void(Slice&)> with_input(std::string name, std::function<Array(const Array&)> change);
 std::function<void(Slice&)> with_attribute(std::string name, AttributeValue value);
+/// No mistake, but another value of a convention.
+Mistake following(const std::string& name, const std::string& text, const std::string& convention,
+                  const std::string& word);
 /// The first `count` columns, and zeros for the rest.
 Array first_columns(const Array& z, Index count);
 /// The lengths to which a loop with no tail, or one that stops short, cuts `length`.

@@ -1,43 +1,26 @@
 #include "reference/op.h"
 
 #include <algorithm>
-#include <stdexcept>
 
 #include "reference/arithmetic/replay.h"
 #include "reference/cases/backward.h"
 #include "reference/cases/bands.h"
 
 namespace ulpgate {
-namespace {
 
-constexpr std::array op_files = {rms_norm_op, attention_op,  swiglu_mlp_op,
-                                 swiglu_op,   layer_norm_op, linear_op,
-                                 rope_op,     softmax_op,    cross_entropy_op};
-
-std::vector<Op> make_forms(Op (*make)(const Features&)) {
-  const std::vector<std::string> offers = make({}).offers;
-  std::vector<Op> forms;
-  for (unsigned chosen = 0; chosen < 1U << offers.size(); ++chosen) {
-    Features features;
-    for (std::size_t i = 0; i < offers.size(); ++i) {
-      if ((chosen >> i & 1U) != 0) {
-        features.insert(offers[i]);
-      }
-    }
-    Op form = make(features);
-    form.features = features;
-    forms.push_back(form);
-    if (!form.backward.gradients.empty()) {
-      forms.push_back(backward_form(form));
-    } else if (features.empty()) {
-      throw std::logic_error("the op " + form.name + " needs gradients in its field `backward`");
-    }
-  }
-  std::ranges::stable_sort(forms, std::less(), [](const Op& op) { return op.features.size(); });
-  return forms;
+Format format_of(Holds holds, Format dtype) {
+  using enum Format;
+  const std::array formats = {dtype, fp32, e4m3, e5m2, e2m1, e8m0, bf16, int64, int32, int8, boolean};
+  return formats.at(static_cast<std::size_t>(holds));
 }
 
-}  // namespace
+Holds holding(std::string_view format) {
+  auto holds = Holds::fp32;
+  while (name_of(format_of(holds, {})) != format) {
+    holds = static_cast<Holds>(static_cast<int>(holds) + 1);
+  }
+  return holds;
+}
 
 std::function<AttributeValue(const Sizes&)> always(AttributeValue value) {
   return [value = std::move(value)](const Sizes& /*sizes*/) { return value; };
@@ -61,52 +44,12 @@ bool Op::has_products() const {
 
 std::vector<const Op*> Op::outputs() const {
   std::vector<const Op*> all = {this};
-  for (const Op& gradient : gradients) {
-    all.push_back(&gradient);
+  for (const std::vector<Op>* list : {&others, &gradients}) {
+    for (const Op& each : *list) {
+      all.push_back(&each);
+    }
   }
   return all;
-}
-
-const std::vector<Op>& all_ops() {
-  static const std::vector<Op> ops = [] {
-    std::vector<Op> plain;
-    std::ranges::transform(op_files, std::back_inserter(plain), [](auto make) { return make({}); });
-    return plain;
-  }();
-  return ops;
-}
-
-const std::vector<Op>& forms_of(const Op& op) {
-  static const std::map<std::string, std::vector<Op>> forms = [] {
-    std::map<std::string, std::vector<Op>> all;
-    for (const auto make : op_files) {
-      all[make({}).name] = make_forms(make);
-    }
-    return all;
-  }();
-  return forms.at(op.name);
-}
-
-const Op* find_form(const Op& op, const Features& features) {
-  const std::vector<Op>& forms = forms_of(op);
-  const auto found = std::ranges::find(forms, features, &Op::features);
-  if (found == forms.end()) {
-    return nullptr;
-  }
-  return features.empty() ? find_op(op.name) : &*found;
-}
-
-std::vector<const Op*> every_op() {
-  std::vector<const Op*> ops;
-  for (const Op& op : all_ops()) {
-    ops.push_back(&op);
-  }
-  return ops;
-}
-
-const Op* find_op(std::string_view name) {
-  const auto found = std::ranges::find(all_ops(), name, &Op::name);
-  return found == all_ops().end() ? nullptr : &*found;
 }
 
 const Recipe* find_recipe(const Op& op, std::string_view name) {
@@ -114,27 +57,64 @@ const Recipe* find_recipe(const Op& op, std::string_view name) {
   return name.empty() || found == op.recipes.end() ? nullptr : &*found;
 }
 
-std::vector<Case> stress_cases(const Op& op, Format dtype) {
-  std::vector<Case> cases = op.is_backward() ? backward_cases(op, dtype) : op.cases(dtype);
+std::string name_of(const Features& combination) {
+  std::string name;
+  for (const std::string& feature : combination) {
+    name += (name.empty() ? "" : "+") + feature;
+  }
+  return name;
+}
+
+std::vector<Case> stress_cases(const Op& op, Format dtype,
+                               const std::vector<Features>& combinations) {
+  std::vector<Case> cases = op.cases(dtype);
+  for (const Features& features : combinations) {
+    const auto has_them = [&](const Case& each) {
+      return each.purpose == Purpose::typical && each.features == features;
+    };
+    if (op.case_with != nullptr && find_form(op, features) != nullptr &&
+        std::ranges::none_of(cases, has_them)) {
+      cases.push_back(op.case_with(features));
+    }
+  }
+  if (op.is_backward()) {
+    cases = backward_cases(op, std::move(cases), dtype);
+  }
   const Case plain = cases.front();
   std::ranges::move(band_cases(op, plain.sizes), std::back_inserter(cases));
   for (Case& each : cases) {
     each.sizes.insert(plain.sizes.begin(), plain.sizes.end());
     each.fillers.insert(plain.fillers.begin(), plain.fillers.end());
+    const std::vector<std::string> own = dimensions_of(*find_form(op, each.features));
+    std::erase_if(each.sizes,
+                  [&](const auto& size) { return std::ranges::count(own, size.first) == 0; });
   }
   return cases;
+}
+
+std::pair<std::string, Index> base_of(const std::string& dimension) {
+  const bool is_longer = dimension.ends_with("+1");
+  return {dimension.substr(0, dimension.size() - (is_longer ? 2 : 0)), is_longer ? 1 : 0};
 }
 
 std::vector<std::string> dimensions_of(const Op& op) {
   std::vector<std::string> names;
   for (const Input& input : op.inputs) {
-    for (const std::string& name : input.dimensions) {
-      if (std::ranges::find(names, name) == names.end()) {
+    for (const std::string& dimension : input.dimensions) {
+      const std::string name = base_of(dimension).first;
+      if (std::ranges::count(names, name) + std::ranges::count(op.size_rule.derived, name) == 0) {
         names.push_back(name);
       }
     }
   }
   return names;
+}
+
+Sizes with_derived(const Op& op, Sizes sizes, const Attributes& attributes) {
+  if (op.size_rule.derive != nullptr) {
+    op.size_rule.derive(sizes, attributes);
+  }
+  return sizes;
 }
 
 Sizes resized(const Op& op, Sizes sizes, const Sizes& given) {

@@ -1,6 +1,8 @@
 #include "harness/check/names.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <re2/re2.h>
 
 #include <algorithm>
 #include <charconv>
@@ -16,6 +18,18 @@ template <class T>
 bool read_whole_text(std::string_view text, T& value) {
   const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
   return error == std::errc() && end == text.end();
+}
+
+IntegerPair parse_pair(const Attribute& attribute, const std::string& text) {
+  static const RE2 form(R"(\s*[\[(]\s*(-?\d{1,15})(?:\s*,\s*|\s+)(-?\d{1,15})\s*[\])]\s*)");
+  const std::int64_t least = attribute.kind == Attribute::Kind::bounds ? 0 : 1;
+  IntegerPair pair{};
+  if (!RE2::FullMatch(text, form, pair.data(), &pair[1]) ||
+      std::ranges::any_of(pair, [=](std::int64_t each) { return each < least && each != -1; })) {
+    throw Error(fmt::format("{} must be two whole numbers such as [128,{}], each {} or more, or -1 for no limit; not '{}'",
+                            attribute.name, least, least, text));
+  }
+  return pair;
 }
 
 AttributeValue parse_attribute(const Attribute& attribute, const std::string& written) {
@@ -37,6 +51,9 @@ AttributeValue parse_attribute(const Attribute& attribute, const std::string& wr
     }
     throw Error(fmt::format("{} must be {}, not '{}'", attribute.name,
                             join(attribute.words, {}, " or "), text));
+  }
+  if (attribute.kind == Kind::bounds || attribute.kind == Kind::extents) {
+    return parse_pair(attribute, written);
   }
   const double value = parse_real(attribute.name, text);
   const bool is_whole = value == std::round(value) && std::abs(value) <= 0x1p53;
@@ -80,14 +97,43 @@ void require_among(std::string_view kind, const std::string& name,
 std::vector<std::string> in_any_form(
     const Op& op, const std::function<std::vector<std::string>(const Op&)>& names_of) {
   std::vector<std::string> all;
-  for (const Op& form : forms_of(op)) {
-    for (const std::string& name : names_of(form)) {
+  for (const Op* form : main_forms(op)) {
+    for (const std::string& name : names_of(*form)) {
       if (std::ranges::count(all, name) == 0) {
         all.push_back(name);
       }
     }
   }
   return all;
+}
+
+std::vector<std::string> features_adding(const Op& op, const std::string& name,
+    const std::function<std::vector<std::string>(const Op&)>& names_of) {
+  std::vector<std::string> features;
+  for (const Op* form : main_forms(op)) {
+    Features own = form->features;
+    own.erase(backward_feature);
+    if (std::ranges::count(names_of(*form), name) == 0) {
+      continue;
+    }
+    if (own.empty()) {
+      return {};
+    }
+    if (features.empty() || features.back() != *own.begin()) {
+      features.push_back(*own.begin());
+    }
+  }
+  return features;
+}
+
+std::vector<std::string> passed_attributes(const Op& op) {
+  std::vector<std::string> names;
+  for (const Attribute& attribute : op.attributes) {
+    if (!attribute.is_convention()) {
+      names.push_back(attribute.name);
+    }
+  }
+  return names;
 }
 
 const Op& op_named(const std::string& name) {
@@ -127,8 +173,7 @@ Attributes parse_attributes(const Op& op, const Settings& settings) {
   Attributes attributes;
   for (const Attribute& attribute : op.attributes) {
     const auto setting = settings.find(attribute.name);
-    // Python's None, for an argument that is left at its default.
-    if (setting != settings.end() && setting->second != "null" && setting->second != "None") {
+    if (setting != settings.end() && !is_none(setting->second)) {
       attributes[attribute.name] = parse_attribute(attribute, setting->second);
     }
   }
@@ -136,6 +181,9 @@ Attributes parse_attributes(const Op& op, const Settings& settings) {
 }
 
 std::string to_text(const AttributeValue& value) {
+  if (const auto* pair = std::get_if<IntegerPair>(&value)) {
+    return fmt::format("[{}]", fmt::join(*pair, ","));
+  }
   const std::string text =
       std::visit([](const auto& held) { return fmt::format("{}", held); }, value);
   return std::holds_alternative<std::string>(value) ? '"' + text + '"' : text;
@@ -146,9 +194,9 @@ void require_attributes(const Settings& settings, const std::vector<const Op*>& 
   for (const auto& [name, text] : settings) {
     // A scale that is one number may be set as an attribute is.
     const auto is_scale = [&name = name](const Op* op) {
-      return std::ranges::any_of(forms_of(*op), [&](const Op& form) {
-        const auto input = std::ranges::find(form.inputs, name, &Input::name);
-        return input != form.inputs.end() && input->broadcasts && input->holds == Holds::fp32;
+      return std::ranges::any_of(main_forms(*op), [&](const Op* form) {
+        const auto input = std::ranges::find(form->inputs, name, &Input::name);
+        return input != form->inputs.end() && input->broadcasts && input->holds == Holds::fp32;
       });
     };
     if (!are_for_files || std::ranges::none_of(ops, is_scale)) {
@@ -156,8 +204,8 @@ void require_attributes(const Settings& settings, const std::vector<const Op*>& 
     }
   }
   for (const Op* op : ops) {
-    for (const Op& form : forms_of(*op)) {
-      parse_attributes(form, settings);
+    for (const Op* form : main_forms(*op)) {
+      parse_attributes(*form, settings);
     }
   }
 }

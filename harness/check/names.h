@@ -16,6 +16,18 @@ using Settings = std::map<std::string, std::string, std::less<>>;
 std::vector<std::string> in_any_form(
     const Op& op, const std::function<std::vector<std::string>(const Op&)>& names_of);
 
+/// The features whose forms have `name` among those, unless the op has it without any.
+std::vector<std::string> features_adding(const Op& op, const std::string& name,
+    const std::function<std::vector<std::string>(const Op&)>& names_of);
+
+/// The names of those that a kernel gets: all but the conventions.
+std::vector<std::string> passed_attributes(const Op& op);
+
+/// Python's None, for an argument that is left at its default.
+inline bool is_none(const std::string& text) {
+  return text == "null" || text == "None";
+}
+
 const Op& op_named(const std::string& name);
 Format dtype_named(const std::string& name);
 

@@ -16,6 +16,19 @@
 namespace ulpgate::cli {
 namespace {
 
+/// At each comma, but for that of "window=[8,0]".
+std::vector<std::string> split_outside_brackets(const std::string& text) {
+  std::vector<std::string> items;
+  for (const std::string& part : split(text, ',')) {
+    if (!items.empty() && items.back().find("=[") != std::string::npos && !items.back().ends_with(']')) {
+      items.back() += "," + part;
+    } else {
+      items.push_back(part);
+    }
+  }
+  return items;
+}
+
 namespace po = boost::program_options;
 
 Options all_options(const Subcommand& command) {
@@ -136,7 +149,7 @@ std::vector<std::string> Arguments::items(std::string_view name, bool are_files)
   for (const std::string& value : found->second) {
     std::error_code ignored;
     const bool is_whole = are_files && std::filesystem::exists(value, ignored);
-    for (const std::string& item : is_whole ? std::vector{value} : split(value, ',')) {
+    for (const std::string& item : is_whole ? std::vector{value} : split_outside_brackets(value)) {
       if (item.empty()) {
         throw Error(fmt::format("--{} '{}' has an empty item", name, value));
       }

@@ -29,8 +29,14 @@ struct KernelInfo {
 
   [[nodiscard]] bool takes(Format dtype) const { return std::ranges::count(dtypes, dtype) > 0; }
   [[nodiscard]] bool declares(std::string_view feature) const {
-    return std::ranges::count(features, feature) > 0;
+    return std::ranges::count(features, feature) > 0 || needs(feature);
   }
+  /// Whether it takes no case without that feature.
+  [[nodiscard]] bool needs(std::string_view feature) const {
+    return std::ranges::count(features, only + std::string(feature)) > 0;
+  }
+
+  static constexpr const char* only = "only_";
 };
 
 }  // namespace ulpgate

@@ -12,6 +12,8 @@ struct nlohmann::adl_serializer<ulpgate::AttributeValue> {
       value = text.get<bool>();
     } else if (text.is_string()) {
       value = text.get<std::string>();
+    } else if (text.is_array()) {
+      value = text.get<ulpgate::IntegerPair>();
     } else if (text.is_number_integer()) {
       value = text.get<std::int64_t>();
     } else {
@@ -47,7 +49,7 @@ void from_json(const Json& text, NamedTensor& named) {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(OpenRuntime, candidates, simulated, environment, ordinal)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DescribeLibrary, path)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RunKernel, kernel, dtype, inputs, outputs, attributes,
-                                   turns_warps, is_timed, strides, follows_other_call)
+                                   turns_warps, is_timed, strides, follows_other_call, conventions)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Reply, error, failure, has_hung, lacks_memory, doubt,
                                    is_heartbeat, gpus, kernels, outputs, counts, seconds)
 // NOLINTEND(misc-use-internal-linkage)

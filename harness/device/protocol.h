@@ -29,6 +29,7 @@ struct TensorForm {
   std::string name;
   Format format = Format::fp32;
   Shape shape;
+  std::optional<Format> other_format{};  ///< that a Python callable may give in place of that
 };
 
 /// The first request. Its reply lists the GPUs.
@@ -57,6 +58,8 @@ struct RunKernel {
   /// Call it first with other values in the same memory, to show state that it keeps.
   bool follows_other_call = false;
   bool repeats_backward = false;  ///< of a Python callable: give the second pass over one graph
+  /// Those that are set. A library may look them up like attributes; a callable does not get them.
+  Attributes conventions{};
 };
 
 using Request = std::variant<OpenRuntime, DescribeLibrary, RunKernel>;

@@ -28,6 +28,11 @@ template <Format To>
 WordOf<To> from_fp64(double value) {
   if constexpr (is_real(To)) {
     return static_cast<WordOf<To>>(encode(layout(To), value));
+  } else if constexpr (To == Format::e2m1) {
+    constexpr Layout fp4 = e2m1_layout();
+    return static_cast<WordOf<To>>(encode(fp4, std::clamp(value, -fp4.largest, fp4.largest)));
+  } else if constexpr (To == Format::e8m0) {
+    return encode_e8m0(value);
   } else {
     return static_cast<WordOf<To>>(static_cast<std::int64_t>(value));
   }
@@ -77,12 +82,10 @@ struct InFp32 {
 
 using Converter = void (*)(const std::byte*, std::size_t, std::byte*);
 
-constexpr std::array<Converter, 9> encoders = {
-    change_each<double, from_fp64<Format::fp64>>,    change_each<double, from_fp64<Format::fp32>>,
-    change_each<double, from_fp64<Format::fp16>>,    change_each<double, from_fp64<Format::bf16>>,
-    change_each<double, from_fp64<Format::e4m3>>,    change_each<double, from_fp64<Format::e5m2>>,
-    change_each<double, from_fp64<Format::boolean>>, change_each<double, from_fp64<Format::int32>>,
-    change_each<double, from_fp64<Format::int64>>};
+constexpr auto encoders = []<std::size_t... Number>(std::index_sequence<Number...>) {
+  return std::array<Converter, format_count>{
+      change_each<double, from_fp64<static_cast<Format>(Number)>>...};
+}(std::make_index_sequence<format_count>());
 
 struct Fp32Converters {
   Converter narrow;

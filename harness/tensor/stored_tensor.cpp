@@ -107,6 +107,9 @@ bool fits(const StoredTensor& view, Index offset, Index held) {
 }  // namespace
 
 Dtype dtype_of(Format format) {
+  if (format == Format::e2m1 || format == Format::e8m0) {
+    return codes_dtype(name_of(format));
+  }
   if (!is_real(format)) {
     return format == Format::boolean ? boolean_dtype() : integer_dtype(true, bytes_of(format));
   }
@@ -124,6 +127,17 @@ Dtype integer_dtype(bool is_signed, std::size_t bytes) {
 
 Dtype boolean_dtype() {
   return {Dtype::Kind::boolean, 1, Format::fp32, "bool"};
+}
+
+Dtype codes_dtype(std::string_view name) {
+  for (const auto& [ours, theirs, format] : {std::tuple("e8m0", "float8_e8m0fnu", Format::e8m0),
+                                             {"e2m1", "float4_e2m1fn", Format::e2m1},
+                                             {"e2m1x2", "float4_e2m1fn_x2", Format::e2m1}}) {
+    if (name == ours || name == theirs) {
+      return {Dtype::Kind::codes, 1, format, ours};
+    }
+  }
+  return unsupported_dtype(std::string(name));
 }
 
 Dtype unsupported_dtype(std::string name) {

@@ -15,11 +15,12 @@ struct Dtype {
     signed_integer,
     unsigned_integer,
     boolean,
+    codes,  ///< e8m0, and e2m1 with one or two in a byte. They are equal or not, like integers
     unsupported
   };
   Kind kind = Kind::unsupported;
   std::size_t bytes = 0;
-  Format format = Format::fp32;  ///< if floating
+  Format format = Format::fp32;  ///< if floating, or codes
   /// "bf16", "int64", "uint8", "bool". If unsupported, the file's own word, such as "complex64".
   std::string name;
 
@@ -30,6 +31,9 @@ Dtype dtype_of(Format format);
 /// Unsupported unless `bytes` is 1, 2, 4 or 8.
 Dtype integer_dtype(bool is_signed, std::size_t bytes);
 Dtype boolean_dtype();
+/// "e8m0", "e2m1" or the packed "e2m1x2", or their names in PyTorch and ml_dtypes. Any other name is
+/// unsupported.
+Dtype codes_dtype(std::string_view name);
 Dtype unsupported_dtype(std::string name);
 /// Bytes whose format the file cannot name. They are `raw`, the user's word, if it is that wide.
 Dtype void_dtype(std::size_t bytes, std::optional<Format> raw);

@@ -1,6 +1,10 @@
 #include "harness/verdict/output_judges.h"
 
+#include "harness/base/hash.h"
+#include "harness/verdict/budget/exact_outputs.h"
 #include "harness/verdict/judge.h"
+#include "harness/verdict/problem/crop.h"
+#include "harness/verdict/rules/choice.h"
 #include "reference/cases/backward.h"
 
 namespace ulpgate {
@@ -12,19 +16,31 @@ OutputJudges::OutputJudges(Problem problem, Rule rule, Path cache, ReferenceDevi
       device_(device),
       shared_(std::make_shared<SharedWork>()) {}
 
-Judge& OutputJudges::judge_for(const Op& output, Format format) {
-  Problem problem = problem_;
-  problem.op = &output;
-  problem.dtype = format;
+Judge& OutputJudges::judge_for(const Problem& own) {
   Rule rule = rule_;
-  if (&output != problem_.op) {
+  if (own.op != problem_.op) {
     rule.recipe.clear();
   }
-  std::shared_ptr<Judge>& judge = judges_[{output.output, format}];
+  std::string key = own.op->output + " " + std::string(name_of(own.dtype));
+  for (const Input& choice : own.op->choices) {
+    key += " " + hash_of(own.inputs.at(choice.name).bytes());
+  }
+  std::shared_ptr<Judge>& judge = judges_[key];
   if (!judge) {
-    judge = std::make_shared<Judge>(problem, rule, cache_, shared_);
+    judge = std::make_shared<Judge>(own, rule, cache_, shared_);
   }
   return *judge;
+}
+
+Judgement OutputJudges::judge_one(Problem own, const Op& output, const Tensor& out, bool was_filled, const EarlierCauses& earlier) {
+  own.op = &output;
+  if (output.misfit) {
+    return judge_choice(own, contract_of(rule_, output), was_filled, earlier != nullptr);
+  }
+  own.dtype = out.format();
+  const Shape whole = shape_of(output.output_dimensions, problem_.sizes);
+  const Shape used = shape_of(output.output_dimensions, own.sizes);
+  return judge_for(own).judge(used == whole ? out : cropped(out.reshaped(whole), used, /*keeps_last=*/false), was_filled, earlier);
 }
 
 Tensors OutputJudges::on_host(Tensors tensors) const {
@@ -65,20 +81,24 @@ Judgements OutputJudges::judge(const Tensors& outputs, bool was_filled,
 
 Judgements OutputJudges::judge_in_place(const Tensors& outputs, bool was_filled,
                                         const EarlierCauses& earlier) {
+  const Sizes used = used_sizes(problem_);
+  const Problem problem = with_choices(used == problem_.sizes ? problem_ : cropped(problem_, used).value_or(problem_), outputs);
+  const auto is_gradient = [&](const std::string& name) {
+    return std::ranges::count(problem.op->gradients, name, &Op::output) > 0;
+  };
   Judgements judged;
   std::vector<std::string> names;
+  std::string first_failure;  // of the forward pass, which explains all later ones
   bool has_clear_gradient = false;
-  for (const Op* op : problem_.op->outputs()) {
+  for (const Op* op : in_order_of_need(*problem.op)) {
     if (const auto out = outputs.find(op->output); out != outputs.end()) {
-      // A wrong forward pass explains wrong gradients.
-      const auto forward = judged.judgements.find(problem_.op->output);
-      const bool is_explained =
-          forward != judged.judgements.end() && forward->second.verdict == Verdict::fail;
       const Judgement& judgement = judged.judgements[op->output] =
-          judge_for(*op, out->second.format())
-              .judge(out->second, was_filled, is_explained ? EarlierCauses() : earlier);
-      has_clear_gradient =
-          has_clear_gradient || (op != problem_.op && judgement.doubt == Doubt::none);
+          judge_one(problem, *op, out->second, was_filled, first_failure.empty() ? earlier : EarlierCauses());
+      if (is_gradient(op->output)) {
+        has_clear_gradient = has_clear_gradient || judgement.doubt == Doubt::none;
+      } else if (first_failure.empty() && judgement.verdict == Verdict::fail) {
+        first_failure = op->output;
+      }
       names.push_back(op->output);
     }
   }
@@ -88,14 +108,14 @@ Judgements OutputJudges::judge_in_place(const Tensors& outputs, bool was_filled,
   const bool may_vanish =
       has_clear_gradient || (spacing != problem_.spacings.end() && is_broadcast(spacing->second));
   for (auto& [name, judgement] : judged.judgements) {
-    if (may_vanish && name != problem_.op->output && judgement.doubt == Doubt::below_noise) {
+    if (may_vanish && is_gradient(name) && judgement.doubt == Doubt::below_noise) {
       judgement.verdict = Verdict::pass;
     }
   }
   judged.output = std::ranges::max(names, std::less(), [&](const std::string& name) {
     const Judgement& judgement = judged.judgements.at(name);
     const bool has_failed = judgement.verdict == Verdict::fail;
-    return std::tuple(judgement.verdict, has_failed && name == problem_.op->output,
+    return std::tuple(judgement.verdict, name == first_failure,
                       has_failed && !judgement.causes.empty(), judgement.budget.used());
   });
   return judged;

@@ -38,14 +38,16 @@ class OutputJudges {
   [[nodiscard]] const Problem& problem() const { return problem_; }
 
  private:
-  Judge& judge_for(const Op& output, Format format);
+  /// `own` has one output as its op, and that one's format as its dtype.
+  Judge& judge_for(const Problem& own);
+  Judgement judge_one(Problem own, const Op& output, const Tensor& out, bool was_filled, const EarlierCauses& earlier);
 
   Problem problem_;
   Rule rule_;
   Path cache_;
   ReferenceDevice* device_;
   std::shared_ptr<SharedWork> shared_;
-  std::map<std::pair<std::string, Format>, std::shared_ptr<Judge>> judges_;
+  std::map<std::string, std::shared_ptr<Judge>> judges_;
 };
 
 }  // namespace ulpgate

@@ -1,18 +1,23 @@
 #include "harness/verdict/reference_device.h"
 
+#include "harness/verdict/problem/crop.h"
+#include "harness/verdict/problem/matrices.h"
+
 namespace ulpgate {
 
 bool ReferenceDevice::suits(const Problem& problem) const {
   constexpr double min_elements = 1 << 21;
   const Op& op = *problem.op;
   const Tensor& first = problem.inputs.at(op.inputs.front().name);
-  const Shape shape = matrix_shape_of(op, problem.sizes);
-  const auto rows = static_cast<double>(shape[shape.size() - 2]);
+  if (!op.choices.empty() || used_sizes(problem) != problem.sizes) {
+    return false;  // judging those takes single elements
+  }
+  const auto rows = static_cast<double>(matrices_of(problem, op.inputs.front()).longest());
   double elements = rows * static_cast<double>(first.cols());
   for (const Input& input : op.inputs) {
     const Tensor& tensor = problem.inputs.at(input.name);
     if (input.role != Role::per_row && tensor.shape().size() > 1) {
-      elements += rows * static_cast<double>(tensor.shape().end()[-2]);
+      elements += rows * static_cast<double>(input.role == Role::shared ? tensor.rows() : matrices_of(problem, input).longest());
     }
   }
   return takes_all_ || elements >= min_elements;

@@ -15,6 +15,9 @@ namespace ulpgate {
 /// Names of rounding points.
 using Points = std::set<std::string, std::less<>>;
 
+/// The point at which a tanh may be the GPU's own, which is specified to 11 bits in any dtype.
+inline constexpr const char* approximate_tanh_point = "approximate_tanh";
+
 /// Whether a kernel holds the very value that the formula stores, or some multiple of it (as
 /// online softmax does, whose running maximum sets the scale).
 enum class Scale : std::uint8_t { known, unknown };
@@ -50,8 +53,8 @@ class Arithmetic {
   Array dot(const Array& a, const Array& b) { return multiplied(a, b, Terms::along_rows); }
   /// a b, in the same way.
   Array matmul(const Array& a, const Array& b) { return multiplied(a, b, Terms::down_columns); }
-  /// a bᵀ of fp8 factors, which tensor cores may sum with 13 fraction bits.
-  virtual Array short_dot(const Array& a, const Array& b) { return dot(a, b); }
+  /// a bᵀ of fp8 factors, which tensor cores may sum with 13 fraction bits, `span` terms at a time.
+  virtual Array short_dot(const Array& a, const Array& b, Index /*span*/) { return dot(a, b); }
   virtual Array row_sum(const Array& a);
 
   Array row_mean(const Array& a) { return row_sum(a) / static_cast<double>(a.cols()); }
@@ -69,6 +72,12 @@ class Arithmetic {
   Array log(const Array& z) { return fp32(ulpgate::log(z), half_ulps::function); }
   Array sigmoid(const Array& z) {
     return fp32(1 / (1 + ulpgate::exp(0 - fp32(z, half_ulps::argument))), half_ulps::composite);
+  }
+  /// Kernels often take it from exponentials, which leaves the error of a number near 1 at any z.
+  Array tanh(const Array& z) {
+    const Array exact = ulpgate::tanh(fp32(z, half_ulps::argument));
+    const Array lifted = exact + 2;
+    return store(approximate_tanh_point, exact) + (fp32(lifted, half_ulps::function) - lifted);
   }
 
  protected:

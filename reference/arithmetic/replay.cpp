@@ -32,9 +32,9 @@ Array ExactRun::stored(std::string_view point, const Array& z, Scale /*scale*/) 
   return z;
 }
 
-Array ExactRun::short_dot(const Array& a, const Array& b) {
+Array ExactRun::short_dot(const Array& a, const Array& b, Index span) {
   Array exact = dot(a, b);
-  sites_.back().short_sums = analyse_short_dot(a, b);
+  sites_.back().short_sums = analyse_short_dot(a, b, span);
   return exact;
 }
 
@@ -46,6 +46,9 @@ Rounded::Rounded(const ExactRun& exact_run, Roundings roundings)
     : exact_run_(exact_run), roundings_(std::move(roundings)) {}
 
 Array Rounded::stored(std::string_view point, const Array& z, Scale scale) {
+  if (point == approximate_tanh_point) {
+    return roundings_.points.contains(point) ? cast(z, tf32_layout, Scale::unknown) : z;
+  }
   return rounds_at(point) ? cast(z, storage(), scale) : z;
 }
 
@@ -85,7 +88,7 @@ Array Rounded::cut_short(const Array& total, const Sums& /*sums*/) {
   return total;
 }
 
-Array Rounded::short_dot(const Array& a, const Array& b) {
+Array Rounded::short_dot(const Array& a, const Array& b, Index /*span*/) {
   const Sums& short_sums = exact_run_.sites().at(next_site_).short_sums;
   const Array total = dot(a, b);
   return roundings_.points.contains(short_accumulator_point) ? cut_short(total, short_sums) : total;

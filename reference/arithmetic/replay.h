@@ -36,7 +36,7 @@ class ExactRun final : public Arithmetic {
   };
 
   explicit ExactRun(Care care) : care_(care) {}
-  Array short_dot(const Array& a, const Array& b) override;
+  Array short_dot(const Array& a, const Array& b, Index span) override;
   Array row_sum(const Array& a) override;
   [[nodiscard]] const std::vector<Site>& sites() const { return sites_; }
   [[nodiscard]] Care care() const { return care_; }
@@ -58,7 +58,7 @@ class ExactRun final : public Arithmetic {
 class Rounded : public Arithmetic {
  public:
   Rounded(const ExactRun& exact_run, Roundings roundings);
-  Array short_dot(const Array& a, const Array& b) final;
+  Array short_dot(const Array& a, const Array& b, Index span) final;
   Array row_sum(const Array& a) final;
   /// One rounding, wherever it lies.
   virtual Array cast(const Array& z, const Layout& format, Scale scale);

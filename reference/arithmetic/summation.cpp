@@ -86,14 +86,24 @@ Sums analyse_product(const Array& a, const Array& b, Terms terms, Care care) {
   return {partial.total, noise, drift, a.cols()};
 }
 
-Sums analyse_short_dot(const Array& a, const Array& b) {
-  const Partial partial = follow_partial_sums(a, b);
-  const Array excess =
-      product(elementwise(functions::Sign(), a), elementwise(functions::Sign(), b));
-  const auto [noise, drift] = elementwise(functions::ShortSumErrors{static_cast<double>(a.cols())},
-                                          sums_of_squares(a, b, Terms::along_rows, false),
-                                          partial.high, partial.low, excess);
-  return {partial.total, noise, drift, a.cols()};
+Sums analyse_short_dot(const Array& a, const Array& b, Index span) {
+  Sums all{0, 0, 0, a.cols()};
+  for (Index first = 0; first < a.cols(); first += span) {
+    const Index count = std::min(span, a.cols() - first);
+    const Array left = count == a.cols() ? a : column_range(a, first, count);
+    const Array right = count == a.cols() ? b : column_range(b, first, count);
+    const Partial partial = follow_partial_sums(left, right);
+    const Array excess =
+        product(elementwise(functions::Sign(), left), elementwise(functions::Sign(), right));
+    const auto [noise, drift] = elementwise(functions::ShortSumErrors{static_cast<double>(count)},
+                                            sums_of_squares(left, right, Terms::along_rows, false),
+                                            partial.high, partial.low, excess);
+    all.exact = all.exact + partial.total;
+    all.noise = all.noise + noise * noise;
+    all.drift = all.drift + drift;
+  }
+  all.noise = sqrt(all.noise);
+  return all;
 }
 
 Sums analyse_row_sum(const Array& a, Care care) {

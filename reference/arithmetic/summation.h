@@ -24,7 +24,7 @@ Sums analyse_product(const Array& a, const Array& b, Terms terms, Care care);
 
 /// What the accumulators that sm_89 and sm_90 have for fp8 add to a bᵀ. They only cut toward zero,
 /// so the drift is the most that they lose, and never falls the other way.
-Sums analyse_short_dot(const Array& a, const Array& b);
+Sums analyse_short_dot(const Array& a, const Array& b, Index span);
 
 /// The sum of each row.
 Sums analyse_row_sum(const Array& a, Care care);

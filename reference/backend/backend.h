@@ -101,6 +101,12 @@ struct Gather {
         return word_at<std::uint8_t>(offset);
       case Format::int32:
         return word_at<std::int32_t>(offset);
+      case Format::e2m1:
+        return decode(e2m1_layout(), word_at<std::uint8_t>(offset) & 15U);
+      case Format::e8m0:
+        return decode_e8m0(word_at<std::uint8_t>(offset));
+      case Format::int8:
+        return word_at<std::int8_t>(offset);
       default:
         return static_cast<double>(word_at<std::int64_t>(offset));
     }

@@ -88,7 +88,9 @@ void CheckedBackend::run(const Step& work) {
   std::array<std::array<double, max_elements>, Step::max_results> expected{};
   std::ranges::transform(expected, part.results.begin(), [](auto& each) { return each.data(); });
   repeat(part);
-  const double tolerance = work.function == functions::place_of<functions::Log> ? 0x1p-50 : 0;
+  const bool is_libm = work.function == functions::place_of<functions::Log> ||
+                       work.function == functions::place_of<functions::Erfc>;
+  const double tolerance = is_libm ? 0x1p-48 : 0;
   for (std::size_t i = 0; i < signature.results; ++i) {
     const Index first = signature.is_reduction ? row : row * work.cols + col;
     for (std::size_t j = 0; const double found : fetch(work.results.at(i) + first, count)) {

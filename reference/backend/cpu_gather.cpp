@@ -19,7 +19,7 @@ ULPGATE_VECTORISED void copy_rows(const Gather& work) {
 
 constexpr auto row_copiers = []<std::size_t... Number>(std::index_sequence<Number...>) {
   return std::array{copy_rows<static_cast<Format>(Number)>...};
-}(std::make_index_sequence<static_cast<std::size_t>(Format::int64) + 1>());
+}(std::make_index_sequence<format_count>());
 
 /// In bands, so that each cache line is read and written whole.
 void transpose(const Gather& work) {

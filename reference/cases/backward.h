@@ -1,4 +1,4 @@
-// From an op's gradients and cases to its backward form and cases.
+// From an op's forward cases to its backward ones.
 #pragma once
 
 #include "reference/op.h"
@@ -7,9 +7,7 @@ namespace ulpgate {
 
 inline constexpr const char* grad_out = "grad_out";
 
-Op backward_form(Op op);
-
 /// The forward cases with a `grad_out`, and some that are about that. The first is the plain one.
-std::vector<Case> backward_cases(const Op& op, Format dtype);
+std::vector<Case> backward_cases(const Op& op, std::vector<Case> cases, Format dtype);
 
 }  // namespace ulpgate

@@ -105,6 +105,18 @@ Array sqrt(const Array& a) {
   return elementwise(functions::Sqrt(), a);
 }
 
+Array tanh(const Array& a) {
+  return elementwise(functions::Tanh(), a);
+}
+
+Array erfc(const Array& a) {
+  return elementwise(functions::Erfc(), a);
+}
+
+Array abs(const Array& a) {
+  return elementwise(functions::Abs(), a);
+}
+
 Array row_max(const Array& a) {
   return column_of(reduce_rows(functions::Largest(), a), 0);
 }

@@ -85,6 +85,10 @@ Array where(const Array& keep, const Array& a, const Array& otherwise);
 Array exp(const Array& a);
 Array log(const Array& a);
 Array sqrt(const Array& a);
+/// Within 2^-47 of the value.
+Array tanh(const Array& a);
+Array erfc(const Array& a);
+Array abs(const Array& a);
 /// One column. A NaN in a row is that row's maximum.
 Array row_max(const Array& a);
 /// One column.

@@ -27,7 +27,8 @@ constexpr std::array<std::pair<std::string_view, Format>, 15> names = {{
 }  // namespace
 
 std::string_view name_of(Format format) {
-  constexpr std::array<std::string_view, 3> others = {"bool", "int32", "int64"};
+  constexpr std::array<std::string_view, 6> others = {"bool", "int32", "int64",
+                                                      "e2m1", "e8m0",  "int8"};
   const auto number = static_cast<std::size_t>(format);
   return is_real(format) ? names.at(number).first : others.at(number - all_formats.size());
 }

@@ -15,8 +15,23 @@
 
 namespace ulpgate {
 
-/// The last three are for masks and indices. They have a width, and nothing rounds to them.
-enum class Format : std::uint8_t { fp64, fp32, fp16, bf16, e4m3, e5m2, boolean, int32, int64 };
+/// Those from `boolean` on are for masks, indices and quantised codes. They have a width, and no
+/// `layout`. An e2m1 takes a byte here, and is packed only for files and kernels.
+enum class Format : std::uint8_t {
+  fp64,
+  fp32,
+  fp16,
+  bf16,
+  e4m3,
+  e5m2,
+  boolean,
+  int32,
+  int64,
+  e2m1,
+  e8m0,
+  int8
+};
+inline constexpr std::size_t format_count = static_cast<std::size_t>(Format::int8) + 1;
 
 constexpr bool is_real(Format format) {
   return format < Format::boolean;
@@ -56,8 +71,13 @@ constexpr Layout layout(Format format) {
 /// The tensor cores' input format for fp32 data. It is never a storage format.
 inline constexpr Layout tf32_layout = {19, 10, -126, 0x1.ffcp127, true};
 
+/// fp4. It has no NaN, so clamp a value before you round it.
+constexpr Layout e2m1_layout() {
+  return {4, 1, 0, 6, false};
+}
+
 constexpr std::size_t bytes_of(Format format) {
-  constexpr std::array<std::size_t, 9> widths = {8, 4, 2, 2, 1, 1, 1, 4, 8};
+  constexpr std::array<std::size_t, format_count> widths = {8, 4, 2, 2, 1, 1, 1, 4, 8, 1, 1, 1};
   return widths[static_cast<std::size_t>(format)];
 }
 
@@ -127,6 +147,17 @@ ULPGATE_PORTABLE inline double decode(const Layout& format, std::uint64_t bits) 
   const double magnitude = finite > format.largest ? special : finite;
   return std::bit_cast<double>(std::bit_cast<std::uint64_t>(magnitude) |
                                ((bits >> sign_position) << 63U));
+}
+
+/// The scale of the microscaling formats: 2^(bits - 127), or NaN.
+ULPGATE_PORTABLE inline double decode_e8m0(std::uint8_t bits) {
+  return bits == 255 ? not_a_number : power_of_two(bits - 127);
+}
+
+/// Of the largest such scale that is at most x, or else of the smallest.
+inline std::uint8_t encode_e8m0(double x) {
+  return static_cast<std::uint8_t>(
+      std::isfinite(x) ? std::ilogb(std::clamp(x, 0x1p-127, 0x1p127)) + 127 : 255);
 }
 
 /// Equal, or both NaN.

@@ -1,5 +1,4 @@
 // out = silu(gate) · up
-#include "reference/cases/fillers.h"
 #include "reference/ops/common/activation.h"
 
 namespace ulpgate {
@@ -29,36 +28,6 @@ std::vector<Mistake> grad_gate_mistakes(const Setting& /*setting*/) {
   return {{"missing_term", "the sigmoid is taken for a constant", {{"bend", set_to(0)}}}};
 }
 
-/// From -104 to 104: past where exp overflows fp32, on both sides.
-double sweep(const Draw& d) {
-  return 104 * d.ascending();
-}
-
-std::vector<Case> cases(Format dtype) {
-  using enum Purpose;
-  const double large = dtype == Format::fp16 ? 30 : 3000;
-  return {
-      {"normal", typical, {{"rows", 16}, {"n", 1024}}, {{"gate", normal(2)}, {"up", normal()}}},
-      {"sweep", values, {}, {{"gate", sweep}}},
-      {"negative_gates", values, {}, {{"gate", normal(2, -6)}, {"up", normal(16)}}},
-      {"huge", values, {}, {{"gate", normal(large)}, {"up", normal(large)}}},
-      {"tiny", values, {}, {{"gate", tiny_rows}, {"up", normal(8)}}},
-      {"zero_rows", values, {{"n", 64}}, {{"gate", with_zero_rows}}},
-      {"two_valued", values, {{"n", 781}}, {{"gate", two_valued_rows}, {"up", constant(1.3)}}},
-      {"one_column", sizes, {{"rows", 65}, {"n", 1}}},
-      {"odd", sizes, {{"rows", 33}, {"n", 67}}},
-      {"long_odd", sizes, {{"rows", 2}, {"n", 16411}}},
-      {"many_rows", sizes, {{"rows", 65543}, {"n", 3}}},
-  };
-}
-
-std::vector<SizeSweep> sweeps() {
-  // Past where exp overflows fp32 in some rows.
-  const Filler gate = [](const Draw& d) { return d.normal() * (d.row % 3 == 1 ? 40 : 2); };
-  const Case plain = {.name = "", .fillers = {{"gate", gate}}};
-  return {{"n", {8192, 32768}, {8192, 16384}, {plain}, "rows", 1 << 14}};
-}
-
 }  // namespace
 
 Op swiglu_op(const Features& /*features*/) {
@@ -72,8 +41,8 @@ Op swiglu_op(const Features& /*features*/) {
       .recipes = {{"fused", {}}, {"eager", {"silu"}}},
       .recipes_fix_bits = true,
       .formula = swiglu,
-      .cases = cases,
-      .sweeps = sweeps(),
+      .cases = gated_cases,
+      .sweeps = gated_sweeps(),
       .mistakes = mistakes,
       .backward = {.gradients = {{"gate", grad_gate, grad_gate_mistakes},
                                  {"up", grad_up, mistakes}},

@@ -5,8 +5,8 @@
 #include <algorithm>
 
 #include "harness/base/text.h"
+#include "harness/tensor/codes.h"
 #include "harness/verdict/problem/problem.h"
-#include "harness/verdict/rules/compare.h"
 
 namespace ulpgate {
 namespace {
@@ -23,22 +23,25 @@ Shape folded(Shape shape, std::size_t rank) {
 /// The values of any view, as the input holds them.
 Tensor copied(const TensorFile& file, const Input& input, const StoredTensor& view) {
   if (input.holds < Holds::indices) {
-    return TensorFile{file.path, {{input.name, view}}, {}}.at(input.name);
+    const std::optional<Tensor> codes = input.holds == Holds::tested_dtype ? std::nullopt : codes_in(view, Format::fp32);
+    return codes ? *codes : TensorFile{file.path, {{input.name, view}}, {}}.at(input.name);
   }
-  const bool is_mask = input.holds == Holds::flags;
-  if (view.dtype.kind == Dtype::Kind::floating) {
-    throw error_in(file,
-                   fmt::format("tensor '{}' is {}; it must hold {}", input.name, view.dtype.name,
-                               is_mask ? "booleans, of which true means attend" : "integers"));
+  if (view.dtype.kind == Dtype::Kind::floating || view.dtype.kind == Dtype::Kind::codes) {
+    throw error_in(file, fmt::format("tensor '{}' is {}; it must hold {}", input.name, view.dtype.name,
+                               input.holds == Holds::flags ? "booleans, of which true means attend" : "integers"));
   }
-  Tensor result(format_of(input.holds, {}), view.shape);
-  for (Index i = 0; i < result.size(); ++i) {
-    const auto value = static_cast<double>(value_at(view, i));
-    const double kept =
-        is_mask ? static_cast<double>(value != 0) : std::clamp(value, -0x1p62, 0x1p62);
-    result.write(i, {&kept, 1});
+  return as_integers(view, format_of(input.holds, {}));
+}
+
+/// A vector as rows that are about as long as a layer's, if its size allows that.
+Shape as_matrix(Index size) {
+  constexpr Index max_cols = 4096;
+  constexpr Index max_single_row = 1 << 17;
+  Index cols = std::min(size, max_cols);
+  while (size % cols != 0) {
+    --cols;
   }
-  return result;
+  return cols < 64 && size <= max_single_row ? Shape{1, size} : Shape{size / cols, cols};
 }
 
 /// As NumPy would, or nothing. A vector may also be a row or a column.
@@ -75,7 +78,8 @@ Error error_in(const TensorFile& file, const std::string& message) {
 }
 
 Tensor conformed(const TensorFile& file, const Op& op, const Input& input, Sizes& sizes) {
-  const StoredTensor& view = file.stored(input.name);
+  const std::optional<Tensor> codes = codes_in(file.stored(input.name), format_of(input.holds, {}));
+  const StoredTensor view = codes ? as_stored(*codes) : file.stored(input.name);
   const std::vector<std::string>& dimensions = input.dimensions;
   const auto refuse = [&](const std::string& detail) {
     return error_in(
@@ -83,26 +87,43 @@ Tensor conformed(const TensorFile& file, const Op& op, const Input& input, Sizes
                           to_string(view.shape), op.name, input.name, join(dimensions), detail));
   };
   if (input.broadcasts) {
-    const Shape shape = shape_of(dimensions, sizes);
-    const std::optional<StoredTensor> whole = broadcast(view, shape);
-    if (!whole) {
-      throw refuse(", and it does not broadcast to " + to_string(shape));
+    const Shape whole = shape_of(dimensions, sizes);
+    const std::optional<StoredTensor> spread = broadcast(view, whole);
+    if (!spread) {
+      throw refuse(", and it does not broadcast to " + to_string(whole));
     }
-    return copied(file, input, *whole).reshaped(shape);
-  }
-  const std::size_t rank = view.shape.size();
-  // With a dimension missing, [batch, seq, hidden] would pass for [heads, seq, dim].
-  if (rank < dimensions.size() || (input.role == Role::shared && rank > dimensions.size())) {
-    throw refuse("");
+    // Kernels take a mask or a scale whole, and a bias as it is.
+    Shape shape = whole;
+    for (std::size_t axis = 0; input.holds == Holds::tested_dtype && axis + 1 < shape.size(); ++axis) {
+      shape[axis] = spread->strides[axis] == 0 ? 1 : shape[axis];
+    }
+    return copied(file, input, broadcast(view, shape).value_or(*spread)).reshaped(shape);
   }
   if (view.size() == 0) {
     throw refuse(", with no size 0");
   }
-  const Shape shape = folded(view.shape, dimensions.size());
+  if (dimensions.empty()) {
+    if (view.size() != 1) {
+      throw refuse(", which is one number");
+    }
+    return copied(file, input, view).reshaped({});
+  }
+  const Shape own = op.is_elementwise && view.shape.size() < 2 ? as_matrix(view.size()) : view.shape;
+  // With a dimension missing, [batch, seq, hidden] would pass for [heads, seq, dim].
+  const bool may_fold = input.role != Role::shared || std::ranges::count(op.size_rule.derived, dimensions.front()) > 0;
+  if (own.size() < dimensions.size() || (!may_fold && own.size() > dimensions.size())) {
+    throw refuse("");
+  }
+  const Shape shape = folded(own, dimensions.size());
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-    const Index known = sizes.emplace(dimensions[axis], shape[axis]).first->second;
-    if (known != shape[axis]) {
-      throw refuse(fmt::format(", and {} is {} in the other tensors", dimensions[axis], known));
+    const auto [name, more] = base_of(dimensions[axis]);
+    const Index known = sizes.emplace(name, shape[axis] - more).first->second;
+    if (known == 0) {
+      throw refuse(fmt::format(", and {} cannot be 0", name));
+    }
+    if (known + more != shape[axis]) {
+      const bool is_derived = std::ranges::count(op.size_rule.derived, name) > 0;
+      throw refuse(fmt::format(", and {} is {} {}", name, known, is_derived ? "by its attributes" : "in the other tensors"));
     }
   }
   return copied(file, input, view).reshaped(shape);

@@ -8,48 +8,119 @@
 #include "harness/base/text.h"
 #include "harness/check/files/file_inputs.h"
 #include "harness/verdict/rules/compare.h"
+#include "reference/cases/backward.h"
 
 namespace ulpgate {
 namespace {
 
 const char* const spacing_prefix = "spacing.";
 
-/// Formats with no metadata hold attributes as tensors of one element.
+using Names = std::vector<std::string>;
+
+/// Formats with no metadata hold attributes as tensors of one element, or of two.
 void add_scalars(const TensorFile& file, Settings& settings) {
   for (const auto& [name, stored] : file.tensors) {
-    if (stored.size() == 1 && stored.dtype.kind != Dtype::Kind::unsupported) {
-      settings.emplace(name, fmt::format("{}", static_cast<double>(value_at(stored, 0))));
+    if (stored.dtype.kind == Dtype::Kind::unsupported || stored.backend != nullptr) {
+      continue;
+    }
+    const auto value = [&stored = stored](Index place) { return static_cast<double>(value_at(stored, place)); };
+    if (stored.size() == 1) {
+      settings.emplace(name, fmt::format("{}", value(0)));
+    } else if (stored.size() == 2) {
+      settings.emplace(name, fmt::format("[{},{}]", value(0), value(1)));
     }
   }
 }
 
-/// The features whose tensors or attributes the file has. Those that only change a shape are not.
-Features evident_features(const TensorFile& file, const Op& op, const Settings& settings) {
-  Features found;
-  for (const Op& form : forms_of(op)) {
-    const auto is_given = [&](const Input& input) {
-      const bool is_new = std::ranges::count(op.inputs, input.name, &Input::name) == 0;
-      return file.holds(input.name) &&
-             (is_new || (input.holds == Holds::fp8 && file.stored(input.name).dtype.bytes == 1));
-    };
-    const auto is_set = [&](const Attribute& each) {
-      return std::ranges::count(op.attributes, each.name, &Attribute::name) == 0 &&
-             settings.contains(each.name);
-    };
-    if (form.features.size() == 1 && (std::ranges::any_of(form.inputs, is_given) ||
-                                      std::ranges::any_of(form.attributes, is_set))) {
-      found.insert(*form.features.begin());
+bool is_scale(const Input& input) {
+  return input.broadcasts && input.holds == Holds::fp32;
+}
+
+Names tensors_of(const Op& form) {
+  Names names;
+  std::ranges::transform(form.inputs, std::back_inserter(names), &Input::name);
+  std::ranges::transform(form.others, std::back_inserter(names), &Op::output);
+  return names;
+}
+
+/// Whether a feature that the file does not ask for by name may still fit its shapes.
+bool may_be_hidden(const TensorFile& file, const Op& op, const std::string& feature) {
+  const Op& form = *find_form(op, {feature});
+  const auto is_at_hand = [&](const Input& input) { return file.holds(input.name) || is_scale(input); };
+  return form.others.size() == op.others.size() && std::ranges::all_of(form.inputs, is_at_hand) &&
+         (form.inputs.size() > op.inputs.size() || dimensions_of(form) != dimensions_of(op));
+}
+
+/// Those that take every tensor and attribute which the file has for any feature, with the fewest
+/// features first.
+std::vector<const Op*> possible_forms(const TensorFile& file, const Op& op, const Settings& settings) {
+  Features evident;
+  std::vector<Names> wanted;  // of each, a form needs one feature
+  for (const auto& [name, tensor] : file.tensors) {
+    wanted.push_back(features_adding(op, name, tensors_of));
+  }
+  for (const auto& [name, text] : settings) {
+    wanted.push_back(is_none(text) ? Names() : features_adding(op, name, passed_attributes));
+  }
+  if (const std::string& first = op.inputs.front().name; file.stored(first).dtype.bytes == 1) {
+    wanted.push_back(features_adding(op, first, [](const Op& form) {
+      return form.inputs.front().holds == Holds::fp8 ? Names{form.inputs.front().name} : Names();
+    }));
+  }
+  std::erase(wanted, Names());
+  for (const Names& features : wanted) {
+    evident.insert(features.begin(), features.begin() + (features.size() == 1 ? 1 : 0));
+  }
+  if (file.holds(grad_out)) {
+    evident.insert(backward_feature);
+  }
+  std::vector<Features> choices = {evident};
+  for (const std::string& feature : op.offers) {
+    for (std::size_t i = 0, count = choices.size(); i < count && !evident.contains(feature) && may_be_hidden(file, op, feature); ++i) {
+      choices.emplace_back(Features(choices[i])).insert(feature);
     }
   }
-  return found;
+  std::ranges::stable_sort(choices, {}, &Features::size);
+  std::vector<const Op*> forms;
+  for (const Features& features : choices) {
+    const auto is_met = [&](const Names& any) { return std::ranges::find_first_of(any, features) != any.end(); };
+    if (const Op* form = find_form(op, features); form != nullptr && std::ranges::all_of(wanted, is_met)) {
+      forms.push_back(form);
+    }
+  }
+  if (forms.empty()) {
+    throw error_in(file, fmt::format("{} has no form with {}", op.name, join(evident, {}, " and ")));
+  }
+  return forms;
+}
+
+Attributes read_attributes(const TensorFile& file, const Op& form, Settings settings) {
+  for (const Attribute& each : form.attributes) {
+    if (const auto held = file.tensors.find(each.format_of); !each.format_of.empty() && held != file.tensors.end()) {
+      const Dtype& dtype = held->second.dtype;
+      const std::string name(dtype.kind == Dtype::Kind::codes ? name_of(dtype.format) : dtype.name);
+      if (std::ranges::count(each.words, name) > 0) {
+        settings.emplace(each.name, name);
+      }
+    }
+  }
+  try {
+    return parse_attributes(form, settings);
+  } catch (const Error& error) {
+    throw error_in(file, error.what());
+  }
 }
 
 /// Fills in the inputs, as far as they fit the problem's op.
 void read_inputs(TensorFile file, const Settings& settings, Problem& problem) {
   const Op& form = *problem.op;
+  std::vector<const Input*> left_out;
   for (const Input& input : form.inputs) {
-    const auto setting = settings.find(input.name);
-    if (input.broadcasts && input.holds == Holds::fp32 && !file.holds(input.name)) {
+    if (input.otherwise != nullptr && !file.holds(input.name)) {
+      left_out.push_back(&input);
+      continue;
+    }
+    if (const auto setting = settings.find(input.name); is_scale(input) && !file.holds(input.name)) {
       Tensor scale(Format::fp64, {1});
       const double value = setting == settings.end() ? 1 : parse_real(input.name, setting->second);
       scale.write(0, {&value, 1});
@@ -63,34 +134,47 @@ void read_inputs(TensorFile file, const Settings& settings, Problem& problem) {
       problem.spacings[input.name] = static_cast<Spacing>(found - spacing_names.begin());
     }
   }
-  if (resized(form, problem.sizes, {}) != problem.sizes) {
-    throw error_in(
-        file, fmt::format("its tensors have {}, but in {}, {}", describe_sizes(form, problem.sizes),
-                          form.name, form.size_rule.text));
+  const Tensor& first = problem.inputs.at(form.inputs.front().name);
+  for (const Input* input : left_out) {
+    Tensor tensor(format_of(input->holds, first.format()), shape_of(input->dimensions, problem.sizes));
+    const Array row = input->otherwise(indices_of(problem)) + Array(1, tensor.cols(), 0);
+    for (Index place = 0; place < tensor.size(); place += tensor.cols()) {
+      tensor.write(place, row.row(0));
+    }
+    problem.inputs[input->name] = tensor.on(first.backend());
   }
+}
+
+/// Adds the derived ones.
+void require_size_rule(const TensorFile& file, Problem& problem) {
+  const Op& form = *problem.op;
+  const Sizes settled = with_derived(form, resized(form, problem.sizes, {}), problem.attributes);
+  for (const auto& [dimension, size] : problem.sizes) {
+    if (settled.at(dimension) == size) {
+      continue;
+    }
+    const bool is_derived = std::ranges::count(form.size_rule.derived, dimension) > 0;
+    const auto setting = [&](const std::string& name) { return name + "=" + to_text(problem.attributes.at(name)); };
+    throw error_in(file, fmt::format("its tensors have {}, but in {}, {}{}",
+        is_derived ? fmt::format("{}={}", dimension, size) : describe_sizes(form, problem.sizes), form.name, form.size_rule.text,
+        form.size_rule.derive == nullptr ? "" : ", and it has " + join(passed_attributes(form), setting, " ")));
+  }
+  problem.sizes = settled;
 }
 
 /// For the form with the fewest features that fits. If none does, the one that came nearest says
 /// why.
 Problem read_some_form(const TensorFile& file, const Op& op, const Settings& settings) {
-  const Features evident = evident_features(file, op, settings);
-  const Op* least = find_form(op, evident);
-  if (least == nullptr) {
-    throw error_in(file,
-                   fmt::format("{} has no form with {}", op.name, join(evident, {}, " and ")));
-  }
   std::string complaint;
   std::size_t max_read = 0;
-  for (const Op& form : forms_of(op)) {
-    // A feature that adds a tensor is evident, or absent.
-    if (!std::ranges::includes(form.features, evident) ||
-        form.inputs.size() > least->inputs.size()) {
-      continue;
-    }
+  for (const Op* form : possible_forms(file, op, settings)) {
     Problem problem;
-    problem.op = find_form(op, form.features);
     try {
+      const Attributes given = read_attributes(file, *form, settings);
+      problem.op = find_form(op, form->features, given);
       read_inputs(file, settings, problem);
+      problem.attributes = complete_attributes(*problem.op, problem.sizes, given);
+      require_size_rule(file, problem);
       return problem;
     } catch (const Error& error) {
       if (complaint.empty() || problem.inputs.size() > max_read) {
@@ -102,10 +186,26 @@ Problem read_some_form(const TensorFile& file, const Op& op, const Settings& set
   throw Error(complaint);
 }
 
-/// Of the first input. If that is fp8, the metadata says.
+/// Folding would hide leading dimensions that are swapped.
+void require_leading_dimensions(const TensorFile& file, const Op& output, const std::string& like) {
+  const Shape& own = file.stored(output.output).shape;
+  const Shape& theirs = file.stored(like).shape;
+  if (!theirs.empty() && own.size() + (output.gives_column() ? 1 : 0) == theirs.size() &&
+      !std::equal(theirs.begin(), theirs.end() - 1, own.begin())) {
+    throw error_in(file, fmt::format("tensor '{}' has shape {}, but '{}' has {}", output.output, to_string(own), like, to_string(theirs)));
+  }
+}
+
+/// The input whose gradient it is, or nothing.
+const Gradient* gradient_for(const Op& form, const std::string& output) {
+  const auto found = std::ranges::find(form.backward.gradients, output, [](const Gradient& each) { return "grad_" + each.input; });
+  return found == form.backward.gradients.end() ? nullptr : &*found;
+}
+
+/// Of the first input. If that is quantised, the metadata says.
 Format dtype_under_test(const TensorFile& file, const Problem& problem) {
   const Input& first = problem.op->inputs.front();
-  if (first.holds != Holds::fp8) {
+  if (first.holds == Holds::tested_dtype) {
     return problem.inputs.at(first.name).format();
   }
   const auto named = file.metadata.find("dtype");
@@ -113,96 +213,23 @@ Format dtype_under_test(const TensorFile& file, const Problem& problem) {
       .value_or(Format::bf16);
 }
 
-/// Whether the tensors' ranks allow it, which tells a norm's weight from a linear layer's.
-bool has_ranks_of(const TensorFile& file, const Op& op) {
-  return std::ranges::all_of(op.inputs, [&](const Input& input) {
-    const std::size_t rank = file.tensors.at(input.name).shape.size();
-    return input.role == Role::shared ? rank == input.dimensions.size()
-                                      : rank >= input.dimensions.size();
-  });
-}
-
-/// Of ops whose inputs the file holds, those that it is most likely for.
-std::vector<const Op*> likeliest(const TensorFile& file, std::vector<const Op*> ops) {
-  const auto misfits = [&](const Op* op) { return !has_ranks_of(file, *op); };
-  if (std::ranges::all_of(ops, misfits)) {
-    // Its error says what is wrong. A lone x is too little to go by.
-    std::erase_if(ops, [](const Op* op) { return op->inputs.size() == 1; });
-    ops.resize(std::min<std::size_t>(ops.size(), 1));
-    return ops;
-  }
-  std::erase_if(ops, misfits);
-  std::erase_if(ops, [all = ops](const Op* op) {
-    return std::ranges::any_of(all, [&](const Op* other) {
-      return other->inputs.size() > op->inputs.size() &&
-             std::ranges::all_of(op->inputs, [&](const Input& input) {
-               return std::ranges::count(other->inputs, input.name, &Input::name) > 0;
-             });
-    });
-  });
-  return ops;
-}
-
 }  // namespace
-
-std::vector<const Op*> ops_of_file(const TensorFile& file,
-                                   const std::vector<const Op*>& candidates) {
-  const auto op_name = [](const Op* op) { return op->name; };
-  if (const auto named = file.metadata.find("op"); named != file.metadata.end()) {
-    const Op* op = find_op(named->second);
-    if (std::ranges::count(candidates, op) == 0) {
-      throw error_in(file, fmt::format("its metadata says that it is for the op '{}', not for {}",
-                                       named->second, join(candidates, op_name, " or ")));
-    }
-    return {op};
-  }
-  std::vector<const Op*> found;
-  std::vector<std::string> wanted;
-  for (const Op* op : candidates) {
-    if (std::ranges::all_of(op->inputs,
-                            [&](const Input& input) { return file.holds(input.name); })) {
-      found.push_back(op);
-    }
-    wanted.push_back(op->name + " needs " + join(op->inputs, &Input::name));
-  }
-  found = candidates.size() > 1 ? likeliest(file, found) : found;
-  if (found.empty() && candidates.size() > 1) {
-    throw error_in(file, fmt::format("it holds {}, which are not the inputs of an op: {}",
-                                     file.contents(), join(wanted, {}, "; ")));
-  }
-  return found.empty() ? candidates : found;
-}
-
-const Op& only_op(const TensorFile& file, const Op* chosen) {
-  const std::vector<const Op*> ops =
-      ops_of_file(file, chosen == nullptr ? every_op() : std::vector{chosen});
-  if (ops.size() > 1) {
-    throw Error(fmt::format("{}: it holds the inputs of {}. Choose one with --op.",
-                            file.path.string(), join(ops, &Op::name, " and ")));
-  }
-  return *ops.front();
-}
 
 Problem read_problem(const TensorFile& file, const Op& op, const Settings& settings) {
   Settings all = settings;
   all.insert(file.metadata.begin(), file.metadata.end());
+  // Hugging Face's libraries write this into every safetensors file.
+  if (const auto format = all.find("format"); format != all.end() && (format->second == "pt" || format->second == "np")) {
+    all.erase(format);
+  }
   add_scalars(file, all);
   for (const char* name : {"keep", "bias"}) {
-    const auto takes = [&](const Op& form) {
-      return std::ranges::count(form.inputs, name, &Input::name) > 0;
-    };
-    if (file.holds(name) && std::ranges::none_of(forms_of(op), takes)) {
+    if (file.holds(name) && std::ranges::count(in_any_form(op, tensors_of), name) == 0) {
       throw error_in(file, fmt::format("it holds '{}', which {} does not take", name, op.name));
     }
   }
   Problem problem = read_some_form(file, op, all);
   problem.dtype = dtype_under_test(file, problem);
-  try {
-    problem.attributes =
-        complete_attributes(*problem.op, problem.sizes, parse_attributes(*problem.op, all));
-  } catch (const Error& error) {
-    throw error_in(file, error.what());
-  }
   if (const std::string fault = find_bad_index(problem); !fault.empty()) {
     throw error_in(file, fault);
   }
@@ -214,39 +241,51 @@ Tensors read_outputs(const TensorFile& file, Problem& problem) {
   Tensors outputs;
   for (const Op* each : op.outputs()) {
     const std::string& name = each->output;
-    if (each == &op && op.is_backward() && !file.holds(name)) {
+    const Gradient* gradient = gradient_for(op, name);
+    const bool is_optional = gradient == nullptr ? op.is_backward() && !each->misfit : gradient->is_optional;
+    if (is_optional && !file.holds(name)) {
       continue;
     }
+    if (gradient != nullptr && problem.inputs.at(gradient->input).shape() != shape_of(each->output_dimensions, problem.sizes)) {
+      throw error_in(file, fmt::format("'{0}' broadcasts, so '{1}' is a sum that cannot be judged. Expand '{0}' before the kernel gets it, or leave '{1}' out.", gradient->input, name));
+    }
+    // A choice is judged by its values, in whatever dtype they come.
+    const bool is_real = file.stored(name).dtype.kind == Dtype::Kind::floating;
+    const Holds holds = !each->misfit ? Holds::tested_dtype : is_real && each->output_holds != Holds::int32 ? Holds::fp32 : each->output_holds;
     Sizes sizes = problem.sizes;
-    const Tensor tensor =
-        conformed(file, op, {name, each->output_dimensions, each->output_role}, sizes);
-    // Folding would hide leading dimensions that are swapped.
-    const std::string like = each == &op ? op.inputs.front().name : name.substr(sizeof "grad");
-    const Shape& own = file.stored(name).shape;
-    const Shape& theirs = file.stored(like).shape;
-    if (own.size() + (each->gives_column() ? 1 : 0) == theirs.size() &&
-        !std::equal(theirs.begin(), theirs.end() - 1, own.begin())) {
-      throw error_in(file, fmt::format("tensor '{}' has shape {}, but '{}' has {}", name,
-                                       to_string(own), like, to_string(theirs)));
+    const Tensor tensor = conformed(file, op, {name, each->output_dimensions, each->output_role, holds}, sizes);
+    if (each == &op || gradient != nullptr) {
+      require_leading_dimensions(file, *each, each == &op ? op.inputs.front().name : gradient->input);
     }
     if (outputs.empty() && each->output_holds == Holds::tested_dtype) {
       problem.dtype = tensor.format();
     }
-    outputs[name] = tensor.reshaped(own);
+    const StoredTensor& own = file.stored(name);
+    outputs[name] = own.size() == tensor.size() ? tensor.reshaped(own.shape) : tensor;
   }
-  for (const Op& gradient : find_form(op, {backward_feature})->gradients) {
-    if (file.holds(gradient.output) && !op.is_backward()) {
-      throw error_in(file, fmt::format("it holds '{}', but no 'grad_out'", gradient.output));
+  for (const Gradient& gradient : op.backward.gradients) {
+    if (file.holds("grad_" + gradient.input) && !op.is_backward()) {
+      throw error_in(file, fmt::format("it holds 'grad_{}', but no 'grad_out'", gradient.input));
     }
   }
   return outputs;
+}
+
+std::string unjudged_gradients(const Problem& problem, const Tensors& outputs) {
+  std::vector<std::string> names;
+  for (const Op& gradient : problem.op->gradients) {
+    if (!outputs.contains(gradient.output)) {
+      names.push_back(gradient.output);
+    }
+  }
+  return names.empty() ? "" : "Not given, and so not judged: " + join(names) + ".";
 }
 
 void write_problem(const Path& path, const Problem& problem, const Tensors& outputs,
                    Metadata extra) {
   Tensors tensors = problem.inputs;
   tensors.insert(outputs.begin(), outputs.end());
-  if (problem.op->inputs.front().holds == Holds::fp8) {
+  if (problem.op->inputs.front().holds != Holds::tested_dtype) {
     extra["dtype"] = name_of(problem.dtype);
   }
   extra["op"] = problem.op->name;

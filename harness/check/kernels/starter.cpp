@@ -45,7 +45,7 @@ std::string starter_source(const Op& op, Format dtype, const std::string& includ
   };
   const auto declare_tensor = [&](const std::string& name, const std::string& getter, Holds holds,
                                   const std::vector<std::string>& dimensions) {
-    const std::map<Holds, std::string> own = {{Holds::fp32, "float"}, {Holds::indices, "int64_t"}};
+    const std::map<Holds, std::string> own = {{Holds::fp32, "float"}, {Holds::indices, "int64_t"}, {Holds::int32, "int32_t"}, {Holds::fp8, "uint8_t"}};
     const std::string type = own.contains(holds) ? own.at(holds) : "T";
     declare((type + "*").c_str(), name,
             fmt::format("call.{}.data<{}>();  // [{}]", getter, type, join(dimensions)));
@@ -53,19 +53,27 @@ std::string starter_source(const Op& op, Format dtype, const std::string& includ
   for (const Input& input : op.inputs) {
     declare_tensor(input.name, "input(\"" + input.name + "\")", input.holds, input.dimensions);
   }
-  declare_tensor("out", "output()", op.output_holds, op.output_dimensions);
+  for (const Op* each : op.outputs()) {
+    declare_tensor(each->output, each->output == "out" ? "output()" : "output(\"" + each->output + "\")", each->output_holds, each->output_dimensions);
+  }
   for (const Input& input : op.inputs) {
     for (std::size_t axis = 0; axis < input.dimensions.size(); ++axis) {
-      if (std::ranges::count(arguments, input.dimensions[axis]) == 0) {
-        declare("const int64_t", input.dimensions[axis],
+      // moe_route has an output and a dimension of one name.
+      const std::string& dimension = input.dimensions[axis];
+      const std::string name = std::ranges::count(op.others, dimension, &Op::output) > 0 ? "all_" + dimension : dimension;
+      if (std::ranges::count(arguments, name) == 0) {
+        declare("const int64_t", name,
                 fmt::format("call.input(\"{}\").size({});", input.name, axis));
       }
     }
   }
   for (const Attribute& attribute : op.attributes) {
+    if (attribute.is_convention()) {
+      continue;
+    }
     using Kind = Attribute::Kind;
     const std::map<Kind, std::pair<const char*, const char*>> own = {
-        {Kind::flag, {"const bool", "flag"}}, {Kind::integer, {"const int64_t", "integer"}}};
+        {Kind::flag, {"const bool", "flag"}}, {Kind::integer, {"const int64_t", "integer"}}, {Kind::count, {"const int64_t", "integer"}}, {Kind::word, {"const std::string", "text"}}, {Kind::extents, {"const auto", "pair"}}};
     const auto [type, getter] = own.contains(attribute.kind)
                                     ? own.at(attribute.kind)
                                     : std::pair<const char*, const char*>("const float", "real");
@@ -89,7 +97,7 @@ ULPGATE_KERNEL(ulpgate::Kernel("my_{op}", "{op}", launch_for_ulpgate).dtypes({{{
       fmt::arg("include", include_line(include)), fmt::arg("type", names_of(dtype).in_cuda),
       fmt::arg("constant", names_of(dtype).in_header), fmt::arg("body", body),
       fmt::arg("arguments", join(arguments)), fmt::arg("op", op.name),
-      fmt::arg("last", op.output_dimensions.back()));
+      fmt::arg("last", op.inputs.front().dimensions.back()));
 }
 
 std::string any_op_source(const std::string& op, Format dtype, const std::string& include) {

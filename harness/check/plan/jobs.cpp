@@ -38,6 +38,7 @@ SuiteChoice within_features(SuiteChoice choice, const Op& op, const KernelInfo& 
     if (kernel.declares(feature)) {
       continue;
     }
+    choice.features.erase(feature);
     const auto implies = [&](const SuiteChoice& part) {
       return implied_features(part, op).contains(feature);
     };
@@ -56,13 +57,29 @@ SuiteChoice within_features(SuiteChoice choice, const Op& op, const KernelInfo& 
   return choice;
 }
 
-/// Where all the built-in kernels run in all dtypes, each band of sizes gets one dtype in turn.
-bool is_left_to_other_dtype(const PlanRequest& request, const Kernel& kernel, Format dtype,
-                            std::size_t number) {
-  const bool is_survey =
-      kernel.is_built_in() && request.kernels.empty() && request.suite.cases.empty();
+/// Where all the built-in kernels run in all dtypes, their typical cases alone get each dtype. The
+/// others get one in turn.
+bool is_left_out_of_survey(const PlanRequest& request, const Kernel& kernel, Format dtype, const Case& each, std::size_t number) {
+  const bool is_survey = kernel.is_built_in() && request.kernels.empty() && request.suite.cases.empty() &&
+      request.suite.selection == Selection::stress && request.suite.shape.empty();
   const std::vector<Format> dtypes = suite_dtypes_for(request, kernel.info);
-  return is_survey && dtypes[number % dtypes.size()] != dtype;
+  const bool gets_all = each.purpose == Purpose::typical && each.features.size() < 2;
+  return is_survey && !gets_all && dtypes[number % dtypes.size()] != dtype;
+}
+
+/// The most of a kernel's features that go together, taken from either end of the op's list.
+std::vector<Features> richest_combinations(const Op& op, const KernelInfo& kernel) {
+  std::vector<Features> combinations;
+  for (const auto& offers : {op.offers, std::vector(op.offers.rbegin(), op.offers.rend())}) {
+    Features& features = combinations.emplace_back();
+    for (const std::string& feature : offers) {
+      features.insert(feature);
+      if (!kernel.declares(feature) || find_form(op, features) == nullptr) {
+        features.erase(feature);
+      }
+    }
+  }
+  return combinations;
 }
 
 /// For a case that needs a feature which the kernel lacks. Where all the built-in kernels run, some
@@ -92,6 +109,7 @@ Index add_suite_jobs(const PlanRequest& request, const SuiteChoice& choice,
         kernel.info.name));
   }
   Index resized = 0;
+  std::size_t number = 0;
   std::set<std::tuple<std::string, Sizes, Attributes, Features>> bands;
   const auto add = [&](Case each, const Spacings& spacings, const std::string& lacking) {
     if (!lacking.empty()) {
@@ -103,9 +121,8 @@ Index add_suite_jobs(const PlanRequest& request, const SuiteChoice& choice,
     require_memory(form, sizes);
     const bool is_resized = sizes != std::exchange(each.sizes, sizes);
     // A kernel's limits take many bands to the same size.
-    if (!each.swept.empty() &&
-        (!bands.emplace(each.swept, sizes, each.attributes, each.features).second ||
-         is_left_to_other_dtype(request, kernel, dtype, bands.size()))) {
+    if ((!each.swept.empty() && !bands.emplace(each.swept, sizes, each.attributes, each.features).second) ||
+         is_left_out_of_survey(request, kernel, dtype, each, ++number)) {
       return;
     }
     resized += is_resized ? 1 : 0;
@@ -119,11 +136,11 @@ Index add_suite_jobs(const PlanRequest& request, const SuiteChoice& choice,
                                              complete_attributes(form, sizes, each.attributes));
     add_to_job(jobs, {name, &form, dtype, sizes, {}, make, {}, rule, spacings, identity}, kernel);
   };
-  for (const Case& each : choose_cases(choice, op, stress_cases_in(op, dtype, choice.backward))) {
+  for (const Case& each : choose_cases(choice, op, stress_cases_in(choice, op, dtype))) {
     add(each, {}, undeclared(each.features, kernel.info));
   }
   for (const SpacedCase& spaced :
-       spaced_cases(choice.backward ? *find_form(op, {backward_feature}) : op, dtype)) {
+       spaced_cases_in(choice, op, dtype)) {
     if (is_broadcast(spaced.spacing) && !kernel.info.uses_autograd) {
       continue;
     }
@@ -141,6 +158,12 @@ void add_kernel_jobs(const PlanRequest& request, const Op& op, const Kernel& ker
   for (auto& [prefix, choice] : by_layer(request.suite, op)) {
     if (!request.suite.layers.empty()) {
       choice = within_features(choice, op, kernel.info, notes);
+    }
+    choice.combinations = richest_combinations(op, kernel.info);
+    for (const std::string& feature : op.offers) {
+      if (kernel.info.needs(feature)) {
+        choice.features.insert(feature);
+      }
     }
     for (const Format dtype : suite_dtypes_for(request, kernel.info)) {
       resized = add_suite_jobs(request, choice, prefix, kernel, dtype, jobs);
@@ -255,9 +278,13 @@ std::vector<std::string> features_of(const Op& op) {
 }
 
 std::vector<std::string> untested_features(const KernelInfo& kernel) {
+  const Op& op = op_named(kernel.op);
   std::vector<std::string> untested = kernel.features;
-  for (const std::string& known : features_of(op_named(kernel.op))) {
+  for (const std::string& known : features_of(op)) {
     std::erase(untested, known);
+  }
+  for (const std::string& own : op.offers) {
+    std::erase(untested, KernelInfo::only + own);
   }
   return untested;
 }

@@ -35,12 +35,17 @@ void add_broadcast_cases(const Op& op, const Case& plain, std::vector<SpacedCase
 
 }  // namespace
 
-std::vector<SpacedCase> spaced_cases(const Op& op, Format dtype) {
-  Case plain = stress_cases(op, dtype).front();
+std::vector<SpacedCase> spaced_cases(const Op& op, Case plain) {
+  // Kernels take these contiguous.
+  std::vector<Input> inputs = op.inputs;
+  std::erase_if(inputs, [](const Input& each) {
+    return each.dimensions.empty() || each.holds == Holds::int32 || each.holds == Holds::e2m1;
+  });
   plain.purpose = Purpose::values;
-  for (const Input& input : op.inputs) {
-    Index& slices = plain.sizes.at(input.dimensions.front());
-    slices = std::max(slices, fewest_slices);
+  for (const Input& input : inputs) {
+    if (const auto slices = plain.sizes.find(input.dimensions.front()); slices != plain.sizes.end()) {
+      slices->second = std::max(slices->second, fewest_slices);
+    }
   }
   std::vector<SpacedCase> cases;
   const auto add = [&](const std::string& name, Spacing spacing) -> Spacings& {
@@ -49,20 +54,20 @@ std::vector<SpacedCase> spaced_cases(const Op& op, Format dtype) {
     return cases.back().spacings;
   };
   Spacings& fused = add("fused_slices", Spacing::fused);
-  for (const Input& input : op.inputs) {
+  for (const Input& input : inputs) {
     if (input.role != Role::shared) {
       fused[input.name] = Spacing::fused;
     }
   }
   // Each on its own, since one tensor's strides are often used for another.
-  for (const Input& input : op.inputs) {
+  for (const Input& input : inputs) {
     if (input.dimensions.size() > 1) {
       add("strided_" + input.name, Spacing::padded)[input.name] = Spacing::padded;
       add("distant_" + input.name, Spacing::distant)[input.name] = Spacing::distant;
     }
     add("stepped_" + input.name, Spacing::stepped)[input.name] = Spacing::stepped;
   }
-  if (op.is_backward()) {
+  if (op.is_backward() && !op.output_dimensions.empty()) {
     add_broadcast_cases(op, plain, cases);
   }
   return cases;

@@ -13,7 +13,7 @@ struct SpacedCase {
   Spacings spacings;
 };
 
-std::vector<SpacedCase> spaced_cases(const Op& op, Format dtype);
+std::vector<SpacedCase> spaced_cases(const Op& op, Case plain);
 
 /// The feature that a kernel declares in order to be given inputs so spaced.
 std::string_view feature_for(Spacing spacing);

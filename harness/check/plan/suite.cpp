@@ -7,21 +7,23 @@
 #include "harness/base/error.h"
 #include "harness/base/text.h"
 #include "harness/check/files/problem_file.h"
-#include "harness/check/plan/spacing.h"
 
 namespace ulpgate {
 namespace {
 
 using Names = std::vector<std::string>;
 
-Names case_names(const Op& op, bool with_bands) {
+Names case_names(const SuiteChoice& choice, const Op& op, bool with_bands) {
+  if (choice.backward && find_form(op, {backward_feature}) == nullptr) {
+    return {};
+  }
   Names names;
-  for (const Case& each : stress_cases(op, Format::fp32)) {
+  for (const Case& each : stress_cases_in(choice, op, Format::fp32)) {
     if (with_bands || each.swept.empty()) {
       names.push_back(each.name);
     }
   }
-  for (const SpacedCase& each : spaced_cases(op, Format::fp32)) {
+  for (const SpacedCase& each : spaced_cases_in(choice, op, Format::fp32)) {
     names.push_back(each.values.name);
   }
   names.insert(names.end(), {"bands", "all"});
@@ -56,10 +58,9 @@ void narrow(std::vector<const Op*>& ops, std::string_view kind, const Names& wan
   });
 }
 
-bool is_chosen(const SuiteChoice& choice, const Op& op, const Case& each) {
+bool is_chosen(const SuiteChoice& choice, const Op& op, const Features& implied, const Case& each) {
   Features own = each.features;
   own.erase(backward_feature);
-  const Features implied = implied_features(choice, op);
   if (!std::ranges::includes(own, implied)) {
     return false;
   }
@@ -76,6 +77,26 @@ bool is_chosen(const SuiteChoice& choice, const Op& op, const Case& each) {
   }
   return std::ranges::count(choice.cases, "all") > 0 &&
          (choice.shape.empty() || each.purpose != Purpose::sizes);
+}
+
+/// Keeps the cases that come nearest to the settings which pick cases, and those that are named.
+void pick_by_attributes(const SuiteChoice& choice, const Op& op, std::vector<Case>& cases) {
+  const auto misses = [&](const Case& each) -> std::optional<Index> {
+    const Op& form = *find_form(op, each.features);
+    if (std::ranges::none_of(form.attributes, &Attribute::picks_cases)) {
+      return std::nullopt;
+    }
+    return std::ranges::count_if(parse_attributes(form, choice.settings), [&](const auto& set) {
+      return std::ranges::find(form.attributes, set.first, &Attribute::name)->picks_cases && each.attributes.at(set.first) != set.second;
+    });
+  };
+  Index fewest = std::numeric_limits<Index>::max();
+  for (const Case& each : cases) {
+    fewest = std::min(fewest, misses(each).value_or(fewest));
+  }
+  std::erase_if(cases, [&](const Case& each) {
+    return misses(each) > fewest && std::ranges::count(choice.cases, each.name) == 0;
+  });
 }
 
 /// The sizes that the choice puts in place of the case's own.
@@ -126,23 +147,25 @@ std::vector<std::pair<std::string, SuiteChoice>> by_layer(const SuiteChoice& cho
       own.layers.clear();
       own.shape.insert(layer.shape.begin(), layer.shape.end());
       own.settings.insert(layer.settings.begin(), layer.settings.end());
+      own.features.insert(layer.features.begin(), layer.features.end());
     }
   }
   return all;
 }
 
 Features implied_features(const SuiteChoice& choice, const Op& op) {
-  const auto named = [&](const Op& form) {
-    return std::ranges::count_if(dimensions_of(form),
-                                 [&](const auto& name) { return choice.shape.contains(name); }) +
-           std::ranges::count_if(form.attributes, [&](const Attribute& each) {
-             return choice.settings.contains(each.name);
-           });
-  };
-  Features implied;
-  for (const std::string& feature : op.offers) {
-    if (named(*find_form(op, {feature})) > named(*find_op(op.name))) {
-      implied.insert(feature);
+  std::vector<Names> wanted;  // of each, one feature will do
+  for (const auto& [name, size] : choice.shape) {
+    wanted.push_back(features_adding(op, name, dimensions_of));
+  }
+  for (const auto& [name, text] : choice.settings) {
+    wanted.push_back(is_none(text) ? Names() : features_adding(op, name, passed_attributes));
+  }
+  std::ranges::stable_sort(wanted, {}, &Names::size);
+  Features implied = choice.features;
+  for (const Names& any : wanted) {
+    if (!any.empty() && std::ranges::find_first_of(any, implied) == any.end()) {
+      implied.insert(any.front());
     }
   }
   return implied;
@@ -180,7 +203,7 @@ std::vector<const Op*> ops_for(const SuiteChoice& choice, std::vector<const Op*>
   }
   const auto cases_of = [&](bool with_bands) {
     return [&, with_bands](const Op& op) {
-      return case_names(choice.backward ? *find_form(op, {backward_feature}) : op, with_bands);
+      return case_names(choice, op, with_bands);
     };
   };
   narrow(ops, "case", choice.cases, cases_of(true), cases_of(false));
@@ -188,16 +211,39 @@ std::vector<const Op*> ops_for(const SuiteChoice& choice, std::vector<const Op*>
   return ops;
 }
 
-std::vector<Case> stress_cases_in(const Op& op, Format dtype, bool backward) {
+std::vector<Case> stress_cases_in(const SuiteChoice& choice, const Op& op, Format dtype) {
   if (std::ranges::count(suite_dtypes, dtype) == 0) {
     throw Error(
         fmt::format("the stress cases are for fp32, fp16 and bf16, and not {}", name_of(dtype)));
   }
-  return stress_cases(backward ? *find_form(op, {backward_feature}) : op, dtype);
+  const Op* form = choice.backward ? find_form(op, {backward_feature}) : &op;
+  if (form == nullptr) {
+    throw Error(op.name + " has no backward pass");
+  }
+  std::vector<Features> combinations = choice.combinations;
+  combinations.push_back(implied_features(choice, op));
+  for (const std::string& name : choice.cases) {
+    const Names parts = split(name, '+');
+    combinations.emplace_back(parts.begin(), parts.end());
+  }
+  return stress_cases(*form, dtype, combinations);
+}
+
+std::vector<SpacedCase> spaced_cases_in(const SuiteChoice& choice, const Op& op, Format dtype) {
+  std::vector<Case> cases = stress_cases_in(choice, op, dtype);
+  pick_by_attributes(choice, op, cases);
+  Features wanted = choice.features;
+  if (choice.backward) {
+    wanted.insert(backward_feature);
+  }
+  const auto plain = std::ranges::find_if(cases, [&](const Case& each) { return each.features == wanted && each.purpose == Purpose::typical; });
+  return plain == cases.end() ? std::vector<SpacedCase>() : spaced_cases(*find_form(op, wanted, plain->attributes), *plain);
 }
 
 std::vector<Case> choose_cases(const SuiteChoice& choice, const Op& op, std::vector<Case> cases) {
-  std::erase_if(cases, [&](const Case& each) { return !is_chosen(choice, op, each); });
+  pick_by_attributes(choice, op, cases);
+  const Features implied = implied_features(choice, op);
+  std::erase_if(cases, [&](const Case& each) { return !is_chosen(choice, op, implied, each); });
   for (Case& each : cases) {
     const Op& form = *find_form(op, each.features);
     each.sizes = resized(form, each.sizes, wanted_sizes(choice, form, each));
@@ -227,13 +273,16 @@ std::vector<Path> write_cases(const Path& folder, const SuiteChoice& choice,
          [](const Op& op) { return op.offers; });
   std::vector<std::tuple<Path, const Op*, Format, Case>> chosen;
   for (const Op* op : selected) {
+    if (ops.empty() && choice.backward && find_form(*op, {backward_feature}) == nullptr) {
+      continue;
+    }
     for (const auto& [prefix, own] : by_layer(choice, *op)) {
       Features wanted = implied_features(own, *op);
       wanted.insert(features.begin(), features.end());
       wanted.insert(backward_feature);
       for (const Format dtype : dtypes) {
         for (const Case& each :
-             choose_cases(own, *op, stress_cases_in(*op, dtype, choice.backward))) {
+             choose_cases(own, *op, stress_cases_in(own, *op, dtype))) {
           if (std::ranges::includes(wanted, each.features) ||
               std::ranges::count(choice.cases, each.name) > 0) {
             chosen.emplace_back(folder / fmt::format("{}.{}.{}{}.safetensors", op->name,
@@ -263,10 +312,12 @@ Sizes fit(const Op& op, Sizes sizes, const std::vector<SizeLimit>& limits) {
       given[limit.dimension] = fitted(sizes.at(limit.dimension), limit);
     }
   }
-  // A limit on the queries' length is one on the keys' too.
+  // A limit on the queries' length is one on the keys' too, and so on.
   for (const SizeLimit& limit : limits) {
-    if (limit.dimension == "seq" && sizes.contains("keys")) {
-      given.emplace("keys", fitted(sizes.at("keys"), limit));
+    for (const auto& [leader, follower] : {std::pair("seq", "keys"), {"tokens", "key_tokens"}, {"dim", "value_dim"}}) {
+      if (limit.dimension == leader && sizes.contains(follower)) {
+        given.emplace(follower, fitted(sizes.at(follower), limit));
+      }
     }
   }
   return resized(op, std::move(sizes), given);

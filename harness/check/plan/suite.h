@@ -6,6 +6,7 @@
 
 #include "harness/base/file.h"
 #include "harness/check/names.h"
+#include "harness/check/plan/spacing.h"
 #include "harness/device/kernel_info.h"
 
 namespace ulpgate {
@@ -22,7 +23,10 @@ struct Layer {
   std::string name;
   Sizes shape;
   Settings settings{};
+  Features features{};   ///< beside those that its shape and settings imply
   std::string tokens{};  ///< the dimension that counts them
+  std::string width{};   ///< one that may shrink too on the simulator, such as the vocabulary
+  std::string note{};    ///< on what of the model it lacks
 };
 
 struct SuiteChoice {
@@ -33,6 +37,8 @@ struct SuiteChoice {
   std::uint64_t seed = 0;
   bool backward = false;
   bool names_ops = false;       ///< the user has chosen the ops or the kernels
+  Features features{};          ///< that every case must have
+  std::vector<Features> combinations{};  ///< that get a case of their own, if they have none
   std::vector<Layer> layers{};  ///< each in place of the shape and the settings, if there are any
 };
 
@@ -44,7 +50,7 @@ std::vector<SuiteChoice> by_printed_name(const SuiteChoice& choice);
 /// one.
 std::vector<std::pair<std::string, SuiteChoice>> by_layer(const SuiteChoice& choice, const Op& op);
 
-/// The features that the choice's dimensions and attributes belong to.
+/// The choice's own features, and those that its dimensions and attributes belong to.
 Features implied_features(const SuiteChoice& choice, const Op& op);
 
 /// As results and files have it.
@@ -58,8 +64,12 @@ std::vector<const Op*> ops_for(const SuiteChoice& choice, std::vector<const Op*>
 /// but a shape. Throws an Error for a shape that memory cannot hold.
 std::vector<Case> choose_cases(const SuiteChoice& choice, const Op& op, std::vector<Case> cases);
 
-/// Throws an Error for a dtype that has none.
-std::vector<Case> stress_cases_in(const Op& op, Format dtype, bool backward);
+/// With one for each combination of features that the choice asks for. Throws an Error for a dtype
+/// that has none, and for a backward pass that the op lacks.
+std::vector<Case> stress_cases_in(const SuiteChoice& choice, const Op& op, Format dtype);
+
+/// Those with inputs that are spread out in memory, for the choice's own features.
+std::vector<SpacedCase> spaced_cases_in(const SuiteChoice& choice, const Op& op, Format dtype);
 
 /// Writes each chosen case as a file in `folder`. Empty lists mean all ops and dtypes. A case with
 /// a feature is written only if that is among `features`, or the choice asks for it.

@@ -6,6 +6,8 @@
 
 #include "harness/check/plan/spacing.h"
 #include "harness/check/plan/suite.h"
+#include "harness/verdict/problem/crop.h"
+#include "harness/verdict/problem/matrices.h"
 
 namespace ulpgate {
 namespace {
@@ -29,16 +31,13 @@ std::string with_own_paths(std::string finding, const Path& source) {
 /// About a hundred times what a plain kernel needs, since a slow one must not be called hung. The
 /// simulator gets ten times that, for as long as it is seen to work.
 Seconds default_time_limit(const Problem& problem, const Target& target) {
-  const Shape shape = matrix_shape_of(*problem.op, problem.sizes);
+  const Input& first = problem.op->inputs.front();
+  const auto rows = static_cast<double>(problem.inputs.at(first.name).rows());
+  const auto group_rows = static_cast<double>(matrices_of(problem, first).longest());
   double multiply_adds = 0;
-  double rows = 1;
-  for (std::size_t axis = 0; axis + 1 < shape.size(); ++axis) {
-    rows *= static_cast<double>(shape[axis]);
-  }
   for (const Input& input : problem.op->inputs) {
     const auto size = static_cast<double>(problem.inputs.at(input.name).size());
-    const auto group_rows = static_cast<double>(shape[shape.size() - 2]);
-    const double per_group = input.role == Role::per_group ? group_rows : 1;
+    const double per_group = input.role == Role::per_group && &input != &first ? group_rows : 1;
     multiply_adds += size * (input.role == Role::shared ? rows : per_group);
   }
   multiply_adds *= problem.op->is_backward() ? 10 : 1;
@@ -131,7 +130,7 @@ RunKernel Checker::request_for(const Problem& problem) const {
   RunKernel run{kernel_.info, problem.dtype, {}, {}, problem.attributes};
   for (const Attribute& attribute : problem.op->attributes) {
     if (attribute.is_convention()) {
-      run.attributes.erase(attribute.name);
+      run.conventions.insert(run.attributes.extract(attribute.name));
     }
   }
   for (const Input& input : problem.op->inputs) {
@@ -139,11 +138,12 @@ RunKernel Checker::request_for(const Problem& problem) const {
   }
   for (const Op* each : problem.op->outputs()) {
     run.outputs.push_back({each->output, format_of(each->output_holds, problem.dtype),
-                           shape_of(each->output_dimensions, problem.sizes)});
+                           shape_of(each->output_dimensions, problem.sizes),
+ format_of(each->output_may_hold.value_or(each->output_holds), problem.dtype)});
   }
   for (const auto& [name, spacing] : problem.spacings) {
-    if (takes(kernel_.info, spacing)) {
-      run.strides[name] = strides_of(problem.inputs.at(name).shape(), spacing);
+    if (const Tensor& tensor = problem.inputs.at(name); takes(kernel_.info, spacing) && !tensor.shape().empty() && tensor.format() != Format::e2m1) {
+      run.strides[name] = strides_of(tensor.shape(), spacing);
     }
   }
   return run;

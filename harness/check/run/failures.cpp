@@ -7,6 +7,7 @@
 #include "harness/check/plan/spacing.h"
 #include "harness/check/plan/suite.h"
 #include "harness/check/run/checker.h"
+#include "harness/verdict/problem/crop.h"
 
 namespace ulpgate {
 namespace {
@@ -110,10 +111,11 @@ std::string Checker::save(bool shrinks) {
           sizes == std::exchange(tried, sizes)) {
         continue;
       }
-      const Problem smaller = cropped(smallest, sizes);
-      if (!find_bad_index(smaller).empty()) {
+      const std::optional<Problem> corner = cropped(smallest, sizes);
+      if (!corner || corner->sizes == smallest.sizes || fit(*corner->op, corner->sizes, kernel_.info.limits) != corner->sizes) {
         continue;
       }
+      const Problem& smaller = *corner;
       const std::unique_ptr<Reference> reference = reference_.on(smaller);
       Checker checker(options_, kernel_, launcher_, rule_, smaller, *reference);
       checker.judge_and_guard(/*is_plain=*/false);

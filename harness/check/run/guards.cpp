@@ -5,7 +5,9 @@
 #include <algorithm>
 
 #include "harness/base/text.h"
+#include "harness/check/plan/suite.h"
 #include "harness/check/run/checker.h"
+#include "harness/verdict/problem/crop.h"
 #include "reference/cases/backward.h"
 
 namespace ulpgate {
@@ -53,13 +55,15 @@ void Checker::run_after_other_values() {
 
 void Checker::run_end_of_batch_alone() {
   const std::optional<Sizes> sizes = sizes_alone(*problem_.op, problem_.sizes, kernel_.info);
-  if (!sizes) {
+  const std::optional<Problem> end = sizes ? cropped(problem_, *sizes, /*keeps_last=*/true) : std::nullopt;
+  // The last sequence may be empty, or of a length that the kernel does not take.
+  if (!end || fit(*end->op, end->sizes, kernel_.info.limits) != end->sizes) {
     return;
   }
-  const Problem part = cropped(problem_, *sizes, /*keeps_last=*/true);
+  const Problem& part = *end;
   const Reply reply = launch(request_for(part));
   const std::string alone =
-      "the end of the batch, run alone at " + describe_sizes(*part.op, *sizes);
+      "the end of the batch, run alone at " + describe_sizes(*part.op, part.sizes);
   if (reply.outputs.empty()) {
     result.objections.push_back(objection_to(reply, alone + ": "));
     return;
@@ -70,11 +74,11 @@ void Checker::run_end_of_batch_alone() {
   for (const Op* each : problem_.op->outputs()) {
     // The gradient of what the batch shares is a sum over it.
     const auto is_summed = [&](const std::string& dimension) {
-      return sizes->at(dimension) != problem_.sizes.at(dimension) &&
+      return part.sizes.at(dimension) != problem_.sizes.at(dimension) &&
              std::ranges::count(each->output_dimensions, dimension) == 0;
     };
     const Tensor& out = own.at(each->output);
-    if (std::ranges::any_of(problem_.op->output_dimensions, is_summed)) {
+    if (std::ranges::any_of(problem_.op->inputs.front().dimensions, is_summed)) {
       has_sum = true;
     } else {
       count += difference(cropped(outputs.at(each->output), out.shape(), true), out).elements;

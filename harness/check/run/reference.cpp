@@ -7,16 +7,12 @@
 #include "harness/base/error.h"
 #include "harness/base/text.h"
 #include "harness/check/files/problem_file.h"
-#include "harness/verdict/budget/replays.h"
+#include "harness/verdict/budget/exact_outputs.h"
 
 namespace ulpgate {
 
 bool FormulaReference::is_finite() {
-  Problem problem = judges.problem();
-  return std::ranges::all_of(problem.op->outputs(), [&](const Op* output) {
-    problem.op = output;
-    return are_finite(run_exactly(Slicer(problem)));
-  });
+  return std::ranges::all_of(exact_outputs(judges.problem()), [](const auto& each) { return are_finite(each.second); });
 }
 
 Path FormulaReference::save(const Path& stem, const Tensors& outputs, const Metadata& labels) {

@@ -8,6 +8,7 @@
 #include "harness/base/text.h"
 #include "harness/device/worker/placed_input.h"
 #include "harness/device/worker/stopwatch.h"
+#include "harness/tensor/codes.h"
 
 namespace ulpgate {
 namespace {
@@ -38,12 +39,16 @@ class TensorList {
 };
 
 UlpgateAttribute to_entry(const std::string& name, const AttributeValue& value) {
-  UlpgateAttribute entry{sizeof entry, ULPGATE_ATTRIBUTE_REAL, name.c_str(), 0, 0, nullptr};
+  UlpgateAttribute entry{sizeof entry, ULPGATE_ATTRIBUTE_REAL, name.c_str(), 0, 0, nullptr, 0};
   if (const auto* real = std::get_if<double>(&value)) {
     entry.real = *real;
   } else if (const auto* text = std::get_if<std::string>(&value)) {
     entry.kind = ULPGATE_ATTRIBUTE_TEXT;
     entry.text = text->c_str();
+  } else if (const auto* pair = std::get_if<IntegerPair>(&value)) {
+    entry.kind = ULPGATE_ATTRIBUTE_PAIR;
+    entry.integer = pair->front();
+    entry.second = pair->back();
   } else {
     const auto* flag = std::get_if<bool>(&value);
     entry.kind = flag == nullptr ? ULPGATE_ATTRIBUTE_INTEGER : ULPGATE_ATTRIBUTE_FLAG;
@@ -71,10 +76,14 @@ Reply call_kernel(const Runtime& runtime, const LoadedKernel& kernel, const RunK
   }
   TensorList input_list(request.inputs, request.strides);
   TensorList output_list(outputs, {});
+  std::vector<Tensor> stored_outputs;
+  std::ranges::transform(outputs, std::back_inserter(stored_outputs), [](const NamedTensor& each) { return packed(each.tensor); });
   std::deque<UlpgateAttribute> attributes;
   std::vector<const UlpgateAttribute*> attribute_list;
-  for (const auto& [name, value] : request.attributes) {
+  for (const Attributes* list : {&request.attributes, &request.conventions}) {
+  for (const auto& [name, value] : *list) {
     attribute_list.push_back(&attributes.emplace_back(to_entry(name, value)));
+  }
   }
   UlpgateCall call{sizeof call,
                    static_cast<std::int32_t>(request.dtype),
@@ -112,7 +121,7 @@ Reply call_kernel(const Runtime& runtime, const LoadedKernel& kernel, const RunK
     input_list.set_data(i, buffers.back().data());
   }
   for (std::size_t i = 0; i < outputs.size(); ++i) {
-    output_list.set_data(i, allocate(outputs[i].name, outputs[i].tensor.bytes().size()));
+    output_list.set_data(i, allocate(outputs[i].name, stored_outputs[i].bytes().size()));
   }
   call.workspace = allocate("workspace", call.workspace_bytes);
   runtime.synchronise();
@@ -142,7 +151,10 @@ Reply call_kernel(const Runtime& runtime, const LoadedKernel& kernel, const RunK
     inputs[i].require_unchanged();
   }
   for (std::size_t i = 0; i < outputs.size(); ++i) {
-    runtime.download(outputs[i].tensor.bytes(), output_list.data(i));
+    runtime.download(stored_outputs[i].bytes(), output_list.data(i));
+    if (Tensor& tensor = outputs[i].tensor; tensor.format() == Format::e2m1) {
+      tensor = unpacked(stored_outputs[i]);
+    }
   }
   Reply reply{.outputs = outputs, .counts = runtime.take_counts()};
   if (request.is_timed && !runtime.simulated()) {

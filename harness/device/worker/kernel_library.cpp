@@ -11,7 +11,7 @@ namespace {
 
 static_assert(ULPGATE_FP64 == static_cast<int>(Format::fp64) &&
                   ULPGATE_BF16 == static_cast<int>(Format::bf16) &&
-                  ULPGATE_INT64 == static_cast<int>(Format::int64),
+                  ULPGATE_INT8 == static_cast<int>(Format::int8),
               "the interface numbers its dtypes as Format does");
 
 /// A struct from a library that may know fewer of its fields than we do, or more.

@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "harness/base/text.h"
+#include "harness/tensor/codes.h"
 
 namespace ulpgate {
 namespace {
@@ -25,7 +26,7 @@ Index extent_of(const Shape& shape, const Shape& strides, std::size_t first_axis
 std::map<std::size_t, Tensor> images_of(const Tensor& tensor, const Shape& strides) {
   const Shape& shape = tensor.shape();
   if (strides == dense_strides(shape)) {
-    return {{0, tensor}};
+    return {{0, packed(tensor)}};
   }
   const std::size_t width = bytes_of(tensor.format());
   const auto bytes = [width](Index elements) { return static_cast<std::size_t>(elements) * width; };
@@ -80,9 +81,10 @@ void PlacedInput::upload(bool is_shifted) const {
   for (const auto& [offset, image] : images_) {
     const Tensor values = is_shifted ? quartered(image) : image;
     const ByteSpan bytes = values.bytes();
-    const std::size_t cut = is_shifted ? bytes_of(image.format()) : 0;
+    // Offsets that are out of order would send a right kernel out of bounds.
+    const std::size_t cut = is_shifted && image.format() != Format::int32 ? bytes_of(image.format()) : 0;
     runtime_->upload(buffer_.data() + offset, bytes.subspan(cut));
-    if (is_shifted) {
+    if (cut > 0) {
       runtime_->upload(buffer_.data() + offset + bytes.size() - cut, bytes.first(cut));
     }
   }

@@ -11,14 +11,14 @@
 #include "harness/modes/golden/golden_file.h"
 #include "harness/modes/golden/movement.h"
 #include "harness/modes/golden/recorded_cases.h"
-#include "harness/verdict/budget/replays.h"
+#include "harness/verdict/budget/exact_outputs.h"
 
 namespace ulpgate {
 namespace {
 
 /// What a golden holds of a case, and its fp64 values.
 struct Kept {
-  Tensor out;  ///< the output, or else the gradients end to end
+  Tensor out;  ///< the outputs, or else the gradients, end to end
   Array reference;
   std::string identity;  ///< of its job
   std::string inputs_hash;
@@ -43,29 +43,30 @@ GoldenKey key_of(const CaseResult& result) {
 }
 
 std::pair<Tensor, Array> for_golden(const Problem& problem, const Tensors& outputs) {
-  const auto reference_of = [&](const Op& output) {
-    Problem own = problem;
-    own.op = &output;
-    return run_exactly(Slicer(own));
-  };
-  if (!problem.op->is_backward()) {
-    const Tensor& out = outputs.begin()->second;
-    return {out, reference_of(*problem.op)};
+  const std::map<std::string, Array> exact = exact_outputs(problem, outputs);
+  std::vector<const Op*> kept = problem.op->outputs();
+  if (kept.size() == 1) {
+    return {outputs.begin()->second, exact.begin()->second};
   }
-  Index size = 0;
-  for (const Op& gradient : problem.op->gradients) {
-    size += outputs.at(gradient.output).size();
+  if (problem.op->is_backward()) {
+    kept.erase(kept.begin(), kept.end() - std::ssize(problem.op->gradients));
   }
-  const Tensor all(problem.dtype, {size});
-  Array references(1, size);
+  Format format = outputs.at(kept.front()->output).format();
+  std::vector<Array> references;
+  for (const Op* each : kept) {
+    const Array& reference = exact.at(each->output);
+    references.push_back(reference.reshaped(1, reference.size()));
+    // It holds the values of all the others.
+    format = is_real(format) && outputs.at(each->output).format() == format ? format : Format::fp32;
+  }
+  const Array reference = side_by_side(references);
+  const Tensor all(format, {reference.size()});
   std::byte* bytes = all.bytes().data();
-  double* values = references.data();
-  for (const Op& gradient : problem.op->gradients) {
-    const Array reference = reference_of(gradient);
-    bytes = std::ranges::copy(outputs.at(gradient.output).bytes(), bytes).out;
-    values = std::copy_n(reference.data(), reference.size(), values);
+  for (const Op* each : kept) {
+    const Tensor part = outputs.at(each->output).rounded_to(format);
+    bytes = std::ranges::copy(part.bytes(), bytes).out;
   }
-  return {all, references};
+  return {all, reference};
 }
 
 std::string current_commit() {

@@ -3,6 +3,7 @@
 
 #include "harness/device/launcher.h"
 #include "harness/python/bindings/bindings.h"
+#include "harness/tensor/codes.h"
 
 namespace ulpgate::python {
 
@@ -17,8 +18,8 @@ class CallableLauncher final : public Launcher {
     }
     const nb::gil_scoped_acquire gil;
     const nb::dict outputs;
-    for (const auto& [name, format, shape] : request.outputs) {
-      outputs[name.c_str()] = nb::make_tuple(std::string(name_of(format)), shape);
+    for (const auto& [name, format, shape, other] : request.outputs) {
+      outputs[name.c_str()] = nb::make_tuple(Names{std::string(name_of(format)), std::string(name_of(other.value_or(format)))}, shape);
     }
     const std::map<std::string, AttributeValue> attributes(request.attributes.begin(),
                                                            request.attributes.end());
@@ -35,7 +36,10 @@ class CallableLauncher final : public Launcher {
     }
     Reply reply;
     for (const auto& [name, view] : nb::cast<std::map<std::string, StoredTensor>>(result)) {
-      reply.outputs.push_back({name, copy_of(view)});
+      const auto form = std::ranges::find(request.outputs, name, &TensorForm::name);
+      const bool is_choice = form != request.outputs.end() && !is_real(form->format);
+      const std::optional<Tensor> codes = is_choice ? codes_in(view, form->format) : std::nullopt;
+      reply.outputs.push_back({name, codes ? *codes : is_choice ? as_integers(view, form->format) : copy_of(view)});
     }
     return reply;
   }

@@ -4,7 +4,7 @@
 #include "harness/check/callable.h"
 #include "harness/check/files/problem_file.h"
 #include "harness/python/bindings/callable_launcher.h"
-#include "harness/verdict/budget/replays.h"
+#include "harness/verdict/budget/exact_outputs.h"
 
 namespace ulpgate::python {
 namespace {
@@ -78,25 +78,41 @@ Results judge(const CallableCheck& check, const Target& target,
                        device);
 }
 
-nb::object reference(const std::string& name, const std::map<std::string, StoredTensor>& tensors,
+/// Each output of the forward pass.
+nb::list reference(const std::string& name, const std::map<std::string, StoredTensor>& tensors,
                      const Texts& attributes) {
   const Op& op = op_named(name);
   const Settings settings(attributes.begin(), attributes.end());
   require_attributes(settings, {&op});
-  Shape shape;
-  auto result = std::make_unique<Array>();
+  Problem problem;
+  std::map<std::string, Array> exact;
   {
     const nb::gil_scoped_release released;
-    const Problem problem =
-        read_problem({"the arguments", {tensors.begin(), tensors.end()}, {}}, op, settings);
-    shape = shape_of(problem.op->output_dimensions, problem.sizes);
-    *result = run_exactly(Slicer(problem));
+    problem = read_problem({"the arguments", {tensors.begin(), tensors.end()}, {}}, op, settings);
+    Features forward = problem.op->features;
+    forward.erase(backward_feature);
+    problem.op = find_form(op, forward, problem.attributes);
+    exact = exact_outputs(problem);
   }
-  double* values = result->data();
-  const nb::capsule owner(result.release(),
-                          [](void* held) noexcept { delete static_cast<Array*>(held); });
-  const std::vector<std::size_t> sizes(shape.begin(), shape.end());
-  return nb::cast(nb::ndarray<nb::numpy, double>(values, sizes.size(), sizes.data(), owner));
+  nb::list results;
+  for (const Op* output : problem.op->outputs()) {
+    auto result = std::make_unique<Array>(exact.at(output->output));
+    double* values = result->data();
+    const nb::capsule owner(result.release(), [](void* held) noexcept { delete static_cast<Array*>(held); });
+    const Shape shape = op.is_elementwise ? tensors.at(op.inputs.front().name).shape : shape_of(output->output_dimensions, problem.sizes);
+    const std::vector<std::size_t> sizes(shape.begin(), shape.end());
+    results.append(nb::ndarray<nb::numpy, double>(values, sizes.size(), sizes.data(), owner));
+  }
+  return results;
+}
+
+/// Of any form's forward pass, in the order in which a kernel returns them.
+Names outputs_of(const std::string& op) {
+  return in_any_form(op_named(op), [](const Op& form) {
+    Names names = {form.output};
+    std::ranges::transform(form.others, std::back_inserter(names), &Op::output);
+    return names;
+  });
 }
 
 Names inputs_of(const std::string& op) {
@@ -110,7 +126,7 @@ Names tensors_of(const std::string& op) {
   return in_any_form(op_named(op), [](const Op& form) {
     Names names;
     std::ranges::transform(form.inputs, std::back_inserter(names), &Input::name);
-    std::ranges::transform(form.gradients, std::back_inserter(names), &Op::output);
+    std::ranges::transform(form.outputs(), std::back_inserter(names), &Op::output);
     return names;
   });
 }
@@ -132,6 +148,7 @@ void bind_checks(nb::module_& module) {
       .def("judge", &judge, "target"_a, "tensors"_a, "device"_a.none(), WithoutGil());
   module.def("reference", &reference);
   module.def("inputs_of", &inputs_of);
+  module.def("outputs_of", [](const std::string& op) { return outputs_of(op); });
   module.def("tensors_of", &tensors_of);
   module.def("dimensions_of", [](const std::string& op) { return dimensions_of(op_named(op)); });
   module.def("file_name_part", [](const std::string& text) { return file_name_part(text); });

@@ -40,7 +40,10 @@ Dtype dtype_from(nb::dlpack::dtype given) {
 /// `format` names what the array's integers are the bits of, unless it is empty.
 template <class AnyArray>
 StoredTensor view_of(const AnyArray& array, const std::string& format) {
-  StoredTensor view{format.empty() ? dtype_from(array.dtype()) : dtype_of(dtype_named(format)), {}};
+  StoredTensor view{format.empty() ? dtype_from(array.dtype()) : codes_dtype(format), {}};
+  if (view.dtype.kind == Dtype::Kind::unsupported) {
+    view.dtype = dtype_of(dtype_named(format));
+  }
   if (view.dtype.bytes != array.itemsize()) {
     throw Error("the array's elements are not as wide as " + format);
   }

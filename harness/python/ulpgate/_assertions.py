@@ -48,10 +48,15 @@ def assert_output(
     """Judges an output that you already have. The op's inputs and attributes come by keyword.
 
     They may have more leading dimensions than the op's, and mixed dtypes. With `grad_out`, give
-    each `grad_<input>` too.
+    each `grad_<input>` too. If the op has several outputs, `out` is a tuple of them, or the first
+    with the others by keyword.
     """
     __tracebackhide__ = True
-    tensors = _arguments.take_tensors(op, arguments) | {"out": out}
+    outputs, names = out if isinstance(out, tuple | list) else [out], _core.outputs_of(op)
+    if not 0 < len(outputs) <= len(names):
+        raise SetupError(f"{op} gives {', '.join(names)}, and not {len(outputs)} outputs")
+    tensors = _arguments.take_tensors(op, arguments) | dict(zip(names, outputs, strict=False))
+    out = outputs[0]
     session = _session.current
     plan = _core.Plan(
         op,
@@ -63,8 +68,9 @@ def assert_output(
     )
     target = LaunchMonitor(settings.arch_in_use()).target(getattr(out, "device", None))
     gpu = _gpu.Gpu(out)
-    # The host broadcasts scales.
-    views = {n: view_of(t) if n.endswith("_scale") else gpu.view_of(t) for n, t in tensors.items()}
+    # The host broadcasts these.
+    on_host = {name for name in tensors if name.endswith("_scale") or (name, op) == ("bias", "attention")}
+    views = {n: view_of(t) if n in on_host else gpu.view_of(t) for n, t in tensors.items()}
     try:
         results = plan.judge(target, views, gpu.device)
     except _core.BackendError:  # it could not even copy them, so their own framework must

@@ -7,7 +7,7 @@ import numpy as np
 
 from ulpgate import _core
 from ulpgate._core import SetupError
-from ulpgate._tensors import LONG_NAMES, is_torch, short_name
+from ulpgate._tensors import is_torch, long_name, short_name
 
 
 class Framework(Protocol):
@@ -51,13 +51,13 @@ class NumPy:
 
     @staticmethod
     def _named(dtype: str) -> Any:
-        if dtype not in LONG_NAMES or hasattr(np, LONG_NAMES[dtype]):
-            return LONG_NAMES.get(dtype, dtype)
+        if long_name(dtype) == dtype or hasattr(np, long_name(dtype)):
+            return long_name(dtype)
         try:
             import ml_dtypes
         except ImportError:
             raise SetupError(f"{dtype} needs PyTorch or ml_dtypes: install one") from None
-        return getattr(ml_dtypes, LONG_NAMES[dtype])
+        return getattr(ml_dtypes, long_name(dtype))
 
 
 class PyTorch:
@@ -85,7 +85,7 @@ class PyTorch:
         target.detach().copy_(source)  # which counts as a new version, as an optimiser's step does
 
     def view(self, buffer: Any, dtype: str, shape: Any, strides: Any, offset: int) -> Any:
-        element = getattr(self._torch, LONG_NAMES.get(dtype, dtype))
+        element = getattr(self._torch, long_name(dtype))
         return buffer.view(element).as_strided(shape, strides, offset).detach()
 
     def poison_free_memory(self, size: int) -> None:

@@ -21,6 +21,8 @@ LONG_NAMES = {
     "e5m2": "float8_e5m2",
 }
 BYTES = {"fp64": 8, "fp32": 4, "fp16": 2, "bf16": 2, "e4m3": 1, "e5m2": 1}
+#: The same for quantised codes, which are equal or not. PyTorch has fp4 only in pairs.
+CODE_NAMES = {"e8m0": "float8_e8m0fnu", "e2m1": "float4_e2m1fn", "e2m1x2": "float4_e2m1fn_x2"}
 SHORT_NAMES = {long: short for short, long in LONG_NAMES.items()}
 
 
@@ -39,6 +41,16 @@ def short_name(dtype: Any) -> str:
     return SHORT_NAMES.get(name, name)
 
 
+def long_name(dtype: str) -> str:
+    return (LONG_NAMES | CODE_NAMES).get(dtype, dtype)
+
+
+def packed(codes: Any) -> Any:
+    """A NumPy array of fp4 as bytes, with the first of each pair in the low half."""
+    halves = codes.view(np.uint8)
+    return halves[..., ::2] & 15 | halves[..., 1::2] << 4
+
+
 def bits_of(tensor: Any) -> Any:
     """A PyTorch tensor as a NumPy array of integers, which shares its memory where it can."""
     import torch
@@ -52,10 +64,10 @@ def bits_of(tensor: Any) -> Any:
 
 
 def _view_of_bits(bits: Any, dtype: str) -> _core.View:
-    if dtype in LONG_NAMES:
+    if dtype in LONG_NAMES or dtype in CODE_NAMES.values():
         return _core.View(bits, dtype)
     if dtype not in {"bool", *(f"{u}int{8 * bits.itemsize}" for u in ("", "u"))}:
-        known = ", ".join(LONG_NAMES)
+        known = ", ".join([*LONG_NAMES, "e2m1", "e8m0"])
         raise SetupError(f"{dtype} cannot be judged. The dtypes are {known}, integers and bool.")
     return _core.View(bits.view(dtype))
 

@@ -63,9 +63,13 @@ std::string describe(const Cause& cause, bool in_python) {
   }
   const std::vector<std::string> sides = split(cause.setting, '=');
   const auto option = [&](const std::string& value) {
-    return in_python ? fmt::format("{}=\"{}\"", sides.front(), value)
+    const char* quote = sides.front() == "min_amax" ? "" : "\"";
+    return in_python ? fmt::format("{0}={2}{1}{2}", sides.front(), value, quote)
                      : fmt::format("--set {}={}", sides.front(), value);
   };
+  if (sides.front() != "empty_rows") {
+    return fmt::format("matches if {} ({} accepts that)", text, option(sides.back()));
+  }
   const std::string accepting =
       sides.back() == "ignored" ? "" : option(sides.back()) + " accepts that, and ";
   return fmt::format("matches if {} ({}{} leaves such rows out)", text, accepting,
@@ -85,9 +89,9 @@ std::string describe_recipe(const Op& op, const std::string& name) {
 
 std::string describe(const WrongElement& element, std::string_view tensor,
                      std::string_view source) {
-  return fmt::format("{}{} = {:.9g} ({:a}), {} gives {:.9g}; {} ULP", tensor,
+  return fmt::format("{}{} = {:.9g} ({:a}), {} gives {:.9g}{}", tensor,
                      to_string(element.index), element.actual, element.actual, source,
-                     element.expected, figure(element.ulp));
+                     element.expected, std::isnan(element.ulp) ? "" : "; " + figure(element.ulp) + " ULP");
 }
 
 }  // namespace ulpgate

@@ -61,7 +61,12 @@ std::vector<std::string> property_lines(const Results& results) {
 std::vector<std::string> untested_lines(const Results& results) {
   std::map<std::string, std::vector<std::string>> by_kernel;
   for (const auto& [kernel, kind, why] : results.report.untested) {
-    by_kernel[kernel].push_back(fmt::format("{} ({})", kind, why));
+    std::vector<std::string>& gaps = by_kernel[kernel];
+    if (kind == "feature" && !gaps.empty() && gaps.back().starts_with(kind)) {
+      gaps.back().insert(gaps.back().size() - 1, ", " + why);
+    } else {
+      gaps.push_back(fmt::format("{} ({})", kind, why));
+    }
   }
   std::map<std::string, std::vector<std::string>> by_gaps;
   for (const auto& [kernel, gaps] : by_kernel) {

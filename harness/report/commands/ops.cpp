@@ -6,7 +6,6 @@
 
 #include "harness/base/text.h"
 #include "harness/check/names.h"
-#include "harness/report/table.h"
 #include "harness/results/json_values.h"
 #include "harness/verdict/problem/problem.h"
 
@@ -17,9 +16,8 @@ using json::Json;
 using Names = std::vector<std::string>;
 
 std::string tensor_text(const std::string& name, const Names& dimensions, Holds holds) {
-  constexpr std::array<std::string_view, 5> dtypes = {"", " fp32", " fp8", " int64", " bool"};
-  return fmt::format("{}[{}]{}", name, join(dimensions, {}, ","),
-                     dtypes.at(static_cast<std::size_t>(holds)));
+  const std::string dtype(holds == Holds::fp8 ? "fp8" : name_of(format_of(holds, {})));
+  return fmt::format("{}[{}]{}", name, join(dimensions, {}, ","), holds == Holds::tested_dtype ? "" : " " + dtype);
 }
 
 Names inputs_of(const Op& op) {
@@ -40,7 +38,7 @@ Names attributes_of(const Op& op) {
   }
   for (const Attribute& attribute : op.attributes) {
     if (attribute.is_convention()) {
-      texts.push_back(attribute.name + "=" + join(attribute.words, {}, "|"));
+      texts.push_back(attribute.name + "=" + (attribute.words.empty() ? "NUMBER" : join(attribute.words, {}, "|")));
       continue;
     }
     const bool is_fixed = attribute.by_default(sizes) == attribute.by_default(others);
@@ -69,7 +67,8 @@ Names cases_of(const Op& form) {
   const bool is_feature = !form.features.empty() && !form.is_backward();
   Names names;
   for (const Case& each : stress_cases(form, Format::bf16)) {
-    if (each.swept.empty() && (form.features == each.features ||
+    // Those of several features at once are named after them, as gqa+window is.
+    if (each.swept.empty() && each.name.find('+') == std::string::npos && (form.features == each.features ||
                                (is_feature && each.features.contains(*form.features.begin())))) {
       names.push_back(each.name);
     }
@@ -88,13 +87,10 @@ constexpr std::array<std::pair<const char*, Names (*)(const Op&)>, 5> parts = {
      {"cases", cases_of}}};
 
 /// The plain form, and each with one feature.
-std::vector<const Op*> main_forms(const Op& op) {
-  std::vector<const Op*> forms;
-  for (const Op& form : forms_of(op)) {
-    if (form.features.size() <= 1) {
-      forms.push_back(&form);
-    }
-  }
+std::vector<const Op*> listed_forms(const Op& op) {
+  std::vector<const Op*> forms = main_forms(op);
+  std::erase_if(forms, [](const Op* form) { return form->features.size() > 1; });
+  std::ranges::stable_partition(forms, [](const Op* form) { return !form->is_backward(); });
   return forms;
 }
 
@@ -113,7 +109,7 @@ std::string wrapped(std::string_view label, const Names& items) {
 
 std::string described(const Op& op) {
   std::string text = fmt::format("{}: {}\n", op.name, op.meaning);
-  for (const Op* form : main_forms(op)) {
+  for (const Op* form : listed_forms(op)) {
     text +=
         form->features.empty() ? "" : fmt::format("with the feature {}:\n", join(form->features));
     for (const auto& [label, names_of] : parts) {
@@ -162,14 +158,11 @@ std::string ops_text(const std::vector<const Op*>& ops, bool in_full) {
   if (in_full) {
     return join(ops, [](const Op* op) { return described(*op); }, "\n");
   }
-  std::vector<TableRow> rows = {{"op", "inputs", "attributes", "features"}};
-  for (const Op* op : ops) {
-    rows.push_back(
-        {op->name, join(inputs_of(*op)), join(op->attributes, &Attribute::name), join(op->offers)});
-  }
-  return join(lay_out(rows, "<<<<"), {}, "\n") +
-         "\n\nEach has a backward pass. `ulpgate ops OP` shows its rounding points, recipes and "
-         "cases.\n";
+  const auto summary = [](const Op* op) {
+    return op->name + "\n" + wrapped("inputs", inputs_of(*op)) + wrapped("attributes", passed_attributes(*op)) + wrapped("features", op->offers);
+  };
+  return join(ops, summary, "") +
+         "\n`ulpgate ops OP` shows an op's outputs, backward pass, rounding points, recipes and cases.\n";
 }
 
 std::string ops_json(const std::vector<const Op*>& ops) {
@@ -181,7 +174,7 @@ std::string ops_json(const std::vector<const Op*>& ops) {
         object["recipes"].push_back({{"name", recipe.name}, {"points", recipe.points}});
       }
     }
-    for (const Op* form : main_forms(*op)) {
+    for (const Op* form : listed_forms(*op)) {
       (form->features.empty() ? object : object["features"][join(form->features)])
           .update(form_object(*form));
     }

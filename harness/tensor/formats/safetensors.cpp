@@ -10,6 +10,7 @@
 
 #include "harness/base/error.h"
 #include "harness/base/hash.h"
+#include "harness/tensor/codes.h"
 #include "harness/base/strings.h"
 #include "harness/base/text.h"
 
@@ -23,8 +24,8 @@ constexpr std::uint64_t max_json_bytes = 100'000'000;  // the format's own limit
 constexpr int deepest_header = 8;
 constexpr std::string_view metadata_key = "__metadata__";
 // In the order of Format.
-constexpr std::array<std::string_view, 9> dtype_names = {
-    "F64", "F32", "F16", "BF16", "F8_E4M3", "F8_E5M2", "BOOL", "I32", "I64"};
+constexpr std::array<std::string_view, format_count> dtype_names = {
+    "F64", "F32", "F16", "BF16", "F8_E4M3", "F8_E5M2", "BOOL", "I32", "I64", "F4", "F8_E8M0", "I8"};
 
 /// Sees the keys of the outer object, of which a parsed one keeps only the last of each name.
 class NameCheck : public nlohmann::json_sax<Json> {
@@ -91,6 +92,9 @@ Dtype parse_dtype(const std::string& word) {
       return integer_dtype(word[0] == 'I', bytes);
     }
   }
+  if (word == "F4" || word == "F8_E8M0") {
+    return codes_dtype(word == "F4" ? "e2m1x2" : "e8m0");
+  }
   return word == "BOOL" ? boolean_dtype() : unsupported_dtype(word);
 }
 
@@ -111,9 +115,15 @@ void read_entry(const std::string& name, const Json& entry, const MappedFile& da
                     name, offsets[1], data.size));
   }
   StoredTensor tensor{parse_dtype(entry["dtype"].get<std::string>()), shape};
+  // Its shape counts the elements of fp4, and PyTorch's their bytes.
+  if (tensor.dtype.format == Format::e2m1 && !shape.empty() && shape.back() % 2 == 0) {
+    tensor.shape.back() /= 2;
+  } else if (tensor.dtype.format == Format::e2m1) {
+    tensor.dtype = unsupported_dtype("F4 with rows that end inside a byte");
+  }
   const auto bytes = static_cast<std::size_t>(offsets[1] - offsets[0]);
   if (tensor.dtype.kind != Dtype::Kind::unsupported) {
-    if (checked_bytes(shape, tensor.dtype.bytes) != bytes) {
+    if (checked_bytes(tensor.shape, tensor.dtype.bytes) != bytes) {
       throw Error(fmt::format("tensor '{}' has {} bytes, which is not a {} of shape {}", name,
                               bytes, tensor.dtype.name, to_string(shape)));
     }
@@ -205,14 +215,16 @@ void write_safetensors(const Path& path, const Tensors& tensors, const Metadata&
 
   Json header = {{metadata_key, metadata}};
   std::vector<ByteSpan> parts(2);
+  std::vector<Tensor> stored;
   std::size_t offset = 0;
   for (const auto* entry : order) {
     const auto& [name, tensor] = *entry;
+    const ByteSpan bytes = stored.emplace_back(packed(tensor)).bytes();
     header[name] = {{"dtype", dtype_names.at(static_cast<std::size_t>(tensor.format()))},
                     {"shape", tensor.shape()},
-                    {"data_offsets", {offset, offset + tensor.bytes().size()}}};
-    offset += tensor.bytes().size();
-    parts.emplace_back(tensor.bytes());
+                    {"data_offsets", {offset, offset + bytes.size()}}};
+    offset += bytes.size();
+    parts.push_back(bytes);
   }
   std::string text = header.dump(-1, ' ', false, Json::error_handler_t::replace);
   text.resize((text.size() + 7) / 8 * 8, ' ');

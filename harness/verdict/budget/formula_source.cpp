@@ -23,12 +23,18 @@ FormulaSource::FormulaSource(const Slicer& slicer, Points allowed, const Recipe*
   further_.insert(further_.end(), plan_.noisy.begin() + 1, plan_.noisy.begin() + 1 + max_noisy);
 }
 
-OutputForm FormulaSource::form() const {
-  const Problem& problem = slicer_.problem();
+OutputForm form_of(const Slicer& slicer) {
+  const Problem& problem = slicer.problem();
+  const Shape shape = matrix_shape_of(*problem.op, problem.sizes);
   std::vector<std::string> dimensions = problem.op->output_dimensions;
-  dimensions.resize(std::max<std::size_t>(dimensions.size(), 2), dimensions.front());
-  return {problem.dtype, matrix_shape_of(*problem.op, problem.sizes), dimensions, slicer_.backend(),
-          recipe_};
+  dimensions.resize(shape.size(), dimensions.empty() ? "" : dimensions.front());
+  return {problem.dtype, shape, dimensions, slicer.backend()};
+}
+
+OutputForm FormulaSource::form() const {
+  OutputForm form = form_of(slicer_);
+  form.recipe = recipe_;
+  return form;
 }
 
 bool FormulaSource::takes_statistics() const {
@@ -40,13 +46,13 @@ void FormulaSource::prepare() const {
   if (is_joint_) {
     shared_->joint.prepare(slicer_, plan_.all);
   } else if (takes_statistics()) {
-    shared_->statistics.prepare(slicer_, plan_.all);
+    shared_->statistics[slicer_.problem().op->output_role].prepare(slicer_, plan_.all);
   }
 }
 
 const RowStatistics& FormulaSource::statistics_for(const Rows& block) const {
   static const RowStatistics none;
-  return takes_statistics() ? shared_->statistics.of_group(block.front() / slicer_.group_rows())
+  return takes_statistics() ? shared_->statistics.at(slicer_.problem().op->output_role).of_group(slicer_.group_of(block))
                             : none;
 }
 

@@ -8,9 +8,11 @@ namespace ulpgate {
 
 /// Among the outputs of one problem.
 struct SharedWork {
-  SharedStatistics statistics;
+  std::map<Role, SharedStatistics> statistics;  ///< by the role of the outputs that take them
   JointRuns joint;
 };
+
+OutputForm form_of(const Slicer& slicer);
 
 class FormulaSource final : public ReplaySource {
  public:
@@ -22,7 +24,7 @@ class FormulaSource final : public ReplaySource {
 
   [[nodiscard]] OutputForm form() const override;
   [[nodiscard]] RowSample sample() const override {
-    return sample_rows(slicer_.rows(), slicer_.width(), slicer_.group_rows());
+    return sample_rows(slicer_.rows(), slicer_.width(), slicer_.groups().longest());
   }
   [[nodiscard]] std::vector<Rows> blocks(const Rows& rows) const override {
     return slicer_.blocks(rows);

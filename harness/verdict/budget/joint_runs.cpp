@@ -9,7 +9,7 @@ namespace ulpgate {
 namespace {
 
 const Op& whole_op(const Slicer& slicer) {
-  return *find_form(*slicer.problem().op, slicer.problem().op->features);
+  return *find_form(*slicer.problem().op, slicer.problem().op->features, slicer.problem().attributes);
 }
 
 Index group_rows_of(const Op& output, const Sizes& sizes) {
@@ -24,7 +24,7 @@ bool JointRuns::suit(const Slicer& slicer) {
   if (!problem.op->is_backward() || !problem.op->backward.joint || slicer.backend() != nullptr) {
     return false;
   }
-  const Index groups = slicer.rows() / slicer.group_rows();
+  const Index groups = slicer.groups().count();
   Index elements = 0;
   Index longest = 1;
   for (const Op* output : whole_op(slicer).outputs()) {
@@ -45,7 +45,7 @@ void JointRuns::prepare(const Slicer& slicer, const std::vector<Replay>& replays
   Problem problem = slicer.problem();
   problem.op = &whole_op(slicer);
   const Slicer whole(problem);
-  const Index height = whole.group_rows();
+  const Index height = whole.groups().longest();
   const auto groups = static_cast<std::size_t>(whole.rows() / height);
   std::vector<std::vector<Array>> results(1 + missing.size(), std::vector<Array>(groups));
   parallel_for(groups, [&](std::size_t group) {
@@ -74,10 +74,10 @@ Array JointRuns::rows(const Slicer& slicer, const Rows& block,
   }
   Rows places = block;
   for (Index& place : places) {
-    place = above + place % slicer.group_rows();
+    place = above + place % slicer.groups().longest();
   }
   return rows_at(
-      results_.at(replay).at(static_cast<std::size_t>(block.front() / slicer.group_rows())),
+      results_.at(replay).at(static_cast<std::size_t>(slicer.group_of(block))),
       places);
 }
 

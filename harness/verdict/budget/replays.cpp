@@ -14,26 +14,11 @@ Points common(const Points& a, const Points& b) {
   return result;
 }
 
-/// Each recipe without its forbidden points, and again with the points that were allowed on top.
-std::vector<Points> permitted_orders(const Op& op, const Points& allowed) {
-  Points extra = allowed;
-  const Points usual = default_points(op);
-  std::erase_if(extra, [&](const std::string& point) { return usual.contains(point); });
-  std::set<Points> orders = {Points()};
-  for (const Recipe& recipe : op.recipes) {
-    Points order = common(recipe.points, allowed);
-    orders.insert(order);
-    order.insert(extra.begin(), extra.end());
-    orders.insert(order);
-  }
-  return {orders.begin(), orders.end()};
-}
-
 /// The reference, and then each replay's result.
 std::vector<Array> run_block(const Op& op, const Slicer& slicer, const Rows& block,
                              std::span<const Replay> replays, const RowStatistics* given) {
   const RowStatistics statistics =
-      given == nullptr ? row_statistics(op, slicer, block.front() / slicer.group_rows(), replays)
+      given == nullptr ? row_statistics(op, slicer, slicer.group_of(block), replays)
                        : *given;
   std::vector<std::vector<Array>> parts(1 + replays.size(), std::vector<Array>(slicer.parts()));
   for_each_on(slicer.backend(), slicer.parts(), [&](std::size_t part) {
@@ -51,6 +36,20 @@ std::vector<Array> run_block(const Op& op, const Slicer& slicer, const Rows& blo
 }
 
 }  // namespace
+
+std::vector<Points> permitted_orders(const Op& op, const Points& allowed) {
+  Points extra = allowed;
+  const Points usual = default_points(op);
+  std::erase_if(extra, [&](const std::string& point) { return usual.contains(point); });
+  std::set<Points> orders = {Points()};
+  for (const Recipe& recipe : op.recipes) {
+    Points order = common(recipe.points, allowed);
+    orders.insert(order);
+    order.insert(extra.begin(), extra.end());
+    orders.insert(order);
+  }
+  return {orders.begin(), orders.end()};
+}
 
 Roundings noisiest_roundings(const Op& op, Format storage, const Points& allowed) {
   Roundings roundings{storage, allowed};
@@ -72,7 +71,7 @@ ReplayPlan::ReplayPlan(const Problem& problem, const Points& allowed, bool is_ro
   const auto add = [&](ReplayKind kind, std::uint64_t number, const Points& points) {
     // In fp32 the other points round nothing.
     const Points kept = storage == Format::fp32
-                            ? common(points, {*tf32.begin(), std::string(short_accumulator_point)})
+                            ? common(points, {*tf32.begin(), std::string(short_accumulator_point), approximate_tanh_point})
                             : points;
     return *distinct.insert({kind, number, {storage, kept}}).first;
   };
@@ -138,18 +137,19 @@ Array run_exactly(const Op& op, const Slicer& slicer, const Rows& block,
 
 Array run_exactly(const Slicer& slicer) {
   const Op& op = *slicer.problem().op;
-  const Index height = slicer.group_rows();
   require_memory(op, slicer.problem().sizes,
                  8 * static_cast<double>(slicer.rows()) * static_cast<double>(slicer.cols()));
   Array whole(slicer.rows(), slicer.cols());
-  for_each_on(slicer.backend(), static_cast<std::size_t>(slicer.rows() / height),
+  for_each_on(slicer.backend(), static_cast<std::size_t>(slicer.groups().count()),
               [&](std::size_t number) {
                 const auto group = static_cast<Index>(number);
                 const RowStatistics statistics = row_statistics(op, slicer, group, {});
-                const std::vector<Rows> blocks = slicer.blocks(rows_from(group * height, height));
+                const std::vector<Rows> blocks = slicer.blocks(slicer.groups().rows_of(group, 1));
                 for_each_on(slicer.backend(), blocks.size(), [&](std::size_t i) {
                   const Array part = run_exactly(op, slicer, blocks[i], &statistics).on_host();
-                  std::copy_n(part.data(), part.size(), whole.row(blocks[i].front()).data());
+                  for (Index place = 0; const Index row : blocks[i]) {
+ std::ranges::copy(part.row(place++), whole.row(row).begin());
+ }
                 });
               });
   return whole;

@@ -52,6 +52,9 @@ Array run_exactly(const Slicer& slicer);
 Slice slice_for(const Op& op, const Slicer& slicer, const Rows& block, std::size_t part,
                 const RowStatistics& statistics, bool is_trimmed);
 
+/// Each recipe without its forbidden points, and again with the points that were allowed on top.
+std::vector<Points> permitted_orders(const Op& op, const Points& allowed);
+
 /// The points at which noisy replays round: those allowed, less any that is only an alternative.
 Roundings noisiest_roundings(const Op& op, Format storage, const Points& allowed);
 

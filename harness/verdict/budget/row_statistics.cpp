@@ -1,12 +1,13 @@
 #include "harness/verdict/budget/row_statistics.h"
 
+#include "harness/verdict/budget/statistics.h"
 #include "reference/backend/elementwise.h"
 
 namespace ulpgate {
 namespace {
 
-/// Of the costly part: how many noisy and how many drifting replays are really run.
-constexpr std::uint64_t real_replays = 4;
+/// Of the costly part: how many noisy and how many drifting replays are enough to run.
+constexpr std::uint64_t few_replays = 4;
 /// Multiples of 64, at which the directions of a drift start over.
 constexpr int forward_step = 1 << 10;
 constexpr int statistics_step = 1 << 11;
@@ -17,16 +18,16 @@ constexpr int statistics_step = 1 << 11;
 class ForwardPass {
  public:
   ForwardPass(const Formula& formula, const Slice& slice, std::optional<Care> care, Index place,
-              Format storage)
+              Format storage, std::uint64_t real_replays)
       : run_(formula, slice, care, place, forward_step),
         labels_(column_range(run_.reference(), 0, 1)),
-        storage_(storage) {}
+        storage_(storage), real_replays_(real_replays) {}
 
   [[nodiscard]] const Array& reference() const { return run_.reference(); }
 
   Array of(const Replay& wanted) {
     Replay real = wanted;
-    real.number %= real_replays;
+    real.number %= real_replays_;
     std::erase_if(real.roundings.points, [&](const std::string& point) {
       return point != tf32_point && point != partial_sums_point && !run_.points().contains(point);
     });
@@ -34,7 +35,7 @@ class ForwardPass {
     if (is_new) {
       known->second = run_.replay(real);
     }
-    if (wanted.kind != ReplayKind::noisy || wanted.number < real_replays) {
+    if (wanted.kind != ReplayKind::noisy || wanted.number < real_replays_) {
       return known->second;
     }
     return elementwise(
@@ -46,13 +47,14 @@ class ForwardPass {
   BlockRun run_;
   Array labels_;  ///< equal rows must go the same way
   Format storage_;
+  std::uint64_t real_replays_;
   std::map<Replay, Array> results_;
 };
 
 /// The exact ones, and then each replay's.
 std::vector<Array> statistics_of_block(const Op& op, const Statistics& statistics,
                                        const Slicer& summed, const Rows& block,
-                                       std::span<const Replay> replays) {
+                                       std::span<const Replay> replays, std::uint64_t real_replays) {
   Slice slice = summed.slice(block);
   if (op.trim != nullptr) {
     op.trim(slice);
@@ -61,7 +63,7 @@ std::vector<Array> statistics_of_block(const Op& op, const Statistics& statistic
   std::optional<ForwardPass> forward;
   if (statistics.forward) {
     forward.emplace(statistics.forward, slice, care, block.front(),
-                    storage_format(summed.problem()));
+                    storage_format(summed.problem()), real_replays);
     slice.inputs["forward"] = forward->reference();
   }
   const BlockRun run(statistics.formula, slice, care, block.front(), statistics_step);
@@ -81,12 +83,19 @@ RowStatistics row_statistics(const Op& op, const Slicer& slicer, Index group,
     return {};
   }
   const Statistics& statistics = *op.statistics;
-  const Index rows = summed->rows() / (slicer.rows() / slicer.group_rows());
-  const std::vector<Rows> blocks = summed->blocks(rows_from(group * rows, rows));
+  const Index matrices = summed->groups().count() / slicer.groups().count();
+  const Rows rows = summed->groups().rows_of(group * matrices, matrices);
+  if (rows.empty()) {
+    return {};
+  }
+  const std::vector<Rows> blocks = summed->blocks(rows);
+  // Each element of a vector, such as a head's sink, sums over its own share of the rows.
+  const Index summed_rows = std::ssize(rows) / (op.output_role == Role::shared ? slicer.cols() : 1);
+  const std::uint64_t real_replays = summed_rows < min_summed_rows ? noise_replays : few_replays;
   std::vector<std::vector<Array>> by_replay(1 + replays.size(), std::vector<Array>(blocks.size()));
   for_each_on(slicer.backend(), blocks.size(), [&](std::size_t number) {
     for (std::size_t i = 0; const Array& result :
-                            statistics_of_block(op, statistics, *summed, blocks[number], replays)) {
+                            statistics_of_block(op, statistics, *summed, blocks[number], replays, real_replays)) {
       by_replay[i++][number] = result;
     }
   });
@@ -101,7 +110,7 @@ void SharedStatistics::prepare(const Slicer& slicer, const std::vector<Replay>& 
   if (replays == replays_) {
     return;
   }
-  groups_.assign(static_cast<std::size_t>(slicer.rows() / slicer.group_rows()), {});
+  groups_.assign(static_cast<std::size_t>(slicer.groups().count()), {});
   for_each_on(slicer.backend(), groups_.size(), [&](std::size_t group) {
     groups_[group] =
         row_statistics(*slicer.problem().op, slicer, static_cast<Index>(group), replays);

@@ -82,6 +82,7 @@ Screened screen_output(const ReplaySource& source, const Tensor& out, double all
     }
     ++number;
   }
+  std::ranges::sort(all.open);
   return all;
 }
 

@@ -1,8 +1,10 @@
 #include <algorithm>
+#include <ranges>
 
 #include "harness/base/parallel.h"
 #include "harness/verdict/budget/formula_source.h"
 #include "harness/verdict/diagnosis/diagnosis.h"
+#include "harness/verdict/problem/crop.h"
 #include "reference/backend/functions/budget.h"
 #include "reference/mistake.h"
 
@@ -46,8 +48,17 @@ struct Fit {
     misfit += std::log1p(left * left / 4);
     farthest = std::max(farthest, std::abs(left));
   }
+  /// Such as the log-sum-exp of a row with no key. One that is predicted to the bit is proof enough.
+  void add_in_place_of_non_finite(double actual, double predicted, double reference) {
+    if (!is_same(predicted, reference)) {
+      evidence += min_evidence;
+      agreement += is_same(actual, predicted) ? min_evidence : 0;
+    }
+    misfit += is_same(actual, predicted) || std::isnan(reference) ? 0 : worst_misfit;
+  }
   [[nodiscard]] bool is_plausible() const {
-    return evidence >= min_evidence && std::abs(agreement / evidence - 1) <= slope_slack;
+    // One or two elements cannot give that much, however far they lie.
+    return evidence >= std::min(min_evidence, 0.99 * max_leverage * elements) && evidence > 0 && std::abs(agreement / evidence - 1) <= slope_slack;
   }
   [[nodiscard]] bool leaves_only_noise() const {
     constexpr double max_mean_misfit = 0.35;  // a correct kernel's errors give about 0.2
@@ -81,11 +92,22 @@ bool can_tell_apart(const Slicer& slicer, const Budget& budget) {
   constexpr Index shortest_sum = 4;
   constexpr std::size_t fewest_values = 16;
   const Problem& problem = slicer.problem();
-  const Sizes batch = one_of_batch(*problem.op, {});
-  for (const auto& [dimension, size] : problem.sizes) {
-    if (size < shortest_sum && !batch.contains(dimension)) {
-      return false;
+  const Op& op = *problem.op;
+  const Sizes batch = one_of_batch(op, {});
+  const auto is_of_batch = [&](const std::string& name) {
+    const auto leader = op.size_rule.followers.find(name);
+    return batch.contains(leader == op.size_rule.followers.end() ? name : leader->second);
+  };
+  for (const Input& input : op.inputs) {
+    for (const std::string& name : input.dimensions | std::views::reverse | std::views::take(input.has_indices() ? 0 : 2)) {
+      if (problem.sizes.at(name) < shortest_sum && !is_of_batch(name) && std::ranges::count(op.size_rule.derived, name) == 0) {
+        return false;
+      }
     }
+  }
+  // A sum over all the rows, such as a mean loss, is as rich as they are.
+  if (op.statistics && op.statistics->come_first && op.output_role == Role::shared) {
+    return true;
   }
   std::set<double> distinct;
   for (const Index row : budget.covered_rows()) {
@@ -127,6 +149,8 @@ class CauseSearch {
           if (own.kinds[col] == functions::kind::judged) {
             result.add(actual[place], std::isfinite(round_to(format, value)) ? value : infinity,
                        own.reference[col], own.precisions[col]);
+          } else if (own.kinds[col] == functions::kind::non_finite) {
+            result.add_in_place_of_non_finite(actual[place], value, own.reference[col]);
           }
         }
       }
@@ -170,9 +194,7 @@ class CauseSearch {
           std::ranges::count(causes, mistake.text, &Cause::text) == 0 && confirms(mistake)) {
         // A likelihood some thousand times lower, with room for errors that are not independent.
         rival_misfit = std::min(rival_misfit, 1.02 * each.misfit + 3);
-        const Precedents& known = slicer_.problem().op->precedents;
-        causes.push_back({mistake.name, mistake.text, mistake.point, mistake.setting,
-                          known.contains(mistake.name) ? known.at(mistake.name) : ""});
+        causes.push_back(cause_of(mistake, *slicer_.problem().op));
       }
     }
     constexpr std::size_t max_offered = 3;
@@ -308,6 +330,11 @@ bool is_worth_trying(const Mistake& mistake, const Op& op, const Judgement& judg
 
 }  // namespace
 
+Cause cause_of(const Mistake& mistake, const Op& op) {
+  const auto known = op.precedents.find(mistake.name);
+  return {mistake.name, mistake.text, mistake.point, mistake.setting, known == op.precedents.end() ? "" : known->second};
+}
+
 void find_causes(const Slicer& slicer, const Points& allowed, const Budget& budget,
                  const Tensor& out, const std::vector<Cause>& earlier, Judgement& judgement) {
   const ErrorLocation& where = judgement.location;
@@ -321,7 +348,7 @@ void find_causes(const Slicer& slicer, const Points& allowed, const Budget& budg
   judgement.can_tell_causes = can_tell_apart(slicer, budget);
   const Problem& problem = slicer.problem();
   std::vector<Mistake> all = mistakes_of(
-      *problem.op, {problem.sizes, problem.attributes, storage_format(problem)}, allowed);
+      *problem.op, {problem.sizes, problem.attributes, storage_format(problem), problem.op->features}, allowed);
   const CauseSearch search(slicer, allowed, budget, out);
   std::erase_if(
       all, [&](const Mistake& each) { return !is_worth_trying(each, *problem.op, judgement); });

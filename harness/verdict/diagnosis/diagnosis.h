@@ -5,8 +5,13 @@
 
 namespace ulpgate {
 
+/// As Budget::visit_wrong_rows does, for one output.
+using WrongRows = std::function<void(const Budget::RowVisitor&)>;
+
 /// For the elements that are beyond their own bounds. `budget` has been spent on `out`.
-ErrorLocation locate_errors(const Budget& budget, const Tensor& out, bool was_filled);
+ErrorLocation locate_errors(const OutputForm& form, const WrongRows& visit_wrong_rows, const Tensor& out, bool was_filled);
+
+Cause cause_of(const Mistake& mistake, const Op& op);
 
 /// Adds to `judgement` the mistake that fits `out`, or two or three that these inputs cannot tell
 /// apart. To fit, it must predict the errors that there are, and leave `out` within the budget of

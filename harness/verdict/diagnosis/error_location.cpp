@@ -66,14 +66,14 @@ ErrorPattern shared_manner(const Tally& tally, Index wrong) {
 
 }  // namespace
 
-ErrorLocation locate_errors(const Budget& budget, const Tensor& out, bool was_filled) {
-  const Tensor shaped = out.reshaped(budget.form().shape);
+ErrorLocation locate_errors(const OutputForm& form, const WrongRows& visit_wrong_rows, const Tensor& out, bool was_filled) {
+  const Tensor shaped = out.reshaped(form.shape);
   const Shape& shape = shaped.shape();
   ErrorLocation found;
   std::vector<Reach> reaches(shape.size());
   Tally tally{};
   Index gross = 0;
-  budget.visit_wrong_rows(shaped, [&](Index row, auto values, auto reference, auto shares) {
+  visit_wrong_rows([&](Index row, auto values, auto reference, auto shares) {
     const Index before = found.elements;
     for (std::size_t j = 0; j < values.size(); ++j) {
       if (const auto col = static_cast<Index>(j); shares[j] > 1) {
@@ -104,7 +104,7 @@ ErrorLocation locate_errors(const Budget& budget, const Tensor& out, bool was_fi
     const double share = reach.places() / static_cast<double>(shape[axis]);
     if (share <= 0.5 || (share < 1 && is_dense)) {
       found.ranges.push_back(
-          {budget.form().dimensions[axis], reach.first, reach.last, reach.pattern(), shape[axis]});
+          {form.dimensions[axis], reach.first, reach.last, reach.pattern(), shape[axis]});
     }
   }
   return found;

@@ -9,7 +9,7 @@ namespace {
 
 bool may_ignore_rows(const Problem& problem) {
   const auto is_set_convention = [&](const Attribute& each) {
-    return each.is_convention() && problem.attributes.contains(each.name);
+    return each.is_convention() && Slice{{}, problem.attributes, {}}.is(each.name, "ignored");
   };
   return problem.op->ignored_rows != nullptr &&
          std::ranges::any_of(problem.op->attributes, is_set_convention);

@@ -42,14 +42,13 @@ struct Problem {
 
 Shape shape_of(const std::vector<std::string>& dimensions, const Sizes& sizes);
 
-/// Of a tensor in a test of `dtype`.
-Format format_of(Holds holds, Format dtype);
-
 /// The output's shape, with rank 2 or more.
 Shape matrix_shape_of(const Op& op, const Sizes& sizes);
 
 /// Why the problem's indices are out of range. Empty if they are not.
 std::string find_bad_index(const Problem& problem);
+/// With those of its inputs alone that hold indices, whole and on the host.
+Slice indices_of(const Problem& problem);
 
 /// `given`, and the op's defaults for the rest.
 Attributes complete_attributes(const Op& op, const Sizes& sizes, Attributes given);
@@ -57,14 +56,6 @@ Attributes complete_attributes(const Op& op, const Sizes& sizes, Attributes give
 /// A case's inputs, for the form of the op that has its features. Their bits depend on the op, the
 /// case's name and sizes, the dtype and the seed.
 Problem generate_problem(const Op& op, const Case& stress_case, Format dtype, std::uint64_t seed);
-
-/// The corner of the problem that has these smaller sizes: the first places of each dimension, or
-/// else the last.
-Problem cropped(Problem problem, const Sizes& sizes, bool keeps_last = false);
-Tensor cropped(const Tensor& tensor, const Shape& shape, bool keeps_last);
-
-/// The sizes of one member of the batch: one row, or one group of rows.
-Sizes one_of_batch(const Op& op, Sizes sizes);
 
 /// "rows=2048 n=4096".
 std::string describe_sizes(const Op& op, const Sizes& sizes);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <unordered_map>
 
 #include "harness/base/error.h"
 #include "harness/base/parallel.h"
@@ -73,90 +74,130 @@ void require_blas() {
   }
 }
 
-Slicer::Slicer(Problem problem) : problem_(std::move(problem)) {
+Slicer::Slicer(Problem problem) : problem_(std::move(problem)), inputs_(problem_.op->inputs) {
   require_blas();
   const Op& op = *problem_.op;
   const Shape shape = matrix_shape_of(op, problem_.sizes);
   part_cols_ = width_ = cols_ = shape.back();
   rows_ = std::reduce(shape.begin(), shape.end() - 1, Index{1}, std::multiplies());
-  group_rows_ = shape[shape.size() - 2];
+  groups_ = op.output_role == Role::shared ? Matrices(rows_) : matrices_of(problem_, {"", op.output_dimensions, op.output_role});
+  std::ranges::copy_if(op.choices, std::back_inserter(inputs_),
+                       [this](const Input& choice) { return problem_.inputs.contains(choice.name); });
+  for (const Input& input : inputs_) {
+    if (input.role != Role::shared) {
+      matrices_[input.name] = matrices_of(problem_, input);
+    }
+  }
   if (op.statistics) {
     plan_gradient(backend() == nullptr ? 1 << 15 : elements_in_block(*backend()));
   }
   Index shared_elements = 0;
-  for (const Input& input : op.inputs) {
+  for (const Input& input : inputs_) {
     Tensor& tensor = problem_.inputs.at(input.name);
-    if (input.dimensions.size() == 1 && input.role == Role::per_row) {
+    if (op.is_column(input.dimensions, input.role)) {
       tensor = tensor.reshaped({tensor.size(), 1});
     }
-    width_ = std::max(width_, tensor.cols());
-    if (input.role == Role::per_group) {
-      width_ = std::max(width_, tensor.shape()[tensor.shape().size() - 2]);
-    } else if (input.role == Role::shared && parts() == 1) {
+    width_ = std::max(width_, input.has_indices() ? 1 : tensor.cols());
+    if (op.role_of(input) == Role::per_group && input.role != Role::shared) {
+      width_ = std::max(width_, matrices_.at(input.name).longest());
+    } else if (op.role_of(input) == Role::shared && parts() == 1) {
       shared_elements += tensor.size();
     }
   }
   if (backend() == nullptr) {
     require_memory(op, problem_.sizes, sizeof(double) * static_cast<double>(shared_elements));
   }
-  for (const Input& input : op.inputs) {
-    if (input.role == Role::shared && parts() == 1) {
-      shared_[input.name] = decoded(problem_.inputs.at(input.name));
-    }
-  }
+  decode_shared_inputs();
   if (op.output_role == Role::per_row) {
     block_rows_ = backend() == nullptr ? rows_in_block(op, width_, shared_elements)
                                        : std::max<Index>(elements_in_block(*backend()) / width_, 1);
   } else if (!summed_) {
-    block_rows_ = group_rows_;  // each row needs the whole forward pass of its group
+    block_rows_ = groups_.longest();  // each row needs the whole forward pass of its group
+  }
+}
+
+void Slicer::decode_shared_inputs() {
+  const Op& op = *problem_.op;
+  shared_ = indices_of(problem_);
+  const bool needs_none = op.output_role == Role::shared && op.statistics && op.statistics->come_first;
+  for (const Input& input : needs_none || parts() > 1 ? std::vector<Input>() : inputs_) {
+    const Role role = op.role_of(input);
+    if (role == Role::shared || (role == Role::per_group && groups_.count() == 1 && input.role != Role::shared && matrices_.at(input.name).are_stacked())) {
+      shared_.inputs[input.name] = decoded(problem_.inputs.at(input.name));
+    }
+  }
+  if (op.precompute != nullptr) {
+    op.precompute(shared_);
   }
 }
 
 void Slicer::plan_gradient(Index elements) {
-  // With fewer, the errors of a few replays of the forward pass do not average out.
-  constexpr Index min_summed_rows = 128;
   constexpr Index min_keys = 64;
   constexpr Index min_columns = 8;
-  Problem forward = problem_;
-  forward.op = find_form(*problem_.op, problem_.op->features);
-  const Index summed_rows =
-      problem_.inputs.at(forward.op->inputs.front().name).rows() / (rows_ / group_rows_);
-  if (problem_.op->output_role == Role::per_group) {
-    if (summed_rows < min_summed_rows || summed_rows * group_rows_ < (1 << 14)) {
+  const Op& op = *problem_.op;
+  const Matrices& first = matrices_.at(op.inputs.front().name);
+  const Index summed_rows = first.longest() * first.count() / groups_.count();
+  const bool come_first = op.statistics && op.statistics->come_first;
+  if (op.output_role == Role::per_group) {
+    if (!come_first && (summed_rows < min_summed_rows || summed_rows * groups_.longest() < (1 << 14))) {
       return;
     }
     block_rows_ = std::max(elements / summed_rows, min_keys);
-  } else if (summed_rows * cols_ > elements) {
+  } else if (!come_first) {
+    if (summed_rows * cols_ <= elements) {
+      return;
+    }
     part_cols_ = std::max(elements / summed_rows, min_columns);
-  } else {
-    return;
   }
+  summed_op_ = op;
+  summed_op_.output_role = Role::per_row;
+  summed_op_.output_dimensions = op.inputs.front().dimensions;
+  summed_op_.statistics.reset();
+  Problem forward = problem_;
+  forward.op = &summed_op_;
   summed_ = std::make_unique<Slicer>(forward);
 }
 
 std::vector<Rows> Slicer::blocks(const Rows& rows) const {
   std::vector<Rows> result;
+  std::unordered_map<Index, std::size_t> last_of_group;
   for (const Index row : rows) {
-    if (result.empty() || std::ssize(result.back()) == block_rows_ ||
-        result.back().front() / group_rows_ != row / group_rows_) {
+    const auto [last, is_new] = last_of_group.try_emplace(groups_.place_of(row).first);
+    if (is_new || std::ssize(result[last->second]) == block_rows_) {
+      last->second = result.size();
       result.emplace_back();
     }
-    result.back().push_back(row);
+    result[last->second].push_back(row);
   }
+  // A group's blocks then share its decoded inputs, and come in the order of its rows.
+  std::ranges::stable_sort(result, {}, [this](const Rows& block) { return group_of(block); });
   return result;
 }
 
+/// Several groups may share a matrix, and a group may have several. One with no rows gets a row of
+/// zeros, since an array cannot be empty.
+Array Slicer::matrices_for(Index group, const Input& input) const {
+  const Tensor& tensor = problem_.inputs.at(input.name);
+  const Matrices& matrices = matrices_.at(input.name);
+  const Index first = group * matrices.count() / groups_.count();
+  const Index count = std::max<Index>(matrices.count() / groups_.count(), 1);
+  const Rows rows = matrices.rows_of(first, count);
+  return rows.empty() ? Array(1, tensor.cols(), 0).on(backend()) : tensor.gather(rows);
+}
+
 Slice Slicer::slice_of_group(Index group) const {
-  Slice result{shared_, problem_.attributes, {}, problem_.sizes};
-  for (const Input& input : problem_.op->inputs) {
-    if (input.role == Role::per_group) {
-      // Several groups may share a matrix, and a group may have several.
-      const Tensor& tensor = problem_.inputs.at(input.name);
-      const Index length = tensor.shape()[tensor.shape().size() - 2];
-      const Index matrices = tensor.rows() / length;
-      const Index groups = rows_ / group_rows_;
-      result.inputs[input.name] = tensor.slice(group * matrices / groups * length,
-                                               std::max<Index>(matrices / groups, 1) * length);
+  Slice result = shared_;
+  result.group = group;
+  for (const Input& input : problem_.op->output_role == Role::shared ? std::vector<Input>() : inputs_) {
+    if (input.role == Role::shared) {
+      continue;
+    }
+    const Matrices& matrices = matrices_.at(input.name);
+    if (const RowAxis* axis = matrices.axis(); axis != nullptr && !axis->length.empty()) {
+      result.sizes[axis->length] = matrices.length(group * matrices.count() / groups_.count());
+    }
+    if (problem_.op->role_of(input) == Role::per_group && !result.inputs.contains(input.name)) {
+      result.inputs[input.name] = matrices_for(group, input);
     }
   }
   return result;
@@ -164,7 +205,8 @@ Slice Slicer::slice_of_group(Index group) const {
 
 Slice Slicer::recent_slice_of_group(Index group) const {
   // Worth keeping where a group has many blocks, and its inputs are of no quadratic size.
-  if (group_rows_ <= block_rows_ || problem_.op->features.contains("mask")) {
+  const bool has_scores = problem_.op->output_role != Role::per_row && std::ranges::any_of(inputs_, &Input::broadcasts);
+  if (groups_.length(group) <= block_rows_ || has_scores) {
     return slice_of_group(group);
   }
   {
@@ -183,16 +225,16 @@ Slice Slicer::recent_slice_of_group(Index group) const {
 }
 
 Slice Slicer::slice(const Rows& block, std::size_t part) const {
-  Slice result = recent_slice_of_group(block.front() / group_rows_);
+  Slice result = recent_slice_of_group(group_of(block));
   for (const Index row : block) {
-    result.positions.push_back(row % group_rows_);
+    result.positions.push_back(groups_.place_of(row).second);
   }
   const Op& op = *problem_.op;
   const Index first_col = static_cast<Index>(part) * part_cols_;
-  for (const Input& input : op.inputs) {
+  for (const Input& input : inputs_) {
     const Tensor& tensor = problem_.inputs.at(input.name);
-    if (input.role == Role::per_row) {
-      result.inputs[input.name] = tensor.gather(block);
+    if (op.role_of(input) == Role::per_row) {
+      result.inputs[input.name] = tensor.gather(matrices_.at(input.name).rows_at(result.group, result.positions));
     } else if (parts() > 1) {
       result.inputs[input.name] =
           tensor.columns(first_col, std::min(part_cols_, cols_ - first_col));
@@ -200,6 +242,9 @@ Slice Slicer::slice(const Rows& block, std::size_t part) const {
       // Replays then find the same array each time, and need not multiply it again.
       result.inputs[input.name + "_rows"] = rows_at(result[input.name], result.positions);
     }
+  }
+  if (op.precompute != nullptr) {
+    op.precompute(result);
   }
   return result;
 }

@@ -6,18 +6,18 @@
 #include <mutex>
 #include <vector>
 
-#include "harness/verdict/problem/problem.h"
+#include "harness/verdict/problem/matrices.h"
 
 namespace ulpgate {
-
-/// Rows of the output, in rising order.
-using Rows = std::vector<Index>;
 
 Rows rows_from(Index first, Index count);
 
 /// On all cores for the host. A backend is parallel within, and gets one after another.
 void for_each_on(const Backend* backend, std::size_t count,
                  const std::function<void(std::size_t)>& body);
+
+/// With fewer rows in a sum, the errors of a few replays of the forward pass do not average out.
+inline constexpr Index min_summed_rows = 128;
 
 /// Hands a problem to its op's formula a block of rows at a time, where its inputs lie.
 class Slicer {
@@ -28,7 +28,9 @@ class Slicer {
   [[nodiscard]] Backend* backend() const { return problem_.inputs.begin()->second.backend(); }
   [[nodiscard]] Index rows() const { return rows_; }
   [[nodiscard]] Index cols() const { return cols_; }
-  [[nodiscard]] Index group_rows() const { return group_rows_; }
+  /// The output's, one for each group.
+  [[nodiscard]] const Matrices& groups() const { return groups_; }
+  [[nodiscard]] Index group_of(const Rows& block) const { return groups_.place_of(block.front()).first; }
   /// The longest row that the formula handles on the way to one row of the output.
   [[nodiscard]] Index width() const { return width_; }
   [[nodiscard]] Rows all_rows() const { return rows_from(0, rows_); }
@@ -47,6 +49,8 @@ class Slicer {
 
  private:
   void plan_gradient(Index elements);
+  void decode_shared_inputs();
+  [[nodiscard]] Array matrices_for(Index group, const Input& input) const;
   /// With no rows yet.
   [[nodiscard]] Slice slice_of_group(Index group) const;
   [[nodiscard]] Slice recent_slice_of_group(Index group) const;
@@ -54,12 +58,15 @@ class Slicer {
   Problem problem_;
   Index rows_ = 1;
   Index cols_ = 1;
-  Index group_rows_ = 1;
+  Matrices groups_;
   Index width_ = 1;
   Index block_rows_ = 1;
   Index part_cols_ = 1;
+  std::vector<Input> inputs_;                 ///< the op's, and the choices that the problem has
+  std::map<std::string, Matrices> matrices_;  ///< of those that are not shared
+  Op summed_op_;
   std::unique_ptr<Slicer> summed_;
-  std::map<std::string, Array, std::less<>> shared_;
+  Slice shared_;
 
   mutable std::mutex mutex_;
   mutable std::deque<std::pair<Index, Slice>> recent_groups_;

@@ -32,13 +32,13 @@ Array taken_whole(const Op& op, Problem problem, Index group) {
   const Slicer slicer(problem);
   Arithmetic exact;
   return op.formula(exact,
-                    slicer.slice(rows_from(group * slicer.group_rows(), slicer.group_rows())));
+                    slicer.slice(slicer.groups().rows_of(group, 1)));
 }
 
 void expect_alike_in_blocks(const Op& op, const Slicer& slicer, const std::string& what) {
   const Rows block = slicer.blocks(slicer.all_rows()).back();
   const Array part = run_exactly(op, slicer, block);
-  const Array whole = taken_whole(op, slicer.problem(), slicer.rows() / slicer.group_rows() - 1);
+  const Array whole = taken_whole(op, slicer.problem(), slicer.groups().count() - 1);
   for (Index i = 0; i < part.size(); ++i) {
     const double expected = whole[whole.size() - part.size() + i];
     ASSERT_TRUE(is_same(part[i], expected) ||

@@ -1,20 +1,17 @@
 // For tests: right outputs of any op, from its own formula.
 #pragma once
 
+#include "harness/verdict/budget/exact_outputs.h"
 #include "harness/verdict/budget/replays.h"
 
 namespace ulpgate::testing {
 
 /// Each is the fp64 result, rounded once.
-inline Tensors rounded_outputs(Problem problem) {
+inline Tensors rounded_outputs(const Problem& problem) {
+  const std::map<std::string, Array> exact = exact_outputs(problem);
   Tensors outputs;
   for (const Op* output : problem.op->outputs()) {
-    problem.op = output;
-    const Array exact = run_exactly(Slicer(problem));
-    Tensor& tensor = outputs[output->output] =
-        Tensor(format_of(output->output_holds, problem.dtype),
-               shape_of(output->output_dimensions, problem.sizes));
-    tensor.write(0, exact.reshaped(1, exact.size()).row(0));
+    outputs[output->output] = rounded_output(problem, *output, exact.at(output->output));
   }
   return outputs;
 }

@@ -38,7 +38,10 @@ enum UlpgateDtype {
   ULPGATE_E5M2 = 5,
   ULPGATE_BOOL = 6,
   ULPGATE_INT32 = 7,
-  ULPGATE_INT64 = 8
+  ULPGATE_INT64 = 8,
+  ULPGATE_E2M1 = 9, /* two in a byte, the first in its low half. Shapes and strides count elements */
+  ULPGATE_E8M0 = 10,
+  ULPGATE_INT8 = 11
 };
 
 typedef struct UlpgateTensor {
@@ -55,7 +58,8 @@ enum UlpgateAttributeKind {
   ULPGATE_ATTRIBUTE_REAL = 0,
   ULPGATE_ATTRIBUTE_INTEGER = 1,
   ULPGATE_ATTRIBUTE_FLAG = 2, /* 0 or 1, in `integer` */
-  ULPGATE_ATTRIBUTE_TEXT = 3
+  ULPGATE_ATTRIBUTE_TEXT = 3,
+  ULPGATE_ATTRIBUTE_PAIR = 4 /* in `integer` and `second` */
 };
 
 typedef struct UlpgateAttribute {
@@ -65,6 +69,7 @@ typedef struct UlpgateAttribute {
   double real;
   int64_t integer;
   const char* text;
+  int64_t second;
 } UlpgateAttribute;
 
 typedef struct UlpgateCall {
@@ -183,9 +188,12 @@ class Call {
   explicit Call(const UlpgateCall& call) : call_(&call) {}
 
   [[nodiscard]] UlpgateDtype dtype() const { return static_cast<UlpgateDtype>(call_->dtype); }
-  /// The inputs and attributes of a feature are there in that feature's cases alone.
+  /// The tensors and attributes of a feature are there in that feature's cases alone.
   [[nodiscard]] bool has_input(const std::string& name) const {
     return search(call_->inputs, call_->input_count, name) != nullptr;
+  }
+  [[nodiscard]] bool has_output(const std::string& name) const {
+    return search(call_->outputs, call_->output_count, name) != nullptr;
   }
   [[nodiscard]] bool has_attribute(const std::string& name) const {
     return search(call_->attributes, call_->attribute_count, name) != nullptr;
@@ -205,6 +213,13 @@ class Call {
       throw std::invalid_argument("the attribute '" + name + "' is not text");
     }
     return found.text;
+  }
+  [[nodiscard]] std::pair<int64_t, int64_t> pair(const std::string& name) const {
+    const UlpgateAttribute& found = attribute(name);
+    if (found.kind != ULPGATE_ATTRIBUTE_PAIR) {
+      throw std::invalid_argument("the attribute '" + name + "' is not a pair");
+    }
+    return {found.integer, found.second};
   }
   template <class T = void>
   [[nodiscard]] T* workspace() const {

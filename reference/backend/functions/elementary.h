@@ -65,7 +65,7 @@ struct Sqrt {
   ULPGATE_PORTABLE double operator()(double x) const { return std::sqrt(x); }
 };
 
-/// The only one whose last bit may differ between devices.
+/// With Erfc, the only one whose last bits may differ between devices.
 struct Log {
   ULPGATE_PORTABLE double operator()(double x) const { return std::log(x); }
 };
@@ -104,6 +104,27 @@ struct Exp {
     const double result = series * two_to_the(half) * two_to_the(exponent - half);
     return vanishes ? 0 : result;
   }
+};
+
+struct Tanh {
+  ULPGATE_PORTABLE double operator()(double x) const {
+    // Near zero the quotient cancels, and Taylor's series to x^9 is good to the last bits.
+    const double square = x * x;
+    double series = 62.0 / 2835;
+    for (const double term : {-17.0 / 315, 2.0 / 15, -1.0 / 3, 1.0}) {
+      series = series * square + term;
+    }
+    const double quotient = 1 - 2 / (Exp()(2 * x) + 1);
+    return std::abs(x) < 0.04 ? x * series : quotient;
+  }
+};
+
+struct Erfc {
+  ULPGATE_PORTABLE double operator()(double x) const { return std::erfc(x); }
+};
+
+struct Abs {
+  ULPGATE_PORTABLE double operator()(double x) const { return std::abs(x); }
 };
 
 struct Total {

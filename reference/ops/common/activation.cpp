@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <numbers>
 
+#include "reference/cases/fillers.h"
+
 namespace ulpgate {
 namespace {
 
@@ -15,6 +17,11 @@ Mistake activation(const std::string& name, const std::string& text, double (*fu
     return map(seen["gate"], function);
   };
   return {name, text, {{"silu", change}}};
+}
+
+/// From -104 to 104: past where exp overflows fp32, on both sides.
+double gate_sweep(const Draw& d) {
+  return 104 * d.ascending();
 }
 
 }  // namespace
@@ -49,6 +56,31 @@ std::vector<Mistake> activation_mistakes() {
                        const bool overflows = std::isinf(round_to(Format::fp32, g * std::exp(g)));
                        return overflows ? not_a_number : exact_silu(g);
                      })};
+}
+
+std::vector<Case> gated_cases(Format dtype) {
+  using enum Purpose;
+  const double large = dtype == Format::fp16 ? 30 : 3000;
+  return {
+      {"normal", typical, {{"rows", 16}, {"n", 1024}}, {{"gate", normal(2)}, {"up", normal()}}},
+      {"sweep", values, {}, {{"gate", gate_sweep}}},
+      {"negative_gates", values, {}, {{"gate", normal(2, -6)}, {"up", normal(16)}}},
+      {"huge", values, {}, {{"gate", normal(large)}, {"up", normal(large)}}},
+      {"tiny", values, {}, {{"gate", tiny_rows}, {"up", normal(8)}}},
+      {"zero_rows", values, {{"n", 64}}, {{"gate", with_zero_rows}}},
+      {"two_valued", values, {{"n", 781}}, {{"gate", two_valued_rows}, {"up", constant(1.3)}}},
+      {"one_column", sizes, {{"rows", 65}, {"n", 1}}},
+      {"odd", sizes, {{"rows", 33}, {"n", 67}}},
+      {"long_odd", sizes, {{"rows", 2}, {"n", 16411}}},
+      {"many_rows", sizes, {{"rows", 65543}, {"n", 3}}},
+  };
+}
+
+std::vector<SizeSweep> gated_sweeps() {
+  // Past where exp overflows fp32 in some rows.
+  const Filler gate = [](const Draw& d) { return d.normal() * (d.row % 3 == 1 ? 40 : 2); };
+  const Case plain = {.name = "", .fillers = {{"gate", gate}}};
+  return {{"n", {8192, 32768}, {8192, 16384}, {plain}, "rows", 1 << 14}};
 }
 
 }  // namespace ulpgate

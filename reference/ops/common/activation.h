@@ -1,4 +1,4 @@
-// The gated activation that swiglu and swiglu_mlp share.
+// The gated activation that swiglu and swiglu_mlp share, and the cases that swiglu and geglu do.
 #pragma once
 
 #include "reference/mistake.h"
@@ -13,5 +13,8 @@ Array through_gate(Arithmetic& a, const Array& grad, const Array& gate, const Ar
 
 /// For a formula that marks or stores its "gate".
 std::vector<Mistake> activation_mistakes();
+
+std::vector<Case> gated_cases(Format dtype);
+std::vector<SizeSweep> gated_sweeps();
 
 }  // namespace ulpgate

@@ -18,20 +18,31 @@ bool has_chosen_keys(const Slice& in) {
   return in.has("chosen_keys") && in["chosen_keys"].size() > 0;
 }
 
-Array mask(const Array& scores, const Slice& in, Hidden keys, double hidden = -infinity) {
-  Array kept = scores;
+Array hide(const Array& scores, const Slice& in, Hidden keys, double hidden) {
+  return elementwise(functions::HideKeys{keys.nearest, keys.farthest, hidden}, scores,
+                     query_positions(in), key_positions(in, scores.cols()));
+}
+
+Array within_window(Array scores, const Slice& in, double hidden) {
+  const auto [left, right] = in.pair("window");
+  if (left >= 0) {
+    const double nearest_behind = static_cast<double>(left) + (in.is("window_start", "exclusive") ? 0 : 1);
+    scores = hide(scores, in, {-infinity, -nearest_behind}, hidden);
+  }
+  return right < 0 ? scores : hide(scores, in, {static_cast<double>(right) + 1, infinity}, hidden);
+}
+
+Array mask(Array scores, const Slice& in, Hidden keys, double hidden = -infinity) {
+  if (in.sizes.contains("keys") && in.sizes.at("keys") == 0) {
+    return {scores.rows(), scores.cols(), hidden};
+  }
   if (in.has("keep")) {
-    kept = where(has_chosen_keys(in) ? columns_at(in["keep"], in["chosen_keys"]) : in["keep"],
-                 scores, hidden);
+    scores = where(at_scored_keys(in, "keep"), scores, hidden);
   }
-  if (!in.flag("causal")) {
-    return kept;
+  if (in.has("window")) {
+    scores = within_window(scores, in, hidden);
   }
-  const auto shift = static_cast<double>(causal_shift(in));
-  return elementwise(
-      functions::HideKeys{keys.nearest + shift, keys.farthest + shift, hidden}, kept,
-      in.has("queries") ? in["queries"] : transposed(as_row(in.positions)),
-      has_chosen_keys(in) ? view_of(in["chosen_keys"]) : places_in(1, scores.cols()));
+  return in.flag("causal") ? hide(scores, in, keys, hidden) : scores;
 }
 
 Mistake other_mask(const std::string& name, const std::string& text, Hidden keys,
@@ -40,14 +51,6 @@ Mistake other_mask(const std::string& name, const std::string& text, Hidden keys
     return mask(seen["scaled"], seen, keys, hidden);
   };
   return {name, text, {{"masked", change}}};
-}
-
-/// 1 for each of `rows` queries whose keys are all hidden.
-Array empty_rows(Slice in, Index rows) {
-  in.inputs.erase("chosen_keys");
-  // A causal query that sees any key sees the first.
-  const Array zeros(rows, in.has("keep") ? in["keep"].cols() : 1, 0);
-  return equal(row_max(mask(zeros, in, ahead)), -infinity);
 }
 
 /// `kept`, with `others` in the rows that have no key.
@@ -72,14 +75,61 @@ std::function<void(Slice&)> with_keep(double (*change)(double)) {
   };
 }
 
+void add_window_mistakes(IntegerPair window, std::vector<Mistake>& all) {
+  const auto [left, right] = window;
+  const auto add = [&](const char* name, const char* text, IntegerPair other) {
+    all.push_back({name, text, {}, with_attribute("window", other)});
+  };
+  add("other_mask", "`window` is ignored", {-1, -1});
+  add("other_mask", "the window's ends are swapped", {right, left});
+  if (left >= 0) {
+    all.push_back(following("window_start", "the window's first key is left out", "window_start",
+                            "exclusive"));
+    add("mask_edge", "the window starts a key too early", {left + 1, right});
+  }
+  if (right >= 0) {
+    add("other_mask", "the window's right end is ignored", {left, -1});
+    add("mask_edge", "the window ends a key too late", {left, right + 1});
+  }
+  if (right > 0) {
+    add("mask_edge", "the window ends a key too early", {left, right - 1});
+  }
+}
+
 }  // namespace
 
 Index causal_shift(const Slice& in) {
   return in.is("align", "bottom_right") ? in.sizes.at("keys") - in.sizes.at("seq") : 0;
 }
 
+Index key_count(const Sizes& sizes) {
+  return sizes.at(sizes.contains("keys") ? "keys" : "seq");
+}
+
+Array query_positions(const Slice& in) {
+  return (in.has("queries") ? in["queries"] : transposed(as_row(in.positions))) +
+         static_cast<double>(causal_shift(in));
+}
+
+Array key_positions(const Slice& in, Index count) {
+  return has_chosen_keys(in) ? in["chosen_keys"] : numbers_below(count);
+}
+
+Array at_scored_keys(const Slice& in, const std::string& input) {
+  return has_chosen_keys(in) ? columns_at(in[input], in["chosen_keys"]) : in[input];
+}
+
 Attribute empty_rows_attribute() {
   return {"empty_rows", Attribute::Kind::word, nullptr, {"zeros", "unmasked", "ignored"}};
+}
+
+Array empty_rows(Slice in, Index rows) {
+  in.inputs.erase("chosen_keys");
+  // Without a window, a causal query that sees any key sees the first.
+  Index keys = in.has("window") ? std::max<Index>(key_count(in.sizes), 1) : 1;
+  keys = in.has("keep") ? in["keep"].cols() : keys;
+  const Array scores = in.has("bias") ? in["bias"] : Array(rows, keys, 0);
+  return equal(row_max(mask(scores, in, ahead)), -infinity);
 }
 
 std::vector<Index> ignored_empty_rows(const Slice& in) {
@@ -149,6 +199,9 @@ std::vector<Mistake> softmax_mistakes(const Setting& setting) {
         align->second == AttributeValue("top_left") ? "bottom_right" : "top_left";
     all.push_back(
         {"other_alignment", "the mask is aligned " + other, {}, with_attribute("align", other)});
+  }
+  if (setting.attributes.contains("window")) {
+    add_window_mistakes(std::get<IntegerPair>(setting.attributes.at("window")), all);
   }
   return all;
 }

@@ -8,7 +8,8 @@ from typing import Any
 
 from ulpgate import _arguments, _core, _session
 from ulpgate._arguments import Names, names_in
-from ulpgate._check.launcher import Launcher, invoking_op
+from ulpgate._check.launcher import Launcher
+from ulpgate._check.op_call import invoking_op
 from ulpgate._core import SetupError
 from ulpgate._frameworks import NumPy, dtypes_in, format_of, framework_for
 from ulpgate._report import Report
@@ -74,7 +75,7 @@ def check(
 
     Args:
         op: a built-in one, such as "rms_norm". `fn` gets the inputs of each stress case by position
-            and its attributes by keyword, and returns the output.
+            and its attributes by keyword, and returns the output, or a tuple of several.
         reference: a plain PyTorch function, whose own casts are the roundings that `fn` may make.
         inputs: for `reference`: a tuple of arguments, a dict of keywords, or a function that makes
             either from sizes, as `lambda rows=32, n=1024: ...` does.
@@ -87,7 +88,7 @@ def check(
         limits: the sizes that `fn` takes, as `{"dim": (least, most, multiple_of)}`.
         cases: the names of those to run.
         features: "in_place", "reuses_output", "strided", "any_strides", "huge_index", or the op's,
-            such as "mask".
+            such as "mask". With "only_varlen" and its like, `fn` gets no case without that one.
         require: "deterministic", "batch-invariant", "propagates-nan" or "backward-twice", which
             are otherwise only reported.
         allow: rounding points to add to the contract; `forbid` takes some away.
@@ -166,7 +167,8 @@ def check(
             raise SetupError(
                 "backward=True goes through autograd, so it needs PyTorch and its dtypes"
             )
-        launcher = Launcher(names_in(features), monitor, invoking_op(fn, framework))
+        invocation = invoking_op(fn, framework, _core.inputs_of(op), _core.outputs_of(op))
+        launcher = Launcher(names_in(features), monitor, invocation)
         return plan.run(monitor.target(framework.device), launcher)
 
     return _session.publish(monitored(run), origin)

@@ -10,7 +10,7 @@ import numpy as np
 
 from ulpgate import _core
 from ulpgate._check.errors import Undecided, blame, describe_breakdown
-from ulpgate._check.memory import Placed, fresh_memory_as_nan, row_major
+from ulpgate._check.memory import fresh_memory_as_nan
 from ulpgate._check.state import Inputs, after_other_call
 from ulpgate._core import SetupError
 from ulpgate._frameworks import Framework
@@ -65,28 +65,6 @@ class Invocation:
         if dtype not in dtypes or list(view.shape) != shape:
             return f"{lead} {dtype}{list(view.shape)}, and not {dtypes[0]}{shape}"
         return ""
-
-
-def invoking_op(fn: Callable[..., Any], framework: Framework) -> Callable[..., Invocation]:
-    """For a kernel of a built-in op, whose inputs, attributes and outputs the core gives."""
-
-    def invocation(inputs: Bits, strides: Any, attributes: Any, outputs: Any) -> Invocation:
-        placed = {
-            name: Placed(bits, dtype, strides.get(name, row_major(bits.shape)), framework)
-            for name, (bits, dtype) in inputs.items()
-        }
-        own = [name for name in inputs if name != "grad_out"]
-        return Invocation(
-            framework,
-            placed,
-            forward=lambda tensors: {"out": fn(*(tensors[name] for name in own), **attributes)},
-            forms={name: ([dtype], shape) for name, (dtype, shape) in outputs.items()},
-            leaves=[name for name in own if f"grad_{name}" in outputs],
-            grad_outputs=lambda placed, _: {"out": placed["grad_out"].tensor},
-            positional=own,
-        )
-
-    return invocation
 
 
 @dataclass

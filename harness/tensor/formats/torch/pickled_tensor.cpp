@@ -34,7 +34,7 @@ Dtype torch_dtype(std::string_view name) {
       }
     }
   }
-  return name == "bool" ? boolean_dtype() : unsupported_dtype(std::string(name));
+  return name == "bool" ? boolean_dtype() : codes_dtype(name);
 }
 
 /// Only what is known to leave the values alone may be passed over.

@@ -1,20 +1,18 @@
-// out = x weightᵀ
+// out = x weightᵀ + bias
 #include <algorithm>
 
 #include "reference/arithmetic/replay.h"
 #include "reference/cases/fillers.h"
-#include "reference/mistake.h"
+#include "reference/ops/linear/parts.h"
 
-namespace ulpgate {
-namespace {
+namespace ulpgate::linear {
 
-Array linear(Arithmetic& a, const Slice& in) {
-  return a.mark("sum", a.dot(in["x"], in["weight"]));
+Array with_bias(Arithmetic& a, const Slice& in, const Array& product) {
+  return in.has("bias") ? a.add(a.store("product", product), in["bias"]) : product;
 }
 
-Array scaled_linear(Arithmetic& a, const Slice& in) {
-  const Array sum = a.mark("sum", a.short_dot(in["x"], in["weight"]));
-  return a.fp32(sum * in["x_scale"] * in["weight_scale"], 3);
+Array out(Arithmetic& a, const Slice& in) {
+  return with_bias(a, in, a.mark("sum", a.dot(in["x"], in["weight"])));
 }
 
 Array grad_x(Arithmetic& a, const Slice& in) {
@@ -43,27 +41,31 @@ std::vector<Mistake> mistakes(const Setting& setting) {
                    "the factors go through " + std::string(name_of(format)),
                    {{std::string(tf32_point), rounding_to(format)}}});
   }
-  return all;
-}
-
-std::vector<Mistake> scaled_mistakes(const Setting& setting) {
-  std::vector<Mistake> all = mistakes(setting);
-  for (const std::string name : {"x_scale", "weight_scale"}) {
-    const auto add = [&](const std::string& text,
-                         const std::function<Array(const Array&)>& change) {
-      all.push_back(
-          {"other_scale", ("`" + name + "` ").append(text), {}, with_input(name, change)});
+  if (setting.features.contains("bias")) {
+    const auto times = [](double factor) {
+      return with_input("bias", [=](const Array& bias) { return bias * factor; });
     };
-    add("is ignored", [](const Array& /*scale*/) { return 1; });
-    add("divides", [](const Array& scale) { return 1 / scale; });
+    all.push_back({"other_bias", "`bias` is ignored", {}, times(0)});
+    all.push_back({"other_bias", "`bias` is added twice", {}, times(2)});
   }
   return all;
 }
 
-Filler weights(double scale = 1, double sum = 0) {
+double flops(const Sizes& sizes, const Attributes& /*attributes*/) {
+  const auto size = [&](const char* name) { return static_cast<double>(sizes.at(name)); };
+  return 2 * size("tokens") * size("k") * size("n");
+}
+
+Filler weights(double scale, double sum) {
   return [=](const Draw& d) {
     return scale * d.normal() * d.fan_in_scale() + sum / static_cast<double>(d.cols);
   };
+}
+
+namespace {
+
+Array grad_bias(Arithmetic& a, const Slice& in) {
+  return a.column_sum(in["grad_out"]);
 }
 
 /// Large partial sums with a small result.
@@ -71,21 +73,10 @@ double cancelling_halves(const Draw& d) {
   return (d.normal() + (d.col < d.cols / 2 ? 4 : -4)) * d.fan_in_scale();
 }
 
-/// Scaled to use most of e4m3's range, and cut off as a saturating cast does.
-Filler quantised(double mean = 0) {
-  return [=](const Draw& d) { return std::clamp(64 * (d.normal() + mean), -448.0, 448.0); };
-}
-
-std::map<std::string, Filler> scaled(const Filler& values, bool by_row) {
-  const Filler scale = [=](const Draw& d) { return (by_row ? 0.5 + d.uniform() : 0.7) / 256; };
-  return {{"x", values}, {"weight", values}, {"x_scale", scale}, {"weight_scale", scale}};
-}
-
 std::vector<Case> cases(Format dtype) {
   using enum Purpose;
   const Filler even = [](const Draw& d) { return 1.1 / static_cast<double>(d.cols); };
-  const Features fp8 = {"fp8"};
-  return {
+  std::vector<Case> all = {
       {"normal",
        typical,
        {{"tokens", 32}, {"k", 256}, {"n", 192}},
@@ -108,61 +99,46 @@ std::vector<Case> cases(Format dtype) {
        sizes,
        {{"tokens", 17}, {"k", 8200}, {"n", 40}},
        {{"x", normal(1, 1)}, {"weight", weights(1, 4)}}},
-      {"fp8", typical, {}, scaled(quantised(), false), {}, fp8},
-      {"fp8_row_scales",
-       values,
-       {{"tokens", 37}, {"k", 112}, {"n", 80}},
-       scaled(quantised(), true),
-       {},
-       fp8},
-      {"fp8_e5m2", values, {}, scaled(quantised(), true), {}, fp8, {{"x", Format::e5m2}}},
-      {"fp8_offset", values, {{"k", 128}}, scaled(quantised(2), false), {}, fp8},
-      {"fp8_odd",
-       sizes,
-       {{"tokens", 13}, {"k", 67}, {"n", 101}},
-       scaled(quantised(), true),
-       {},
-       fp8},
-      {"fp8_deep",
-       sizes,
-       {{"tokens", 16}, {"k", 4096}, {"n", 64}},
-       scaled(quantised(), false),
-       {},
-       fp8},
+      {"bias", typical, {}, {{"bias", normal()}}, {}, {"bias"}},
+      {"bias_odd", sizes, {{"tokens", 77}, {"k", 67}, {"n", 101}}, {{"bias", normal(1, 2)}}, {}, {"bias"}},
+      {"bias_deep", sizes, {{"tokens", 3}, {"k", 4104}, {"n", 40}}, {{"bias", normal()}}, {}, {"bias"}},
+      {"bias_wide", sizes, {{"tokens", 5}, {"k", 40}, {"n", 4104}}, {{"bias", normal()}}, {}, {"bias"}},
+      {"bias_many_tokens", sizes, {{"tokens", 4133}, {"k", 24}, {"n", 17}}, {{"bias", normal()}, {"grad_out", normal(1, 1)}}, {}, {"bias"}},
   };
-}
-
-double flops(const Sizes& sizes, const Attributes& /*attributes*/) {
-  const auto size = [&](const char* name) { return static_cast<double>(sizes.at(name)); };
-  return 2 * size("tokens") * size("k") * size("n");
+  std::ranges::move(fp8_cases(), std::back_inserter(all));
+  std::ranges::move(block_cases(), std::back_inserter(all));
+  return all;
 }
 
 std::vector<SizeSweep> sweeps() {
   const auto at = [](const Sizes& sizes) { return Case{.name = "", .sizes = sizes}; };
-  const Case fp8 = {.name = "fp8_",
-                    .sizes = {{"n", 24}},
-                    .fillers = scaled(quantised(), true),
-                    .features = {"fp8"}};
-  return {{"k", {4096, 16384}, {2048, 8192}, {at({{"n", 24}})}, "tokens", 1 << 11},
+  std::vector<SizeSweep> all = {{"k", {4096, 16384}, {2048, 8192}, {at({{"n", 24}})}, "tokens", 1 << 11},
           {"n", {2048, 16384}, {2048, 8192}, {at({{"k", 40}})}, "tokens", 1 << 10},
-          {"tokens", {0, 4096}, {0, 4096}, {at({{"k", 72}, {"n", 40}})}},
-          {"k", {0, 8192}, {}, {fp8}, "tokens", 1 << 11}};
+          {"tokens", {0, 4096}, {0, 4096}, {at({{"k", 72}, {"n", 40}})}}};
+  std::ranges::move(fp8_sweeps(), std::back_inserter(all));
+  std::ranges::move(block_sweeps(), std::back_inserter(all));
+  return all;
 }
 
 }  // namespace
+}  // namespace ulpgate::linear
+
+namespace ulpgate {
 
 Op linear_op(const Features& features) {
+  using namespace linear;
   Op op = {
       .name = "linear",
-      .meaning = "x weightᵀ; with fp8, times x_scale and weight_scale",
-      .offers = {"fp8"},
+      .meaning = "x weightᵀ + bias, with x and weight each times its scale",
+      .offers = {"fp8", "block_scales", "bias", "fp8_backward"},
+.clashes = {{"fp8", "block_scales"}, {"fp8_backward", "block_scales"}, {"fp8_backward", "bias"}},
       .inputs = {{"x", {"tokens", "k"}, Role::per_row}, {"weight", {"n", "k"}, Role::shared}},
       .output_dimensions = {"tokens", "n"},
       .attributes = {},
       .points = {{.name = "tf32", .allowed_by_default = false},
                  {.name = partial_sums_point, .allowed_by_default = false}},
       .recipes = {{"fused", {}}},
-      .formula = linear,
+      .formula = out,
       .cases = cases,
       .sweeps = sweeps(),
       .mistakes = mistakes,
@@ -170,20 +146,24 @@ Op linear_op(const Features& features) {
                      {partial_sums_point,
                       "cuBLAS, which splits long sums unless PyTorch's "
                       "allow_fp16_reduced_precision_reduction, or that for bf16, is False"}},
-      .backward = {.gradients = {{"x", grad_x}, {"weight", grad_weight}}},
+      .backward = {.gradients = {{"x", grad_x}, {"weight", grad_weight}}, .more_cases = fp8_backward_cases()},
       .golden_cases = {{"normal", {{"tokens", 8}}}, {"odd", {}}, {"deep", {}}, {"fp8_odd", {}}},
       .bench_sizes = {{"tokens", 2048}, {"k", 4096}, {"n", 4096}},
       .flops = flops,
+.adapt = adapt_to_formats,
   };
-  if (features.contains("fp8")) {
-    op.inputs = {{"x", {"tokens", "k"}, Role::per_row, Holds::fp8},
-                 {"weight", {"n", "k"}, Role::shared, Holds::fp8},
-                 {"x_scale", {"tokens"}, Role::per_row, Holds::fp32, true},
-                 {"weight_scale", {"n"}, Role::shared, Holds::fp32, true}};
-    op.points.push_back({std::string(short_accumulator_point)});
-    op.formula = scaled_linear;
-    op.mistakes = scaled_mistakes;
-    op.backward = {};
+  if (features.contains("bias")) {
+    op.backward.gradients.push_back({"bias", grad_bias});
+    op.points.push_back({"product"});
+    op.recipes.push_back({"eager", {"product"}});
+  }
+  if (features.contains("fp8") || features.contains("fp8_backward")) {
+    add_fp8(op, features.contains("fp8_backward"));
+  } else if (features.contains("block_scales")) {
+    add_block_scales(op);
+  }
+  if (features.contains("bias")) {
+    op.inputs.push_back({"bias", {"n"}, Role::shared});
   }
   return op;
 }
