@@ -138,16 +138,10 @@ __global__ void query_gradients(const P p) {
     return;
   }
   const Query query = query_at(p, own_warp() / p.heads, static_cast<int>(own_warp() % p.heads));
-  // The bias of a hidden key has a gradient too, of zero.
-  const bool has_bias = p.grad_bias.data != nullptr;
-  const int end = has_bias ? query.sequence.keys : p.key_end(query);
   float sum = 0;
-  for (int first = has_bias ? 0 : p.first_key(query); first < end; first += warp_lanes) {
+  for (int first = p.first_key(query), end = p.key_end(query); first < end; first += warp_lanes) {
     const int key = first + own_lane();
     const Pair pair = pair_of(p, query, key);
-    if (has_bias && blockIdx.y == 0 && key < end) {
-      query.row_in(p.grad_bias)[key] = static_cast<T>(pair.grad_score);
-    }
     const T* row = p.key_row(p.k, query.sequence, query.head / p.group, min(key, end - 1));
     sum += weighted_rows(pair.grad_product, row, end - first, p.dim);
   }
@@ -187,6 +181,33 @@ __global__ void key_gradients(const P p) {
   }
 }
 
+/// A thread takes one element, and sums over the dimensions in which the bias broadcasts.
+template <class P>
+__global__ void bias_gradients(const P p) {
+  if (own_thread() >= p.bias_elements) {
+    return;
+  }
+  const Rows<typename P::T>& out = p.grad_bias;
+  const Sequence any = p.sequence(0);
+  // All of a dimension whose stride is 0, and otherwise this element's own place in it.
+  const auto range = [](int64_t stride, int size) {
+    const auto own = static_cast<int>(stride == 0 ? 0 : own_thread() / stride % size);
+    return int2{own, stride == 0 ? size : own + 1};
+  };
+  const int2 batches = range(out.batch_stride, p.batch);
+  const int2 heads = range(out.head_stride, p.heads);
+  const int2 queries = range(out.token_stride, any.queries);
+  float sum = 0;
+  for (int batch = batches.x; batch < batches.y; ++batch) {
+    for (int head = heads.x; head < heads.y; ++head) {
+      for (int index = queries.x; index < queries.y; ++index) {
+        sum += pair_of(p, {p.sequence(batch), head, index}, static_cast<int>(own_thread() % any.keys)).grad_score;
+      }
+    }
+  }
+  out.data[own_thread()] = static_cast<typename P::T>(sum);
+}
+
 /// One warp for each head.
 template <class P>
 __global__ void sink_gradients(const P p) {
@@ -213,6 +234,9 @@ void launch_with_features(const P& p, cudaStream_t stream) {
     launch_for_each(sum_rows<P>, rows, stream, p);
     query_gradients<<<grid(rows, p.dim), feature_threads, 0, stream>>>(p);
     key_gradients<<<grid(p.all_keys * (p.heads / p.group), std::max(p.dim, p.value_dim)), feature_threads, 0, stream>>>(p);
+  }
+  if (p.grad_bias.data != nullptr) {
+    launch_for_each(bias_gradients<P>, p.bias_elements, stream, p);
   }
   if (p.grad_sinks != nullptr) {
     sink_gradients<<<p.heads, warp_lanes, 0, stream>>>(p);

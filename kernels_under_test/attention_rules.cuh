@@ -53,6 +53,7 @@ struct Rules {
   T* grad_sinks;
   const int32_t *query_starts, *key_starts, *block_table, *seq_lens;
   int64_t all_queries, all_keys;  // of one head, in all sequences
+  int64_t bias_elements;
   int batch, heads, group, dim, value_dim, page_size, max_pages;
   int64_t left, right;  // how far a query sees to either side
   bool ends_align;
@@ -79,7 +80,11 @@ struct Rules {
     int low = 0;
     for (int high = batch - 1; low < high;) {
       const int middle = (low + high) / 2;
-      (starts[middle + 1] <= token ? low : high) = middle + (starts[middle + 1] <= token ? 1 : 0);
+      if (starts[middle + 1] <= token) {
+        low = middle + 1;
+      } else {
+        high = middle;
+      }
     }
     return low;
   }
@@ -211,6 +216,7 @@ Rules<T> rules_of(const ulpgate::Call& call) {
   p.group = p.heads / in.heads_of("k", is_paged);
   p.all_queries = in.rows_of("q") / p.heads;
   p.all_keys = in.rows_of("k") / in.heads_of("k", is_paged);
+  p.bias_elements = call.has_input("bias") ? in.rows_of("bias") * call.input("bias").size(-1) : 0;
   p.dim = static_cast<int>(call.input("q").size(-1));
   p.value_dim = static_cast<int>(call.input("v").size(-1));
   p.page_size = static_cast<int>(call.input("k").size(1));

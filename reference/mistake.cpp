@@ -136,6 +136,7 @@ Op with_mistake(Op op, const Mistake& mistake) {
       };
     }
   };
+  op.formula = mistake.formula ? mistake.formula : op.formula;
   change(op.formula, result_place);
   change(op.misfit, "misfit");
   if (op.statistics) {
@@ -180,7 +181,9 @@ Change set_to(double value) {
 std::function<void(Slice&)> with_input(std::string name,
                                        std::function<Array(const Array&)> change) {
   return [name = std::move(name), change = std::move(change)](Slice& in) {
-    in.inputs[name] = change(in[name]);
+    if (in.has(name)) {  // a sum of statistics needs no input
+      in.inputs[name] = change(in[name]);
+    }
   };
 }
 

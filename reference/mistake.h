@@ -30,6 +30,7 @@ struct Mistake {
   std::string setting{};                  ///< set if this NAME=VALUE does
   Evidence evidence = Evidence::errors;
   std::optional<NarrowAccumulator> accumulator{};
+  Formula formula{};  ///< in place of the op's own, for another op with the same inputs
 };
 
 /// The op as a kernel with that mistake computes it.

@@ -93,6 +93,9 @@ std::vector<Case> stress_cases(const Op& op, Format dtype,
 }
 
 std::pair<std::string, Index> base_of(const std::string& dimension) {
+  if (dimension == "1") {
+    return {"", 1};
+  }
   const bool is_longer = dimension.ends_with("+1");
   return {dimension.substr(0, dimension.size() - (is_longer ? 2 : 0)), is_longer ? 1 : 0};
 }
@@ -102,7 +105,7 @@ std::vector<std::string> dimensions_of(const Op& op) {
   for (const Input& input : op.inputs) {
     for (const std::string& dimension : input.dimensions) {
       const std::string name = base_of(dimension).first;
-      if (std::ranges::count(names, name) + std::ranges::count(op.size_rule.derived, name) == 0) {
+      if (!name.empty() && std::ranges::count(names, name) + std::ranges::count(op.size_rule.derived, name) == 0) {
         names.push_back(name);
       }
     }

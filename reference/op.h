@@ -53,7 +53,7 @@ struct Slice;
 
 struct Input {
   std::string name;
-  /// One such as "batch+1" is one longer than "batch". A per_row input with fewer than the op's
+  /// One such as "batch+1" is one longer than "batch", and "1" has that size. A per_row input with fewer than the op's
   /// first has one number for each row, which it finds by their names.
   std::vector<std::string> dimensions;
   Role role;
@@ -177,8 +177,6 @@ struct Case {
   Features features{};
   std::map<std::string, Format> formats{};  ///< of fp8 inputs that are not e4m3
   std::string swept{};                      ///< for a case of a SizeSweep: its dimension
-  /// Of inputs that broadcast: the dimensions in which they have size 1.
-  std::map<std::string, std::set<std::string>> broadcast{};
 };
 
 /// Kernels choose their path by size, so this takes one dimension through every band between two
@@ -236,7 +234,7 @@ struct Gradient {
   std::string input;
   Formula formula;
   MistakeList mistakes = nullptr;
-  /// Those of one op's outputs that have the same role must be the same.
+  /// The gradients of one op's per_group inputs all have the same, or none.
   std::optional<Statistics> statistics{};
   std::optional<Role> role{};  ///< if not its input's
   bool is_optional = false;    ///< many kernels take its input for a constant
@@ -381,7 +379,7 @@ std::vector<Case> stress_cases(const Op& op, Format dtype,
 /// "gqa+window".
 std::string name_of(const Features& combination);
 
-/// "batch" and 1 for "batch+1"; otherwise the name itself, and 0.
+/// "batch" and 1 for "batch+1", and no name and 1 for "1"; otherwise the name itself, and 0.
 std::pair<std::string, Index> base_of(const std::string& dimension);
 /// The op's dimension names but the derived ones, in the order in which its inputs first use them.
 std::vector<std::string> dimensions_of(const Op& op);

@@ -43,9 +43,12 @@ Tensor row_of(const std::vector<double>& values) {
 }
 
 TEST(Inputs, HaveTheSameBitsOnEveryMachine) {
-  std::uint64_t hash = 0;
+  const Features first_features = {"weight_offset", "gqa", "mask", "cross_length", "fp8", "shards"};
+  std::array<std::uint64_t, 2> hashes{};
   for (const Op& op : all_ops()) {
     for (const Case& each : stress_cases(op, Format::fp32)) {
+      const bool is_first = &op <= find_op("cross_entropy") && std::ranges::includes(first_features, each.features);
+      std::uint64_t& hash = hashes.at(is_first ? 0 : 1);
       for (const auto& [name, tensor] : generate_problem(op, each, Format::fp32, 0).inputs) {
         for (const std::byte byte : tensor.bytes()) {
           hash = (hash ^ std::to_integer<unsigned>(byte)) * 0x100000001b3;
@@ -53,8 +56,9 @@ TEST(Inputs, HaveTheSameBitsOnEveryMachine) {
       }
     }
   }
-  // This changes when a case does, and must not change with the compiler or the processor.
-  EXPECT_EQ(hash, 15407279123370337458U);
+  // These change when a case does, and must not change with the compiler or the processor.
+  EXPECT_EQ(hashes[0], 15407279123370337458U);
+  EXPECT_EQ(hashes[1], 1U);
 }
 
 TEST(Budget, CatchesAScaleErrorOfAFifthOfAnUlp) {

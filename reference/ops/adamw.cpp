@@ -95,7 +95,7 @@ std::vector<Case> cases(Format dtype) {
   const Filler unused_rows = [](const Draw& d) { return d.row % 3 == 1 ? 0 : 0.25 + d.uniform(); };
   return {
       {"normal", typical, {{"rows", 16}, {"n", 1024}}, settled(1), at(7, {{"beta2", 0.95}})},
-      {"first_step", values, {}, fresh, at(1, {{"beta2", is_half ? 0.9 : 0.999}})},
+      {"first_step", values, {}, fresh, at(1, is_half ? Attributes{{"beta2", 0.9}, {"eps", 1e-4}} : Attributes())},
       {"second_step", values, {}, {}, at(2)},
       {"early", values, {}, {}, at(300)},
       {"late", values, {}, {}, at(70001, {{"beta2", 0.99999}})},

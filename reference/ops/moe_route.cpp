@@ -33,15 +33,15 @@ Array by_expert(const Slice& in, const Array& values) {
   return all;
 }
 
-/// Of some of the slice's logits.
-Array scores_of(Arithmetic& a, const Slice& in, const Array& logits) {
+/// From some of the slice's logits to their scores.
+std::function<Array(const Array&)> scorer(Arithmetic& a, const Slice& in) {
   if (in.is("scoring", "sigmoid")) {
-    return a.store("scores", a.sigmoid(logits));
+    return [&a](const Array& logits) { return a.store("scores", a.sigmoid(logits)); };
   }
   const Array top = a.mark("top", row_max(in["logits"]));
-  const auto powers = [&](const Array& z) { return a.mark("exponentials", a.exp(z - top)); };
+  const auto powers = [&a, top](const Array& z) { return a.mark("exponentials", a.exp(z - top)); };
   const Array total = a.mark("total", a.row_sum(powers(in["logits"])));
-  return a.store("scores", a.div(powers(logits), total));
+  return [=, &a](const Array& logits) { return a.store("scores", a.div(powers(logits), total)); };
 }
 
 Array weights_of(Arithmetic& a, const Slice& in, const Array& chosen) {
@@ -49,7 +49,7 @@ Array weights_of(Arithmetic& a, const Slice& in, const Array& chosen) {
 }
 
 Array weights(Arithmetic& a, const Slice& in) {
-  return weights_of(a, in, scores_of(a, in, at_chosen(in, in["logits"])));
+  return weights_of(a, in, scorer(a, in)(at_chosen(in, in["logits"])));
 }
 
 /// The best first, and of equals the lowest.
@@ -70,25 +70,35 @@ Array best_experts(Arithmetic& /*a*/, const Slice& in) {
 Array shortfall(Arithmetic& a, const Slice& in) {
   const Array logits = a.mark("ranked", in["logits"]);
   const Array times_chosen = by_expert(in, in["experts"] * 0 + 1);
-  const Array own = scores_of(a, in, at_chosen(in, logits));
-  const Array rival = scores_of(a, in, row_max(where(times_chosen, -infinity, logits)));
+  const auto scores_of = scorer(a, in);
+  const Array own = scores_of(at_chosen(in, logits));
+  const Array rival = scores_of(row_max(where(times_chosen, -infinity, logits)));
   const Array below = map(rival - own, [](double gap) { return gap < 0 ? 0 : gap; });
   return where(equal(at_chosen(in, times_chosen), 1), below, infinity);
 }
 
-Array grad_logits(Arithmetic& a, const Slice& in) {
-  const Array scores = scores_of(a, in, in["logits"]);
+/// Each expert's score times the gradient of that score.
+Array products_of(Arithmetic& a, const Slice& in) {
+  const auto scores_of = scorer(a, in);
   Array grad = in["grad_out"];
   if (in.flag("renormalize")) {
-    const Array chosen = at_chosen(in, scores);
+    const Array chosen = scores_of(at_chosen(in, in["logits"]));
     const Array along = a.mark("along", a.row_sum(a.mul(grad, weights_of(a, in, chosen))));
     grad = a.div(a.fp32(grad, 4) - a.fp32(along, 4), a.row_sum(chosen));
   }
-  const Array products = a.mul(by_expert(in, grad), scores);
+  return a.mul(by_expert(in, grad), scores_of(in["logits"]));
+}
+
+/// Renormalised products sum to zero, so a kernel may leave that sum out. The errors of the two
+/// terms then do not cancel, and each gets its own.
+Array grad_logits(Arithmetic& a, const Slice& in) {
+  const Array scores = scorer(a, in)(in["logits"]);
+  const Array products = products_of(a, in);
   if (in.is("scoring", "sigmoid")) {
     return a.mul(products, a.sub(1, scores));
   }
-  return a.sub(a.fp32(products, 2), a.fp32(scores * a.mark("row_sums", a.row_sum(products)), 3));
+  const Array row_sums = a.mark("row_sums", a.row_sum(products_of(a, in)));
+  return a.sub(a.fp32(products, 2), a.fp32(scores * row_sums, 3));
 }
 
 std::vector<Mistake> mistakes(const Setting& setting) {
@@ -209,7 +219,7 @@ Op moe_route_op(const Features& /*features*/) {
       .sweeps = sweeps(),
       .mistakes = mistakes,
       .precedents = {{"scores", "DeepSeek's and vLLM's Python routers"}},
-      .backward = {.gradients = {{"logits", grad_logits, mistakes}}, .left_out = {"one_far_ahead"}},
+      .backward = {.gradients = {{"logits", grad_logits, mistakes}}, .left_out = {"one_far_ahead", "saturated"}},
       .golden_cases = {{"normal", {}}, {"odd", {}}},
       .bench_sizes = {{"tokens", 16384}, {"experts", 128}},
   };

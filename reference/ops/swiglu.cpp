@@ -24,6 +24,18 @@ std::vector<Mistake> mistakes(const Setting& /*setting*/) {
   return all;
 }
 
+std::vector<Mistake> forward_mistakes(const Setting& setting) {
+  std::vector<Mistake> all = mistakes(setting);
+  std::erase_if(all, [](const Mistake& each) { return each.text.find("GELU") != std::string::npos; });
+  for (const std::string form : {"none", "tanh"}) {
+    all.push_back({.name = "other_activation",
+                   .text = "the activation is GELU: the op is geglu, with approximate=" + form,
+                   .prepare = with_attribute("approximate", form),
+                   .formula = find_op("geglu")->formula});
+  }
+  return all;
+}
+
 std::vector<Mistake> grad_gate_mistakes(const Setting& /*setting*/) {
   return {{"missing_term", "the sigmoid is taken for a constant", {{"bend", set_to(0)}}}};
 }
@@ -43,7 +55,7 @@ Op swiglu_op(const Features& /*features*/) {
       .formula = swiglu,
       .cases = gated_cases,
       .sweeps = gated_sweeps(),
-      .mistakes = mistakes,
+      .mistakes = forward_mistakes,
       .backward = {.gradients = {{"gate", grad_gate, grad_gate_mistakes},
                                  {"up", grad_up, mistakes}},
                    .points = {{"grad_silu"}}},

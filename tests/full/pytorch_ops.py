@@ -4,20 +4,31 @@ from functools import partial
 
 import torch
 from plain_ops import wide
+from pytorch_attention import attention, through
+from pytorch_quantised import linear, quantize
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 FEATURES = {
     "rms_norm": ["weight_offset"],
     "attention": ["gqa", "mask", "cross_length"],
-    "linear": ["fp8"],
+    "linear": ["fp8", "block_scales", "bias", "fp8_backward"],
+"add_rms_norm": ["weight_offset"],
+"quantize": ["tensor_scale"],
     "softmax": ["mask"],
     "cross_entropy": ["shards"],
 }
 
 
-def through(z, dtype):
-    return z.to(dtype).to(z.dtype)
+#: Those of the implementations whose names end in "_with_features".
+ATTENTION_FEATURES = [*FEATURES["attention"], "window", "softcap", "bias", "alibi", "sinks", "lse", "value_dim", "varlen", "paged"]
+FORWARD_ONLY = ("quantize", "adamw")
+#: The points that the implementations whose names start with "eager" need allowed.
+EAGER_POINTS = {"attention": ["scores"], "softmax": ["scores"], "moe_route": ["scores"], "adamw": ["steps"], "quantize": ["quotient", "scaled"]}
+
+
+def features_of(op, name):
+    return ATTENTION_FEATURES if name.endswith("_with_features") else FEATURES.get(op, [])
 
 
 def own_rms_norm(x, weight, eps, weight_offset=0.0):
@@ -126,13 +137,6 @@ def apex_layer_norm(x, weight, bias, eps):
     return own_layer_norm(wide(x), None, None, eps).to(x.dtype) * weight + bias
 
 
-def linear(x, weight, x_scale=None, weight_scale=None, *, dtype):
-    if x_scale is None:
-        return functional.linear(x, weight)
-    product = x.to(x_scale.dtype) @ weight.to(x_scale.dtype).T
-    return (product * x_scale[:, None] * weight_scale).to(dtype)
-
-
 def rope(x, cos, sin, interleaved, *, rounds_table, rounds_terms):
     if rounds_table:
         cos, sin = cos.to(x.dtype), sin.to(x.dtype)
@@ -158,8 +162,53 @@ def cross_entropy(logits, target, shards=1, **attributes):
     return functional.cross_entropy(wide(logits), target, reduction="none", **attributes)
 
 
+def add_rms_norm(x, residual, weight, *, rounds_sum, **attributes):
+    total = x + residual if rounds_sum else wide(x) + wide(residual)
+    if attributes.pop("is_llama"):
+        ones = torch.ones_like(weight)
+        normalised = rms_norm(total, ones, attributes.pop("eps"), is_llama=False).to(x.dtype)
+        out = wide(normalised) * (wide(weight) + attributes.get("weight_offset", 0))
+    else:
+        out = rms_norm(total, weight, is_llama=False, **attributes)
+    return out.to(x.dtype), total.to(x.dtype)
+
+
+def own_geglu(gate, up, approximate):
+    return functional.gelu(gate, approximate=approximate) * up
+
+
+def fused_geglu(gate, up, approximate):
+    return own_geglu(wide(gate), wide(up), approximate).to(gate.dtype)
+
+
+def linear_cross_entropy(x, weight, target, *, rounds_logits, **attributes):
+    logits = wide(x @ weight.T) if rounds_logits else wide(x) @ wide(weight).T
+    return functional.cross_entropy(logits, target, **attributes)
+
+
+def grouped_linear(x, weight, ends):
+    parts = x.tensor_split(ends[:-1].tolist())
+    return torch.cat([part @ own.T for part, own in zip(parts, weight, strict=True)])
+
+
+def moe_route(logits, *, top_k, scoring, renormalize, is_eager=False):
+    scores = wide(logits).softmax(-1) if scoring == "softmax" else wide(logits).sigmoid()
+    scores = scores + (through(scores, logits.dtype) - scores).detach() if is_eager else scores
+    weights, experts = scores.topk(top_k, sorted=False)
+    return weights / weights.sum(-1, keepdim=True) if renormalize else weights, experts
+
+
+def adamw(*tensors, step, beta1, beta2, widens, fused=False, **attributes):
+    param, grad, exp_avg, exp_avg_sq = ((wide(t) if widens else t).clone() for t in tensors)
+    optimiser = torch.optim.AdamW([param], betas=(beta1, beta2), fused=fused, **attributes)
+    state = {"step": torch.tensor(step - 1.0), "exp_avg": exp_avg, "exp_avg_sq": exp_avg_sq}
+    param.grad, optimiser.state[param] = grad, state
+    optimiser.step()
+    return tuple(each.to(tensors[0].dtype) for each in (param, exp_avg, exp_avg_sq))
+
+
 def implementations(dtype):
-    """By op and name. Those called eager need `scores` allowed, if the op has that point."""
+    """By op and name."""
     return {
         "rms_norm": {
             "pytorch": own_rms_norm,
@@ -167,6 +216,7 @@ def implementations(dtype):
             "llama": partial(rms_norm, is_llama=True),
         },
         "attention": {
+            **{f"{recipe}_with_features": partial(attention, recipe=recipe) for recipe in ("math", "flash", "split", "eager")},
             "math": partial(own_attention, backend=SDPBackend.MATH),
             "pytorch": partial(own_attention, backend=SDPBackend.FLASH_ATTENTION),
             "flash": flash_attention,
@@ -184,7 +234,7 @@ def implementations(dtype):
             "fused": fused_layer_norm,
             "apex": apex_layer_norm,
         },
-        "linear": {"pytorch": partial(linear, dtype=dtype)},
+        "linear": {"fused": partial(linear, dtype=dtype), "eager": partial(linear, dtype=dtype, is_eager=True)},
         "rope": {
             "fused": partial(rope, rounds_table=False, rounds_terms=False),
             "rounded_table": partial(rope, rounds_table=True, rounds_terms=False),
@@ -192,4 +242,14 @@ def implementations(dtype):
         },
         "softmax": {"pytorch": own_softmax, "eager": eager_softmax},
         "cross_entropy": {"pytorch": cross_entropy},
+        "add_rms_norm": {
+            name: partial(add_rms_norm, rounds_sum=name in ("rounded_sum", "llama"), is_llama=name in ("llama", "vllm_native"))
+            for name in ("fused", "rounded_sum", "llama", "vllm_native")
+        },
+        "geglu": {"pytorch": own_geglu, "fused": fused_geglu},
+        "linear_cross_entropy": {"fused": partial(linear_cross_entropy, rounds_logits=False), "liger": partial(linear_cross_entropy, rounds_logits=True)},
+        "quantize": {"fused": quantize, "eager": partial(quantize, is_eager=True)},
+        "grouped_linear": {"pytorch": grouped_linear},
+        "moe_route": {"fused": moe_route, "eager": partial(moe_route, is_eager=True)},
+        "adamw": {"fused": partial(adamw, widens=True), "pytorch": partial(adamw, widens=False, fused=True), "eager": partial(adamw, widens=False)},
     }

@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import torch
-from pytorch_ops import FEATURES, implementations
+from pytorch_ops import EAGER_POINTS, FORWARD_ONLY, features_of, implementations
 
 import ulpgate
 from ulpgate import _core, _session
@@ -44,15 +44,15 @@ def sharing_budgets() -> Iterator[None]:
 def sweep(op: str, seeds: range, stride: int = 1) -> Iterator[ulpgate.Case]:
     for seed in seeds:
         for dtype in DTYPES:
-            for backward in (False, True):
-                names = case_names(op, backward, FEATURES.get(op, []))
+            for backward in (False,) if op in FORWARD_ONLY else (False, True):
                 arguments = {"op": op, "dtype": dtype, "seed": seed, "backward": backward}
-                arguments["cases"] = names[:1] + names[1:][seed % stride :: stride]
-                arguments["features"] = FEATURES.get(op, [])
                 with sharing_budgets():
                     for name, fn in implementations(dtype)[op].items():
-                        allow = ["scores"] * (name == "eager" and op != "rope")
-                        yield from ulpgate.check(fn, name=name, allow=allow, **arguments).cases
+                        features = features_of(op, name)
+                        names = case_names(op, backward, features)
+                        allow = EAGER_POINTS.get(op, []) if name.startswith("eager") else []
+                        cases = names[:1] + names[1:][seed % stride :: stride]
+                        yield from ulpgate.check(fn, name=name, allow=allow, features=features, cases=cases, **arguments).cases
 
 
 if __name__ == "__main__":

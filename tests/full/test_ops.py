@@ -1,15 +1,43 @@
 """Every op, forward and backward, against PyTorch."""
 
+import inspect
+
 import faulty_backward
 import faulty_forward
+import newer_faults
 import pytest
 import reported_backward
 import reported_forward
 import torch
-from pytorch_ops import FEATURES, implementations
+from pytorch_ops import FORWARD_ONLY, features_of, implementations
 from sweep_ops import OPS, case_names, sharing_budgets, sweep
 
 import ulpgate
+
+
+# In the other cases, results cancel to less than fp64's own noise, and so round either way.
+BACKWARD = {
+    "rms_norm": ["weight_offset", "other_offset", "large_eps"],
+    "attention": ["gqa_full", "cross", "more_keys", "padded", "all_features", "window_two_sided", "softcap_near", "bias_for_any_batch",
+                  "bias_for_any_query", "alibi_more_keys", "lse+sinks_uncausal", "value_dim+varlen_uncausal", "varlen_same_totals"],
+    "rope": ["partial", "odd_interleaved"],
+    "softmax": ["causal", "padded", "minus_infinity"],
+    "cross_entropy": ["smoothed", "ignored_class", "minus_infinity", "smoothed_shards"],
+    "linear": ["odd", "bias_odd", "fp8_gradients_row_scales"],
+    "add_rms_norm": ["odd", "other_offset"],
+    "geglu": ["odd", "odd_tanh"],
+    "linear_cross_entropy": ["odd", "summed", "smoothed"],
+    "grouped_linear": ["odd", "empty_groups"],
+    "moe_route": ["sigmoid", "sigmoid_renormalised"],
+}
+FORWARD = {
+    "attention": ["paged_shared", "paged_empty", "paged+varlen", "paged+window", "lse_no_key"],
+    "linear": ["fp8_row_scales", "fp8_e5m2", "blocks_odd", "mxfp8_odd", "mxfp4_odd", "nvfp4_bias"],
+    "quantize": ["tiles_odd", "int8_ties", "mxfp8_near_powers", "mxfp4_ties", "nvfp4_wide_range"],
+    "moe_route": ["renormalised"],
+    "adamw": ["first_step", "late", "strong_decay"],
+}
+CANCELLING = ("all_features",)
 
 
 @pytest.fixture(autouse=True)
@@ -21,33 +49,34 @@ def _sharing_budgets():
 @pytest.mark.headline
 @pytest.mark.parametrize("op", OPS)
 def test_references_and_gradients_equal_pytorch_in_fp64(op):
-    plain = next(iter(implementations(torch.float64)[op].values()))
+    name, plain = next(iter(implementations(torch.float64)[op].items()))
 
-    def in_fp64(*inputs, **attributes):
-        doubled = [each.double() if each.is_floating_point() else each for each in inputs]
-        return plain(*doubled, **attributes).float()
+    def in_fp64(*inputs, **arguments):
+        def widened(each):
+            return each.double() if torch.is_tensor(each) and each.dtype == torch.float32 else each
 
-    # In the other cases, results cancel to less than fp64's own noise, and so round either way.
-    cases = {
-        "rms_norm": ["weight_offset", "other_offset", "large_eps"],
-        "attention": ["gqa_full", "cross", "more_keys", "padded", "all_features"],
-        "rope": ["partial", "odd_interleaved"],
-        "softmax": ["causal", "padded", "minus_infinity"],
-        "cross_entropy": ["smoothed", "ignored_class", "minus_infinity", "smoothed_shards"],
-    }.get(op, ["odd"])
-    arguments = {"op": op, "dtype": torch.float32, "features": FEATURES.get(op, [])}
-    report = ulpgate.assert_kernel(in_fp64, cases=["normal", *cases], backward=True, **arguments)
-    for case in report.cases:
-        shares = {name: each["correctly_rounded"] for name, each in case["outputs"].items()}
-        assert len(shares) > 1
-        assert min(shares.values()) > (0.9 if case.case.startswith("all_f") else 0.999), shares
-    if op == "linear":
-        assert ulpgate.check(in_fp64, cases=["fp8_row_scales", "fp8_e5m2"], ulp=0, **arguments)
+        def narrowed(each):
+            return each.float() if each.dtype == torch.float64 else each
+
+        result = plain(*map(widened, inputs), **{key: widened(each) for key, each in arguments.items()})
+        return tuple(map(narrowed, result)) if isinstance(result, tuple) else narrowed(result)
+
+    in_fp64.__signature__ = inspect.signature(plain)
+    arguments = {"op": op, "dtype": torch.float32, "features": features_of(op, name)}
+    cases = [*ulpgate.check(in_fp64, cases=["normal", *FORWARD.get(op, [])], **arguments).cases]
+    if op not in FORWARD_ONLY:
+        cases += ulpgate.check(in_fp64, cases=["normal", *BACKWARD.get(op, ["odd"])], backward=True, **arguments).cases
+    for case in cases:
+        assert case.verdict == "pass", case.message
+        outputs = case.details.get("outputs", {"out": case})
+        shares = {name: each["correctly_rounded"] for name, each in outputs.items()}
+        assert len(shares) > case.case.endswith("backward")
+        assert min(shares.values()) > (0.9 if case.case.startswith(CANCELLING) else 0.999), (case.case, shares)
 
 
 def is_known(case):
     """What docs/ops.md shows: PyTorch's 16-bit sums, and scores that 16 bits cannot hold."""
-    if case.kernel == "eager" and case.op == "attention" and "low_scores" in case.case:
+    if case.kernel.startswith("eager") and case.op == "attention" and "low_scores" in case.case:
         return case.dtype != "fp32" and case.verdict == "inconclusive"
     is_narrow_backward = case.case.endswith("backward") and case.dtype != "fp32"
     sums = {"layer_norm": ("grad_weight", "grad_bias"), "attention": ("grad_q", "grad_k", "grad_v")}
@@ -95,4 +124,13 @@ def test_a_reported_fault_fails_a_case_that_its_fix_passes(fault):
     failing = (
         n for n in names if ulpgate.check(fault.faulty, cases=n, **options).verdict == "fail"
     )
+    ulpgate.assert_kernel(fault.fixed, cases=next(failing), **options)
+
+
+@pytest.mark.parametrize("fault", newer_faults.FAULTS, ids=lambda fault: fault.name)
+def test_a_fault_in_a_feature_or_a_fused_op_fails_a_case_that_its_fix_passes(fault):
+    options = {"op": fault.op, "dtype": fault.dtype, "features": fault.features, "backward": fault.backward, **fault.attributes}
+    plain = case_names(fault.op, fault.backward, [])
+    names = sorted(case_names(fault.op, fault.backward, fault.features), key=plain.__contains__)
+    failing = (n for n in names if ulpgate.check(fault.faulty, cases=n, **options).verdict == "fail")
     ulpgate.assert_kernel(fault.fixed, cases=next(failing), **options)

@@ -92,12 +92,7 @@ Tensor conformed(const TensorFile& file, const Op& op, const Input& input, Sizes
     if (!spread) {
       throw refuse(", and it does not broadcast to " + to_string(whole));
     }
-    // Kernels take a mask or a scale whole, and a bias as it is.
-    Shape shape = whole;
-    for (std::size_t axis = 0; input.holds == Holds::tested_dtype && axis + 1 < shape.size(); ++axis) {
-      shape[axis] = spread->strides[axis] == 0 ? 1 : shape[axis];
-    }
-    return copied(file, input, broadcast(view, shape).value_or(*spread)).reshaped(shape);
+    return copied(file, input, *spread).reshaped(whole);
   }
   if (view.size() == 0) {
     throw refuse(", with no size 0");

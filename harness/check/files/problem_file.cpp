@@ -94,6 +94,19 @@ std::vector<const Op*> possible_forms(const TensorFile& file, const Op& op, cons
   return forms;
 }
 
+/// Those but the last in which it has size 1, or which it lacks: "batch+heads".
+std::string broadcast_dimensions(const Input& input, Shape shape, bool has_batch) {
+  const std::size_t rank = input.dimensions.size();
+  shape.insert(shape.begin(), rank - std::min(shape.size(), rank), 1);
+  Names ones;
+  for (std::size_t axis = has_batch ? 0 : 1; axis + 1 < rank; ++axis) {
+    if (std::span(shape).last(rank)[axis] == 1) {
+      ones.push_back(input.dimensions[axis]);
+    }
+  }
+  return ones.empty() ? "none" : join(ones, {}, "+");
+}
+
 Attributes read_attributes(const TensorFile& file, const Op& form, Settings settings) {
   for (const Attribute& each : form.attributes) {
     if (const auto held = file.tensors.find(each.format_of); !each.format_of.empty() && held != file.tensors.end()) {
@@ -102,6 +115,12 @@ Attributes read_attributes(const TensorFile& file, const Op& form, Settings sett
       if (std::ranges::count(each.words, name) > 0) {
         settings.emplace(each.name, name);
       }
+    }
+  }
+  for (const Input& input : form.inputs) {
+    if (const std::string name = input.name + "_broadcast"; std::ranges::count(form.attributes, name, &Attribute::name) > 0) {
+      const Shape& first = file.stored(form.inputs.front().name).shape;
+      settings[name] = broadcast_dimensions(input, file.stored(input.name).shape, first.size() != input.dimensions.size() || first.front() > 1);
     }
   }
   try {
@@ -246,14 +265,13 @@ Tensors read_outputs(const TensorFile& file, Problem& problem) {
     if (is_optional && !file.holds(name)) {
       continue;
     }
-    if (gradient != nullptr && problem.inputs.at(gradient->input).shape() != shape_of(each->output_dimensions, problem.sizes)) {
-      throw error_in(file, fmt::format("'{0}' broadcasts, so '{1}' is a sum that cannot be judged. Expand '{0}' before the kernel gets it, or leave '{1}' out.", gradient->input, name));
-    }
     // A choice is judged by its values, in whatever dtype they come.
     const bool is_real = file.stored(name).dtype.kind == Dtype::Kind::floating;
     const Holds holds = !each->misfit ? Holds::tested_dtype : is_real && each->output_holds != Holds::int32 ? Holds::fp32 : each->output_holds;
     Sizes sizes = problem.sizes;
-    const Tensor tensor = conformed(file, op, {name, each->output_dimensions, each->output_role, holds}, sizes);
+    // The gradient of an input that broadcasts may lack the same leading dimensions.
+    const bool is_as_input = gradient != nullptr && each->output_role == Role::shared && std::ranges::find(op.inputs, gradient->input, &Input::name)->broadcasts;
+    const Tensor tensor = conformed(file, op, {name, each->output_dimensions, each->output_role, holds, is_as_input}, sizes);
     if (each == &op || gradient != nullptr) {
       require_leading_dimensions(file, *each, each == &op ? op.inputs.front().name : gradient->input);
     }

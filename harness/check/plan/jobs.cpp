@@ -57,14 +57,19 @@ SuiteChoice within_features(SuiteChoice choice, const Op& op, const KernelInfo& 
   return choice;
 }
 
-/// Where all the built-in kernels run in all dtypes, their typical cases alone get each dtype. The
-/// others get one in turn.
+/// Where the built-in kernels run in all dtypes, each band of sizes and each combination of features gets one dtype in turn. Unless an op is named, half of those get none, and only typical cases get all.
 bool is_left_out_of_survey(const PlanRequest& request, const Kernel& kernel, Format dtype, const Case& each, std::size_t number) {
-  const bool is_survey = kernel.is_built_in() && request.kernels.empty() && request.suite.cases.empty() &&
-      request.suite.selection == Selection::stress && request.suite.shape.empty();
+  const SuiteChoice& suite = request.suite;
+  if (!kernel.is_built_in() || !request.kernels.empty() || !suite.cases.empty() || suite.selection != Selection::stress || !suite.shape.empty()) {
+    return false;
+  }
   const std::vector<Format> dtypes = suite_dtypes_for(request, kernel.info);
-  const bool gets_all = each.purpose == Purpose::typical && each.features.size() < 2;
-  return is_survey && !gets_all && dtypes[number % dtypes.size()] != dtype;
+  const bool is_others_turn = dtypes[number % dtypes.size()] != dtype;
+  const bool is_combined = each.name.find('+') != std::string::npos;
+  if (!each.swept.empty() || is_combined) {
+    return is_others_turn || (request.ops.empty() && number / suite_dtypes.size() % 2 == 1);
+  }
+  return is_others_turn && request.ops.empty() && each.purpose != Purpose::typical;
 }
 
 /// The most of a kernel's features that go together, taken from either end of the op's list.

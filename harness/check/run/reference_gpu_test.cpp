@@ -130,6 +130,9 @@ TEST_P(EachOp, GetsTheCpusVerdictsFromTheCudaBackend) {
     return case_problem(op, each.name, form.is_backward(), dtype, small);
   };
   for (const Op* form : {&op, find_form(op, {backward_feature})}) {
+    if (form == nullptr) {
+      continue;
+    }
     // The plain case, and the one with most features.
     const std::vector<Case> cases = stress_cases(*form, Format::bf16);
     expect_the_cpus_verdicts(
@@ -142,7 +145,11 @@ TEST_P(EachOp, GetsTheCpusVerdictsFromTheCudaBackend) {
 
 std::vector<std::string> op_names() {
   std::vector<std::string> names;
-  std::ranges::transform(all_ops(), std::back_inserter(names), &Op::name);
+  for (const Op& op : all_ops()) {
+    if (op.choices.empty()) {  // the CPU judges the others
+      names.push_back(op.name);
+    }
+  }
   return names;
 }
 

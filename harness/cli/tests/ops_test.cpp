@@ -37,7 +37,7 @@ Tensor listed(const Shape& shape, const std::vector<double>& values, Format form
 }
 
 TEST_F(Ops, AreListedWithTheirPointsRecipesAndCases) {
-  EXPECT_EQ(report("ops", 0)["ops"].size(), 9);
+  EXPECT_EQ(report("ops", 0)["ops"].size(), 16);
   EXPECT_THAT(shell("ulpgate ops rope").out,
               AllOf(HasSubstr("cos[seq,pairs] fp32"), HasSubstr("eager rounds at table, terms"),
                     HasSubstr("partial_interleaved"), HasSubstr("grad_x[")));

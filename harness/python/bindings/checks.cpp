@@ -28,7 +28,7 @@ Target make_target(const std::string& device, const std::string& arch, const std
 using Texts = std::map<std::string, std::string>;
 
 CallableCheck make_plan(const std::string& op, const std::string& name, const Rule& rule,
-                        const Texts& attributes, const std::string& failures,
+                        const Texts& attributes, const std::optional<std::string>& failures,
                         const std::string& cache) {
   CallableCheck check;
   check.kernel.op = op_named(op).name;
@@ -139,7 +139,7 @@ void bind_checks(nb::module_& module) {
   nb::class_<Target>(module, "Target")
       .def(nb::new_(&make_target), "device"_a, "arch"_a, "gpu"_a, "ordinal"_a = 0);
   nb::class_<CallableCheck>(module, "Plan")
-      .def(nb::new_(&make_plan), "op"_a, "name"_a, "rule"_a, "attributes"_a, "failures"_a,
+      .def(nb::new_(&make_plan), "op"_a, "name"_a, "rule"_a, "attributes"_a, "failures"_a.none(),
            "cache"_a)
       .def("choose", &choose, "dtypes"_a, "cases"_a, "shapes"_a, "seed"_a, "backward"_a)
       .def("declare", &declare, "features"_a, "limits"_a, "required"_a)

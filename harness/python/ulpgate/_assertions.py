@@ -8,10 +8,9 @@ from typing import Any, ParamSpec
 from ulpgate import _arguments, _core, _gpu, _session
 from ulpgate._arguments import Names
 from ulpgate._check.check import check
+from ulpgate._check.given import judge_given
 from ulpgate._core import SetupError
 from ulpgate._report import Report
-from ulpgate._sim import settings
-from ulpgate._sim.monitor import LaunchMonitor
 from ulpgate._tensors import view_of
 
 Parameters = ParamSpec("Parameters")
@@ -56,7 +55,6 @@ def assert_output(
     if not 0 < len(outputs) <= len(names):
         raise SetupError(f"{op} gives {', '.join(names)}, and not {len(outputs)} outputs")
     tensors = _arguments.take_tensors(op, arguments) | dict(zip(names, outputs, strict=False))
-    out = outputs[0]
     session = _session.current
     plan = _core.Plan(
         op,
@@ -66,15 +64,7 @@ def assert_output(
         os.fspath(session.failures if failures is None else failures),
         "",
     )
-    target = LaunchMonitor(settings.arch_in_use()).target(getattr(out, "device", None))
-    gpu = _gpu.Gpu(out)
-    # The host broadcasts these.
-    on_host = {name for name in tensors if name.endswith("_scale") or (name, op) == ("bias", "attention")}
-    views = {n: view_of(t) if n in on_host else gpu.view_of(t) for n, t in tensors.items()}
-    try:
-        results = plan.judge(target, views, gpu.device)
-    except _core.BackendError:  # it could not even copy them, so their own framework must
-        results = plan.judge(target, {n: view_of(t) for n, t in tensors.items()}, gpu.device)
+    results = judge_given(plan, op, tensors, outputs[0])
     report = _session.publish(results, name or session.test_name)
     if not report:
         raise AssertionError(report.text)

@@ -48,7 +48,7 @@ class Plan:
         name: str,
         rule: Rule,
         attributes: Mapping[str, str],
-        failures: str,
+        failures: str | None,
         cache: str,
     ) -> None: ...
     def choose(

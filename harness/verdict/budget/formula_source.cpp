@@ -3,6 +3,13 @@
 #include <algorithm>
 
 namespace ulpgate {
+namespace {
+
+std::string owner_of_statistics(const Op& output) {
+  return output.output_role == Role::per_group ? "" : output.output;
+}
+
+}  // namespace
 
 FormulaSource::FormulaSource(const Slicer& slicer, Points allowed, const Recipe* recipe,
                              std::shared_ptr<SharedWork> shared)
@@ -46,13 +53,13 @@ void FormulaSource::prepare() const {
   if (is_joint_) {
     shared_->joint.prepare(slicer_, plan_.all);
   } else if (takes_statistics()) {
-    shared_->statistics[slicer_.problem().op->output_role].prepare(slicer_, plan_.all);
+    shared_->statistics[owner_of_statistics(*slicer_.problem().op)].prepare(slicer_, plan_.all);
   }
 }
 
 const RowStatistics& FormulaSource::statistics_for(const Rows& block) const {
   static const RowStatistics none;
-  return takes_statistics() ? shared_->statistics.at(slicer_.problem().op->output_role).of_group(slicer_.group_of(block))
+  return takes_statistics() ? shared_->statistics.at(owner_of_statistics(*slicer_.problem().op)).of_group(slicer_.group_of(block))
                             : none;
 }
 

@@ -8,7 +8,7 @@ namespace ulpgate {
 
 /// Among the outputs of one problem.
 struct SharedWork {
-  std::map<Role, SharedStatistics> statistics;  ///< by the role of the outputs that take them
+  std::map<std::string, SharedStatistics> statistics;  ///< by output; all per_group ones are ""
   JointRuns joint;
 };
 

@@ -100,13 +100,13 @@ bool can_tell_apart(const Slicer& slicer, const Budget& budget) {
   };
   for (const Input& input : op.inputs) {
     for (const std::string& name : input.dimensions | std::views::reverse | std::views::take(input.has_indices() ? 0 : 2)) {
-      if (problem.sizes.at(name) < shortest_sum && !is_of_batch(name) && std::ranges::count(op.size_rule.derived, name) == 0) {
+      if (problem.sizes.contains(name) && problem.sizes.at(name) < shortest_sum && !is_of_batch(name) && std::ranges::count(op.size_rule.derived, name) == 0) {
         return false;
       }
     }
   }
   // A sum over all the rows, such as a mean loss, is as rich as they are.
-  if (op.statistics && op.statistics->come_first && op.output_role == Role::shared) {
+  if (op.statistics && op.statistics->come_first && op.output_dimensions.size() < 2) {
     return true;
   }
   std::set<double> distinct;

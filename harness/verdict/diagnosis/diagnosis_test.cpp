@@ -4,6 +4,7 @@
 
 #include "harness/verdict/judge.h"
 #include "harness/verdict/tests/emulated_kernels.h"
+#include "harness/verdict/tests/outputs.h"
 #include "reference/mistake.h"
 
 namespace ulpgate::testing {
@@ -110,12 +111,11 @@ void expect_mistakes_alike_in_any_block(Problem problem, const Op& output) {
   problem.op = &output;
   const Slicer slicer(problem);
   const Rows block = slicer.blocks(slicer.all_rows()).back();
-  const Setting setting{problem.sizes, problem.attributes, Format::bf16};
+  const Setting setting{problem.sizes, problem.attributes, Format::bf16, output.features};
   for (const Mistake& mistake : mistakes_of(output, setting, default_points(output))) {
     const Op op = with_mistake(output, mistake);
-    Arithmetic exact;
-    const Array whole = op.formula(exact, slicer.slice(block));
-    const Array last = op.formula(exact, slicer.slice({block.back()}));
+    const Array whole = run_exactly(op, slicer, block);
+    const Array last = run_exactly(op, slicer, {block.back()});
     for (Index col = 0; col < last.cols(); ++col) {
       const double expected = whole(whole.rows() - 1, col);
       ASSERT_TRUE(is_same(last[col], expected) ||
@@ -127,20 +127,21 @@ void expect_mistakes_alike_in_any_block(Problem problem, const Op& output) {
 
 TEST(Mistakes, GiveARowTheSameResultInAnyBlock) {
   for (const Op& plain : all_ops()) {
-    for (const Op* op : {&plain, find_form(plain, {backward_feature})}) {
-      for (Case each : stress_cases(*op, Format::bf16)) {
-        if (each.name != "normal" && each.name != "causal" && each.name != "all_features") {
+    for (const Op* form : main_forms(plain)) {
+      for (Case each : stress_cases(*form, Format::bf16)) {
+        const bool is_plain_form = form->features.size() == (form->is_backward() ? 1 : 0);
+        const bool is_unusual = each.name == "all_features" || each.name == "bias_for_all" || each.name == "paged+varlen";
+        if (is_unusual ? !is_plain_form : each.purpose != Purpose::typical || each.features != form->features) {
           continue;
         }
-        const Op& form = *find_form(plain, each.features);
         Sizes small = each.sizes;
         for (auto& [name, size] : small) {
           size = std::min<Index>(size, 20);
         }
-        each.sizes = resized(form, each.sizes, small);
+        each.sizes = resized(*find_form(plain, each.features), each.sizes, small);
         const Problem problem = generate_problem(plain, each, Format::bf16, 0);
-        for (const Op* output : form.outputs()) {
-          expect_mistakes_alike_in_any_block(problem, *output);
+        for (const Op* output : problem.op->outputs()) {
+          expect_mistakes_alike_in_any_block(with_choices(problem, rounded_outputs(problem)), *output);
         }
       }
     }

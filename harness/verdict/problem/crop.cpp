@@ -67,9 +67,7 @@ std::optional<Problem> cropped(Problem problem, const Sizes& sizes, bool keeps_l
   problem.sizes = smaller;
   for (const Input& input : op.inputs) {
     Tensor& tensor = problem.inputs.at(input.name);
-    Shape shape = shape_of(input.dimensions, smaller);
-    std::ranges::transform(shape, tensor.shape(), shape.begin(), std::ranges::min);
-    tensor = cropped(tensor, shape, keeps_last);
+    tensor = cropped(tensor, shape_of(input.dimensions, smaller), keeps_last);
   }
   return find_bad_index(problem).empty() ? std::optional(std::move(problem)) : std::nullopt;
 }

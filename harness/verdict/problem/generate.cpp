@@ -51,21 +51,15 @@ Tensor with_tokens_first(const Tensor& filled) {
 
 /// With NaN in the slots that no sequence uses, as a real cache may have.
 Tensor only_used_slots(const Tensor& cache, const Matrices& matrices) {
-  const Tensor result(cache.format(), cache.shape());
-  std::ranges::fill(result.bytes(), std::byte{0xff});
+  Tensor result(cache.format(), cache.shape());
+  const Array unused(1, cache.cols(), not_a_number);
+  for (Index row = 0; row < cache.rows(); ++row) {
+    result.write(row * cache.cols(), unused.row(0));
+  }
   for (const Index row : matrices.rows_of(0, matrices.count())) {
     copy_row(cache, row, result, row);
   }
   return result;
-}
-
-Shape shape_in(const Case& stress_case, const Input& input, const Sizes& sizes) {
-  Shape shape = shape_of(input.dimensions, sizes);
-  const auto ones = stress_case.broadcast.find(input.name);
-  for (std::size_t axis = 0; ones != stress_case.broadcast.end() && axis < shape.size(); ++axis) {
-    shape[axis] = ones->second.contains(input.dimensions[axis]) ? 1 : shape[axis];
-  }
-  return shape;
 }
 
 }  // namespace
@@ -79,10 +73,10 @@ Problem generate_problem(const Op& op, const Case& stress_case, Format dtype, st
   for (const Input& input : form.inputs) {
     const auto own = stress_case.formats.find(input.name);
     const Input& unadapted = *std::ranges::find(usual.inputs, input.name, &Input::name);
-    const bool is_reordered = input.dimensions.size() == 4 && input.dimensions != unadapted.dimensions;
+    const bool is_reordered = input.dimensions != unadapted.dimensions && std::ranges::is_permutation(input.dimensions, unadapted.dimensions);
     const Tensor filled =
         fill(own == stress_case.formats.end() ? format_of(input.holds, dtype) : own->second,
-             shape_in(stress_case, is_reordered ? unadapted : input, problem.sizes),
+             shape_of((is_reordered ? unadapted : input).dimensions, problem.sizes),
              stress_case.fillers.at(input.name), derive_key(key, input.name), problem.sizes);
     problem.inputs[input.name] = is_reordered ? with_tokens_first(filled) : filled;
   }

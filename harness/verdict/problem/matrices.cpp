@@ -63,7 +63,7 @@ Matrices::Matrices(const Problem& problem, std::span<const std::string> dimensio
   const Op& op = *problem.op;
   std::span<const std::string> frame = op.inputs.front().dimensions;
   frame = frame.first(frame.size() - 1);
-  if (std::ranges::any_of(dimensions, [&](const auto& name) { return std::ranges::count(frame, name) == 0; })) {
+  if (std::ranges::any_of(dimensions, [&](const auto& name) { return name != "1" && std::ranges::count(frame, name) == 0; })) {
     frame = dimensions;
   }
   for (const RowAxis& each : op.row_axes) {
@@ -147,9 +147,8 @@ std::pair<Index, Index> Matrices::place_of(Index row) const {
 Matrices matrices_of(const Problem& problem, const Input& input) {
   const std::span dimensions = input.dimensions;
   const bool is_column = problem.op->is_column(input.dimensions, input.role);
-  const auto held = problem.inputs.find(input.name);
   return {problem, dimensions.first(dimensions.size() - (is_column ? 0 : 1)),
-          input.broadcasts && held != problem.inputs.end() ? held->second.shape() : shape_of(input.dimensions, problem.sizes)};
+          shape_of(input.dimensions, problem.sizes)};
 }
 
 }  // namespace ulpgate

@@ -19,7 +19,7 @@ Shape shape_of(const std::vector<std::string>& dimensions, const Sizes& sizes) {
   Shape shape;
   for (const std::string& dimension : dimensions) {
     const auto [name, more] = base_of(dimension);
-    shape.push_back(sizes.at(name) + more);
+    shape.push_back((name.empty() ? 0 : sizes.at(name)) + more);
   }
   return shape;
 }

@@ -111,7 +111,7 @@ Slicer::Slicer(Problem problem) : problem_(std::move(problem)), inputs_(problem_
   if (op.output_role == Role::per_row) {
     block_rows_ = backend() == nullptr ? rows_in_block(op, width_, shared_elements)
                                        : std::max<Index>(elements_in_block(*backend()) / width_, 1);
-  } else if (!summed_) {
+  } else if (!summed_ || op.output_role == Role::shared) {
     block_rows_ = groups_.longest();  // each row needs the whole forward pass of its group
   }
 }
@@ -148,6 +148,10 @@ void Slicer::plan_gradient(Index elements) {
       return;
     }
     part_cols_ = std::max(elements / summed_rows, min_columns);
+  } else if (op.output_dimensions.size() > 1) {
+    // Its statistics are whole rows of it, and every replay's are kept.
+    constexpr double replays_kept = 100;
+    require_memory(op, problem_.sizes, replays_kept * sizeof(double) * static_cast<double>(summed_rows * cols_));
   }
   summed_op_ = op;
   summed_op_.output_role = Role::per_row;

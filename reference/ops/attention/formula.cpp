@@ -1,4 +1,5 @@
 // out = softmax(scale · q kᵀ) v, and its gradients
+#include <algorithm>
 #include <numbers>
 
 #include "reference/ops/attention/parts.h"
@@ -128,6 +129,10 @@ Array probabilities_again(Arithmetic& a, const Slice& in, const Array& saved) {
   return probabilities_of(a, scores_of(a, in).masked, saved);
 }
 
+Array grad_scores_of(Arithmetic& a, const Slice& in, const Array& saved) {
+  return through_softmax(a, in, saved, probabilities_again(a, in, saved));
+}
+
 /// The sum, over the query heads that share the slice's keys, of `weights`ᵀ times their `factor`.
 Array over_heads(Arithmetic& a, const Slice& in, const std::string& factor,
                  Array (*weights)(Arithmetic&, const Slice&, const Array& saved)) {
@@ -185,6 +190,11 @@ Statistics key_statistics() {
   return {row_statistics, saved_for_backward};
 }
 
+Statistics bias_statistics() {
+  const Formula terms = [](Arithmetic& a, const Slice& in) { return grad_scores_of(a, in, row_statistics(a, in)); };
+  return {terms, saved_for_backward, /*come_first=*/true};
+}
+
 Statistics sink_statistics() {
   return {sink_terms, saved_for_backward, /*come_first=*/true};
 }
@@ -202,8 +212,27 @@ Array grad_v(Arithmetic& a, const Slice& in) {
 }
 
 Array grad_bias(Arithmetic& a, const Slice& in) {
-  const Array saved = statistics_of(a, in, key_statistics());
-  return through_softmax(a, in, saved, probabilities_again(a, in, saved));
+  return grad_scores_of(a, in, statistics_of(a, in, key_statistics()));
+}
+
+Array summed_grad_bias(Arithmetic& a, const Slice& in) {
+  const auto is_summed = [&](const char* dimension) {
+    return in.word("bias_broadcast").find(dimension) != std::string::npos;
+  };
+  const Index heads = in.sizes.at("heads");
+  const Index seq = in.sizes.at("seq");
+  const Index kept_heads = is_summed("heads") ? 1 : heads;
+  const Array parts = a.store("grad_heads", in["row_statistics"]);
+  std::vector<std::vector<Array>> terms(static_cast<std::size_t>((is_summed("batch") ? 1 : in.sizes.at("batch")) * kept_heads));
+  for (Index matrix = 0; matrix * seq < parts.rows(); ++matrix) {
+    const Array own = row_range(parts, matrix * seq, seq);
+    const Index place = (is_summed("batch") ? 0 : matrix / heads) * kept_heads + matrix % kept_heads;
+    terms[static_cast<std::size_t>(place)].push_back(is_summed("seq") ? own : own.reshaped(1, own.size()));
+  }
+  std::vector<Array> stacks;
+  std::ranges::transform(terms, std::back_inserter(stacks), stacked);
+  const Array sums = a.column_sum(side_by_side(stacks));
+  return rows_at(sums.reshaped(sums.size() / parts.cols(), parts.cols()), in.positions);
 }
 
 Array grad_sinks(Arithmetic& a, const Slice& in) {

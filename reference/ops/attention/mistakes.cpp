@@ -119,9 +119,7 @@ void add_bias_mistakes(const std::string& input, double scale, std::vector<Mista
   const std::string name = input == "sinks" ? "other_sinks" : "other_bias";
   const std::string own = "`" + input + "` ";
   all.insert(all.end(),
-             {{name, own + "is ignored", {}, [=](Slice& in) {
-                 in.inputs[input] = set_to(input == "sinks" ? -infinity : 0)(in[input], in);
-               }},
+             {{name, own + "is ignored", {}, with_input(input, [=](const Array& z) { return set_to(input == "sinks" ? -infinity : 0)(z, {}); })},
               {name, own + "is multiplied by `scale`", {}, scaling(input, scale)},
               {name, own + "lacks the factor log2(e) that exp2 needs", {}, scaling(input, ln2)},
               {name, own + "has the wrong sign", {}, scaling(input, -1)}});

@@ -66,10 +66,25 @@ double flops(const Sizes& sizes, const Attributes& attributes) {
   return 2 * size("batch") * size("heads") * scores * (size("dim") + size("value_dim", size("dim")));
 }
 
+/// `along` names the dimensions in which it has size 1. Its gradient is then a sum over those.
+void broadcast_bias(Op& op, const std::string& along) {
+  for (std::string& name : std::span(std::ranges::find(op.inputs, "bias", &Input::name)->dimensions).first(3)) {
+    name = along.find(name) == std::string::npos ? name : "1";
+  }
+  for (Gradient& each : op.backward.gradients) {
+    if (each.input == "bias" && along != "none") {
+      each = {"bias", summed_grad_bias, each.mistakes, bias_statistics(), Role::shared, each.is_optional};
+    }
+  }
+}
+
 void adapt(Op& op, const Slice& given) {
   std::erase_if(op.backward.gradients, [&](const Gradient& each) {
     return given.is(each.input + "_gradient", "ignored");
   });
+  if (given.has("bias_broadcast") && op.features.contains("bias")) {
+    broadcast_bias(op, given.word("bias_broadcast"));
+  }
   if (!given.is("layout", "bshd") || op.features.contains("varlen")) {
     return;
   }
@@ -122,6 +137,7 @@ void add_score_features(Op& op, const Features& features) {
   }
   if (features.contains("bias")) {
     op.inputs.push_back({"bias", scores, Role::per_row, Holds::tested_dtype, true});
+    op.attributes.push_back({"bias_broadcast", Kind::word, nullptr, {"none", "batch", "heads", "seq", "batch+heads", "batch+seq", "heads+seq", "batch+heads+seq"}});
     add_optional_gradient(op, {"bias", grad_bias, [](const Setting& setting) {
                                  return optional_gradient_mistakes(setting, "bias");
                                }});
@@ -246,7 +262,7 @@ Op attention_op(const Features& features) {
 {"alibi_long", {{"seq", 531}}}, {"varlen_lopsided", {{"tokens", 400}, {"key_tokens", 400}}},
                                {"many_heads", {{"heads", 259}}},
                                {"many_batches", {{"batch", 259}}}},
-                   .left_out = {"v_huge", "bias_for_any_batch", "bias_for_any_head", "bias_for_any_query"},
+                   .left_out = {"v_huge"},
                    .more_cases = backward_only_cases(),
                    .joint = has_plain_groups ? joint : nullptr},
       .golden_cases = {{"normal", {{"heads", 1}}},

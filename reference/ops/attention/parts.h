@@ -1,6 +1,7 @@
 // What the files of attention give each other.
 #pragma once
 
+#include "reference/cases/sequences.h"
 #include "reference/mistake.h"
 
 namespace ulpgate::attention {
@@ -12,10 +13,13 @@ Array grad_q(Arithmetic& a, const Slice& in);
 Array grad_k(Arithmetic& a, const Slice& in);
 Array grad_v(Arithmetic& a, const Slice& in);
 Array grad_bias(Arithmetic& a, const Slice& in);
+/// Of a bias that broadcasts.
+Array summed_grad_bias(Arithmetic& a, const Slice& in);
 Array grad_sinks(Arithmetic& a, const Slice& in);
 /// See Backward::joint.
 Array joint(Arithmetic& a, Slice in);
 Statistics key_statistics();
+Statistics bias_statistics();
 Statistics sink_statistics();
 
 // mistakes.cpp
@@ -31,6 +35,13 @@ std::vector<Case> backward_only_cases();
 std::vector<SizeSweep> basic_sweeps();
 /// Normal, but for a first channel that all tokens share. It moves every score alike.
 Filler with_common_channel(double value);
+
+// edge_cases.cpp
+using Fillers = std::map<std::string, Filler>;
+std::vector<Case> edge_cases();
+/// The indices of varlen, and those of paged.
+Fillers packed(const Lengths& queries, const Lengths& keys);
+Fillers cached(const Lengths& keys, bool shares_prefix = false);
 
 // feature_cases.cpp
 Case case_with(const Features& features);

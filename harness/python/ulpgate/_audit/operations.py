@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from ulpgate._audit import attention, formulas, recipe
+from ulpgate._audit import attention, built_in, formulas, recipe
 from ulpgate._audit.attention_dropout import DropoutMasks
 from ulpgate._audit.cases import Case, Outcome
 from ulpgate._audit.ledger import Ledger, Place, reals_in
@@ -15,6 +15,7 @@ from ulpgate._audit.non_finite import NonFinite, range_of
 from ulpgate._audit.operation_judge import judge_problems
 from ulpgate._audit.unseen import Unseen
 from ulpgate._check.memory import describe_raised
+from ulpgate._core import SetupError
 from ulpgate._reference.dropout import fault_of_mask
 from ulpgate._reference.tape import leaves, mapped
 from ulpgate._reference.tracing import storage_of
@@ -129,7 +130,9 @@ class Operations(TorchDispatchMode):
         place = self._ledger.here(made + given)
         name = formulas.name_of(func) if func.namespace == "aten" else func.name()
         self._unseen.written(name, made, place)
-        if func.namespace not in ("aten", *BOOKKEEPING):
+        if call := built_in.call_of(func.name(), arguments, operation.result):
+            self._as_built_in(call, operation, place)
+        elif func.namespace not in ("aten", *BOOKKEEPING):
             self._ledger.leave_unjudged(name, "it is a custom operator", place, made[0])
         elif operation.before is None:
             self.non_finite.hand_on(given, made)
@@ -165,11 +168,24 @@ class Operations(TorchDispatchMode):
             problems = list(formulas.problems_of(func, before, operation.arguments, result))
             kept = result[1] if name == "native_dropout" and before["train"] is not False else None
         outcome = judge_problems(problems, operation.is_builtin)
+        if outcome.verdict == "fail" and name == "_fused_adamw":
+            outcome.causes += built_in.causes_of_update(before, operation.arguments)
         # What a causal mask hides was never drawn.
         if kept is not None and not before.get("is_causal"):
             fault = fault_of_mask(kept.reshape(-1)[:MAX_MASK], 1 - rate)
             outcome.judge_as(Outcome("fail" if fault else "pass", fault))
         return outcome
+
+    def _as_built_in(self, call: built_in.Call, operation: _Operation, place: Place) -> None:
+        out = reals_in(call.tensors)[-1]
+        case = self._ledger.new_case(operation.func.name().replace("::", "."), place, out)
+        try:
+            case.outcome = call.judge()
+            self._ledger.cases.append(case)
+        except SetupError as error:
+            case.outcome = Outcome("inconclusive", f"it is no call of {call.op}: {error}")
+            self._ledger.unjudged.append((case, place.call))
+        self._follow_range(case, operation.arguments, out)
 
     def _computed(
         self, operation: _Operation, before: dict[str, Any], place: Place, made: list[torch.Tensor]
