@@ -1,5 +1,5 @@
 // One step of AdamW.
-#include "adamw.cuh"
+#include "parts/adamw.cuh"
 
 namespace {
 

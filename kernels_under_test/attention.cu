@@ -7,10 +7,10 @@
 #include <cfloat>
 #include <numbers>
 
-#include "attention.cuh"
-#include "attention_backward.cuh"
-#include "attention_features.cuh"
-#include "tensor_core.cuh"
+#include "parts/attention.cuh"
+#include "parts/attention_backward.cuh"
+#include "parts/attention_features.cuh"
+#include "parts/tensor_core.cuh"
 
 namespace {
 
@@ -322,8 +322,12 @@ Problem<T> problem_of(const ulpgate::Call& call) {
 
 /// Whether the tiled kernels above can take it.
 bool is_plain(const ulpgate::Call& call) {
-  const auto has = [&](const char* name) { return call.has_input(name) || call.has_attribute(name) || call.has_output(name); };
-  return std::ranges::none_of(std::array{"window", "softcap", "bias", "alibi_slopes", "sinks", "lse", "cu_seqlens_q", "block_table", "layout"}, has) &&
+  const auto has = [&](const char* name) {
+    return call.has_input(name) || call.has_attribute(name) || call.has_output(name);
+  };
+  return std::ranges::none_of(std::array{"window", "softcap", "bias", "alibi_slopes", "sinks",
+                                         "lse", "cu_seqlens_q", "block_table", "layout"},
+                              has) &&
          call.input("q").size(-1) == call.input("v").size(-1);
 }
 
@@ -360,7 +364,8 @@ void launch(const ulpgate::Call& call) {
 }  // namespace
 
 ULPGATE_KERNEL(ulpgate::Kernel("flash_attention", "attention", launch)
-                   .features({"gqa", "cross_length", "mask", "window", "softcap", "bias", "alibi", "sinks", "lse", "value_dim", "varlen", "paged", "backward"})
+                   .features({"gqa", "cross_length", "mask", "window", "softcap", "bias", "alibi",
+                              "sinks", "lse", "value_dim", "varlen", "paged", "backward"})
                    .workspace(workspace_bytes)
                    .limit("seq", 1, max_tokens)
                    .limit("dim", 1, 1 << 20));

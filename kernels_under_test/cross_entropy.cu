@@ -6,7 +6,7 @@
 // offset costs no precision.
 #include <cfloat>
 
-#include "rows.cuh"
+#include "parts/rows.cuh"
 
 namespace {
 

@@ -2,7 +2,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "warp.cuh"
+#include "parts/warp.cuh"
 
 namespace {
 
@@ -16,7 +16,8 @@ struct Normal {
 };
 
 __device__ Normal exactly(float gate) {
-  return {erfcf(-gate / std::numbers::sqrt2_v<float>) / 2, expf(-gate * gate / 2) * root_two_over_pi / 2};
+  return {erfcf(-gate / std::numbers::sqrt2_v<float>) / 2,
+          expf(-gate * gate / 2) * root_two_over_pi / 2};
 }
 
 /// (1 + tanh u) / 2 is sigmoid(2 u), which keeps its digits in the left tail.
@@ -24,7 +25,8 @@ __device__ Normal by_tanh(float gate) {
   const float power = expf(-2 * root_two_over_pi * fabsf(gate) * (1 + cubic * gate * gate));
   const float larger = 1 / (1 + power);
   const float smaller = power * larger;
-  return {gate >= 0 ? larger : smaller, 2 * larger * smaller * root_two_over_pi * (1 + 3 * cubic * gate * gate)};
+  return {gate >= 0 ? larger : smaller,
+          2 * larger * smaller * root_two_over_pi * (1 + 3 * cubic * gate * gate)};
 }
 
 template <class T>
@@ -51,7 +53,8 @@ __global__ void geglu(const Problem<T> p) {
   p.out[place] = static_cast<T>(gate * normal.cumulative * up);
   if (p.grad_out != nullptr) {
     const auto incoming = static_cast<float>(p.grad_out[place]);
-    p.grad_gate[place] = static_cast<T>((normal.cumulative + gate * normal.density) * up * incoming);
+    p.grad_gate[place] =
+        static_cast<T>((normal.cumulative + gate * normal.density) * up * incoming);
     p.grad_up[place] = static_cast<T>(gate * normal.cumulative * incoming);
   }
 }
@@ -59,7 +62,8 @@ __global__ void geglu(const Problem<T> p) {
 template <class T>
 void launch_as(const ulpgate::Call& call) {
   const ulpgate::TensorView gate = call.input("gate");
-  Problem<T> p = {gate.data<T>(), call.input("up").data<T>(), call.output().data<T>(), gate.size(0) * gate.size(1), call.text("approximate") == "tanh"};
+  Problem<T> p = {gate.data<T>(), call.input("up").data<T>(), call.output().data<T>(),
+                  gate.size(0) * gate.size(1), call.text("approximate") == "tanh"};
   if (call.has_input("grad_out")) {
     p.grad_out = call.input("grad_out").data<T>();
     p.grad_gate = call.output("grad_gate").data<T>();

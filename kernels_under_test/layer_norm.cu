@@ -3,7 +3,7 @@
 // The variance comes from the deviations, in a second pass, since mean(x²) - mean(x)² cancels when
 // a row has a large common offset. Under such an offset the rounding of the mean matters too. The
 // mean of the deviations measures it, and is taken off as well.
-#include "rows.cuh"
+#include "parts/rows.cuh"
 
 namespace {
 

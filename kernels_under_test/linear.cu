@@ -1,9 +1,9 @@
 // out = x weightᵀ, as one tiled product. With fp8 factors, each row of x and of weight has a scale,
 // which multiplies the fp32 sums. Blocks with scales of their own, and the gradients, go through a
 // product on CUDA cores.
-#include "codes.cuh"
-#include "gathered_product.cuh"
-#include "product.cuh"
+#include "parts/codes.cuh"
+#include "parts/gathered_product.cuh"
+#include "parts/product.cuh"
 
 namespace {
 
@@ -124,13 +124,17 @@ void launch_fp8(const ulpgate::Call& call) {
 template <class T>
 void launch_backward(const ulpgate::Call& call) {
   if (call.has_input("grad_out_scale")) {
-    multiply_backward<T>(call, Dequantised::of(call, "x"), Dequantised::of(call, "weight"), Dequantised::of(call, "grad_out"));
+    multiply_backward<T>(call, Dequantised::of(call, "x"), Dequantised::of(call, "weight"),
+                         Dequantised::of(call, "grad_out"));
     return;
   }
   const ulpgate::TensorView grad = call.input("grad_out");
-  multiply_backward<T>(call, matrix_of<T>(call.input("x")), matrix_of<T>(call.input("weight")), matrix_of<T>(grad));
+  multiply_backward<T>(call, matrix_of<T>(call.input("x")), matrix_of<T>(call.input("weight")),
+                       matrix_of<T>(grad));
   if (call.has_input("bias")) {
-    multiply_gathered(Ones(), Transposed<Strided<T>>{matrix_of<T>(grad)}, Rounding<T>{call.output("grad_bias").data<T>(), grad.size(1)}, {1, grad.size(1), grad.size(0)}, call.stream());
+    multiply_gathered(Ones(), Transposed<Strided<T>>{matrix_of<T>(grad)},
+                      Rounding<T>{call.output("grad_bias").data<T>(), grad.size(1)},
+                      {1, grad.size(1), grad.size(0)}, call.stream());
   }
 }
 
@@ -138,7 +142,9 @@ template <class T>
 void launch_as(const ulpgate::Call& call) {
   const ulpgate::TensorView out = call.output();
   if (call.has_attribute("x_block")) {
-    multiply_gathered(Dequantised::of(call, "x"), Dequantised::of(call, "weight"), Rounding<T>{out.data<T>(), out.size(1), bias_of<T>(call)}, {out.size(0), out.size(1), call.input("x").size(1)}, call.stream());
+    multiply_gathered(Dequantised::of(call, "x"), Dequantised::of(call, "weight"),
+                      Rounding<T>{out.data<T>(), out.size(1), bias_of<T>(call)},
+                      {out.size(0), out.size(1), call.input("x").size(1)}, call.stream());
   } else if (call.has_input("x_scale")) {
     launch_fp8<T>(call);
   } else {
@@ -155,4 +161,5 @@ void launch(const ulpgate::Call& call) {
 
 }  // namespace
 
-ULPGATE_KERNEL(ulpgate::Kernel("linear_tiled", "linear", launch).features({"fp8", "block_scales", "bias", "fp8_backward", "backward"}));
+ULPGATE_KERNEL(ulpgate::Kernel("linear_tiled", "linear", launch)
+                   .features({"fp8", "block_scales", "bias", "fp8_backward", "backward"}));

@@ -1,5 +1,5 @@
 // x as narrow codes, with a scale for each block.
-#include "quantize.cuh"
+#include "parts/quantize.cuh"
 
 namespace {
 

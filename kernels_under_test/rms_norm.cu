@@ -3,7 +3,7 @@
 // Each row is read twice; the second time it comes from the cache. With y the normalised row and
 // g = grad_out · weight, grad_x = (g - y · mean(g · y)) / rms, and grad_weight is the sum of
 // grad_out · y over the rows.
-#include "rows.cuh"
+#include "parts/rows.cuh"
 
 namespace {
 

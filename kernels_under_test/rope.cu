@@ -5,7 +5,7 @@
 // layout: the chunks are `pairs` apart, or side by side if the pairs are interleaved.
 #include <bit>
 
-#include "rows.cuh"
+#include "parts/rows.cuh"
 
 namespace {
 

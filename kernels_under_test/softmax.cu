@@ -5,7 +5,7 @@
 // a small difference instead of a large score.
 #include <cfloat>
 
-#include "rows.cuh"
+#include "parts/rows.cuh"
 
 namespace {
 

@@ -2,7 +2,7 @@
 //
 // A thread takes one chunk of the flattened tensors. The backward pass computes the sigmoid again,
 // which is cheaper than reading it.
-#include "rows.cuh"
+#include "parts/rows.cuh"
 
 namespace {
 

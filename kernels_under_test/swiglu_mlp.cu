@@ -2,7 +2,7 @@
 //
 // The first multiplies x by both weights at once and applies the activation to the fp32
 // accumulators, so that only `hidden` is ever rounded and written. The second is plain.
-#include "product.cuh"
+#include "parts/product.cuh"
 
 namespace {
 

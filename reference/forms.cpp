@@ -9,9 +9,10 @@ namespace ulpgate {
 namespace {
 
 constexpr std::array op_files = {
-    rms_norm_op, attention_op, swiglu_mlp_op, swiglu_op, layer_norm_op, linear_op, rope_op,
-    softmax_op, cross_entropy_op, add_rms_norm_op, geglu_op, linear_cross_entropy_op, quantize_op,
-    grouped_linear_op, moe_route_op, adamw_op};
+    rms_norm_op,      attention_op,      swiglu_mlp_op, swiglu_op,
+    layer_norm_op,    linear_op,         rope_op,       softmax_op,
+    cross_entropy_op, add_rms_norm_op,   geglu_op,      linear_cross_entropy_op,
+    quantize_op,      grouped_linear_op, moe_route_op,  adamw_op};
 
 Op output_op(Op op, const Output& output) {
   op.output = output.name;

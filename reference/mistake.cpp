@@ -17,7 +17,9 @@ class Mistaken final : public Arithmetic {
       : inner_(inner), mistake_(mistake), seen_(std::move(seen)) {}
 
   Array fp32(const Array& z, double units) override { return inner_.fp32(z, units); }
-  Array short_dot(const Array& a, const Array& b, Index span) override { return inner_.short_dot(a, b, span); }
+  Array short_dot(const Array& a, const Array& b, Index span) override {
+    return inner_.short_dot(a, b, span);
+  }
   Array row_sum(const Array& a) override {
     const Array sum = inner_.row_sum(a);
     const std::optional<NarrowAccumulator>& narrow = mistake_.accumulator;

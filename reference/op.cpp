@@ -10,7 +10,8 @@ namespace ulpgate {
 
 Format format_of(Holds holds, Format dtype) {
   using enum Format;
-  const std::array formats = {dtype, fp32, e4m3, e5m2, e2m1, e8m0, bf16, int64, int32, int8, boolean};
+  const std::array formats = {dtype, fp32,  e4m3,  e5m2, e2m1,   e8m0,
+                              bf16,  int64, int32, int8, boolean};
   return formats.at(static_cast<std::size_t>(holds));
 }
 
@@ -105,7 +106,8 @@ std::vector<std::string> dimensions_of(const Op& op) {
   for (const Input& input : op.inputs) {
     for (const std::string& dimension : input.dimensions) {
       const std::string name = base_of(dimension).first;
-      if (!name.empty() && std::ranges::count(names, name) + std::ranges::count(op.size_rule.derived, name) == 0) {
+      if (!name.empty() &&
+          std::ranges::count(names, name) + std::ranges::count(op.size_rule.derived, name) == 0) {
         names.push_back(name);
       }
     }

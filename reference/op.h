@@ -53,8 +53,8 @@ struct Slice;
 
 struct Input {
   std::string name;
-  /// One such as "batch+1" is one longer than "batch", and "1" has that size. A per_row input with fewer than the op's
-  /// first has one number for each row, which it finds by their names.
+  /// One such as "batch+1" is one longer than "batch", and "1" has that size. A per_row input with
+  /// fewer than the op's first has one number for each row, which it finds by their names.
   std::vector<std::string> dimensions;
   Role role;
   Holds holds = Holds::tested_dtype;
@@ -266,7 +266,7 @@ struct Backward {
   /// The output and all gradients of one whole group, each below the last. It spares a small
   /// problem the steps that they share. Not for groups that share an input.
   Formula joint{};
-  std::vector<Input> inputs{};  ///< after `grad_out`
+  std::vector<Input> inputs{};            ///< after `grad_out`
   std::optional<Holds> grad_out_holds{};  ///< if not what the output does
 };
 

@@ -117,7 +117,7 @@ Results judge_tensors(const CallableCheck& check, const TensorFile& tensors, con
   results.rule = request.rule;
   results.report.devices = {{std::string(target.device()), target.arch, target.gpu_name}};
   results.at_given_shape = true;
-  results.report.note(unjudged_gradients(problem, out));
+  results.report.note(unjudged_parts(problem, out));
   CaseResult& result = results.cases.emplace_back(start_result(problem, request.rule));
   result.kernel = check.kernel.name;
   result.device = target.device();

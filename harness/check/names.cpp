@@ -26,8 +26,10 @@ IntegerPair parse_pair(const Attribute& attribute, const std::string& text) {
   IntegerPair pair{};
   if (!RE2::FullMatch(text, form, pair.data(), &pair[1]) ||
       std::ranges::any_of(pair, [=](std::int64_t each) { return each < least && each != -1; })) {
-    throw Error(fmt::format("{} must be two whole numbers such as [128,{}], each {} or more, or -1 for no limit; not '{}'",
-                            attribute.name, least, least, text));
+    throw Error(
+        fmt::format("{} must be two whole numbers such as [128,{}], each {} or more, or -1 for no "
+                    "limit; not '{}'",
+                    attribute.name, least, least, text));
   }
   return pair;
 }
@@ -107,7 +109,8 @@ std::vector<std::string> in_any_form(
   return all;
 }
 
-std::vector<std::string> features_adding(const Op& op, const std::string& name,
+std::vector<std::string> features_adding(
+    const Op& op, const std::string& name,
     const std::function<std::vector<std::string>(const Op&)>& names_of) {
   std::vector<std::string> features;
   for (const Op* form : main_forms(op)) {

@@ -17,7 +17,8 @@ std::vector<std::string> in_any_form(
     const Op& op, const std::function<std::vector<std::string>(const Op&)>& names_of);
 
 /// The features whose forms have `name` among those, unless the op has it without any.
-std::vector<std::string> features_adding(const Op& op, const std::string& name,
+std::vector<std::string> features_adding(
+    const Op& op, const std::string& name,
     const std::function<std::vector<std::string>(const Op&)>& names_of);
 
 /// The names of those that a kernel gets: all but the conventions.

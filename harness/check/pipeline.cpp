@@ -91,7 +91,9 @@ void Pipeline::load_kernels(bool with_lines) {
 
 void Pipeline::plan() {
   PlanRequest planned = request.plan;
-  fit_layers(planned.suite.layers, planned.may_cut_tokens && std::ranges::any_of(targets, &Target::simulated), results.report.notes);
+  fit_layers(planned.suite.layers,
+             planned.may_cut_tokens && std::ranges::any_of(targets, &Target::simulated),
+             results.report.notes);
   jobs = plan_jobs(planned, kernels, results.report.notes);
 }
 

@@ -20,7 +20,8 @@ namespace {
 std::vector<std::string> split_outside_brackets(const std::string& text) {
   std::vector<std::string> items;
   for (const std::string& part : split(text, ',')) {
-    if (!items.empty() && items.back().find("=[") != std::string::npos && !items.back().ends_with(']')) {
+    if (!items.empty() && items.back().find("=[") != std::string::npos &&
+        !items.back().ends_with(']')) {
       items.back() += "," + part;
     } else {
       items.push_back(part);

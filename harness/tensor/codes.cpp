@@ -12,7 +12,7 @@ Tensor packed(const Tensor& codes) {
   Shape shape = codes.shape();
   shape.back() /= 2;
   const Tensor bytes(Format::int8, shape);
-  for (std::size_t i = 0; std::byte& both : bytes.bytes()) {
+  for (std::size_t i = 0; std::byte & both : bytes.bytes()) {
     both = codes.bytes()[i] | codes.bytes()[i + 1] << 4U;
     i += 2;
   }
@@ -54,10 +54,12 @@ Tensor as_integers(const StoredTensor& view, Format format) {
   for (Index i = 0; i < result.size(); ++i) {
     std::uint64_t word = 0;
     std::memcpy(&word, &bytes[static_cast<std::size_t>(i) * width], width);
-    const double value = view.dtype.kind == Dtype::Kind::signed_integer
-                             ? static_cast<double>(static_cast<std::int64_t>(word << unused) >> unused)
-                             : static_cast<double>(word);
-    const double kept = format == Format::boolean ? static_cast<double>(value != 0) : std::clamp(value, -limit, limit - 1);
+    const double value =
+        view.dtype.kind == Dtype::Kind::signed_integer
+            ? static_cast<double>(static_cast<std::int64_t>(word << unused) >> unused)
+            : static_cast<double>(word);
+    const double kept = format == Format::boolean ? static_cast<double>(value != 0)
+                                                  : std::clamp(value, -limit, limit - 1);
     result.write(i, {&kept, 1});
   }
   return result;

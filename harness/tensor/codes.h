@@ -5,8 +5,8 @@
 
 namespace ulpgate {
 
-/// The bytes of an e2m1 tensor with an even number of columns, of which the first of each pair is the
-/// low half. Any other tensor stays as it is.
+/// The bytes of an e2m1 tensor with an even number of columns, of which the first of each pair is
+/// the low half. Any other tensor stays as it is.
 Tensor packed(const Tensor& codes);
 Tensor unpacked(const Tensor& bytes);
 

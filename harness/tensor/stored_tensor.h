@@ -31,8 +31,8 @@ Dtype dtype_of(Format format);
 /// Unsupported unless `bytes` is 1, 2, 4 or 8.
 Dtype integer_dtype(bool is_signed, std::size_t bytes);
 Dtype boolean_dtype();
-/// "e8m0", "e2m1" or the packed "e2m1x2", or their names in PyTorch and ml_dtypes. Any other name is
-/// unsupported.
+/// "e8m0", "e2m1" or the packed "e2m1x2", or their names in PyTorch and ml_dtypes. Any other name
+/// is unsupported.
 Dtype codes_dtype(std::string_view name);
 Dtype unsupported_dtype(std::string name);
 /// Bytes whose format the file cannot name. They are `raw`, the user's word, if it is that wide.

@@ -47,7 +47,8 @@ TEST(Inputs, HaveTheSameBitsOnEveryMachine) {
   std::array<std::uint64_t, 2> hashes{};
   for (const Op& op : all_ops()) {
     for (const Case& each : stress_cases(op, Format::fp32)) {
-      const bool is_first = &op <= find_op("cross_entropy") && std::ranges::includes(first_features, each.features);
+      const bool is_first =
+          &op <= find_op("cross_entropy") && std::ranges::includes(first_features, each.features);
       std::uint64_t& hash = hashes.at(is_first ? 0 : 1);
       for (const auto& [name, tensor] : generate_problem(op, each, Format::fp32, 0).inputs) {
         for (const std::byte byte : tensor.bytes()) {

@@ -32,7 +32,8 @@ Judge& OutputJudges::judge_for(const Problem& own) {
   return *judge;
 }
 
-Judgement OutputJudges::judge_one(Problem own, const Op& output, const Tensor& out, bool was_filled, const EarlierCauses& earlier) {
+Judgement OutputJudges::judge_one(Problem own, const Op& output, const Tensor& out, bool was_filled,
+                                  const EarlierCauses& earlier) {
   own.op = &output;
   if (output.misfit) {
     return judge_choice(own, contract_of(rule_, output), was_filled, earlier != nullptr);
@@ -40,7 +41,9 @@ Judgement OutputJudges::judge_one(Problem own, const Op& output, const Tensor& o
   own.dtype = out.format();
   const Shape whole = shape_of(output.output_dimensions, problem_.sizes);
   const Shape used = shape_of(output.output_dimensions, own.sizes);
-  return judge_for(own).judge(used == whole ? out : cropped(out.reshaped(whole), used, /*keeps_last=*/false), was_filled, earlier);
+  return judge_for(own).judge(
+      used == whole ? out : cropped(out.reshaped(whole), used, /*keeps_last=*/false), was_filled,
+      earlier);
 }
 
 Tensors OutputJudges::on_host(Tensors tensors) const {
@@ -82,7 +85,8 @@ Judgements OutputJudges::judge(const Tensors& outputs, bool was_filled,
 Judgements OutputJudges::judge_in_place(const Tensors& outputs, bool was_filled,
                                         const EarlierCauses& earlier) {
   const Sizes used = used_sizes(problem_);
-  const Problem problem = with_choices(used == problem_.sizes ? problem_ : cropped(problem_, used).value_or(problem_), outputs);
+  const Problem problem = with_choices(
+      used == problem_.sizes ? problem_ : cropped(problem_, used).value_or(problem_), outputs);
   const auto is_gradient = [&](const std::string& name) {
     return std::ranges::count(problem.op->gradients, name, &Op::output) > 0;
   };
@@ -92,8 +96,8 @@ Judgements OutputJudges::judge_in_place(const Tensors& outputs, bool was_filled,
   bool has_clear_gradient = false;
   for (const Op* op : in_order_of_need(*problem.op)) {
     if (const auto out = outputs.find(op->output); out != outputs.end()) {
-      const Judgement& judgement = judged.judgements[op->output] =
-          judge_one(problem, *op, out->second, was_filled, first_failure.empty() ? earlier : EarlierCauses());
+      const Judgement& judgement = judged.judgements[op->output] = judge_one(
+          problem, *op, out->second, was_filled, first_failure.empty() ? earlier : EarlierCauses());
       if (is_gradient(op->output)) {
         has_clear_gradient = has_clear_gradient || judgement.doubt == Doubt::none;
       } else if (first_failure.empty() && judgement.verdict == Verdict::fail) {

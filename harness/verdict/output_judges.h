@@ -40,7 +40,8 @@ class OutputJudges {
  private:
   /// `own` has one output as its op, and that one's format as its dtype.
   Judge& judge_for(const Problem& own);
-  Judgement judge_one(Problem own, const Op& output, const Tensor& out, bool was_filled, const EarlierCauses& earlier);
+  Judgement judge_one(Problem own, const Op& output, const Tensor& out, bool was_filled,
+                      const EarlierCauses& earlier);
 
   Problem problem_;
   Rule rule_;

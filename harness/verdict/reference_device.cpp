@@ -17,7 +17,9 @@ bool ReferenceDevice::suits(const Problem& problem) const {
   for (const Input& input : op.inputs) {
     const Tensor& tensor = problem.inputs.at(input.name);
     if (input.role != Role::per_row && tensor.shape().size() > 1) {
-      elements += rows * static_cast<double>(input.role == Role::shared ? tensor.rows() : matrices_of(problem, input).longest());
+      elements += rows * static_cast<double>(input.role == Role::shared
+                                                 ? tensor.rows()
+                                                 : matrices_of(problem, input).longest());
     }
   }
   return takes_all_ || elements >= min_elements;

@@ -143,23 +143,29 @@ ULPGATE_KERNEL(with("attention_no_rescale", Flaw::no_rescale));
 // Semantics.
 ULPGATE_KERNEL(with("attention_default_scale", Flaw::default_scale));
 // Two for each of the other features.
-ULPGATE_KERNEL(slipped("attention_paged_control", Slip::none, {"only_paged", "varlen", "gqa", "window", "alibi", "sinks", "lse", "value_dim"}));
-ULPGATE_KERNEL(slipped("attention_softcap_control", Slip::none, {"only_softcap", "bias", "varlen", "cross_length", "backward"}));
+ULPGATE_KERNEL(slipped("attention_paged_control", Slip::none,
+                       {"only_paged", "varlen", "gqa", "window", "alibi", "sinks", "lse",
+                        "value_dim"}));
+ULPGATE_KERNEL(slipped("attention_softcap_control", Slip::none,
+                       {"only_softcap", "bias", "varlen", "cross_length", "backward"}));
 ULPGATE_KERNEL(slipped("attention_window_one_short", Slip::window_one_short, {"only_window"}));
 ULPGATE_KERNEL(slipped("attention_window_by_tiles", Slip::window_by_tiles, {"only_window"}));
 ULPGATE_KERNEL(slipped("attention_cap_overflows", Slip::cap_overflows, {"only_softcap"}));
-ULPGATE_KERNEL(slipped("attention_cap_without_slope", Slip::cap_without_slope, {"only_softcap", "backward"}));
+ULPGATE_KERNEL(slipped("attention_cap_without_slope", Slip::cap_without_slope,
+                       {"only_softcap", "backward"}));
 ULPGATE_KERNEL(slipped("attention_bias_scaled", Slip::bias_scaled, {"only_bias"}));
 ULPGATE_KERNEL(slipped("attention_bias_of_first_batch", Slip::bias_of_first_batch, {"only_bias"}));
 ULPGATE_KERNEL(slipped("attention_alibi_signed", Slip::alibi_signed, {"only_alibi"}));
-ULPGATE_KERNEL(slipped("attention_alibi_unaligned", Slip::alibi_unaligned, {"only_alibi", "cross_length"}));
+ULPGATE_KERNEL(slipped("attention_alibi_unaligned", Slip::alibi_unaligned,
+                       {"only_alibi", "cross_length"}));
 ULPGATE_KERNEL(slipped("attention_sink_scaled", Slip::sink_scaled, {"only_sinks"}));
 ULPGATE_KERNEL(slipped("attention_sink_of_kv_head", Slip::sink_of_kv_head, {"only_sinks", "gqa"}));
 ULPGATE_KERNEL(slipped("attention_lse_base_two", Slip::lse_base_two, {"only_lse"}));
 ULPGATE_KERNEL(slipped("attention_lse_finite", Slip::lse_finite, {"only_lse", "cross_length"}));
 ULPGATE_KERNEL(slipped("attention_value_stride_of_k", Slip::value_stride_of_k, {"only_value_dim"}));
 ULPGATE_KERNEL(slipped("attention_value_cut_to_dim", Slip::value_cut_to_dim, {"only_value_dim"}));
-ULPGATE_KERNEL(slipped("attention_varlen_one_alignment", Slip::varlen_one_alignment, {"only_varlen", "cross_length"}));
+ULPGATE_KERNEL(slipped("attention_varlen_one_alignment", Slip::varlen_one_alignment,
+                       {"only_varlen", "cross_length"}));
 ULPGATE_KERNEL(slipped("attention_varlen_one_past", Slip::varlen_one_past, {"only_varlen"}));
 ULPGATE_KERNEL(slipped("attention_pages_in_order", Slip::pages_in_order, {"only_paged"}));
 ULPGATE_KERNEL(slipped("attention_page_in_16_bits", Slip::page_in_16_bits, {"only_paged"}));

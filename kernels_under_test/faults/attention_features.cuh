@@ -3,7 +3,7 @@
 
 #include <numbers>
 
-#include "../attention_features.cuh"
+#include "../parts/attention_features.cuh"
 
 enum class Slip : uint8_t {
   none,
@@ -40,16 +40,19 @@ struct SlippedRules : Rules<__nv_bfloat16> {
     return s;
   }
   template <class U>
-  [[nodiscard]] __device__ U* key_row(const Rows<U>& rows, const Sequence& s, int kv_head, int key) const {
+  [[nodiscard]] __device__ U* key_row(const Rows<U>& rows, const Sequence& s, int kv_head,
+                                      int key) const {
     if (slip != Slip::pages_in_order && slip != Slip::page_in_16_bits) {
       return Right::key_row(rows, s, kv_head, key);
     }
     const int32_t* pages = block_table + int64_t{s.batch} * max_pages;
-    const int page = slip == Slip::pages_in_order ? max(pages[0] - key / page_size, 0) : static_cast<uint16_t>(pages[key / page_size]);
+    const int page = slip == Slip::pages_in_order ? max(pages[0] - key / page_size, 0)
+                                                  : static_cast<uint16_t>(pages[key / page_size]);
     return rows.at(page, kv_head, key % page_size);
   }
   [[nodiscard]] __device__ int first_key(const Query& query) const {
-    return Right::first_key(query) / (slip == Slip::window_by_tiles ? warp_lanes : 1) * (slip == Slip::window_by_tiles ? warp_lanes : 1);
+    return Right::first_key(query) / (slip == Slip::window_by_tiles ? warp_lanes : 1) *
+           (slip == Slip::window_by_tiles ? warp_lanes : 1);
   }
   [[nodiscard]] __device__ bool sees(const Query& query, int key) const {
     return key >= first_key(query) && key < key_end(query);
@@ -69,7 +72,8 @@ struct SlippedRules : Rules<__nv_bfloat16> {
     return Right::added(query, key) * (slip == Slip::bias_scaled ? scale : 1);
   }
   [[nodiscard]] __device__ float sink(int head) const {
-    return Right::sink(slip == Slip::sink_of_kv_head ? head / group : head) * (slip == Slip::sink_scaled ? scale : 1);
+    return Right::sink(slip == Slip::sink_of_kv_head ? head / group : head) *
+           (slip == Slip::sink_scaled ? scale : 1);
   }
   [[nodiscard]] __device__ float shown_lse(float natural) const {
     const float finite = slip == Slip::lse_finite ? fmaxf(natural, -5e4F) : natural;
@@ -78,7 +82,8 @@ struct SlippedRules : Rules<__nv_bfloat16> {
 };
 
 /// It takes only cases that have the first of its `features`.
-inline ulpgate::Kernel slipped(const char* name, Slip slip, std::initializer_list<const char*> features) {
+inline ulpgate::Kernel slipped(const char* name, Slip slip,
+                               std::initializer_list<const char*> features) {
   const auto launch = [slip](const ulpgate::Call& call) {
     SlippedRules p = {rules_of<__nv_bfloat16>(call), slip};
     p.left -= slip == Slip::window_one_short ? 1 : 0;
@@ -87,5 +92,8 @@ inline ulpgate::Kernel slipped(const char* name, Slip slip, std::initializer_lis
     p.value_dim = slip == Slip::value_cut_to_dim ? std::min(p.value_dim, p.dim) : p.value_dim;
     launch_with_features(p, call.stream());
   };
-  return ulpgate::Kernel(name, "attention", launch).dtypes({ULPGATE_BF16}).features(features).workspace(saved_bytes);
+  return ulpgate::Kernel(name, "attention", launch)
+      .dtypes({ULPGATE_BF16})
+      .features(features)
+      .workspace(saved_bytes);
 }

@@ -2,7 +2,7 @@
 // registers it once for each, and once with none as the control that must pass.
 #pragma once
 
-#include "../warp.cuh"
+#include "../parts/warp.cuh"
 
 template <class T>
 __device__ float through(float value) {

@@ -1,5 +1,5 @@
 // The grouped product, broken on purpose: the real kernel, with a flaw in how it finds its tile.
-#include "../grouped_linear.cuh"
+#include "../parts/grouped_linear.cuh"
 #include "flawed.cuh"
 
 namespace {
@@ -13,7 +13,8 @@ struct FlawedGroups : Groups<T> {
 
   [[nodiscard]] __device__ int tiles(int group) const {
     const int rows = ends[group] - start(group);
-    return flaw == Flaw::no_tail && rows > gathered_tile ? rows / gathered_tile : Groups::tiles(group);
+    return flaw == Flaw::no_tail && rows > gathered_tile ? rows / gathered_tile
+                                                         : Groups::tiles(group);
   }
   [[nodiscard]] __device__ int weight_number(int group) const {
     int number = group;
@@ -26,7 +27,8 @@ struct FlawedGroups : Groups<T> {
 
 ulpgate::Kernel with(const char* name, Flaw flaw) {
   const auto launch = [flaw](const ulpgate::Call& call) {
-multiply_groups(call.input("x"), FlawedGroups{groups_of<T>(call), flaw}, call.output().data<T>(), call.stream());
+    multiply_groups(call.input("x"), FlawedGroups{groups_of<T>(call), flaw},
+                    call.output().data<T>(), call.stream());
     ulpgate::check(cudaGetLastError());
   };
   return ulpgate::Kernel(name, "grouped_linear", launch).dtypes({ULPGATE_BF16});

@@ -88,9 +88,13 @@ ULPGATE_KERNEL(with("linear_one_scale", Flaw::one_scale).features({"fp8"}));
 // Two for each of the other features.
 ULPGATE_KERNEL(slipped("linear_bias_control", Slip::none, {"only_bias", "block_scales"}));
 ULPGATE_KERNEL(slipped("linear_gradient_control", Slip::none, {"only_fp8_backward", "backward"}));
-ULPGATE_KERNEL(slipped("linear_last_block_unscaled", Slip::last_block_unscaled, {"only_block_scales"}));
-ULPGATE_KERNEL(slipped("linear_one_weight_scale_row", Slip::one_weight_scale_row, {"only_block_scales"}));
+ULPGATE_KERNEL(slipped("linear_last_block_unscaled", Slip::last_block_unscaled,
+                       {"only_block_scales"}));
+ULPGATE_KERNEL(slipped("linear_one_weight_scale_row", Slip::one_weight_scale_row,
+                       {"only_block_scales"}));
 ULPGATE_KERNEL(slipped("linear_bias_twice", Slip::bias_twice, {"only_bias"}));
 ULPGATE_KERNEL(slipped("linear_bias_by_tile", Slip::bias_by_tile, {"only_bias"}));
-ULPGATE_KERNEL(slipped("linear_gradient_as_e4m3", Slip::gradient_as_e4m3, {"only_fp8_backward", "backward"}));
-ULPGATE_KERNEL(slipped("linear_gradient_unscaled", Slip::gradient_unscaled, {"only_fp8_backward", "backward"}));
+ULPGATE_KERNEL(slipped("linear_gradient_as_e4m3", Slip::gradient_as_e4m3,
+                       {"only_fp8_backward", "backward"}));
+ULPGATE_KERNEL(slipped("linear_gradient_unscaled", Slip::gradient_unscaled,
+                       {"only_fp8_backward", "backward"}));

@@ -1,4 +1,5 @@
-// The fused loss, broken on purpose. One warp takes the tokens in turn, and a lane some of the classes.
+// The fused loss, broken on purpose. One warp takes the tokens in turn, and a lane some of the
+// classes.
 #include <cfloat>
 
 #include "flawed.cuh"
@@ -40,7 +41,8 @@ __device__ float loss_of(const Problem& p, int64_t token, Flaw flaw) {
     top = new_top;
   }
   const float mean = warp_sum(logits) / static_cast<float>(p.vocab);
-  return top + logf(warp_sum(total)) - (1 - p.smoothing) * p.logit(token, p.target[token]) - p.smoothing * mean;
+  return top + logf(warp_sum(total)) - (1 - p.smoothing) * p.logit(token, p.target[token]) -
+         p.smoothing * mean;
 }
 
 __global__ void fused_loss(const Problem p, Flaw flaw) {
@@ -62,9 +64,19 @@ __global__ void fused_loss(const Problem p, Flaw flaw) {
 
 ulpgate::Kernel with(const char* name, Flaw flaw) {
   const auto launch = [flaw](const ulpgate::Call& call) {
-const ulpgate::TensorView x = call.input("x");
-const Problem p = {x.data<T>(), call.input("weight").data<T>(), call.input("target").data<int64_t>(), call.output().data<float>(), x.size(0), x.size(1), call.input("weight").size(0), call.integer("ignore_index"), static_cast<float>(call.real("label_smoothing")), call.text("reduction") != "none", call.text("reduction") == "mean"};
-fused_loss<<<1, warp_lanes, 0, call.stream()>>>(p, flaw);
+    const ulpgate::TensorView x = call.input("x");
+    const Problem p = {x.data<T>(),
+                       call.input("weight").data<T>(),
+                       call.input("target").data<int64_t>(),
+                       call.output().data<float>(),
+                       x.size(0),
+                       x.size(1),
+                       call.input("weight").size(0),
+                       call.integer("ignore_index"),
+                       static_cast<float>(call.real("label_smoothing")),
+                       call.text("reduction") != "none",
+                       call.text("reduction") == "mean"};
+    fused_loss<<<1, warp_lanes, 0, call.stream()>>>(p, flaw);
     ulpgate::check(cudaGetLastError());
   };
   return ulpgate::Kernel(name, "linear_cross_entropy", launch).dtypes({ULPGATE_BF16});

@@ -1,8 +1,8 @@
 // linear's block scales, bias and fp8 gradients, broken on purpose.
 #pragma once
 
-#include "../codes.cuh"
-#include "../gathered_product.cuh"
+#include "../parts/codes.cuh"
+#include "../parts/gathered_product.cuh"
 
 enum class Slip : uint8_t {
   none,
@@ -23,7 +23,9 @@ struct SlippedFactor {
     if (slip == Slip::gradient_unscaled || (slip == Slip::last_block_unscaled && is_partial)) {
       return right.codes(row, col);
     }
-    return slip == Slip::one_weight_scale_row ? right.codes(row, col) * right.scales(0, col / right.block.cols) : right(row, col);
+    return slip == Slip::one_weight_scale_row
+               ? right.codes(row, col) * right.scales(0, col / right.block.cols)
+               : right(row, col);
   }
 };
 
@@ -39,23 +41,29 @@ struct SlippedStore {
   }
 };
 
-inline ulpgate::Kernel slipped(const char* name, Slip slip, std::initializer_list<const char*> features) {
+inline ulpgate::Kernel slipped(const char* name, Slip slip,
+                               std::initializer_list<const char*> features) {
   using T = __nv_bfloat16;
   const auto launch = [slip](const ulpgate::Call& call) {
     const ulpgate::TensorView out = call.output();
     const ProductSizes sizes = {out.size(0), out.size(1), call.input("x").size(1)};
-    const SlippedStore store = {{out.data<T>(), out.size(1), call.has_input("bias") ? call.input("bias").data<T>() : nullptr}, slip};
+    const SlippedStore store = {{out.data<T>(), out.size(1),
+                                 call.has_input("bias") ? call.input("bias").data<T>() : nullptr},
+                                slip};
     if (!call.has_input("x_scale")) {
-      multiply_gathered(matrix_of<T>(call.input("x")), matrix_of<T>(call.input("weight")), store, sizes, call.stream());
+      multiply_gathered(matrix_of<T>(call.input("x")), matrix_of<T>(call.input("weight")), store,
+                        sizes, call.stream());
       return;
     }
     const Dequantised x = Dequantised::of(call, "x");
     const Dequantised weight = Dequantised::of(call, "weight");
     const bool goes_backward = call.has_input("grad_out");
-    multiply_gathered(x, SlippedFactor{weight, goes_backward ? Slip::none : slip}, store, sizes, call.stream());
+    multiply_gathered(x, SlippedFactor{weight, goes_backward ? Slip::none : slip}, store, sizes,
+                      call.stream());
     if (goes_backward) {
       SlippedFactor grad = {Dequantised::of(call, "grad_out"), slip};
-      grad.right.codes.dtype = slip == Slip::gradient_as_e4m3 ? ULPGATE_E4M3 : grad.right.codes.dtype;
+      grad.right.codes.dtype =
+          slip == Slip::gradient_as_e4m3 ? ULPGATE_E4M3 : grad.right.codes.dtype;
       multiply_backward<T>(call, x, weight, grad);
     }
   };

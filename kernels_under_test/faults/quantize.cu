@@ -1,5 +1,5 @@
 // The quantiser, broken on purpose: the real kernels, with a flaw in one of their steps.
-#include "../quantize.cuh"
+#include "../parts/quantize.cuh"
 #include "flawed.cuh"
 
 namespace {
@@ -18,13 +18,14 @@ struct FlawedQuantiser : Quantiser<T> {
     return flaw == Flaw::zero_block_nan ? value / scale : Quantiser::divided(value, scale);
   }
   [[nodiscard]] __device__ int exponent_for(float amax, float largest) const {
-    return flaw == Flaw::floor_of_quotient ? Quantiser::exponent_for(amax / largest, 1) : Quantiser::exponent_for(amax, largest);
+    return flaw == Flaw::floor_of_quotient ? Quantiser::exponent_for(amax / largest, 1)
+                                           : Quantiser::exponent_for(amax, largest);
   }
 };
 
 ulpgate::Kernel with(const char* name, Flaw flaw) {
   const auto launch = [flaw](const ulpgate::Call& call) {
-launch_quantiser(FlawedQuantiser{Quantiser<T>::of(call), flaw}, call.stream());
+    launch_quantiser(FlawedQuantiser{Quantiser<T>::of(call), flaw}, call.stream());
     ulpgate::check(cudaGetLastError());
   };
   return ulpgate::Kernel(name, "quantize", launch).dtypes({ULPGATE_BF16});

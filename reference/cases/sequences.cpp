@@ -56,7 +56,8 @@ Filler page_table(Lengths lengths, bool shares_prefix) {
   return [lengths = std::move(lengths), shares_prefix](const Draw& d) {
     constexpr Index prime = 1'000'003;
     const Index usable = d.sizes->at("pages") - 1;
-    if (usable == 0 || d.col * d.sizes->at("page_size") >= cached_length(lengths, d.row, *d.sizes)) {
+    if (usable == 0 ||
+        d.col * d.sizes->at("page_size") >= cached_length(lengths, d.row, *d.sizes)) {
       return 0.0;
     }
     const Index owner = shares_prefix && 2 * d.col < d.cols ? 0 : d.row;

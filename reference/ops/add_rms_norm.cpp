@@ -59,7 +59,10 @@ std::vector<Case> cases(Format /*dtype*/) {
     return std::map<std::string, Filler>{{"x", filler}, {"residual", filler}};
   };
   return {
-      {"normal", typical, {{"rows", 32}, {"n", 1024}}, {{"x", normal()}, {"residual", normal(2)}, {"weight", normal()}}},
+      {"normal",
+       typical,
+       {{"rows", 32}, {"n", 1024}},
+       {{"x", normal()}, {"residual", normal(2)}, {"weight", normal()}}},
       {"outliers", typical, {}, {{"residual", with_outliers}, {"weight", normal(0.1, 1)}}},
       {"tiny", values, {}, both(tiny_rows)},
       {"tiny_other_eps", values, {{"n", 768}}, both(tiny_rows), {{"eps", 1e-5}}},
@@ -74,13 +77,20 @@ std::vector<Case> cases(Format /*dtype*/) {
       {"odd", sizes, {{"rows", 33}, {"n", 67}}},
       {"long_odd", sizes, {{"rows", 3}, {"n", 16411}}},
       {"many_rows", sizes, {{"rows", 65543}, {"n", 8}}},
-      {"weight_offset", typical, {}, {{"weight", normal(0.1)}}, {{"weight_offset", 1.0}}, {"weight_offset"}},
+      {"weight_offset",
+       typical,
+       {},
+       {{"weight", normal(0.1)}},
+       {{"weight_offset", 1.0}},
+       {"weight_offset"}},
       {"other_offset", values, {{"n", 67}}, {}, {{"weight_offset", -0.3}}, {"weight_offset"}},
   };
 }
 
 std::vector<SizeSweep> sweeps() {
-  const Case plain = {.name = "", .fillers = {{"x", mixed_rows}, {"residual", mixed_rows}}, .attributes = {{"eps", 1e-3}}};
+  const Case plain = {.name = "",
+                      .fillers = {{"x", mixed_rows}, {"residual", mixed_rows}},
+                      .attributes = {{"eps", 1e-3}}};
   return {{"n", {8192, 32768}, {8192, 16384}, {plain}, "rows", 1 << 14}};
 }
 
@@ -88,17 +98,25 @@ std::vector<SizeSweep> sweeps() {
 
 Op add_rms_norm_op(const Features& features) {
   const std::vector<std::string> dimensions = {"rows", "n"};
-  const Input passed_on = {.name = "grad_residual_out", .dimensions = dimensions, .role = Role::per_row,
+  const Input passed_on = {.name = "grad_residual_out",
+                           .dimensions = dimensions,
+                           .role = Role::per_row,
                            .otherwise = [](const Slice& /*indices*/) { return Array(0); }};
   Op op = {
       .name = "add_rms_norm",
       .meaning = "rms_norm of x + residual, and that sum as residual_out",
       .offers = {"weight_offset"},
-      .inputs = {{"x", dimensions, Role::per_row}, {"residual", dimensions, Role::per_row}, {"weight", {"n"}, Role::shared}},
+      .inputs = {{"x", dimensions, Role::per_row},
+                 {"residual", dimensions, Role::per_row},
+                 {"weight", {"n"}, Role::shared}},
       .output_dimensions = dimensions,
-      .more_outputs = {{"residual_out", dimensions, Holds::tested_dtype, residual_out, sum_mistakes}},
+      .more_outputs = {{"residual_out", dimensions, Holds::tested_dtype, residual_out,
+                        sum_mistakes}},
       .attributes = {{"eps", Attribute::Kind::non_negative, always(1e-6)}},
-      .points = {{"squared_sum"}, {"scaled_sum"}, {"normalised"}, {.name = partial_sums_point, .allowed_by_default = false}},
+      .points = {{"squared_sum"},
+                 {"scaled_sum"},
+                 {"normalised"},
+                 {.name = partial_sums_point, .allowed_by_default = false}},
       .recipes = {{"fused", {}},
                   {"rounded_sum", {"squared_sum", "scaled_sum"}},
                   {"llama", {"squared_sum", "scaled_sum", "normalised"}},
@@ -109,10 +127,12 @@ Op add_rms_norm_op(const Features& features) {
       .cases = cases,
       .sweeps = sweeps(),
       .mistakes = mistakes,
-      .backward = {.gradients = {{"x", grad_sum, mistakes}, {"residual", grad_sum, mistakes},
+      .backward = {.gradients = {{"x", grad_sum, mistakes},
+                                 {"residual", grad_sum, mistakes},
                                  {"weight", grad_weight, mistakes, Statistics{inverse_rms_of}}},
                    .points = {{"statistics"}, {"grad_normalised"}, {"products"}, {"grad_norm"}},
-                   .orders = {{"squared_sum", "scaled_sum", "normalised", "grad_normalised", "products", "grad_norm"},
+                   .orders = {{"squared_sum", "scaled_sum", "normalised", "grad_normalised",
+                               "products", "grad_norm"},
                               {"squared_sum", "scaled_sum"},
                               {"scaled_sum"},
                               {"statistics"}},

@@ -16,7 +16,8 @@ Array cross_entropy(Arithmetic& a, const Slice& in) {
 Array grad_logits(Arithmetic& a, const Slice& in) {
   const Array& logits = in["logits"];
   const Array log_total = loss::log_total_of(a, logits);
-  const Array unscaled = a.store("unscaled", loss::slopes(a, in, logits, log_total, numbers_below(logits.cols())));
+  const Array unscaled =
+      a.store("unscaled", loss::slopes(a, in, logits, log_total, numbers_below(logits.cols())));
   return where(a.mark("counted", loss::counted_rows(in)), a.mul(unscaled, in["grad_out"]), 0);
 }
 

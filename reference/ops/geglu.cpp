@@ -34,7 +34,8 @@ Array density(Arithmetic& a, const Slice& in) {
   // Where tanh is saturated a kernel has exactly 1, or the cubic would blow its error up.
   const Array argument = tanh_argument(a, gate);
   const Array t = where(equal(abs(tanh(argument)), 1), 1, a.tanh(argument));
-  return a.sub(1, a.mul(t, t)) / 2 * root_two_over_pi * (1 + a.mark("cubic_slope", 3 * cubic * gate * gate));
+  return a.sub(1, a.mul(t, t)) / 2 * root_two_over_pi *
+         (1 + a.mark("cubic_slope", 3 * cubic * gate * gate));
 }
 
 Array gelu(Arithmetic& a, const Slice& in) {
@@ -63,15 +64,18 @@ std::vector<Mistake> mistakes(const Setting& setting) {
     };
   };
   const Change third = [](const Array& z, const Slice& /*seen*/) { return z / 3; };
-  return {is_tanh ? following("other_activation", "GELU is exact", "approximate", "none")
-                  : following("other_activation", "GELU is by its tanh formula", "approximate", "tanh"),
+  return {is_tanh
+              ? following("other_activation", "GELU is exact", "approximate", "none")
+              : following("other_activation", "GELU is by its tanh formula", "approximate", "tanh"),
           {"other_activation", "the activation is SiLU", {{"gelu", sigmoid_of(1)}}},
           {"other_activation", "GELU is g · sigmoid(1.702 g)", {{"gelu", sigmoid_of(1.702)}}},
           {"missing_term", "the cubic term is left out", {{"cubic", set_to(0)}}},
           {"missing_term", "the cubic's slope lacks its factor 3", {{"cubic_slope", third}}},
           {"missing_term", "the cubic's slope is left out", {{"cubic_slope", set_to(0)}}},
           {"missing_term", "Φ is taken for a constant", {{"bend", set_to(0)}}},
-          {"swapped", "gate and up are swapped", {}, [](Slice& in) { std::swap(in.inputs["gate"], in.inputs["up"]); }}};
+          {"swapped", "gate and up are swapped", {}, [](Slice& in) {
+             std::swap(in.inputs["gate"], in.inputs["up"]);
+           }}};
 }
 
 /// Each of swiglu's, by either formula.

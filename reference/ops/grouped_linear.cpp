@@ -16,13 +16,21 @@ Filler ends(const Lengths& lengths) {
 std::vector<Case> cases(Format dtype) {
   using enum Purpose;
   const auto of_lengths = [](const char* name, const Lengths& lengths) {
-    return Case{name, sizes, {{"groups", std::ssize(lengths)}, {"tokens", total_of(lengths)}}, {{"ends", ends(lengths)}}};
+    return Case{name,
+                sizes,
+                {{"groups", std::ssize(lengths)}, {"tokens", total_of(lengths)}},
+                {{"ends", ends(lengths)}}};
   };
   return {
-      {"normal", typical, {{"tokens", 120}, {"k", 96}, {"groups", 4}, {"n", 80}},
+      {"normal",
+       typical,
+       {{"tokens", 120}, {"k", 96}, {"groups", 4}, {"n", 80}},
        {{"x", normal()}, {"weight", weights()}, {"ends", ends({19, 70, 4, 27})}}},
       {"huge", values, {}, {{"x", normal(dtype == Format::fp16 ? 300 : 1e6)}}},
-      {"offset", values, {{"k", 1024}, {"n", 24}}, {{"x", normal(1, 1)}, {"weight", weights(0.1, 4)}}},
+      {"offset",
+       values,
+       {{"k", 1024}, {"n", 24}},
+       {{"x", normal(1, 1)}, {"weight", weights(0.1, 4)}}},
       of_lengths("empty_groups", {0, 21, 0, 0, 1, 70, 1, 0}),
       of_lengths("whole_tiles", {64, 128, 16, 32}),
       of_lengths("around_tiles", {63, 65, 129, 127, 17}),
@@ -31,9 +39,15 @@ std::vector<Case> cases(Format dtype) {
       of_lengths("decode", {0, 1, 0, 0, 2, 0, 1, 1}),
       {"square", sizes, {{"k", 80}, {"n", 80}}},
       {"odd", sizes, {{"tokens", 37}, {"k", 67}, {"groups", 3}, {"n", 21}}},
-      {"many_groups", sizes, {{"tokens", 1550}, {"k", 16}, {"groups", 1031}, {"n", 8}}, {{"ends", ends({1, 0, 3, 2})}}},
+      {"many_groups",
+       sizes,
+       {{"tokens", 1550}, {"k", 16}, {"groups", 1031}, {"n", 8}},
+       {{"ends", ends({1, 0, 3, 2})}}},
       {"many_tokens", sizes, {{"tokens", 66001}, {"k", 8}, {"n", 8}}},
-      {"deep", sizes, {{"tokens", 24}, {"k", 4104}, {"n", 16}}, {{"x", normal(1, 1)}, {"weight", weights(1, 4)}}},
+      {"deep",
+       sizes,
+       {{"tokens", 24}, {"k", 4104}, {"n", 16}},
+       {{"x", normal(1, 1)}, {"weight", weights(1, 4)}}},
       {"wide", sizes, {{"tokens", 24}, {"k", 24}, {"n", 2056}}},
   };
 }
@@ -59,7 +73,8 @@ Op grouped_linear_op(const Features& /*features*/) {
       .output_dimensions = {"tokens", "n"},
       .size_rule = {.batch = std::vector<std::string>{"groups"}},
       .attributes = {},
-      .points = {{.name = "tf32", .allowed_by_default = false}, {.name = partial_sums_point, .allowed_by_default = false}},
+      .points = {{.name = "tf32", .allowed_by_default = false},
+                 {.name = partial_sums_point, .allowed_by_default = false}},
       .recipes = {{"fused", {}}},
       .formula = linear::out,
       .cases = cases,

@@ -48,7 +48,8 @@ Array grad_logits(Arithmetic& a, const Slice& in, const Array& slopes) {
 
 Array grad_x(Arithmetic& a, const Slice& in) {
   const Array logits = a.store("logits", a.dot(in["x"], in["weight"]));
-  const Array slopes = loss::slopes(a, in, logits, loss::log_total_of(a, logits), numbers_below(logits.cols()));
+  const Array slopes =
+      loss::slopes(a, in, logits, loss::log_total_of(a, logits), numbers_below(logits.cols()));
   return a.store("gradients", a.matmul(grad_logits(a, in, slopes), in["weight"]), Scale::unknown);
 }
 
@@ -56,7 +57,8 @@ Array grad_weight(Arithmetic& a, const Slice& in) {
   const Array logits = a.store("logits", a.dot(in["x"], in.own_rows("weight")));
   const Array log_total = column_range(in["row_statistics"], 0, 1);
   const Array slopes = loss::slopes(a, in, logits, log_total, as_row(in.positions));
-  return a.store("gradients", a.matmul(transposed(grad_logits(a, in, slopes)), in["x"]), Scale::unknown);
+  return a.store("gradients", a.matmul(transposed(grad_logits(a, in, slopes)), in["x"]),
+                 Scale::unknown);
 }
 
 std::string find_bad_target(const Slice& in) {
@@ -69,7 +71,9 @@ std::string find_bad_target(const Slice& in) {
 std::vector<Mistake> mistakes(const Setting& setting) {
   std::vector<Mistake> all = loss::mistakes(setting);
   all.insert(all.end(),
-             {{"divisor", "the mean counts the ignored tokens too", {},
+             {{"divisor",
+               "the mean counts the ignored tokens too",
+               {},
                with_attribute("divisor", static_cast<double>(setting.sizes.at("tokens")))},
               {"divisor", "the sum is not divided", {}, with_attribute("divisor", 1.0)},
               {"missing_term", "`grad_out` is taken to be 1", {{"incoming", set_to(1)}}}});
@@ -109,14 +113,23 @@ std::vector<Case> cases(Format /*dtype*/) {
   const Attributes none = reduced("none");
   const Filler some_ignored = targets(-100);
   // As a masked prompt is, so that whole chunks count for nothing.
-  const Filler late_only = [](const Draw& d) { return 3 * d.col < 2 * d.cols - 2 ? -100 : targets()(d); };
+  const Filler late_only = [](const Draw& d) {
+    return 3 * d.col < 2 * d.cols - 2 ? -100 : targets()(d);
+  };
   return {
-      {"normal", typical, {{"tokens", 48}, {"k", 64}, {"vocab", 520}}, {{"x", normal()}, {"weight", weights(2)}, {"target", targets()}}},
+      {"normal",
+       typical,
+       {{"tokens", 48}, {"k", 64}, {"vocab", 520}},
+       {{"x", normal()}, {"weight", weights(2)}, {"target", targets()}}},
       {"each_token", typical, {}, {{"target", some_ignored}}, none},
       {"ignored", values, {}, {{"target", some_ignored}}},
       {"summed", values, {}, {{"target", some_ignored}}, reduced("sum")},
       {"smoothed", values, {}, {{"target", some_ignored}}, reduced("mean", 0.1)},
-      {"smoothed_each", values, {}, {{"x", normal(1, 1)}, {"target", some_ignored}}, reduced("none", 0.3)},
+      {"smoothed_each",
+       values,
+       {},
+       {{"x", normal(1, 1)}, {"target", some_ignored}},
+       reduced("none", 0.3)},
       {"ignored_class", values, {}, {{"target", targets(0)}}, {{"ignore_index", std::int64_t{0}}}},
       {"prompt", values, {{"tokens", 400}, {"k", 32}, {"vocab", 200}}, {{"target", late_only}}},
       {"peaked", values, {}, {{"weight", weights(12)}}, none},
@@ -124,16 +137,26 @@ std::vector<Case> cases(Format /*dtype*/) {
       {"high_logits", values, {}, shifted(96), none},
       {"low_logits", values, {{"vocab", 523}}, shifted(-104), none},
       {"one_token", sizes, {{"tokens", 1}}},
-      {"odd", sizes, {{"tokens", 33}, {"k", 27}, {"vocab", 67}}, {{"target", some_ignored}}, reduced("none", 0.1)},
+      {"odd",
+       sizes,
+       {{"tokens", 33}, {"k", 27}, {"vocab", 67}},
+       {{"target", some_ignored}},
+       reduced("none", 0.1)},
       {"deep", sizes, {{"tokens", 9}, {"k", 2056}, {"vocab", 40}}, {}, none},
       {"large_vocabulary", sizes, {{"tokens", 5}, {"k", 8}, {"vocab", 66001}}, {}, none},
-      {"many_tokens", sizes, {{"tokens", 4133}, {"k", 16}, {"vocab", 24}}, {{"x", normal(1, 1)}, {"target", some_ignored}}},
+      // Kernels cut the tokens into more chunks, the more classes there are for each channel.
+      {"many_chunks", sizes, {{"tokens", 512}, {"k", 8}, {"vocab", 1024}}, {{"x", normal(1, 1)}}},
+      {"many_tokens",
+       sizes,
+       {{"tokens", 4133}, {"k", 16}, {"vocab", 24}},
+       {{"x", normal(1, 1)}, {"target", some_ignored}}},
   };
 }
 
 std::vector<SizeSweep> sweeps() {
   const auto both = [](const Sizes& sizes) {
-    const Case mean = {.name = "", .sizes = sizes, .fillers = {{"weight", heavy_ends}, {"target", targets(-100)}}};
+    const Case mean = {
+        .name = "", .sizes = sizes, .fillers = {{"weight", heavy_ends}, {"target", targets(-100)}}};
     Case each = mean;
     each.attributes = {{"reduction", "none"}, {"label_smoothing", 0.2}};
     return std::vector{each, mean};
@@ -152,10 +175,12 @@ double flops(const Sizes& sizes, const Attributes& /*attributes*/) {
 
 Op linear_cross_entropy_op(const Features& /*features*/) {
   std::vector<Attribute> attributes = loss::attributes();
-  attributes.push_back({"reduction", Attribute::Kind::word, always("mean"), {"none", "sum", "mean"}});
+  attributes.push_back(
+      {"reduction", Attribute::Kind::word, always("mean"), {"none", "sum", "mean"}});
   return {
       .name = "linear_cross_entropy",
-      .meaning = "cross_entropy of x weightᵀ: each token's, their sum, or the mean of those not ignored",
+      .meaning =
+          "cross_entropy of x weightᵀ: each token's, their sum, or the mean of those not ignored",
       .inputs = {{"x", {"tokens", "k"}, Role::per_row},
                  {"weight", {"vocab", "k"}, Role::per_group},
                  {"target", {"tokens"}, Role::per_row, Holds::indices}},
@@ -164,7 +189,9 @@ Op linear_cross_entropy_op(const Features& /*features*/) {
       .size_rule = {.batch = std::vector<std::string>{"tokens"}},
       .find_bad_index = find_bad_target,
       .attributes = attributes,
-      .points = {{"logits"}, {.name = "tf32", .allowed_by_default = false}, {.name = partial_sums_point, .allowed_by_default = false}},
+      .points = {{"logits"},
+                 {.name = "tf32", .allowed_by_default = false},
+                 {.name = partial_sums_point, .allowed_by_default = false}},
       .recipes = {{"fused", {}}, {"liger", {"logits"}}},
       .formula = losses,
       .precompute = count_tokens,
@@ -172,10 +199,18 @@ Op linear_cross_entropy_op(const Features& /*features*/) {
       .sweeps = sweeps(),
       .mistakes = mistakes,
       .precedents = {{"tf32", "Triton's tl.dot, and cuBLAS where PyTorch's allow_tf32 is set"}},
-      .backward = {.gradients = {{"x", grad_x, mistakes}, {"weight", grad_weight, mistakes, statistics()}},
-                   .points = {{"unscaled"}, {"grad_logits"}, {"gradients"}, {.name = "probabilities", .allowed_by_default = false}},
-                   .orders = {{"logits"}, {"logits", "unscaled"}, {"logits", "grad_logits"}, {"grad_logits"}},
-                   .precedents = {{partial_sums_point, "Liger, which adds each chunk to a 16-bit grad_weight"}},
+      .backward = {.gradients = {{"x", grad_x, mistakes},
+                                 {"weight", grad_weight, mistakes, statistics()}},
+                   .points = {{"unscaled"},
+                              {"grad_logits"},
+                              {"gradients"},
+                              {.name = "probabilities", .allowed_by_default = false}},
+                   .orders = {{"logits"},
+                              {"logits", "unscaled"},
+                              {"logits", "grad_logits"},
+                              {"grad_logits"}},
+                   .precedents = {{partial_sums_point,
+                                   "Liger, which adds each chunk to a 16-bit grad_weight"}},
                    .smaller = {{"large_vocabulary", {{"vocab", 33001}}}}},
       .golden_cases = {{"normal", {}}, {"odd", {}}},
       .bench_sizes = {{"tokens", 1024}, {"k", 2048}, {"vocab", 32000}},

@@ -59,7 +59,8 @@ Array best_experts(Arithmetic& /*a*/, const Slice& in) {
   std::vector<Index> order(static_cast<std::size_t>(logits.cols()));
   for (Index row = 0; row < logits.rows(); ++row) {
     std::iota(order.begin(), order.end(), 0);
-    std::ranges::stable_sort(order, std::greater(), [&](Index expert) { return logits(row, expert); });
+    std::ranges::stable_sort(order, std::greater(),
+                             [&](Index expert) { return logits(row, expert); });
     std::copy_n(order.begin(), experts.cols(), experts.row(row).begin());
   }
   return experts;
@@ -83,8 +84,12 @@ Array products_of(Arithmetic& a, const Slice& in) {
   Array grad = in["grad_out"];
   if (in.flag("renormalize")) {
     const Array chosen = scores_of(at_chosen(in, in["logits"]));
-    const Array along = a.mark("along", a.row_sum(a.mul(grad, weights_of(a, in, chosen))));
-    grad = a.div(a.fp32(grad, 4) - a.fp32(along, 4), a.row_sum(chosen));
+    // As the backward pass of a softmax over the chosen logits does.
+    const Array weights = a.store("output", weights_of(a, in, chosen));
+    const Array along = a.mark("along", a.row_sum(a.store("products", a.mul(grad, weights))));
+    grad = a.div(a.store("products", a.fp32(grad, 4), Scale::unknown) - a.fp32(along, 4),
+                 a.row_sum(chosen));
+    grad = a.store("output", grad, Scale::unknown);
   }
   return a.mul(by_expert(in, grad), scores_of(in["logits"]));
 }
@@ -106,15 +111,21 @@ std::vector<Mistake> mistakes(const Setting& setting) {
   const bool is_sigmoid = setting.attributes.at("scoring") == AttributeValue("sigmoid");
   const Change narrow = rounding_to(setting.storage);
   const std::string dtype(name_of(setting.storage));
-  return {{"other_weights", renormalises ? "`renormalize` is ignored" : "the weights are always renormalised", {},
-           with_attribute("renormalize", !renormalises)},
-          {"other_weights", is_sigmoid ? "the scores are a softmax" : "the scores are sigmoids", {},
-           with_attribute("scoring", is_sigmoid ? "softmax" : "sigmoid")},
-          {"unstable_softmax", "the largest logit is not subtracted before exp",
-           {{"top", set_to(0)}, {"exponentials", rounding_to(Format::fp32)}}},
-          {"no_upcast", "the softmax's sum is held in " + dtype, {{"total", narrow}}},
-          {"missing_term", "the chosen scores' sum is taken for a constant", {{"along", set_to(0)}}},
-          {"missing_term", "the softmax's sum is taken for a constant", {{"row_sums", set_to(0)}}}};
+  return {
+      {"other_weights",
+       renormalises ? "`renormalize` is ignored" : "the weights are always renormalised",
+       {},
+       with_attribute("renormalize", !renormalises)},
+      {"other_weights",
+       is_sigmoid ? "the scores are a softmax" : "the scores are sigmoids",
+       {},
+       with_attribute("scoring", is_sigmoid ? "softmax" : "sigmoid")},
+      {"unstable_softmax",
+       "the largest logit is not subtracted before exp",
+       {{"top", set_to(0)}, {"exponentials", rounding_to(Format::fp32)}}},
+      {"no_upcast", "the softmax's sum is held in " + dtype, {{"total", narrow}}},
+      {"missing_term", "the chosen scores' sum is taken for a constant", {{"along", set_to(0)}}},
+      {"missing_term", "the softmax's sum is taken for a constant", {{"row_sums", set_to(0)}}}};
 }
 
 std::vector<Mistake> ranking_mistakes(const Setting& setting) {
@@ -126,9 +137,10 @@ std::vector<Mistake> ranking_mistakes(const Setting& setting) {
       ranked_by("logits are compared in bf16", rounding_to(Format::bf16))};
   const Index experts = setting.sizes.at("experts");
   for (const Index count : shortened(experts)) {
-    all.push_back(ranked_by("it leaves out " + the_last(experts - count, "expert"), [=](const Array& z, const Slice&) {
-      return where(first_columns(Array(1, experts, 1), count), z, -infinity);
-    }));
+    all.push_back(ranked_by(
+        "it leaves out " + the_last(experts - count, "expert"), [=](const Array& z, const Slice&) {
+          return where(first_columns(Array(1, experts, 1), count), z, -infinity);
+        }));
   }
   return all;
 }
@@ -192,7 +204,12 @@ std::vector<SizeSweep> sweeps() {
   const auto with = [](const Attributes& attributes) {
     return Case{.name = "", .fillers = {{"logits", heavy_last}}, .attributes = attributes};
   };
-  return {{"experts", {512, 1024}, {0, 1024}, {with(routed(2, "softmax", false)), with(routed(3, "sigmoid", true))}, "tokens", 1 << 12}};
+  return {{"experts",
+           {512, 1024},
+           {0, 1024},
+           {with(routed(2, "softmax", false)), with(routed(3, "sigmoid", true))},
+           "tokens",
+           1 << 12}};
 }
 
 }  // namespace
@@ -207,19 +224,26 @@ Op moe_route_op(const Features& /*features*/) {
       .output_dimensions = dimensions,
       .output_holds = Holds::fp32,
       .output_may_hold = Holds::tested_dtype,
-      .more_outputs = {{"experts", dimensions, Holds::int32, best_experts, ranking_mistakes, shortfall}},
-      .size_rule = {.text = "each token has top_k of the experts", .derived = {"top_k"}, .derive = derive},
+      .more_outputs = {{"experts", dimensions, Holds::int32, best_experts, ranking_mistakes,
+                        shortfall}},
+      .size_rule = {.text = "each token has top_k of the experts",
+                    .derived = {"top_k"},
+                    .derive = derive},
       .attributes = {{"top_k", Attribute::Kind::count, always(std::int64_t{2})},
                      {"scoring", Attribute::Kind::word, always("softmax"), {"softmax", "sigmoid"}},
                      {"renormalize", Attribute::Kind::flag, always(false)}},
-      .points = {{.name = "scores", .allowed_by_default = false}, {.name = partial_sums_point, .allowed_by_default = false}},
+      .points = {{.name = "scores", .allowed_by_default = false},
+                 {.name = partial_sums_point, .allowed_by_default = false}},
       .recipes = {{"fused", {}}, {"eager", {"scores"}}},
       .formula = weights,
       .cases = cases,
       .sweeps = sweeps(),
       .mistakes = mistakes,
       .precedents = {{"scores", "DeepSeek's and vLLM's Python routers"}},
-      .backward = {.gradients = {{"logits", grad_logits, mistakes}}, .left_out = {"one_far_ahead", "saturated"}},
+      .backward = {.gradients = {{"logits", grad_logits, mistakes}},
+                   .points = {{"output"}, {"products"}},
+                   .left_out = {"one_far_ahead", "saturated"},
+                   .grad_out_holds = Holds::tested_dtype},
       .golden_cases = {{"normal", {}}, {"odd", {}}},
       .bench_sizes = {{"tokens", 16384}, {"experts", 128}},
   };

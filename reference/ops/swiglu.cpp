@@ -26,7 +26,8 @@ std::vector<Mistake> mistakes(const Setting& /*setting*/) {
 
 std::vector<Mistake> forward_mistakes(const Setting& setting) {
   std::vector<Mistake> all = mistakes(setting);
-  std::erase_if(all, [](const Mistake& each) { return each.text.find("GELU") != std::string::npos; });
+  std::erase_if(all,
+                [](const Mistake& each) { return each.text.find("GELU") != std::string::npos; });
   for (const std::string form : {"none", "tanh"}) {
     all.push_back({.name = "other_activation",
                    .text = "the activation is GELU: the op is geglu, with approximate=" + form,

@@ -57,13 +57,18 @@ def softmax_times(scores, v, sinks, recipe):
 
 def sequences_of(q, k, v, starts, key_starts, table, lengths):
     """Each as a batch of one, with its heads first."""
-    queries = q.split(1) if starts is None else [q[None, a:b] for a, b in itertools.pairwise(starts)]
+    queries = (
+        q.split(1) if starts is None else [q[None, a:b] for a, b in itertools.pairwise(starts)]
+    )
     for number, own in enumerate(queries):
         if table is None:
             cached = [each[key_starts[number] : key_starts[number + 1]] for each in (k, v)]
         else:
             cached = [each[table[number]].flatten(0, 1)[: lengths[number]] for each in (k, v)]
-        yield own if starts is None else own.transpose(1, 2), *(x[None].transpose(1, 2) for x in cached)
+        yield (
+            own if starts is None else own.transpose(1, 2),
+            *(x[None].transpose(1, 2) for x in cached),
+        )
 
 
 def attention(

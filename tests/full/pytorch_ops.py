@@ -13,18 +13,35 @@ FEATURES = {
     "rms_norm": ["weight_offset"],
     "attention": ["gqa", "mask", "cross_length"],
     "linear": ["fp8", "block_scales", "bias", "fp8_backward"],
-"add_rms_norm": ["weight_offset"],
-"quantize": ["tensor_scale"],
+    "add_rms_norm": ["weight_offset"],
+    "quantize": ["tensor_scale"],
     "softmax": ["mask"],
     "cross_entropy": ["shards"],
 }
 
 
 #: Those of the implementations whose names end in "_with_features".
-ATTENTION_FEATURES = [*FEATURES["attention"], "window", "softcap", "bias", "alibi", "sinks", "lse", "value_dim", "varlen", "paged"]
+ATTENTION_FEATURES = [
+    *FEATURES["attention"],
+    "window",
+    "softcap",
+    "bias",
+    "alibi",
+    "sinks",
+    "lse",
+    "value_dim",
+    "varlen",
+    "paged",
+]
 FORWARD_ONLY = ("quantize", "adamw")
 #: The points that the implementations whose names start with "eager" need allowed.
-EAGER_POINTS = {"attention": ["scores"], "softmax": ["scores"], "moe_route": ["scores"], "adamw": ["steps"], "quantize": ["quotient", "scaled"]}
+EAGER_POINTS = {
+    "attention": ["scores"],
+    "softmax": ["scores"],
+    "moe_route": ["scores"],
+    "adamw": ["steps"],
+    "quantize": ["quotient", "scaled"],
+}
 
 
 def features_of(op, name):
@@ -216,7 +233,10 @@ def implementations(dtype):
             "llama": partial(rms_norm, is_llama=True),
         },
         "attention": {
-            **{f"{recipe}_with_features": partial(attention, recipe=recipe) for recipe in ("math", "flash", "split", "eager")},
+            **{
+                f"{recipe}_with_features": partial(attention, recipe=recipe)
+                for recipe in ("math", "flash", "split", "eager")
+            },
             "math": partial(own_attention, backend=SDPBackend.MATH),
             "pytorch": partial(own_attention, backend=SDPBackend.FLASH_ATTENTION),
             "flash": flash_attention,
@@ -234,7 +254,10 @@ def implementations(dtype):
             "fused": fused_layer_norm,
             "apex": apex_layer_norm,
         },
-        "linear": {"fused": partial(linear, dtype=dtype), "eager": partial(linear, dtype=dtype, is_eager=True)},
+        "linear": {
+            "fused": partial(linear, dtype=dtype),
+            "eager": partial(linear, dtype=dtype, is_eager=True),
+        },
         "rope": {
             "fused": partial(rope, rounds_table=False, rounds_terms=False),
             "rounded_table": partial(rope, rounds_table=True, rounds_terms=False),
@@ -243,13 +266,24 @@ def implementations(dtype):
         "softmax": {"pytorch": own_softmax, "eager": eager_softmax},
         "cross_entropy": {"pytorch": cross_entropy},
         "add_rms_norm": {
-            name: partial(add_rms_norm, rounds_sum=name in ("rounded_sum", "llama"), is_llama=name in ("llama", "vllm_native"))
+            name: partial(
+                add_rms_norm,
+                rounds_sum=name in ("rounded_sum", "llama"),
+                is_llama=name in ("llama", "vllm_native"),
+            )
             for name in ("fused", "rounded_sum", "llama", "vllm_native")
         },
         "geglu": {"pytorch": own_geglu, "fused": fused_geglu},
-        "linear_cross_entropy": {"fused": partial(linear_cross_entropy, rounds_logits=False), "liger": partial(linear_cross_entropy, rounds_logits=True)},
+        "linear_cross_entropy": {
+            "fused": partial(linear_cross_entropy, rounds_logits=False),
+            "liger": partial(linear_cross_entropy, rounds_logits=True),
+        },
         "quantize": {"fused": quantize, "eager": partial(quantize, is_eager=True)},
         "grouped_linear": {"pytorch": grouped_linear},
         "moe_route": {"fused": moe_route, "eager": partial(moe_route, is_eager=True)},
-        "adamw": {"fused": partial(adamw, widens=True), "pytorch": partial(adamw, widens=False, fused=True), "eager": partial(adamw, widens=False)},
+        "adamw": {
+            "fused": partial(adamw, widens=True),
+            "pytorch": partial(adamw, widens=False, fused=True),
+            "eager": partial(adamw, widens=False),
+        },
     }

@@ -25,7 +25,9 @@ def decoded(codes, dtype):
 
 
 def extents(block, shape):
-    return [size if each == -1 else min(each, size) for each, size in zip(block, shape, strict=True)]
+    return [
+        size if each == -1 else min(each, size) for each, size in zip(block, shape, strict=True)
+    ]
 
 
 def spread(scale, block, shape):

@@ -52,7 +52,9 @@ def sweep(op: str, seeds: range, stride: int = 1) -> Iterator[ulpgate.Case]:
                         names = case_names(op, backward, features)
                         allow = EAGER_POINTS.get(op, []) if name.startswith("eager") else []
                         cases = names[:1] + names[1:][seed % stride :: stride]
-                        yield from ulpgate.check(fn, name=name, allow=allow, features=features, cases=cases, **arguments).cases
+                        yield from ulpgate.check(
+                            fn, name=name, allow=allow, features=features, cases=cases, **arguments
+                        ).cases
 
 
 if __name__ == "__main__":

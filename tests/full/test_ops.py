@@ -14,12 +14,24 @@ from sweep_ops import OPS, case_names, sharing_budgets, sweep
 
 import ulpgate
 
-
 # In the other cases, results cancel to less than fp64's own noise, and so round either way.
 BACKWARD = {
     "rms_norm": ["weight_offset", "other_offset", "large_eps"],
-    "attention": ["gqa_full", "cross", "more_keys", "padded", "all_features", "window_two_sided", "softcap_near", "bias_for_any_batch",
-                  "bias_for_any_query", "alibi_more_keys", "lse+sinks_uncausal", "value_dim+varlen_uncausal", "varlen_same_totals"],
+    "attention": [
+        "gqa_full",
+        "cross",
+        "more_keys",
+        "padded",
+        "all_features",
+        "window_two_sided",
+        "softcap_near",
+        "bias_for_any_batch",
+        "bias_for_any_query",
+        "alibi_more_keys",
+        "lse+sinks_uncausal",
+        "value_dim+varlen_uncausal",
+        "varlen_same_totals",
+    ],
     "rope": ["partial", "odd_interleaved"],
     "softmax": ["causal", "padded", "minus_infinity"],
     "cross_entropy": ["smoothed", "ignored_class", "minus_infinity", "smoothed_shards"],
@@ -58,20 +70,27 @@ def test_references_and_gradients_equal_pytorch_in_fp64(op):
         def narrowed(each):
             return each.float() if each.dtype == torch.float64 else each
 
-        result = plain(*map(widened, inputs), **{key: widened(each) for key, each in arguments.items()})
+        result = plain(
+            *map(widened, inputs), **{key: widened(each) for key, each in arguments.items()}
+        )
         return tuple(map(narrowed, result)) if isinstance(result, tuple) else narrowed(result)
 
     in_fp64.__signature__ = inspect.signature(plain)
     arguments = {"op": op, "dtype": torch.float32, "features": features_of(op, name)}
     cases = [*ulpgate.check(in_fp64, cases=["normal", *FORWARD.get(op, [])], **arguments).cases]
     if op not in FORWARD_ONLY:
-        cases += ulpgate.check(in_fp64, cases=["normal", *BACKWARD.get(op, ["odd"])], backward=True, **arguments).cases
+        cases += ulpgate.check(
+            in_fp64, cases=["normal", *BACKWARD.get(op, ["odd"])], backward=True, **arguments
+        ).cases
     for case in cases:
         assert case.verdict == "pass", case.message
         outputs = case.details.get("outputs", {"out": case})
         shares = {name: each["correctly_rounded"] for name, each in outputs.items()}
         assert len(shares) > case.case.endswith("backward")
-        assert min(shares.values()) > (0.9 if case.case.startswith(CANCELLING) else 0.999), (case.case, shares)
+        assert min(shares.values()) > (0.9 if case.case.startswith(CANCELLING) else 0.999), (
+            case.case,
+            shares,
+        )
 
 
 def is_known(case):
@@ -129,8 +148,16 @@ def test_a_reported_fault_fails_a_case_that_its_fix_passes(fault):
 
 @pytest.mark.parametrize("fault", newer_faults.FAULTS, ids=lambda fault: fault.name)
 def test_a_fault_in_a_feature_or_a_fused_op_fails_a_case_that_its_fix_passes(fault):
-    options = {"op": fault.op, "dtype": fault.dtype, "features": fault.features, "backward": fault.backward, **fault.attributes}
+    options = {
+        "op": fault.op,
+        "dtype": fault.dtype,
+        "features": fault.features,
+        "backward": fault.backward,
+        **fault.attributes,
+    }
     plain = case_names(fault.op, fault.backward, [])
     names = sorted(case_names(fault.op, fault.backward, fault.features), key=plain.__contains__)
-    failing = (n for n in names if ulpgate.check(fault.faulty, cases=n, **options).verdict == "fail")
+    failing = (
+        n for n in names if ulpgate.check(fault.faulty, cases=n, **options).verdict == "fail"
+    )
     ulpgate.assert_kernel(fault.fixed, cases=next(failing), **options)

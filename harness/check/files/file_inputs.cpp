@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "harness/base/text.h"
+#include "harness/check/names.h"
 #include "harness/tensor/codes.h"
 #include "harness/verdict/problem/problem.h"
 
@@ -23,12 +24,15 @@ Shape folded(Shape shape, std::size_t rank) {
 /// The values of any view, as the input holds them.
 Tensor copied(const TensorFile& file, const Input& input, const StoredTensor& view) {
   if (input.holds < Holds::indices) {
-    const std::optional<Tensor> codes = input.holds == Holds::tested_dtype ? std::nullopt : codes_in(view, Format::fp32);
+    const std::optional<Tensor> codes =
+        input.holds == Holds::tested_dtype ? std::nullopt : codes_in(view, Format::fp32);
     return codes ? *codes : TensorFile{file.path, {{input.name, view}}, {}}.at(input.name);
   }
   if (view.dtype.kind == Dtype::Kind::floating || view.dtype.kind == Dtype::Kind::codes) {
-    throw error_in(file, fmt::format("tensor '{}' is {}; it must hold {}", input.name, view.dtype.name,
-                               input.holds == Holds::flags ? "booleans, of which true means attend" : "integers"));
+    throw error_in(file,
+                   fmt::format("tensor '{}' is {}; it must hold {}", input.name, view.dtype.name,
+                               input.holds == Holds::flags ? "booleans, of which true means attend"
+                                                           : "integers"));
   }
   return as_integers(view, format_of(input.holds, {}));
 }
@@ -79,7 +83,7 @@ Error error_in(const TensorFile& file, const std::string& message) {
 
 Tensor conformed(const TensorFile& file, const Op& op, const Input& input, Sizes& sizes) {
   const std::optional<Tensor> codes = codes_in(file.stored(input.name), format_of(input.holds, {}));
-  const StoredTensor view = codes ? as_stored(*codes) : file.stored(input.name);
+  StoredTensor view = codes ? as_stored(*codes) : file.stored(input.name);
   const std::vector<std::string>& dimensions = input.dimensions;
   const auto refuse = [&](const std::string& detail) {
     return error_in(
@@ -103,9 +107,16 @@ Tensor conformed(const TensorFile& file, const Op& op, const Input& input, Sizes
     }
     return copied(file, input, view).reshaped({});
   }
-  const Shape own = op.is_elementwise && view.shape.size() < 2 ? as_matrix(view.size()) : view.shape;
+  const bool is_derived = std::ranges::count(op.size_rule.derived, dimensions.front()) > 0;
+  // One scale may be a number, and one for each row a vector.
+  if (is_derived && view.shape.size() < dimensions.size()) {
+    view.shape.resize(dimensions.size(), 1);
+    view.strides.resize(view.strides.empty() ? 0 : dimensions.size(), 0);
+  }
+  const Shape own =
+      op.is_elementwise && view.shape.size() < 2 ? as_matrix(view.size()) : view.shape;
   // With a dimension missing, [batch, seq, hidden] would pass for [heads, seq, dim].
-  const bool may_fold = input.role != Role::shared || std::ranges::count(op.size_rule.derived, dimensions.front()) > 0;
+  const bool may_fold = input.role != Role::shared || is_derived;
   if (own.size() < dimensions.size() || (!may_fold && own.size() > dimensions.size())) {
     throw refuse("");
   }
@@ -117,8 +128,10 @@ Tensor conformed(const TensorFile& file, const Op& op, const Input& input, Sizes
       throw refuse(fmt::format(", and {} cannot be 0", name));
     }
     if (known + more != shape[axis]) {
-      const bool is_derived = std::ranges::count(op.size_rule.derived, name) > 0;
-      throw refuse(fmt::format(", and {} is {} {}", name, known, is_derived ? "by its attributes" : "in the other tensors"));
+      const std::string source = std::ranges::count(op.size_rule.derived, name) == 0
+                                     ? "in the other tensors"
+                                     : "by the attributes " + join(passed_attributes(op));
+      throw refuse(fmt::format(", and {} is {} {}", name, known, source));
     }
   }
   return copied(file, input, view).reshaped(shape);

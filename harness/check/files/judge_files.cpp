@@ -25,7 +25,8 @@ bool is_same_problem(const Problem& a, const Problem& b) {
   const auto is_same_input = [&](const Input& input) {
     const Tensor& ours = a.inputs.at(input.name);
     const Tensor& theirs = b.inputs.at(input.name);
-    return ours.format() == theirs.format() && ours.shape() == theirs.shape() && std::ranges::equal(ours.bytes(), theirs.bytes());
+    return ours.format() == theirs.format() && ours.shape() == theirs.shape() &&
+           std::ranges::equal(ours.bytes(), theirs.bytes());
   };
   return std::tie(a.op, a.dtype, a.sizes, a.attributes) ==
              std::tie(b.op, b.dtype, b.sizes, b.attributes) &&
@@ -50,7 +51,7 @@ Results judge_files(const std::vector<Path>& paths, const Op* op, const Settings
     const TensorFile file = read_tensor_file(path, raw);
     Problem problem = read_problem(file, only_op(file, op), settings);
     const Tensors out = read_outputs(file, problem);
-    results.report.note(unjudged_gradients(problem, out));
+    results.report.note(unjudged_parts(problem, out));
     require_recipe(rule, *problem.op, storage_format(problem));
     if (const Op* plain = find_op(problem.op->name); std::ranges::count(ops, plain) == 0) {
       ops.push_back(plain);

@@ -25,13 +25,17 @@ bool has_ranks_of(const TensorFile& file, const Op& op) {
 /// How many of the op's outputs and attributes the file names.
 Index signs_of(const TensorFile& file, const Op& op) {
   return std::ranges::count_if(op.others, [&](const Op& each) { return file.holds(each.output); }) +
-         std::ranges::count_if(op.attributes, [&](const Attribute& each) { return file.holds(each.name) || file.metadata.contains(each.name); });
+         std::ranges::count_if(op.attributes, [&](const Attribute& each) {
+           return file.holds(each.name) || file.metadata.contains(each.name);
+         });
 }
 
 /// Of an op with several outputs, the file must have more than "out", or else more than one input.
 bool lacks_outputs(const TensorFile& file, const Op& op) {
-  const bool has_others = std::ranges::any_of(op.others, [&](const Op& each) { return file.holds(each.output); });
-  return !op.others.empty() && !has_others && (file.holds("out") || (op.inputs.size() == 1 && signs_of(file, op) == 0));
+  const bool has_others =
+      std::ranges::any_of(op.others, [&](const Op& each) { return file.holds(each.output); });
+  return !op.others.empty() && !has_others &&
+         (file.holds("out") || (op.inputs.size() == 1 && signs_of(file, op) == 0));
 }
 
 /// Of ops whose inputs the file holds, those that it is most likely for.
@@ -46,11 +50,12 @@ std::vector<const Op*> likeliest(const TensorFile& file, std::vector<const Op*> 
   }
   std::erase_if(ops, misfits);
   // Of two with the same inputs, such as swiglu and geglu, the first unless the file says more.
-  const auto rank = [&](const Op* op) { return std::tuple(op->inputs.size(), signs_of(file, *op), all_ops().data() - op); };
+  const auto rank = [&](const Op* op) {
+    return std::tuple(op->inputs.size(), signs_of(file, *op), all_ops().data() - op);
+  };
   std::erase_if(ops, [&, all = ops](const Op* op) {
     return std::ranges::any_of(all, [&](const Op* other) {
-      return rank(other) > rank(op) &&
-             std::ranges::all_of(op->inputs, [&](const Input& input) {
+      return rank(other) > rank(op) && std::ranges::all_of(op->inputs, [&](const Input& input) {
                return std::ranges::count(other->inputs, input.name, &Input::name) > 0;
              });
     });

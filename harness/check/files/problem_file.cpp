@@ -7,6 +7,7 @@
 #include "harness/base/error.h"
 #include "harness/base/text.h"
 #include "harness/check/files/file_inputs.h"
+#include "harness/verdict/problem/crop.h"
 #include "harness/verdict/rules/compare.h"
 #include "reference/cases/backward.h"
 
@@ -23,7 +24,9 @@ void add_scalars(const TensorFile& file, Settings& settings) {
     if (stored.dtype.kind == Dtype::Kind::unsupported || stored.backend != nullptr) {
       continue;
     }
-    const auto value = [&stored = stored](Index place) { return static_cast<double>(value_at(stored, place)); };
+    const auto value = [&stored = stored](Index place) {
+      return static_cast<double>(value_at(stored, place));
+    };
     if (stored.size() == 1) {
       settings.emplace(name, fmt::format("{}", value(0)));
     } else if (stored.size() == 2) {
@@ -46,14 +49,17 @@ Names tensors_of(const Op& form) {
 /// Whether a feature that the file does not ask for by name may still fit its shapes.
 bool may_be_hidden(const TensorFile& file, const Op& op, const std::string& feature) {
   const Op& form = *find_form(op, {feature});
-  const auto is_at_hand = [&](const Input& input) { return file.holds(input.name) || is_scale(input); };
+  const auto is_at_hand = [&](const Input& input) {
+    return file.holds(input.name) || is_scale(input);
+  };
   return form.others.size() == op.others.size() && std::ranges::all_of(form.inputs, is_at_hand) &&
          (form.inputs.size() > op.inputs.size() || dimensions_of(form) != dimensions_of(op));
 }
 
 /// Those that take every tensor and attribute which the file has for any feature, with the fewest
 /// features first.
-std::vector<const Op*> possible_forms(const TensorFile& file, const Op& op, const Settings& settings) {
+std::vector<const Op*> possible_forms(const TensorFile& file, const Op& op,
+                                      const Settings& settings) {
   Features evident;
   std::vector<Names> wanted;  // of each, a form needs one feature
   for (const auto& [name, tensor] : file.tensors) {
@@ -76,20 +82,25 @@ std::vector<const Op*> possible_forms(const TensorFile& file, const Op& op, cons
   }
   std::vector<Features> choices = {evident};
   for (const std::string& feature : op.offers) {
-    for (std::size_t i = 0, count = choices.size(); i < count && !evident.contains(feature) && may_be_hidden(file, op, feature); ++i) {
+    for (std::size_t i = 0, count = choices.size();
+         i < count && !evident.contains(feature) && may_be_hidden(file, op, feature); ++i) {
       choices.emplace_back(Features(choices[i])).insert(feature);
     }
   }
   std::ranges::stable_sort(choices, {}, &Features::size);
   std::vector<const Op*> forms;
   for (const Features& features : choices) {
-    const auto is_met = [&](const Names& any) { return std::ranges::find_first_of(any, features) != any.end(); };
-    if (const Op* form = find_form(op, features); form != nullptr && std::ranges::all_of(wanted, is_met)) {
+    const auto is_met = [&](const Names& any) {
+      return std::ranges::find_first_of(any, features) != any.end();
+    };
+    if (const Op* form = find_form(op, features);
+        form != nullptr && std::ranges::all_of(wanted, is_met)) {
       forms.push_back(form);
     }
   }
   if (forms.empty()) {
-    throw error_in(file, fmt::format("{} has no form with {}", op.name, join(evident, {}, " and ")));
+    throw error_in(file,
+                   fmt::format("{} has no form with {}", op.name, join(evident, {}, " and ")));
   }
   return forms;
 }
@@ -109,18 +120,28 @@ std::string broadcast_dimensions(const Input& input, Shape shape, bool has_batch
 
 Attributes read_attributes(const TensorFile& file, const Op& form, Settings settings) {
   for (const Attribute& each : form.attributes) {
-    if (const auto held = file.tensors.find(each.format_of); !each.format_of.empty() && held != file.tensors.end()) {
+    if (const auto held = file.tensors.find(each.format_of);
+        !each.format_of.empty() && held != file.tensors.end()) {
       const Dtype& dtype = held->second.dtype;
       const std::string name(dtype.kind == Dtype::Kind::codes ? name_of(dtype.format) : dtype.name);
-      if (std::ranges::count(each.words, name) > 0) {
-        settings.emplace(each.name, name);
+      if (std::ranges::count(each.words, name) == 0) {
+        continue;
+      }
+      // Scales in fp32 may stand for those of any format.
+      const std::string& given = settings.emplace(each.name, name).first->second;
+      if (given.find(name) == std::string::npos && name != "fp32") {
+        throw error_in(file, fmt::format("{} is {}, but tensor '{}' is {}", each.name, given,
+                                         each.format_of, name));
       }
     }
   }
   for (const Input& input : form.inputs) {
-    if (const std::string name = input.name + "_broadcast"; std::ranges::count(form.attributes, name, &Attribute::name) > 0) {
+    if (const std::string name = input.name + "_broadcast";
+        std::ranges::count(form.attributes, name, &Attribute::name) > 0) {
       const Shape& first = file.stored(form.inputs.front().name).shape;
-      settings[name] = broadcast_dimensions(input, file.stored(input.name).shape, first.size() != input.dimensions.size() || first.front() > 1);
+      settings[name] =
+          broadcast_dimensions(input, file.stored(input.name).shape,
+                               first.size() != input.dimensions.size() || first.front() > 1);
     }
   }
   try {
@@ -139,7 +160,8 @@ void read_inputs(TensorFile file, const Settings& settings, Problem& problem) {
       left_out.push_back(&input);
       continue;
     }
-    if (const auto setting = settings.find(input.name); is_scale(input) && !file.holds(input.name)) {
+    if (const auto setting = settings.find(input.name);
+        is_scale(input) && !file.holds(input.name)) {
       Tensor scale(Format::fp64, {1});
       const double value = setting == settings.end() ? 1 : parse_real(input.name, setting->second);
       scale.write(0, {&value, 1});
@@ -155,7 +177,8 @@ void read_inputs(TensorFile file, const Settings& settings, Problem& problem) {
   }
   const Tensor& first = problem.inputs.at(form.inputs.front().name);
   for (const Input* input : left_out) {
-    Tensor tensor(format_of(input->holds, first.format()), shape_of(input->dimensions, problem.sizes));
+    Tensor tensor(format_of(input->holds, first.format()),
+                  shape_of(input->dimensions, problem.sizes));
     const Array row = input->otherwise(indices_of(problem)) + Array(1, tensor.cols(), 0);
     for (Index place = 0; place < tensor.size(); place += tensor.cols()) {
       tensor.write(place, row.row(0));
@@ -173,10 +196,17 @@ void require_size_rule(const TensorFile& file, Problem& problem) {
       continue;
     }
     const bool is_derived = std::ranges::count(form.size_rule.derived, dimension) > 0;
-    const auto setting = [&](const std::string& name) { return name + "=" + to_text(problem.attributes.at(name)); };
-    throw error_in(file, fmt::format("its tensors have {}, but in {}, {}{}",
-        is_derived ? fmt::format("{}={}", dimension, size) : describe_sizes(form, problem.sizes), form.name, form.size_rule.text,
-        form.size_rule.derive == nullptr ? "" : ", and it has " + join(passed_attributes(form), setting, " ")));
+    const auto setting = [&](const std::string& name) {
+      return name + "=" + to_text(problem.attributes.at(name));
+    };
+    throw error_in(
+        file, fmt::format("its tensors have {}, but in {}, {}{}",
+                          is_derived ? fmt::format("{}={}", dimension, size)
+                                     : describe_sizes(form, problem.sizes),
+                          form.name, form.size_rule.text,
+                          form.size_rule.derive == nullptr
+                              ? ""
+                              : ", and it has " + join(passed_attributes(form), setting, " ")));
   }
   problem.sizes = settled;
 }
@@ -211,13 +241,15 @@ void require_leading_dimensions(const TensorFile& file, const Op& output, const 
   const Shape& theirs = file.stored(like).shape;
   if (!theirs.empty() && own.size() + (output.gives_column() ? 1 : 0) == theirs.size() &&
       !std::equal(theirs.begin(), theirs.end() - 1, own.begin())) {
-    throw error_in(file, fmt::format("tensor '{}' has shape {}, but '{}' has {}", output.output, to_string(own), like, to_string(theirs)));
+    throw error_in(file, fmt::format("tensor '{}' has shape {}, but '{}' has {}", output.output,
+                                     to_string(own), like, to_string(theirs)));
   }
 }
 
 /// The input whose gradient it is, or nothing.
 const Gradient* gradient_for(const Op& form, const std::string& output) {
-  const auto found = std::ranges::find(form.backward.gradients, output, [](const Gradient& each) { return "grad_" + each.input; });
+  const auto found = std::ranges::find(form.backward.gradients, output,
+                                       [](const Gradient& each) { return "grad_" + each.input; });
   return found == form.backward.gradients.end() ? nullptr : &*found;
 }
 
@@ -238,7 +270,8 @@ Problem read_problem(const TensorFile& file, const Op& op, const Settings& setti
   Settings all = settings;
   all.insert(file.metadata.begin(), file.metadata.end());
   // Hugging Face's libraries write this into every safetensors file.
-  if (const auto format = all.find("format"); format != all.end() && (format->second == "pt" || format->second == "np")) {
+  if (const auto format = all.find("format");
+      format != all.end() && (format->second == "pt" || format->second == "np")) {
     all.erase(format);
   }
   add_scalars(file, all);
@@ -261,19 +294,26 @@ Tensors read_outputs(const TensorFile& file, Problem& problem) {
   for (const Op* each : op.outputs()) {
     const std::string& name = each->output;
     const Gradient* gradient = gradient_for(op, name);
-    const bool is_optional = gradient == nullptr ? op.is_backward() && !each->misfit : gradient->is_optional;
+    const bool is_optional =
+        gradient == nullptr ? op.is_backward() && !each->misfit : gradient->is_optional;
     if (is_optional && !file.holds(name)) {
       continue;
     }
     // A choice is judged by its values, in whatever dtype they come.
     const bool is_real = file.stored(name).dtype.kind == Dtype::Kind::floating;
-    const Holds holds = !each->misfit ? Holds::tested_dtype : is_real && each->output_holds != Holds::int32 ? Holds::fp32 : each->output_holds;
+    const Holds holds = !each->misfit                                   ? Holds::tested_dtype
+                        : is_real && each->output_holds != Holds::int32 ? Holds::fp32
+                                                                        : each->output_holds;
     Sizes sizes = problem.sizes;
     // The gradient of an input that broadcasts may lack the same leading dimensions.
-    const bool is_as_input = gradient != nullptr && each->output_role == Role::shared && std::ranges::find(op.inputs, gradient->input, &Input::name)->broadcasts;
-    const Tensor tensor = conformed(file, op, {name, each->output_dimensions, each->output_role, holds, is_as_input}, sizes);
+    const bool is_as_input =
+        gradient != nullptr && each->output_role == Role::shared &&
+        std::ranges::find(op.inputs, gradient->input, &Input::name)->broadcasts;
+    const Tensor tensor = conformed(
+        file, op, {name, each->output_dimensions, each->output_role, holds, is_as_input}, sizes);
     if (each == &op || gradient != nullptr) {
-      require_leading_dimensions(file, *each, each == &op ? op.inputs.front().name : gradient->input);
+      require_leading_dimensions(file, *each,
+                                 each == &op ? op.inputs.front().name : gradient->input);
     }
     if (outputs.empty() && each->output_holds == Holds::tested_dtype) {
       problem.dtype = tensor.format();
@@ -289,14 +329,20 @@ Tensors read_outputs(const TensorFile& file, Problem& problem) {
   return outputs;
 }
 
-std::string unjudged_gradients(const Problem& problem, const Tensors& outputs) {
+std::string unjudged_parts(const Problem& problem, const Tensors& outputs) {
   std::vector<std::string> names;
   for (const Op& gradient : problem.op->gradients) {
     if (!outputs.contains(gradient.output)) {
-      names.push_back(gradient.output);
+      names.push_back(gradient.output + ", which is not given");
     }
   }
-  return names.empty() ? "" : "Not given, and so not judged: " + join(names) + ".";
+  for (const auto& [dimension, used] : used_sizes(problem)) {
+    if (used < problem.sizes.at(dimension)) {
+      names.push_back(
+          fmt::format("{} from {} on, which are in no sequence or group", dimension, used));
+    }
+  }
+  return names.empty() ? "" : "Not judged: " + join(names, {}, "; ") + ".";
 }
 
 void write_problem(const Path& path, const Problem& problem, const Tensors& outputs,

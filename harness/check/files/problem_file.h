@@ -28,8 +28,9 @@ Problem read_problem(const TensorFile& file, const Op& op, const Settings& setti
 /// The file's outputs, whose shapes must be the problem's. A backward one needs every gradient, and
 /// may lack `out`. The problem's dtype becomes theirs.
 Tensors read_outputs(const TensorFile& file, Problem& problem);
-/// A note on the optional gradients that those lack. Empty if there is none.
-std::string unjudged_gradients(const Problem& problem, const Tensors& outputs);
+/// A note on the optional gradients that those lack, and on rows in no sequence. Empty if there is
+/// none.
+std::string unjudged_parts(const Problem& problem, const Tensors& outputs);
 
 /// Writes the inputs and the outputs. `extra` goes into the metadata.
 void write_problem(const Path& path, const Problem& problem, const Tensors& outputs = {},

@@ -45,7 +45,10 @@ std::string starter_source(const Op& op, Format dtype, const std::string& includ
   };
   const auto declare_tensor = [&](const std::string& name, const std::string& getter, Holds holds,
                                   const std::vector<std::string>& dimensions) {
-    const std::map<Holds, std::string> own = {{Holds::fp32, "float"}, {Holds::indices, "int64_t"}, {Holds::int32, "int32_t"}, {Holds::fp8, "uint8_t"}};
+    const std::map<Holds, std::string> own = {{Holds::fp32, "float"},
+                                              {Holds::indices, "int64_t"},
+                                              {Holds::int32, "int32_t"},
+                                              {Holds::fp8, "uint8_t"}};
     const std::string type = own.contains(holds) ? own.at(holds) : "T";
     declare((type + "*").c_str(), name,
             fmt::format("call.{}.data<{}>();  // [{}]", getter, type, join(dimensions)));
@@ -54,13 +57,17 @@ std::string starter_source(const Op& op, Format dtype, const std::string& includ
     declare_tensor(input.name, "input(\"" + input.name + "\")", input.holds, input.dimensions);
   }
   for (const Op* each : op.outputs()) {
-    declare_tensor(each->output, each->output == "out" ? "output()" : "output(\"" + each->output + "\")", each->output_holds, each->output_dimensions);
+    declare_tensor(each->output,
+                   each->output == "out" ? "output()" : "output(\"" + each->output + "\")",
+                   each->output_holds, each->output_dimensions);
   }
   for (const Input& input : op.inputs) {
     for (std::size_t axis = 0; axis < input.dimensions.size(); ++axis) {
       // moe_route has an output and a dimension of one name.
       const std::string& dimension = input.dimensions[axis];
-      const std::string name = std::ranges::count(op.others, dimension, &Op::output) > 0 ? "all_" + dimension : dimension;
+      const std::string name = std::ranges::count(op.others, dimension, &Op::output) > 0
+                                   ? "all_" + dimension
+                                   : dimension;
       if (std::ranges::count(arguments, name) == 0) {
         declare("const int64_t", name,
                 fmt::format("call.input(\"{}\").size({});", input.name, axis));
@@ -73,7 +80,11 @@ std::string starter_source(const Op& op, Format dtype, const std::string& includ
     }
     using Kind = Attribute::Kind;
     const std::map<Kind, std::pair<const char*, const char*>> own = {
-        {Kind::flag, {"const bool", "flag"}}, {Kind::integer, {"const int64_t", "integer"}}, {Kind::count, {"const int64_t", "integer"}}, {Kind::word, {"const std::string", "text"}}, {Kind::extents, {"const auto", "pair"}}};
+        {Kind::flag, {"const bool", "flag"}},
+        {Kind::integer, {"const int64_t", "integer"}},
+        {Kind::count, {"const int64_t", "integer"}},
+        {Kind::word, {"const std::string", "text"}},
+        {Kind::extents, {"const auto", "pair"}}};
     const auto [type, getter] = own.contains(attribute.kind)
                                     ? own.at(attribute.kind)
                                     : std::pair<const char*, const char*>("const float", "real");

@@ -57,10 +57,14 @@ SuiteChoice within_features(SuiteChoice choice, const Op& op, const KernelInfo& 
   return choice;
 }
 
-/// Where the built-in kernels run in all dtypes, each band of sizes and each combination of features gets one dtype in turn. Unless an op is named, half of those get none, and only typical cases get all.
-bool is_left_out_of_survey(const PlanRequest& request, const Kernel& kernel, Format dtype, const Case& each, std::size_t number) {
+/// Where the built-in kernels run in all dtypes, each band of sizes and each combination of
+/// features gets one dtype in turn. Unless an op is named, half of those get none, and only typical
+/// cases get all.
+bool is_left_out_of_survey(const PlanRequest& request, const Kernel& kernel, Format dtype,
+                           const Case& each, std::size_t number) {
   const SuiteChoice& suite = request.suite;
-  if (!kernel.is_built_in() || !request.kernels.empty() || !suite.cases.empty() || suite.selection != Selection::stress || !suite.shape.empty()) {
+  if (!kernel.is_built_in() || !request.kernels.empty() || !suite.cases.empty() ||
+      suite.selection != Selection::stress || !suite.shape.empty()) {
     return false;
   }
   const std::vector<Format> dtypes = suite_dtypes_for(request, kernel.info);
@@ -85,6 +89,51 @@ std::vector<Features> richest_combinations(const Op& op, const KernelInfo& kerne
     }
   }
   return combinations;
+}
+
+/// With the features that the kernel cannot do without, where those leave its rows as they are.
+std::vector<Case> with_needed_features(std::vector<Case> cases, const Op& op,
+                                       const KernelInfo& kernel) {
+  for (const std::string& feature :
+       op.case_with == nullptr ? std::vector<std::string>() : op.offers) {
+    if (!kernel.needs(feature) || !find_form(op, {feature})->row_axes.empty()) {
+      continue;
+    }
+    for (Case& each : cases) {
+      Features features = each.features;
+      const Op* form =
+          features.insert(feature).second && each.swept.empty() ? find_form(op, features) : nullptr;
+      if (form == nullptr) {
+        continue;
+      }
+      const Case typical = op.case_with(features);
+      for (const std::string& dimension : dimensions_of(*form)) {
+        if (typical.sizes.contains(dimension)) {
+          each.sizes.insert(*typical.sizes.find(dimension));
+        }
+      }
+      each.fillers.insert(typical.fillers.begin(), typical.fillers.end());
+      std::ranges::copy_if(typical.attributes,
+                           std::inserter(each.attributes, each.attributes.end()),
+                           [&](const auto& set) {
+                             return !features_adding(op, set.first, passed_attributes).empty();
+                           });
+      each.features = features;
+    }
+  }
+  return cases;
+}
+
+/// Whether its attributes need a size other than one that was asked for, as a top_k above the
+/// number of experts does.
+bool outgrows(const Case& each, const SuiteChoice& choice, const KernelInfo& kernel) {
+  const Op& form = *find_form(op_named(kernel.op), each.features);
+  const Sizes needed =
+      with_derived(form, each.sizes, complete_attributes(form, each.sizes, each.attributes));
+  return fit(form, needed, kernel.limits) != needed ||
+         std::ranges::any_of(choice.shape, [&](const auto& given) {
+           return needed.contains(given.first) && needed.at(given.first) != given.second;
+         });
 }
 
 /// For a case that needs a feature which the kernel lacks. Where all the built-in kernels run, some
@@ -125,9 +174,13 @@ Index add_suite_jobs(const PlanRequest& request, const SuiteChoice& choice,
     const Sizes sizes = fit(form, each.sizes, kernel.info.limits);
     require_memory(form, sizes);
     const bool is_resized = sizes != std::exchange(each.sizes, sizes);
+    if (form.size_rule.derive != nullptr && outgrows(each, choice, kernel.info)) {
+      return;
+    }
     // A kernel's limits take many bands to the same size.
-    if ((!each.swept.empty() && !bands.emplace(each.swept, sizes, each.attributes, each.features).second) ||
-         is_left_out_of_survey(request, kernel, dtype, each, ++number)) {
+    if ((!each.swept.empty() &&
+         !bands.emplace(each.swept, sizes, each.attributes, each.features).second) ||
+        is_left_out_of_survey(request, kernel, dtype, each, ++number)) {
       return;
     }
     resized += is_resized ? 1 : 0;
@@ -141,11 +194,11 @@ Index add_suite_jobs(const PlanRequest& request, const SuiteChoice& choice,
                                              complete_attributes(form, sizes, each.attributes));
     add_to_job(jobs, {name, &form, dtype, sizes, {}, make, {}, rule, spacings, identity}, kernel);
   };
-  for (const Case& each : choose_cases(choice, op, stress_cases_in(choice, op, dtype))) {
+  for (const Case& each : choose_cases(
+           choice, op, with_needed_features(stress_cases_in(choice, op, dtype), op, kernel.info))) {
     add(each, {}, undeclared(each.features, kernel.info));
   }
-  for (const SpacedCase& spaced :
-       spaced_cases_in(choice, op, dtype)) {
+  for (const SpacedCase& spaced : spaced_cases_in(choice, op, dtype)) {
     if (is_broadcast(spaced.spacing) && !kernel.info.uses_autograd) {
       continue;
     }

@@ -57,9 +57,10 @@ class Builder {
 
  private:
   Layer& add(const std::string& op, const std::string& tokens, Sizes shape, Settings settings = {},
-           const std::string& name = "") {
+             const std::string& name = "") {
     shape[tokens] = tokens_;
-    return layers_.emplace_back(Layer{&op_named(op), name, std::move(shape), std::move(settings), {}, tokens});
+    return layers_.emplace_back(
+        Layer{&op_named(op), name, std::move(shape), std::move(settings), {}, tokens});
   }
 
   Layer& add_linear(const std::string& name, Index k, Index n, bool has_bias = false) {
@@ -70,17 +71,22 @@ class Builder {
 
   /// By the config's word, or else by its family.
   [[nodiscard]] bool has_bias(const char* key) const {
-    return config_.flag({key, "use_bias", "bias"}, config_.is({"bert", "electra", "gpt2", "gpt_neox", "opt", "vit"}));
+    return config_.flag({key, "use_bias", "bias"},
+                        config_.is({"bert", "electra", "gpt2", "gpt_neox", "opt", "vit"}));
   }
 
   void add_loss() {
     // Gemma 3's configs leave it at its default.
-    const Index vocab = config_.size({"vocab_size"}, config_.is({"gemma3"}) ? std::optional<Index>(262208) : std::nullopt);
+    const Index vocab = config_.size(
+        {"vocab_size"}, config_.is({"gemma3"}) ? std::optional<Index>(262208) : std::nullopt);
     Settings settings = {{"label_smoothing", "0"}};
     add_linear("vocabulary", hidden_, (vocab + ranks_ - 1) / ranks_).width = "n";
-    Layer& fused = add("linear_cross_entropy", "tokens", {{"k", hidden_}, {"vocab", vocab}}, settings);
+    Layer& fused =
+        add("linear_cross_entropy", "tokens", {{"k", hidden_}, {"vocab", vocab}}, settings);
     fused.width = "vocab";
-    fused.note = config_.has({"final_logit_softcapping"}) ? "The cap on the model's logits is no op, and is left out." : "";
+    fused.note = config_.has({"final_logit_softcapping"})
+                     ? "The cap on the model's logits is no op, and is left out."
+                     : "";
     if (ranks_ > 1) {
       settings["shards"] = std::to_string(ranks_);
     }
@@ -131,9 +137,10 @@ class Builder {
     const bool is_encoder = config_.is({"bert", "electra", "t5", "vit"});
     const double divisor = config_.number({"query_pre_attn_scalar"}, config_.is({"t5"}) ? 1 : dim);
     Settings settings = {{"causal", is_encoder ? "false" : "true"},
-                               {"scale", fmt::format("{}", 1 / std::sqrt(divisor))}};
+                         {"scale", fmt::format("{}", 1 / std::sqrt(divisor))}};
     Sizes shape = {{"batch", 1}, {"heads", heads}};
-    add_linear("qkv", hidden_, (heads + 2 * kv_heads) * dim, config_.flag({"qkv_bias"}, has_bias("attention_bias") || config_.is({"qwen2"})));
+    add_linear("qkv", hidden_, (heads + 2 * kv_heads) * dim,
+               config_.flag({"qkv_bias"}, has_bias("attention_bias") || config_.is({"qwen2"})));
     add_linear("attention_out", heads * dim, hidden_, has_bias("attention_bias"));
     add("softmax", "seq", shape, settings);
     shape["dim"] = dim;
@@ -168,13 +175,25 @@ class Builder {
     add_linear("kv_down", hidden_, latent + rotated);
     add_linear("kv_up", latent, heads * (dim - rotated + value_dim));
     add_linear("attention_out", heads * value_dim, hidden_);
-    add("rope", "seq", {{"batch", 1}, {"heads", heads}, {"dim", rotated}, {"pairs", rotated / 2}}, {{"interleaved", "true"}});
+    add("rope", "seq", {{"batch", 1}, {"heads", heads}, {"dim", rotated}, {"pairs", rotated / 2}},
+        {{"interleaved", "true"}});
     // YaRN sharpens the scores of a stretched context.
-    const double gain = 1 + 0.1 * config_.number({"mscale_all_dim"}, 0) * std::log(std::max(config_.number({"factor"}, 1), 1.0));
-    const Settings settings = {{"causal", "true"}, {"scale", fmt::format("{}", gain * gain / std::sqrt(static_cast<double>(dim)))}};
-    add("attention", "seq", {{"batch", 1}, {"heads", heads}, {"dim", dim}, {"value_dim", value_dim}}, settings);
+    const double gain = 1 + 0.1 * config_.number({"mscale_all_dim"}, 0) *
+                                std::log(std::max(config_.number({"factor"}, 1), 1.0));
+    const Settings settings = {
+        {"causal", "true"},
+        {"scale", fmt::format("{}", gain * gain / std::sqrt(static_cast<double>(dim)))}};
+    add("attention", "seq",
+        {{"batch", 1}, {"heads", heads}, {"dim", dim}, {"value_dim", value_dim}}, settings);
     // Decoding attends to the latent vectors themselves.
-    add("attention", "keys", {{"batch", 1}, {"heads", heads}, {"kv_heads", 1}, {"seq", 1}, {"dim", latent + rotated}, {"value_dim", latent}}, settings, "latent_decode");
+    add("attention", "keys",
+        {{"batch", 1},
+         {"heads", heads},
+         {"kv_heads", 1},
+         {"seq", 1},
+         {"dim", latent + rotated},
+         {"value_dim", latent}},
+        settings, "latent_decode");
   }
 
   void add_rope(Sizes shape) {
@@ -194,9 +213,11 @@ class Builder {
   }
 
   void add_feed_forward() {
-    const Index dense = config_.size({"intermediate_size", "n_inner", "d_ff", "ffn_dim", "hidden_dim"}, 4 * hidden_);
+    const Index dense = config_.size(
+        {"intermediate_size", "n_inner", "d_ff", "ffn_dim", "hidden_dim"}, 4 * hidden_);
     const ModelConfig::Keys experts = {"num_local_experts", "num_experts", "n_routed_experts"};
-    if (!config_.has(experts) || config_.has({"first_k_dense_replace"}) || config_.has({"mlp_only_layers"})) {
+    if (!config_.has(experts) || config_.has({"first_k_dense_replace"}) ||
+        config_.has({"mlp_only_layers"})) {
       add_mlp(dense, "");
     }
     if (!config_.has(experts)) {
@@ -205,7 +226,9 @@ class Builder {
     const Index width = config_.size({"moe_intermediate_size"}, dense);
     add_experts(config_.size(experts), width);
     if (config_.has({"shared_expert_intermediate_size"}) || config_.has({"n_shared_experts"})) {
-      add_mlp(config_.size({"shared_expert_intermediate_size"}, width * config_.size({"n_shared_experts"}, 1)), "shared_expert");
+      add_mlp(config_.size({"shared_expert_intermediate_size"},
+                           width * config_.size({"n_shared_experts"}, 1)),
+              "shared_expert");
     }
   }
 
@@ -215,15 +238,20 @@ class Builder {
     const bool renormalises = config_.flag({"norm_topk_prob"}, config_.is({"mixtral", "gpt_oss"}));
     const bool is_sigmoid = config_.text({"scoring_func"}) == "sigmoid";
     add_linear("router", hidden_, experts, is_gpt_oss);
-    Layer& router = add("moe_route", "tokens", {{"experts", experts}},
-        {{"top_k", std::to_string(config_.size({"num_experts_per_tok", "experts_per_token"}))},
-         {"scoring", is_sigmoid ? "sigmoid" : "softmax"}, {"renormalize", renormalises ? "true" : "false"}});
+    Layer& router =
+        add("moe_route", "tokens", {{"experts", experts}},
+            {{"top_k", std::to_string(config_.size({"num_experts_per_tok", "experts_per_token"}))},
+             {"scoring", is_sigmoid ? "sigmoid" : "softmax"},
+             {"renormalize", renormalises ? "true" : "false"}});
     if (config_.number({"n_group"}, 1) > 1 || config_.text({"topk_method"}) == "noaux_tc") {
       router.note = "The router's groups of experts and its bias are no op, and are left out.";
     }
     const Index groups = share_of(experts, ranks_, "experts");
-    add("grouped_linear", "tokens", {{"groups", groups}, {"k", hidden_}, {"n", 2 * width}}, {}, "experts_in").width = "groups";
-    Layer& out = add("grouped_linear", "tokens", {{"groups", groups}, {"k", width}, {"n", hidden_}}, {}, "experts_out");
+    add("grouped_linear", "tokens", {{"groups", groups}, {"k", hidden_}, {"n", 2 * width}}, {},
+        "experts_in")
+        .width = "groups";
+    Layer& out = add("grouped_linear", "tokens", {{"groups", groups}, {"k", width}, {"n", hidden_}},
+                     {}, "experts_out");
     out.width = "groups";
     if (is_gpt_oss) {
       out.note = "The experts' biases and their clamped activation are no op, and are left out.";
@@ -234,7 +262,8 @@ class Builder {
 
   void add_mlp(Index all, const std::string& name) {
     const Index width = share_of(all, ranks_, "hidden units");
-    const std::string activation = config_.text({"hidden_activation", "hidden_act", "activation_function", "feed_forward_proj"});
+    const std::string activation = config_.text(
+        {"hidden_activation", "hidden_act", "activation_function", "feed_forward_proj"});
     if (activation == "silu" || activation == "swish" || activation == "swiglu") {
       add("swiglu", "rows", {{"n", width}}, {}, name);
       add("swiglu_mlp", "tokens", {{"h", hidden_}, {"i", width}}, {}, name);
@@ -242,7 +271,8 @@ class Builder {
     }
     // Every Gemma has the tanh form, whatever its config says.
     if (config_.is({"gemma"}) || activation == "gated-gelu" || activation == "geglu") {
-      add("geglu", "rows", {{"n", width}}, {{"approximate", activation == "geglu" ? "none" : "tanh"}}, name);
+      add("geglu", "rows", {{"n", width}},
+          {{"approximate", activation == "geglu" ? "none" : "tanh"}}, name);
     }
     add_linear(name.empty() ? "mlp_in" : name + "_in", hidden_, width, has_bias("mlp_bias"));
     add_linear(name.empty() ? "mlp_out" : name + "_out", width, hidden_, has_bias("mlp_bias"));

@@ -26,7 +26,8 @@ class ModelConfig {
     if (!json_.is_object()) {
       throw Error("it is not a JSON object, as a config.json is");
     }
-    for (const char* key : {"text_config", "rope_parameters", "rope_scaling", "quantization_config"}) {
+    for (const char* key :
+         {"text_config", "rope_parameters", "rope_scaling", "quantization_config"}) {
       if (const Json* inner = find({key}); inner != nullptr && inner->is_object()) {
         json_.update(Json(*inner));
       }

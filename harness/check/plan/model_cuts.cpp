@@ -7,7 +7,8 @@ namespace ulpgate {
 namespace {
 
 double elements_of(const Input& input, const Sizes& sizes) {
-  return static_cast<double>(Tensor(Format::fp32, shape_of(input.dimensions, sizes), nullptr).size());
+  return static_cast<double>(
+      Tensor(Format::fp32, shape_of(input.dimensions, sizes), nullptr).size());
 }
 
 /// In multiply-adds on tensor cores, of which the simulator does some hundreds in the time that one
@@ -52,7 +53,8 @@ bool cut_window(Layer& layer) {
     return false;
   }
   const Index most = layer.shape.at("seq") / 2;
-  IntegerPair ends = std::get<IntegerPair>(parse_attributes(*find_form(*layer.op, {"window"}), layer.settings).at("window"));
+  IntegerPair ends = std::get<IntegerPair>(
+      parse_attributes(*find_form(*layer.op, {"window"}), layer.settings).at("window"));
   const bool is_too_wide = ends[0] > most;
   ends = {std::min<Index>(ends[0], most), std::min<Index>(ends[1], most)};
   window->second = to_text(ends);
@@ -61,7 +63,8 @@ bool cut_window(Layer& layer) {
 
 }  // namespace
 
-void fit_layers(std::vector<Layer>& layers, bool is_for_simulator, std::vector<std::string>& notes) {
+void fit_layers(std::vector<Layer>& layers, bool is_for_simulator,
+                std::vector<std::string>& notes) {
   constexpr double max_simulated_weights = 1 << 23;
   constexpr double max_experts_weights = 1 << 29;
   const auto note_if = [&](bool holds, const std::string& note) {
@@ -73,11 +76,14 @@ void fit_layers(std::vector<Layer>& layers, bool is_for_simulator, std::vector<s
     if (is_for_simulator) {
       const bool is_narrowed = cut_width(layer, max_simulated_weights);
       note_if(cut_tokens(layer) || is_narrowed,
-              "On the simulator, the model's larger ops get fewer tokens, classes or experts. --tokens N sets the tokens, and keeps the classes.");
+              "On the simulator, the model's larger ops get fewer tokens, classes or experts. "
+              "--tokens N sets the tokens, and keeps the classes.");
     } else if (layer.width == "groups") {
-      note_if(cut_width(layer, max_experts_weights), "To fit the memory, grouped_linear gets some of the model's experts.");
+      note_if(cut_width(layer, max_experts_weights),
+              "To fit the memory, grouped_linear gets some of the model's experts.");
     }
-    note_if(cut_window(layer), "The model's window is narrowed to half of the tokens, so that it hides some keys.");
+    note_if(cut_window(layer),
+            "The model's window is narrowed to half of the tokens, so that it hides some keys.");
     note_if(!layer.note.empty(), layer.note);
   }
 }

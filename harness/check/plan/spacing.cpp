@@ -43,7 +43,8 @@ std::vector<SpacedCase> spaced_cases(const Op& op, Case plain) {
   });
   plain.purpose = Purpose::values;
   for (const Input& input : inputs) {
-    if (const auto slices = plain.sizes.find(input.dimensions.front()); slices != plain.sizes.end()) {
+    if (const auto slices = plain.sizes.find(input.dimensions.front());
+        slices != plain.sizes.end()) {
       slices->second = std::max(slices->second, fewest_slices);
     }
   }

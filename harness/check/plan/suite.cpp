@@ -87,7 +87,8 @@ void pick_by_attributes(const SuiteChoice& choice, const Op& op, std::vector<Cas
       return std::nullopt;
     }
     return std::ranges::count_if(parse_attributes(form, choice.settings), [&](const auto& set) {
-      return std::ranges::find(form.attributes, set.first, &Attribute::name)->picks_cases && each.attributes.at(set.first) != set.second;
+      return std::ranges::find(form.attributes, set.first, &Attribute::name)->picks_cases &&
+             each.attributes.at(set.first) != set.second;
     });
   };
   Index fewest = std::numeric_limits<Index>::max();
@@ -202,9 +203,7 @@ std::vector<const Op*> ops_for(const SuiteChoice& choice, std::vector<const Op*>
     std::erase_if(ops, lacks_one);
   }
   const auto cases_of = [&](bool with_bands) {
-    return [&, with_bands](const Op& op) {
-      return case_names(choice, op, with_bands);
-    };
+    return [&, with_bands](const Op& op) { return case_names(choice, op, with_bands); };
   };
   narrow(ops, "case", choice.cases, cases_of(true), cases_of(false));
   require_attributes(choice.settings, ops, /*are_for_files=*/false);
@@ -236,8 +235,11 @@ std::vector<SpacedCase> spaced_cases_in(const SuiteChoice& choice, const Op& op,
   if (choice.backward) {
     wanted.insert(backward_feature);
   }
-  const auto plain = std::ranges::find_if(cases, [&](const Case& each) { return each.features == wanted && each.purpose == Purpose::typical; });
-  return plain == cases.end() ? std::vector<SpacedCase>() : spaced_cases(*find_form(op, wanted, plain->attributes), *plain);
+  const auto plain = std::ranges::find_if(cases, [&](const Case& each) {
+    return each.features == wanted && each.purpose == Purpose::typical;
+  });
+  return plain == cases.end() ? std::vector<SpacedCase>()
+                              : spaced_cases(*find_form(op, wanted, plain->attributes), *plain);
 }
 
 std::vector<Case> choose_cases(const SuiteChoice& choice, const Op& op, std::vector<Case> cases) {
@@ -281,8 +283,7 @@ std::vector<Path> write_cases(const Path& folder, const SuiteChoice& choice,
       wanted.insert(features.begin(), features.end());
       wanted.insert(backward_feature);
       for (const Format dtype : dtypes) {
-        for (const Case& each :
-             choose_cases(own, *op, stress_cases_in(own, *op, dtype))) {
+        for (const Case& each : choose_cases(own, *op, stress_cases_in(own, *op, dtype))) {
           if (std::ranges::includes(wanted, each.features) ||
               std::ranges::count(choice.cases, each.name) > 0) {
             chosen.emplace_back(folder / fmt::format("{}.{}.{}{}.safetensors", op->name,
@@ -314,7 +315,8 @@ Sizes fit(const Op& op, Sizes sizes, const std::vector<SizeLimit>& limits) {
   }
   // A limit on the queries' length is one on the keys' too, and so on.
   for (const SizeLimit& limit : limits) {
-    for (const auto& [leader, follower] : {std::pair("seq", "keys"), {"tokens", "key_tokens"}, {"dim", "value_dim"}}) {
+    for (const auto& [leader, follower] :
+         {std::pair("seq", "keys"), {"tokens", "key_tokens"}, {"dim", "value_dim"}}) {
       if (limit.dimension == leader && sizes.contains(follower)) {
         given.emplace(follower, fitted(sizes.at(follower), limit));
       }

@@ -36,8 +36,8 @@ struct SuiteChoice {
   Settings settings;
   std::uint64_t seed = 0;
   bool backward = false;
-  bool names_ops = false;       ///< the user has chosen the ops or the kernels
-  Features features{};          ///< that every case must have
+  bool names_ops = false;                ///< the user has chosen the ops or the kernels
+  Features features{};                   ///< that every case must have
   std::vector<Features> combinations{};  ///< that get a case of their own, if they have none
   std::vector<Layer> layers{};  ///< each in place of the shape and the settings, if there are any
 };

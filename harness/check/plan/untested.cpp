@@ -23,8 +23,11 @@ bool has_tail(const std::set<Index>& sizes) {
 
 Seen sizes_in_suite(const Op& op, const KernelInfo& kernel, bool is_backward) {
   Seen seen;
-  for (const Case& each : stress_cases_in({.cases = {}, .shape = {}, .settings = {}, .backward = is_backward}, op, Format::fp32)) {
-    const auto is_missed = [&](const std::string& feature) { return kernel.needs(feature) && !each.features.contains(feature); };
+  for (const Case& each : stress_cases_in(
+           {.cases = {}, .shape = {}, .settings = {}, .backward = is_backward}, op, Format::fp32)) {
+    const auto is_missed = [&](const std::string& feature) {
+      return kernel.needs(feature) && !each.features.contains(feature);
+    };
     if (undeclared(each.features, kernel).empty() && std::ranges::none_of(op.offers, is_missed)) {
       note_sizes(each.sizes, seen);
     }
@@ -58,7 +61,9 @@ std::vector<Untested> find_untested(const Kernel& kernel, const std::vector<Job>
     note_sizes(job.sizes, tried);
     is_backward = job.op->is_backward();
     for (const Input& input : job.op->inputs) {
-      const auto slices = job.spacings.contains(input.name) ? job.sizes.find(input.dimensions.front()) : job.sizes.end();
+      const auto slices = job.spacings.contains(input.name)
+                              ? job.sizes.find(input.dimensions.front())
+                              : job.sizes.end();
       if (slices != job.sizes.end() && slices->second > 1) {
         spacings.insert(job.spacings.at(input.name));
       }
@@ -74,7 +79,8 @@ std::vector<Untested> find_untested(const Kernel& kernel, const std::vector<Job>
     if (!has_tail(sizes) && has_tail(wanted[dimension])) {
       add("tail size", dimension + " is always a multiple of 8");
     }
-    if (const Index most = *sizes.rbegin(); wanted[dimension].upper_bound(most) != wanted[dimension].end()) {
+    if (const Index most = *sizes.rbegin();
+        wanted[dimension].upper_bound(most) != wanted[dimension].end()) {
       add(most < 1024 ? "long loop" : "index overflow",
           dimension + " is at most " + with_commas(most));
     }

@@ -137,12 +137,15 @@ RunKernel Checker::request_for(const Problem& problem) const {
     run.inputs.push_back({input.name, problem.inputs.at(input.name)});
   }
   for (const Op* each : problem.op->outputs()) {
-    run.outputs.push_back({each->output, format_of(each->output_holds, problem.dtype),
-                           shape_of(each->output_dimensions, problem.sizes),
- format_of(each->output_may_hold.value_or(each->output_holds), problem.dtype)});
+    run.outputs.push_back(
+        {each->output, format_of(each->output_holds, problem.dtype),
+         shape_of(each->output_dimensions, problem.sizes),
+         format_of(each->output_may_hold.value_or(each->output_holds), problem.dtype)});
   }
   for (const auto& [name, spacing] : problem.spacings) {
-    if (const Tensor& tensor = problem.inputs.at(name); takes(kernel_.info, spacing) && !tensor.shape().empty() && tensor.format() != Format::e2m1) {
+    if (const Tensor& tensor = problem.inputs.at(name); takes(kernel_.info, spacing) &&
+                                                        !tensor.shape().empty() &&
+                                                        tensor.format() != Format::e2m1) {
       run.strides[name] = strides_of(tensor.shape(), spacing);
     }
   }

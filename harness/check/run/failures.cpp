@@ -112,7 +112,8 @@ std::string Checker::save(bool shrinks) {
         continue;
       }
       const std::optional<Problem> corner = cropped(smallest, sizes);
-      if (!corner || corner->sizes == smallest.sizes || fit(*corner->op, corner->sizes, kernel_.info.limits) != corner->sizes) {
+      if (!corner || corner->sizes == smallest.sizes ||
+          fit(*corner->op, corner->sizes, kernel_.info.limits) != corner->sizes) {
         continue;
       }
       const Problem& smaller = *corner;

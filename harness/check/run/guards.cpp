@@ -55,7 +55,8 @@ void Checker::run_after_other_values() {
 
 void Checker::run_end_of_batch_alone() {
   const std::optional<Sizes> sizes = sizes_alone(*problem_.op, problem_.sizes, kernel_.info);
-  const std::optional<Problem> end = sizes ? cropped(problem_, *sizes, /*keeps_last=*/true) : std::nullopt;
+  const std::optional<Problem> end =
+      sizes ? cropped(problem_, *sizes, /*keeps_last=*/true) : std::nullopt;
   // The last sequence may be empty, or of a length that the kernel does not take.
   if (!end || fit(*end->op, end->sizes, kernel_.info.limits) != end->sizes) {
     return;

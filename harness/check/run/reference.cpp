@@ -12,7 +12,8 @@
 namespace ulpgate {
 
 bool FormulaReference::is_finite() {
-  return std::ranges::all_of(exact_outputs(judges.problem()), [](const auto& each) { return are_finite(each.second); });
+  return std::ranges::all_of(exact_outputs(judges.problem()),
+                             [](const auto& each) { return are_finite(each.second); });
 }
 
 Path FormulaReference::save(const Path& stem, const Tensors& outputs, const Metadata& labels) {

@@ -44,7 +44,7 @@ TEST_F(Gate, CountsShowALostVectorLoadToCompareAndBisect) {
   EXPECT_EQ(counts["bytes_loaded"], 3 * 4 * 256 * 2);
   EXPECT_EQ(counts["loads"], 3 * 4 * 256 / 8);
   EXPECT_EQ(counts["bytes_stored"], 4 * 256 * 2);
-  sh(R"(cp $source/kernels_under_test/*.cuh .; sed 's/takes_vectors(p.n, p.x, p.weight, out)/false/' $source/kernels_under_test/rms_norm.cu >k.cu
+  sh(R"(cp -r $source/kernels_under_test/parts .; sed 's/takes_vectors(p.n, p.x, p.weight, out)/false/' $source/kernels_under_test/rms_norm.cu >k.cu
         options='--quick --dtype bf16 --case normal --json'
         ulpgate bench --kernel rms_norm_fused,rms_norm_llama $options >1.json; cp 1.json 2.json
         ulpgate bench --kernel k.cu $options >3.json)");

@@ -46,7 +46,7 @@ TEST_F(Ops, AreListedWithTheirPointsRecipesAndCases) {
 
 TEST_F(Ops, WholeSuiteOfBackwardKernelsPasses) {
   const Json result = report("check --backward --dtype bf16", 0);
-  EXPECT_EQ(result["summary"].size(), 4);
+  EXPECT_EQ(result["summary"].size(), 10);
   for (const Json& each : result["cases"]) {
     EXPECT_GE(each["outputs"].size(), 2) << each;
   }
@@ -169,6 +169,37 @@ TEST_F(Ops, AModelGivesTheOpsAndTheirShapes) {
   expect_refusal("check --tensor-parallel 2", {"goes with --model"});
   write_atomically(folder.path() / "m/config.json", R"({"hidden_size": "big"})");
   expect_refusal("check --model m", {"config.json", "hidden_size"});
+}
+
+TEST_F(Ops, AModelsWindowsSinksLatentsAndExpertsAreCovered) {
+  const auto layers_with = [&](const std::string& more) {
+    write_atomically(folder.path() / "config.json", R"({"hidden_size": 64, "num_attention_heads": 4,
+        "num_key_value_heads": 2, "intermediate_size": 96, "vocab_size": 101, "rms_norm_eps": 1e-5,
+        "max_position_embeddings": 24, "hidden_act": "silu", "dtype": "bfloat16", )" +
+                                                        more + "}");
+    return layers_of("--model config.json");
+  };
+  auto layers = layers_with(R"("model_type": "gemma2", "hidden_activation": "gelu_pytorch_tanh",
+      "sliding_window": 4096, "attn_logit_softcapping": 50.0)");
+  EXPECT_EQ(layers["attention gqa+softcap"]["softcap"], 50);
+  EXPECT_EQ(layers["attention sliding.gqa+softcap+window"]["window"], Json::parse("[12, 0]"));
+  EXPECT_EQ(layers["geglu normal"]["approximate"], "tanh");
+  EXPECT_EQ(layers["linear vocabulary.normal"]["n"], 101);
+  EXPECT_EQ(layers["linear_cross_entropy normal"]["vocab"], 101);
+
+  layers = layers_with(R"("model_type": "gpt_oss", "sliding_window": 8, "attention_bias": true,
+      "num_local_experts": 6, "num_experts_per_tok": 3)");
+  EXPECT_EQ(layers["attention sliding.gqa+sinks+window"]["window"], Json::parse("[7, 0]"));
+  EXPECT_EQ(layers["linear qkv.bias"]["n"], 128);
+  EXPECT_EQ(layers["moe_route normal"]["top_k"], 3);
+  EXPECT_EQ(layers["grouped_linear experts_in.normal"]["groups"], 6);
+  EXPECT_FALSE(layers.contains("swiglu_mlp normal"));
+
+  layers = layers_with(R"("kv_lora_rank": 32, "qk_nope_head_dim": 16, "qk_rope_head_dim": 8,
+      "v_head_dim": 16, "quantization_config": {"quant_method": "fp8", "weight_block_size": [128, 128]})");
+  EXPECT_EQ(layers["attention value_dim"]["dim"], 24);
+  EXPECT_EQ(layers["attention latent_decode.cross_length+gqa+value_dim"]["dim"], 40);
+  EXPECT_EQ(layers["linear quantised.blocks"]["weight_block"], Json::parse("[128, 128]"));
 }
 
 TEST_F(CommandLine, RefusesAShapeWhoseGradientsCannotFit) {

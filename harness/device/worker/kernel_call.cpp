@@ -77,13 +77,14 @@ Reply call_kernel(const Runtime& runtime, const LoadedKernel& kernel, const RunK
   TensorList input_list(request.inputs, request.strides);
   TensorList output_list(outputs, {});
   std::vector<Tensor> stored_outputs;
-  std::ranges::transform(outputs, std::back_inserter(stored_outputs), [](const NamedTensor& each) { return packed(each.tensor); });
+  std::ranges::transform(outputs, std::back_inserter(stored_outputs),
+                         [](const NamedTensor& each) { return packed(each.tensor); });
   std::deque<UlpgateAttribute> attributes;
   std::vector<const UlpgateAttribute*> attribute_list;
   for (const Attributes* list : {&request.attributes, &request.conventions}) {
-  for (const auto& [name, value] : *list) {
-    attribute_list.push_back(&attributes.emplace_back(to_entry(name, value)));
-  }
+    for (const auto& [name, value] : *list) {
+      attribute_list.push_back(&attributes.emplace_back(to_entry(name, value)));
+    }
   }
   UlpgateCall call{sizeof call,
                    static_cast<std::int32_t>(request.dtype),

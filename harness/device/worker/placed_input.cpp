@@ -82,7 +82,8 @@ void PlacedInput::upload(bool is_shifted) const {
     const Tensor values = is_shifted ? quartered(image) : image;
     const ByteSpan bytes = values.bytes();
     // Offsets that are out of order would send a right kernel out of bounds.
-    const std::size_t cut = is_shifted && image.format() != Format::int32 ? bytes_of(image.format()) : 0;
+    const std::size_t cut =
+        is_shifted && image.format() != Format::int32 ? bytes_of(image.format()) : 0;
     runtime_->upload(buffer_.data() + offset, bytes.subspan(cut));
     if (cut > 0) {
       runtime_->upload(buffer_.data() + offset + bytes.size() - cut, bytes.first(cut));

@@ -19,7 +19,8 @@ class CallableLauncher final : public Launcher {
     const nb::gil_scoped_acquire gil;
     const nb::dict outputs;
     for (const auto& [name, format, shape, other] : request.outputs) {
-      outputs[name.c_str()] = nb::make_tuple(Names{std::string(name_of(format)), std::string(name_of(other.value_or(format)))}, shape);
+      outputs[name.c_str()] = nb::make_tuple(
+          Names{std::string(name_of(format)), std::string(name_of(other.value_or(format)))}, shape);
     }
     const std::map<std::string, AttributeValue> attributes(request.attributes.begin(),
                                                            request.attributes.end());
@@ -39,7 +40,9 @@ class CallableLauncher final : public Launcher {
       const auto form = std::ranges::find(request.outputs, name, &TensorForm::name);
       const bool is_choice = form != request.outputs.end() && !is_real(form->format);
       const std::optional<Tensor> codes = is_choice ? codes_in(view, form->format) : std::nullopt;
-      reply.outputs.push_back({name, codes ? *codes : is_choice ? as_integers(view, form->format) : copy_of(view)});
+      reply.outputs.push_back({name, codes       ? *codes
+                                     : is_choice ? as_integers(view, form->format)
+                                                 : copy_of(view)});
     }
     return reply;
   }

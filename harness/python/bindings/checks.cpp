@@ -80,7 +80,7 @@ Results judge(const CallableCheck& check, const Target& target,
 
 /// Each output of the forward pass.
 nb::list reference(const std::string& name, const std::map<std::string, StoredTensor>& tensors,
-                     const Texts& attributes) {
+                   const Texts& attributes) {
   const Op& op = op_named(name);
   const Settings settings(attributes.begin(), attributes.end());
   require_attributes(settings, {&op});
@@ -98,8 +98,10 @@ nb::list reference(const std::string& name, const std::map<std::string, StoredTe
   for (const Op* output : problem.op->outputs()) {
     auto result = std::make_unique<Array>(exact.at(output->output));
     double* values = result->data();
-    const nb::capsule owner(result.release(), [](void* held) noexcept { delete static_cast<Array*>(held); });
-    const Shape shape = op.is_elementwise ? tensors.at(op.inputs.front().name).shape : shape_of(output->output_dimensions, problem.sizes);
+    const nb::capsule owner(result.release(),
+                            [](void* held) noexcept { delete static_cast<Array*>(held); });
+    const Shape shape = op.is_elementwise ? tensors.at(op.inputs.front().name).shape
+                                          : shape_of(output->output_dimensions, problem.sizes);
     const std::vector<std::size_t> sizes(shape.begin(), shape.end());
     results.append(nb::ndarray<nb::numpy, double>(values, sizes.size(), sizes.data(), owner));
   }

@@ -60,8 +60,8 @@ class Steps {
     as_one_step(a.shape(0), [&](std::size_t i) {
       const Array left = array_of(member(a, i), a.shape(1), a.shape(2));
       const Array right = array_of(member(b, i), b.shape(1), b.shape(2));
-      const Array result =
-          is_short ? arithmetic().short_dot(left, right, left.cols()) : arithmetic().dot(left, right);
+      const Array result = is_short ? arithmetic().short_dot(left, right, left.cols())
+                                    : arithmetic().dot(left, right);
       std::copy_n(result.data(), result.size(), member(out, i));
     });
   }

@@ -1,4 +1,4 @@
-"""Attention's features, in files and through a function, against values that are known otherwise."""
+"""Attention's features, in files and through a function, against values known otherwise."""
 
 import math
 
@@ -33,14 +33,24 @@ def failure_of(out, **arguments):
 
 
 def test_one_query_by_hand():
-    # The scores 0, 1, 2, 3 lose their first to the window, are capped, and lose half their distance.
+    # Of the scores 0, 1, 2, 3 the window hides the first. The rest are capped, then penalised.
     k = torch.arange(4.0).reshape(1, 1, 4, 1)
     features = {"window": [2, 0], "softcap": 2.0, "alibi_slopes": torch.tensor([0.5]), "lse": True}
-    out, lse = ulpgate.reference("attention", q=torch.ones(1, 1, 1, 1), k=k, v=10 * k, sinks=torch.tensor([1.0]), align="bottom_right", **features)
+    out, lse = ulpgate.reference(
+        "attention",
+        q=torch.ones(1, 1, 1, 1),
+        k=k,
+        v=10 * k,
+        sinks=torch.tensor([1.0]),
+        align="bottom_right",
+        **features,
+    )
     weights = {j: math.exp(2 * math.tanh(j / 2) - (3 - j) / 2) for j in (1, 2, 3)}
     total = sum(weights.values()) + math.e
     assert lse.item() == pytest.approx(math.log(total), rel=1e-14)
-    assert out.item() == pytest.approx(sum(10 * j * w for j, w in weights.items()) / total, rel=1e-14)
+    assert out.item() == pytest.approx(
+        sum(10 * j * w for j, w in weights.items()) / total, rel=1e-14
+    )
 
 
 def test_another_convention_is_named_and_then_passes():
@@ -62,7 +72,12 @@ def test_tokens_may_come_before_heads():
         q, k, v = (each.transpose(1, 2) for each in (q, k, v))
         return plainly(q, k, v, is_causal=causal, scale=scale, enable_gqa=True).transpose(1, 2)
 
-    options = {"op": "attention", "dtype": torch.bfloat16, "features": "gqa", "cases": ["gqa", "odd"]}
+    options = {
+        "op": "attention",
+        "dtype": torch.bfloat16,
+        "features": "gqa",
+        "cases": ["gqa", "odd"],
+    }
     ulpgate.assert_kernel(tokens_first, layout="bshd", backward=True, **options)
     assert ulpgate.check(tokens_first, **options).verdict == "fail"
 
@@ -81,8 +96,15 @@ def test_the_gradient_of_a_bias_that_broadcasts_is_its_sum(shape):
 
 def packed():
     given = {name: each[0].transpose(0, 1) for name, each in heads(1).items()}
-    parts = zip(*(each[:33].transpose(0, 1)[None].split([9, 24], 2) for each in given.values()), strict=True)
-    out = torch.cat([*(plainly(*each)[0].transpose(0, 1) for each in parts), torch.full((7, 3, 16), math.nan).bfloat16()])
+    parts = zip(
+        *(each[:33].transpose(0, 1)[None].split([9, 24], 2) for each in given.values()), strict=True
+    )
+    out = torch.cat(
+        [
+            *(plainly(*each)[0].transpose(0, 1) for each in parts),
+            torch.full((7, 3, 16), math.nan).bfloat16(),
+        ]
+    )
     return out, given | dict.fromkeys(["cu_seqlens_q", "cu_seqlens_k"], ints(0, 9, 9, 33))
 
 
@@ -95,7 +117,11 @@ def test_packed_rows_past_the_last_sequence_are_not_judged():
 
 @pytest.mark.parametrize(
     ("starts", "complaint"),
-    [((0, 9, 0, 24), "running totals"), ((9, 9, 9, 33), "rise from 0"), ((0, 9, 9, 41), "there are 40 tokens")],
+    [
+        ((0, 9, 0, 24), "running totals"),
+        ((9, 9, 9, 33), "rise from 0"),
+        ((0, 9, 9, 41), "there are 40 tokens"),
+    ],
 )
 def test_bad_offsets_are_refused(starts, complaint):
     out, given = packed()
@@ -111,7 +137,9 @@ def test_a_cache_is_read_through_its_table():
     out = plainly(q, keys, keys)
     ulpgate.assert_output(out, "attention", block_table=ints(3, 1, -1)[None], **given)
     assert "FAIL" in failure_of(out, block_table=ints(2, 1, -1)[None], **given)
-    with pytest.raises(ulpgate.SetupError, match=r"block_table\[0, 1\] is 5, and there are 5 pages"):
+    with pytest.raises(
+        ulpgate.SetupError, match=r"block_table\[0, 1\] is 5, and there are 5 pages"
+    ):
         ulpgate.assert_output(out, "attention", block_table=ints(3, 5, 0)[None], **given)
 
 

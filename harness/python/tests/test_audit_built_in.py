@@ -31,7 +31,10 @@ def test_a_grouped_product_and_both_its_gradients_are_judged():
     ends = torch.tensor([16, 16, 40], dtype=torch.int32)
     model = Calling(lambda x, weight: torch._grouped_mm(x, weight.mT, ends), (40, 32), (3, 24, 32))
     cases = cases_of(model, "aten._grouped_mm")
-    assert [(case["phase"], case.verdict) for case in cases] == [("forward", "pass"), *[("backward", "pass")] * 2]
+    assert [(case["phase"], case.verdict) for case in cases] == [
+        ("forward", "pass"),
+        *[("backward", "pass")] * 2,
+    ]
 
 
 @pytest.mark.parametrize(("slip", "verdict"), [(0, "pass"), (1, "fail")])

@@ -41,7 +41,11 @@ def test_the_rules_of_the_microscaling_specification(format, block, values, scal
 def test_packed_codes_are_read_in_each_of_their_forms(shell):
     x, out, scale = torch.tensor([[5, 1.25, 7, -0.6]]), codes([0x26, 0x97]), codes([127])
     ulpgate.assert_output((out, scale), "quantize", x=x, **MXFP4)
-    typed = {"x": x, "out": out.view(torch.float4_e2m1fn_x2), "scale": scale.view(torch.float8_e8m0fnu)}
+    typed = {
+        "x": x,
+        "out": out.view(torch.float4_e2m1fn_x2),
+        "scale": scale.view(torch.float8_e8m0fnu),
+    }
     torch.save(typed | {"block": torch.tensor([1, 4])}, "a.pt")
     safetensors.save_file(typed, "b.safetensors", {"format": "pt"})
     report = json.loads(shell("ulpgate judge --json a.pt b.safetensors --set block=[1,4]").stdout)
@@ -71,7 +75,14 @@ def test_codes_are_judged_by_the_kernels_own_scale():
 
 @pytest.mark.parametrize(
     ("experts", "is_right"),
-    [([0, 1], True), ([2, 0], True), ([1, 2], False), ([0, 0], False), ([0, 3], False), ([0, 4], False)],
+    [
+        ([0, 1], True),
+        ([2, 0], True),
+        ([1, 2], False),
+        ([0, 0], False),
+        ([0, 3], False),
+        ([0, 4], False),
+    ],
 )
 def test_either_of_two_equal_experts_may_be_chosen(experts, is_right):
     logits, experts = torch.tensor([[2.0, 1, 1, 0.999]]), torch.tensor([experts])
@@ -86,4 +97,6 @@ def test_sigmoids_that_fp32_cannot_tell_apart_are_a_tie():
     outputs = torch.ones(1, 1), torch.tensor([[0]])
     attributes = {"top_k": 1, "scoring": "sigmoid"}
     ulpgate.assert_output(outputs, "moe_route", logits=torch.tensor([[20.0, 25]]), **attributes)
-    assert "in experts" in failure_of(outputs, "moe_route", logits=torch.tensor([[12.0, 25]]), **attributes)
+    assert "in experts" in failure_of(
+        outputs, "moe_route", logits=torch.tensor([[12.0, 25]]), **attributes
+    )

@@ -64,9 +64,16 @@ def test_the_newer_ops_pass_or_are_told_what_to_set(judged):
     if not folder.is_dir():
         pytest.skip("ULPGATE_CORPUS names no folder with gpu/h100/newer_ops")
     cases = judged(f"{folder}/*.safetensors")
-    causes = {case["case"]: [each["text"] for each in case["likely"]] for case in cases if case["verdict"] != "pass"}
+    causes = {
+        case["case"]: [each["text"] for each in case["likely"]]
+        for case in cases
+        if case["verdict"] != "pass"
+    }
     assert (len(cases), sorted(causes)) == (17, ["attention_varlen_bottom_right", "geglu_tanh"])
-    for name, remedy in [("attention_varlen_bottom_right", "--set empty_lse=inf"), ("geglu_tanh", "--op geglu --set approximate=tanh")]:
+    for name, remedy in [
+        ("attention_varlen_bottom_right", "--set empty_lse=inf"),
+        ("geglu_tanh", "--op geglu --set approximate=tanh"),
+    ]:
         (cause,) = causes[name]
         assert remedy.split()[-1] in cause
         assert judged(f"{folder}/{name}.safetensors {remedy}")[0]["verdict"] == "pass"

@@ -89,9 +89,9 @@ std::string describe_recipe(const Op& op, const std::string& name) {
 
 std::string describe(const WrongElement& element, std::string_view tensor,
                      std::string_view source) {
-  return fmt::format("{}{} = {:.9g} ({:a}), {} gives {:.9g}{}", tensor,
-                     to_string(element.index), element.actual, element.actual, source,
-                     element.expected, std::isnan(element.ulp) ? "" : "; " + figure(element.ulp) + " ULP");
+  return fmt::format("{}{} = {:.9g} ({:a}), {} gives {:.9g}{}", tensor, to_string(element.index),
+                     element.actual, element.actual, source, element.expected,
+                     std::isnan(element.ulp) ? "" : "; " + figure(element.ulp) + " ULP");
 }
 
 }  // namespace ulpgate

@@ -124,7 +124,8 @@ std::string blind_spot(const CaseResult& result, const Rule& rule) {
     }
   }
   if (!result.judgement || result.verdict() != Verdict::pass || rule.ulp ||
-      result.judgement->budget.judged >= enough_elements || result.judgement->budget.sampled_rows == 0) {
+      result.judgement->budget.judged >= enough_elements ||
+      result.judgement->budget.sampled_rows == 0) {
     return "";
   }
   const BudgetUse& use = result.judgement->budget;

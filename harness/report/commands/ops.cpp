@@ -17,7 +17,8 @@ using Names = std::vector<std::string>;
 
 std::string tensor_text(const std::string& name, const Names& dimensions, Holds holds) {
   const std::string dtype(holds == Holds::fp8 ? "fp8" : name_of(format_of(holds, {})));
-  return fmt::format("{}[{}]{}", name, join(dimensions, {}, ","), holds == Holds::tested_dtype ? "" : " " + dtype);
+  return fmt::format("{}[{}]{}", name, join(dimensions, {}, ","),
+                     holds == Holds::tested_dtype ? "" : " " + dtype);
 }
 
 Names inputs_of(const Op& op) {
@@ -38,7 +39,8 @@ Names attributes_of(const Op& op) {
   }
   for (const Attribute& attribute : op.attributes) {
     if (attribute.is_convention()) {
-      texts.push_back(attribute.name + "=" + (attribute.words.empty() ? "NUMBER" : join(attribute.words, {}, "|")));
+      texts.push_back(attribute.name + "=" +
+                      (attribute.words.empty() ? "NUMBER" : join(attribute.words, {}, "|")));
       continue;
     }
     const bool is_fixed = attribute.by_default(sizes) == attribute.by_default(others);
@@ -68,8 +70,9 @@ Names cases_of(const Op& form) {
   Names names;
   for (const Case& each : stress_cases(form, Format::bf16)) {
     // Those of several features at once are named after them, as gqa+window is.
-    if (each.swept.empty() && each.name.find('+') == std::string::npos && (form.features == each.features ||
-                               (is_feature && each.features.contains(*form.features.begin())))) {
+    if (each.swept.empty() && each.name.find('+') == std::string::npos &&
+        (form.features == each.features ||
+         (is_feature && each.features.contains(*form.features.begin())))) {
       names.push_back(each.name);
     }
   }
@@ -159,10 +162,12 @@ std::string ops_text(const std::vector<const Op*>& ops, bool in_full) {
     return join(ops, [](const Op* op) { return described(*op); }, "\n");
   }
   const auto summary = [](const Op* op) {
-    return op->name + "\n" + wrapped("inputs", inputs_of(*op)) + wrapped("attributes", passed_attributes(*op)) + wrapped("features", op->offers);
+    return op->name + "\n" + wrapped("inputs", inputs_of(*op)) +
+           wrapped("attributes", passed_attributes(*op)) + wrapped("features", op->offers);
   };
   return join(ops, summary, "") +
-         "\n`ulpgate ops OP` shows an op's outputs, backward pass, rounding points, recipes and cases.\n";
+         "\n`ulpgate ops OP` shows an op's outputs, backward pass, rounding points, recipes and "
+         "cases.\n";
 }
 
 std::string ops_json(const std::vector<const Op*>& ops) {

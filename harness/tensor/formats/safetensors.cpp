@@ -10,9 +10,9 @@
 
 #include "harness/base/error.h"
 #include "harness/base/hash.h"
-#include "harness/tensor/codes.h"
 #include "harness/base/strings.h"
 #include "harness/base/text.h"
+#include "harness/tensor/codes.h"
 
 namespace ulpgate {
 namespace {

@@ -8,14 +8,16 @@ namespace ulpgate {
 
 std::vector<const Op*> in_order_of_need(const Op& form) {
   std::vector<const Op*> outputs = form.outputs();
-  std::ranges::stable_partition(outputs, [&](const Op* each) { return each != &form && each->misfit; });
+  std::ranges::stable_partition(outputs,
+                                [&](const Op* each) { return each != &form && each->misfit; });
   return outputs;
 }
 
 Problem with_choices(Problem problem, const Tensors& outputs) {
   for (const Input& choice : problem.op->choices) {
     if (const auto given = outputs.find(choice.name); given != outputs.end()) {
-      problem.inputs[choice.name] = given->second.reshaped(shape_of(choice.dimensions, problem.sizes));
+      problem.inputs[choice.name] =
+          given->second.reshaped(shape_of(choice.dimensions, problem.sizes));
     }
   }
   return problem;
@@ -35,7 +37,8 @@ std::map<std::string, Array> exact_outputs(const Problem& problem, Tensors given
 }
 
 Tensor rounded_output(const Problem& problem, const Op& output, const Array& exact) {
-  Tensor tensor(format_of(output.output_holds, problem.dtype), shape_of(output.output_dimensions, problem.sizes));
+  Tensor tensor(format_of(output.output_holds, problem.dtype),
+                shape_of(output.output_dimensions, problem.sizes));
   tensor.write(0, exact.reshaped(1, exact.size()).row(0));
   return tensor;
 }

@@ -59,7 +59,8 @@ void FormulaSource::prepare() const {
 
 const RowStatistics& FormulaSource::statistics_for(const Rows& block) const {
   static const RowStatistics none;
-  return takes_statistics() ? shared_->statistics.at(owner_of_statistics(*slicer_.problem().op)).of_group(slicer_.group_of(block))
+  return takes_statistics() ? shared_->statistics.at(owner_of_statistics(*slicer_.problem().op))
+                                  .of_group(slicer_.group_of(block))
                             : none;
 }
 

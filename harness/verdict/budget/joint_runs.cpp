@@ -9,7 +9,8 @@ namespace ulpgate {
 namespace {
 
 const Op& whole_op(const Slicer& slicer) {
-  return *find_form(*slicer.problem().op, slicer.problem().op->features, slicer.problem().attributes);
+  return *find_form(*slicer.problem().op, slicer.problem().op->features,
+                    slicer.problem().attributes);
 }
 
 Index group_rows_of(const Op& output, const Sizes& sizes) {
@@ -76,9 +77,7 @@ Array JointRuns::rows(const Slicer& slicer, const Rows& block,
   for (Index& place : places) {
     place = above + place % slicer.groups().longest();
   }
-  return rows_at(
-      results_.at(replay).at(static_cast<std::size_t>(slicer.group_of(block))),
-      places);
+  return rows_at(results_.at(replay).at(static_cast<std::size_t>(slicer.group_of(block))), places);
 }
 
 }  // namespace ulpgate

@@ -18,8 +18,7 @@ Points common(const Points& a, const Points& b) {
 std::vector<Array> run_block(const Op& op, const Slicer& slicer, const Rows& block,
                              std::span<const Replay> replays, const RowStatistics* given) {
   const RowStatistics statistics =
-      given == nullptr ? row_statistics(op, slicer, slicer.group_of(block), replays)
-                       : *given;
+      given == nullptr ? row_statistics(op, slicer, slicer.group_of(block), replays) : *given;
   std::vector<std::vector<Array>> parts(1 + replays.size(), std::vector<Array>(slicer.parts()));
   for_each_on(slicer.backend(), slicer.parts(), [&](std::size_t part) {
     const BlockRun run(op.formula, slice_for(op, slicer, block, part, statistics, replays.empty()),
@@ -71,7 +70,8 @@ ReplayPlan::ReplayPlan(const Problem& problem, const Points& allowed, bool is_ro
   const auto add = [&](ReplayKind kind, std::uint64_t number, const Points& points) {
     // In fp32 the other points round nothing.
     const Points kept = storage == Format::fp32
-                            ? common(points, {*tf32.begin(), std::string(short_accumulator_point), approximate_tanh_point})
+                            ? common(points, {*tf32.begin(), std::string(short_accumulator_point),
+                                              approximate_tanh_point})
                             : points;
     return *distinct.insert({kind, number, {storage, kept}}).first;
   };
@@ -139,7 +139,7 @@ Array run_exactly(const Slicer& slicer) {
   const Op& op = *slicer.problem().op;
   require_memory(op, slicer.problem().sizes,
                  8 * static_cast<double>(slicer.rows()) * static_cast<double>(slicer.cols()));
-  Array whole(slicer.rows(), slicer.cols());
+  Array whole(slicer.rows(), slicer.cols(), 0);  // some rows may be in no group
   for_each_on(slicer.backend(), static_cast<std::size_t>(slicer.groups().count()),
               [&](std::size_t number) {
                 const auto group = static_cast<Index>(number);
@@ -148,8 +148,8 @@ Array run_exactly(const Slicer& slicer) {
                 for_each_on(slicer.backend(), blocks.size(), [&](std::size_t i) {
                   const Array part = run_exactly(op, slicer, blocks[i], &statistics).on_host();
                   for (Index place = 0; const Index row : blocks[i]) {
- std::ranges::copy(part.row(place++), whole.row(row).begin());
- }
+                    std::ranges::copy(part.row(place++), whole.row(row).begin());
+                  }
                 });
               });
   return whole;

@@ -21,7 +21,8 @@ class ForwardPass {
               Format storage, std::uint64_t real_replays)
       : run_(formula, slice, care, place, forward_step),
         labels_(column_range(run_.reference(), 0, 1)),
-        storage_(storage), real_replays_(real_replays) {}
+        storage_(storage),
+        real_replays_(real_replays) {}
 
   [[nodiscard]] const Array& reference() const { return run_.reference(); }
 
@@ -54,7 +55,8 @@ class ForwardPass {
 /// The exact ones, and then each replay's.
 std::vector<Array> statistics_of_block(const Op& op, const Statistics& statistics,
                                        const Slicer& summed, const Rows& block,
-                                       std::span<const Replay> replays, std::uint64_t real_replays) {
+                                       std::span<const Replay> replays,
+                                       std::uint64_t real_replays) {
   Slice slice = summed.slice(block);
   if (op.trim != nullptr) {
     op.trim(slice);
@@ -94,8 +96,8 @@ RowStatistics row_statistics(const Op& op, const Slicer& slicer, Index group,
   const std::uint64_t real_replays = summed_rows < min_summed_rows ? noise_replays : few_replays;
   std::vector<std::vector<Array>> by_replay(1 + replays.size(), std::vector<Array>(blocks.size()));
   for_each_on(slicer.backend(), blocks.size(), [&](std::size_t number) {
-    for (std::size_t i = 0; const Array& result :
-                            statistics_of_block(op, statistics, *summed, blocks[number], replays, real_replays)) {
+    for (std::size_t i = 0; const Array& result : statistics_of_block(
+                                op, statistics, *summed, blocks[number], replays, real_replays)) {
       by_replay[i++][number] = result;
     }
   });

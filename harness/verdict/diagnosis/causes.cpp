@@ -48,7 +48,8 @@ struct Fit {
     misfit += std::log1p(left * left / 4);
     farthest = std::max(farthest, std::abs(left));
   }
-  /// Such as the log-sum-exp of a row with no key. One that is predicted to the bit is proof enough.
+  /// Such as the log-sum-exp of a row with no key. One that is predicted to the bit is proof
+  /// enough.
   void add_in_place_of_non_finite(double actual, double predicted, double reference) {
     if (!is_same(predicted, reference)) {
       evidence += min_evidence;
@@ -58,7 +59,8 @@ struct Fit {
   }
   [[nodiscard]] bool is_plausible() const {
     // One or two elements cannot give that much, however far they lie.
-    return evidence >= std::min(min_evidence, 0.99 * max_leverage * elements) && evidence > 0 && std::abs(agreement / evidence - 1) <= slope_slack;
+    return evidence >= std::min(min_evidence, 0.99 * max_leverage * elements) && evidence > 0 &&
+           std::abs(agreement / evidence - 1) <= slope_slack;
   }
   [[nodiscard]] bool leaves_only_noise() const {
     constexpr double max_mean_misfit = 0.35;  // a correct kernel's errors give about 0.2
@@ -99,8 +101,10 @@ bool can_tell_apart(const Slicer& slicer, const Budget& budget) {
     return batch.contains(leader == op.size_rule.followers.end() ? name : leader->second);
   };
   for (const Input& input : op.inputs) {
-    for (const std::string& name : input.dimensions | std::views::reverse | std::views::take(input.has_indices() ? 0 : 2)) {
-      if (problem.sizes.contains(name) && problem.sizes.at(name) < shortest_sum && !is_of_batch(name) && std::ranges::count(op.size_rule.derived, name) == 0) {
+    for (const std::string& name :
+         input.dimensions | std::views::reverse | std::views::take(input.has_indices() ? 0 : 2)) {
+      if (problem.sizes.contains(name) && problem.sizes.at(name) < shortest_sum &&
+          !is_of_batch(name) && std::ranges::count(op.size_rule.derived, name) == 0) {
         return false;
       }
     }
@@ -332,7 +336,8 @@ bool is_worth_trying(const Mistake& mistake, const Op& op, const Judgement& judg
 
 Cause cause_of(const Mistake& mistake, const Op& op) {
   const auto known = op.precedents.find(mistake.name);
-  return {mistake.name, mistake.text, mistake.point, mistake.setting, known == op.precedents.end() ? "" : known->second};
+  return {mistake.name, mistake.text, mistake.point, mistake.setting,
+          known == op.precedents.end() ? "" : known->second};
 }
 
 void find_causes(const Slicer& slicer, const Points& allowed, const Budget& budget,
@@ -348,7 +353,8 @@ void find_causes(const Slicer& slicer, const Points& allowed, const Budget& budg
   judgement.can_tell_causes = can_tell_apart(slicer, budget);
   const Problem& problem = slicer.problem();
   std::vector<Mistake> all = mistakes_of(
-      *problem.op, {problem.sizes, problem.attributes, storage_format(problem), problem.op->features}, allowed);
+      *problem.op,
+      {problem.sizes, problem.attributes, storage_format(problem), problem.op->features}, allowed);
   const CauseSearch search(slicer, allowed, budget, out);
   std::erase_if(
       all, [&](const Mistake& each) { return !is_worth_trying(each, *problem.op, judgement); });

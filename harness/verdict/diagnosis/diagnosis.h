@@ -9,7 +9,8 @@ namespace ulpgate {
 using WrongRows = std::function<void(const Budget::RowVisitor&)>;
 
 /// For the elements that are beyond their own bounds. `budget` has been spent on `out`.
-ErrorLocation locate_errors(const OutputForm& form, const WrongRows& visit_wrong_rows, const Tensor& out, bool was_filled);
+ErrorLocation locate_errors(const OutputForm& form, const WrongRows& visit_wrong_rows,
+                            const Tensor& out, bool was_filled);
 
 Cause cause_of(const Mistake& mistake, const Op& op);
 

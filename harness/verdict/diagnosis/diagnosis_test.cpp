@@ -130,8 +130,10 @@ TEST(Mistakes, GiveARowTheSameResultInAnyBlock) {
     for (const Op* form : main_forms(plain)) {
       for (Case each : stress_cases(*form, Format::bf16)) {
         const bool is_plain_form = form->features.size() == (form->is_backward() ? 1 : 0);
-        const bool is_unusual = each.name == "all_features" || each.name == "bias_for_all" || each.name == "paged+varlen";
-        if (is_unusual ? !is_plain_form : each.purpose != Purpose::typical || each.features != form->features) {
+        const bool is_unusual = each.name == "all_features" || each.name == "bias_for_all" ||
+                                each.name == "paged+varlen";
+        if (is_unusual ? !is_plain_form
+                       : each.purpose != Purpose::typical || each.features != form->features) {
           continue;
         }
         Sizes small = each.sizes;
@@ -141,7 +143,8 @@ TEST(Mistakes, GiveARowTheSameResultInAnyBlock) {
         each.sizes = resized(*find_form(plain, each.features), each.sizes, small);
         const Problem problem = generate_problem(plain, each, Format::bf16, 0);
         for (const Op* output : problem.op->outputs()) {
-          expect_mistakes_alike_in_any_block(with_choices(problem, rounded_outputs(problem)), *output);
+          expect_mistakes_alike_in_any_block(with_choices(problem, rounded_outputs(problem)),
+                                             *output);
         }
       }
     }

@@ -66,7 +66,8 @@ ErrorPattern shared_manner(const Tally& tally, Index wrong) {
 
 }  // namespace
 
-ErrorLocation locate_errors(const OutputForm& form, const WrongRows& visit_wrong_rows, const Tensor& out, bool was_filled) {
+ErrorLocation locate_errors(const OutputForm& form, const WrongRows& visit_wrong_rows,
+                            const Tensor& out, bool was_filled) {
   const Tensor shaped = out.reshaped(form.shape);
   const Shape& shape = shaped.shape();
   ErrorLocation found;

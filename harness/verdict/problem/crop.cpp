@@ -11,10 +11,12 @@ namespace {
 Tensor cropped_ends(const Problem& problem, const RowAxis& axis, Sizes& sizes, bool keeps_last) {
   const std::vector<Index> all = starts_of(problem, axis);
   const auto count = static_cast<std::size_t>(sizes.at(axis.sequences));
-  const std::span starts = keeps_last ? std::span(all).last(count + 1) : std::span(all).first(count + 1);
+  const std::span starts =
+      keeps_last ? std::span(all).last(count + 1) : std::span(all).first(count + 1);
   Index total = starts.back() - starts.front();
   if (sizes.contains(axis.dimension)) {
-    total = sizes[axis.dimension] = starts.size() < all.size() ? total : std::min(total, sizes.at(axis.dimension));
+    total = sizes[axis.dimension] =
+        starts.size() < all.size() ? total : std::min(total, sizes.at(axis.dimension));
   }
   const Tensor& old = problem.inputs.at(axis.ends);
   std::vector<double> ends;
@@ -53,7 +55,8 @@ std::optional<Problem> cropped(Problem problem, const Sizes& sizes, bool keeps_l
   const auto is_invalid = [&](const auto& each) {
     return each.second < 1 || each.second > problem.sizes.at(each.first);
   };
-  if (std::ranges::any_of(smaller, is_invalid) || (keeps_last && used_sizes(problem) != problem.sizes)) {
+  if (std::ranges::any_of(smaller, is_invalid) ||
+      (keeps_last && used_sizes(problem) != problem.sizes)) {
     return std::nullopt;
   }
   for (const RowAxis& axis : op.row_axes) {

@@ -66,14 +66,17 @@ Tensor only_used_slots(const Tensor& cache, const Matrices& matrices) {
 
 Problem generate_problem(const Op& op, const Case& stress_case, Format dtype, std::uint64_t seed) {
   const Op& usual = *find_form(op, stress_case.features);
-  const Attributes attributes = complete_attributes(usual, stress_case.sizes, stress_case.attributes);
+  const Attributes attributes =
+      complete_attributes(usual, stress_case.sizes, stress_case.attributes);
   const Op& form = *find_form(op, stress_case.features, attributes);
-  Problem problem{&form, dtype, with_derived(form, stress_case.sizes, attributes), attributes, Tensors()};
+  Problem problem{&form, dtype, with_derived(form, stress_case.sizes, attributes), attributes,
+                  Tensors()};
   const std::uint64_t key = derive_key(derive_key(seed, op.name), stress_case.name);
   for (const Input& input : form.inputs) {
     const auto own = stress_case.formats.find(input.name);
     const Input& unadapted = *std::ranges::find(usual.inputs, input.name, &Input::name);
-    const bool is_reordered = input.dimensions != unadapted.dimensions && std::ranges::is_permutation(input.dimensions, unadapted.dimensions);
+    const bool is_reordered = input.dimensions != unadapted.dimensions &&
+                              std::ranges::is_permutation(input.dimensions, unadapted.dimensions);
     const Tensor filled =
         fill(own == stress_case.formats.end() ? format_of(input.holds, dtype) : own->second,
              shape_of((is_reordered ? unadapted : input).dimensions, problem.sizes),
@@ -81,7 +84,8 @@ Problem generate_problem(const Op& op, const Case& stress_case, Format dtype, st
     problem.inputs[input.name] = is_reordered ? with_tokens_first(filled) : filled;
   }
   for (const Input& input : form.inputs) {
-    if (const Matrices matrices = input.role == Role::per_group ? matrices_of(problem, input) : Matrices();
+    if (const Matrices matrices =
+            input.role == Role::per_group ? matrices_of(problem, input) : Matrices();
         matrices.axis() != nullptr && !matrices.axis()->table.empty()) {
       problem.inputs[input.name] = only_used_slots(problem.inputs.at(input.name), matrices);
     }

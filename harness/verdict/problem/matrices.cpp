@@ -22,11 +22,13 @@ std::string find_bad_page(const Problem& problem, const RowAxis& axis) {
   const double capacity = static_cast<double>(table.cols()) * page_size;
   for (Index i = 0; i < lengths.size(); ++i) {
     if (lengths[i] < 0 || lengths[i] > capacity) {
-      return fmt::format("{}[{}] is {}, and its pages hold {}", axis.lengths, i, lengths[i], capacity);
+      return fmt::format("{}[{}] is {}, and its pages hold {}", axis.lengths, i, lengths[i],
+                         capacity);
     }
     for (Index j = 0; static_cast<double>(j) * page_size < lengths[i]; ++j) {
       if (table(i, j) < 0 || table(i, j) >= static_cast<double>(pages)) {
-        return fmt::format("{}[{}, {}] is {}, and there are {} pages", axis.table, i, j, table(i, j), pages);
+        return fmt::format("{}[{}, {}] is {}, and there are {} pages", axis.table, i, j,
+                           table(i, j), pages);
       }
     }
   }
@@ -54,16 +56,20 @@ std::string find_bad_sequence(const Problem& problem, const RowAxis& axis) {
   }
   if (const auto size = problem.sizes.find(axis.dimension);
       size != problem.sizes.end() && (starts.back() == 0 || starts.back() > size->second)) {
-    return fmt::format("{} ends at {}, and there are {} {}", axis.ends, starts.back(), size->second, axis.dimension);
+    return fmt::format("{} ends at {}, and there are {} {}", axis.ends, starts.back(), size->second,
+                       axis.dimension);
   }
   return "";
 }
 
-Matrices::Matrices(const Problem& problem, std::span<const std::string> dimensions, const Shape& shape) {
+Matrices::Matrices(const Problem& problem, std::span<const std::string> dimensions,
+                   const Shape& shape) {
   const Op& op = *problem.op;
   std::span<const std::string> frame = op.inputs.front().dimensions;
   frame = frame.first(frame.size() - 1);
-  if (std::ranges::any_of(dimensions, [&](const auto& name) { return name != "1" && std::ranges::count(frame, name) == 0; })) {
+  if (std::ranges::any_of(dimensions, [&](const auto& name) {
+        return name != "1" && std::ranges::count(frame, name) == 0;
+      })) {
     frame = dimensions;
   }
   for (const RowAxis& each : op.row_axes) {
@@ -89,7 +95,8 @@ Matrices::Matrices(const Problem& problem, std::span<const std::string> dimensio
   if (axis_ != nullptr && !axis_->sequences.empty()) {
     starts_ = starts_of(problem, *axis_);
     table_ = is_paged ? indices_in(problem, axis_->table) : Array();
-    longest_ = std::transform_reduce(starts_.begin() + 1, starts_.end(), starts_.begin(), Index{1}, std::ranges::max, std::minus());
+    longest_ = std::transform_reduce(starts_.begin() + 1, starts_.end(), starts_.begin(), Index{1},
+                                     std::ranges::max, std::minus());
   }
 }
 
@@ -110,7 +117,9 @@ Rows Matrices::rows_at(Index matrix, Rows positions) const {
       const auto page = static_cast<Index>(table_(sequence, place / along_.size));
       place = first + (page * along_.size + place % along_.size) * per_sequence_;
     } else {
-      place = first + (place + (starts_.empty() ? 0 : starts_[static_cast<std::size_t>(sequence)])) * along_.stride;
+      place =
+          first + (place + (starts_.empty() ? 0 : starts_[static_cast<std::size_t>(sequence)])) *
+                      along_.stride;
     }
   }
   return positions;
@@ -130,7 +139,9 @@ std::pair<Index, Index> Matrices::place_of(Index row) const {
   if (are_stacked_) {
     return {row / longest_, row % longest_};
   }
-  const auto coordinate = [row](const Step& step) { return step.stride == 0 ? 0 : row / step.stride % step.size; };
+  const auto coordinate = [row](const Step& step) {
+    return step.stride == 0 ? 0 : row / step.stride % step.size;
+  };
   Index position = coordinate(along_);
   Index matrix = 0;
   if (!starts_.empty()) {

@@ -37,13 +37,15 @@ std::string find_bad_index(const Problem& problem) {
       return fault;
     }
   }
-  return problem.op->find_bad_index == nullptr ? "" : problem.op->find_bad_index(indices_of(problem));
+  return problem.op->find_bad_index == nullptr ? ""
+                                               : problem.op->find_bad_index(indices_of(problem));
 }
 
 Slice indices_of(const Problem& problem) {
   Slice slice{{}, problem.attributes, {}, problem.sizes};
   for (const Input& input : problem.op->inputs) {
-    if (const auto held = problem.inputs.find(input.name); input.has_indices() && held != problem.inputs.end()) {
+    if (const auto held = problem.inputs.find(input.name);
+        input.has_indices() && held != problem.inputs.end()) {
       slice.inputs[input.name] = held->second.slice(0, held->second.rows()).on_host();
     }
   }
@@ -119,7 +121,11 @@ double working_bytes(const Op& op, const Sizes& given) {
              elements({op.inputs.front().dimensions.end()[-2]});
   }
   for (const Input& input : op.inputs) {
-    bytes += (input.role == Role::shared || (input.role == Role::per_group && input.dimensions.size() == 2) ? 20 : 12) * elements(input.dimensions);
+    bytes += (input.role == Role::shared ||
+                      (input.role == Role::per_group && input.dimensions.size() == 2)
+                  ? 20
+                  : 12) *
+             elements(input.dimensions);
   }
   return bytes;
 }

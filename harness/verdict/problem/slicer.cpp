@@ -80,9 +80,12 @@ Slicer::Slicer(Problem problem) : problem_(std::move(problem)), inputs_(problem_
   const Shape shape = matrix_shape_of(op, problem_.sizes);
   part_cols_ = width_ = cols_ = shape.back();
   rows_ = std::reduce(shape.begin(), shape.end() - 1, Index{1}, std::multiplies());
-  groups_ = op.output_role == Role::shared ? Matrices(rows_) : matrices_of(problem_, {"", op.output_dimensions, op.output_role});
-  std::ranges::copy_if(op.choices, std::back_inserter(inputs_),
-                       [this](const Input& choice) { return problem_.inputs.contains(choice.name); });
+  groups_ = op.output_role == Role::shared
+                ? Matrices(rows_)
+                : matrices_of(problem_, {"", op.output_dimensions, op.output_role});
+  std::ranges::copy_if(op.choices, std::back_inserter(inputs_), [this](const Input& choice) {
+    return problem_.inputs.contains(choice.name);
+  });
   for (const Input& input : inputs_) {
     if (input.role != Role::shared) {
       matrices_[input.name] = matrices_of(problem_, input);
@@ -119,10 +122,13 @@ Slicer::Slicer(Problem problem) : problem_(std::move(problem)), inputs_(problem_
 void Slicer::decode_shared_inputs() {
   const Op& op = *problem_.op;
   shared_ = indices_of(problem_);
-  const bool needs_none = op.output_role == Role::shared && op.statistics && op.statistics->come_first;
+  const bool needs_none =
+      op.output_role == Role::shared && op.statistics && op.statistics->come_first;
   for (const Input& input : needs_none || parts() > 1 ? std::vector<Input>() : inputs_) {
     const Role role = op.role_of(input);
-    if (role == Role::shared || (role == Role::per_group && groups_.count() == 1 && input.role != Role::shared && matrices_.at(input.name).are_stacked())) {
+    if (role == Role::shared ||
+        (role == Role::per_group && groups_.count() == 1 && input.role != Role::shared &&
+         matrices_.at(input.name).are_stacked())) {
       shared_.inputs[input.name] = decoded(problem_.inputs.at(input.name));
     }
   }
@@ -139,7 +145,8 @@ void Slicer::plan_gradient(Index elements) {
   const Index summed_rows = first.longest() * first.count() / groups_.count();
   const bool come_first = op.statistics && op.statistics->come_first;
   if (op.output_role == Role::per_group) {
-    if (!come_first && (summed_rows < min_summed_rows || summed_rows * groups_.longest() < (1 << 14))) {
+    if (!come_first &&
+        (summed_rows < min_summed_rows || summed_rows * groups_.longest() < (1 << 14))) {
       return;
     }
     block_rows_ = std::max(elements / summed_rows, min_keys);
@@ -151,7 +158,8 @@ void Slicer::plan_gradient(Index elements) {
   } else if (op.output_dimensions.size() > 1) {
     // Its statistics are whole rows of it, and every replay's are kept.
     constexpr double replays_kept = 100;
-    require_memory(op, problem_.sizes, replays_kept * sizeof(double) * static_cast<double>(summed_rows * cols_));
+    require_memory(op, problem_.sizes,
+                   replays_kept * sizeof(double) * static_cast<double>(summed_rows * cols_));
   }
   summed_op_ = op;
   summed_op_.output_role = Role::per_row;
@@ -192,7 +200,8 @@ Array Slicer::matrices_for(Index group, const Input& input) const {
 Slice Slicer::slice_of_group(Index group) const {
   Slice result = shared_;
   result.group = group;
-  for (const Input& input : problem_.op->output_role == Role::shared ? std::vector<Input>() : inputs_) {
+  for (const Input& input :
+       problem_.op->output_role == Role::shared ? std::vector<Input>() : inputs_) {
     if (input.role == Role::shared) {
       continue;
     }
@@ -209,7 +218,8 @@ Slice Slicer::slice_of_group(Index group) const {
 
 Slice Slicer::recent_slice_of_group(Index group) const {
   // Worth keeping where a group has many blocks, and its inputs are of no quadratic size.
-  const bool has_scores = problem_.op->output_role != Role::per_row && std::ranges::any_of(inputs_, &Input::broadcasts);
+  const bool has_scores =
+      problem_.op->output_role != Role::per_row && std::ranges::any_of(inputs_, &Input::broadcasts);
   if (groups_.length(group) <= block_rows_ || has_scores) {
     return slice_of_group(group);
   }
@@ -238,7 +248,8 @@ Slice Slicer::slice(const Rows& block, std::size_t part) const {
   for (const Input& input : inputs_) {
     const Tensor& tensor = problem_.inputs.at(input.name);
     if (op.role_of(input) == Role::per_row) {
-      result.inputs[input.name] = tensor.gather(matrices_.at(input.name).rows_at(result.group, result.positions));
+      result.inputs[input.name] =
+          tensor.gather(matrices_.at(input.name).rows_at(result.group, result.positions));
     } else if (parts() > 1) {
       result.inputs[input.name] =
           tensor.columns(first_col, std::min(part_cols_, cols_ - first_col));

@@ -30,7 +30,9 @@ class Slicer {
   [[nodiscard]] Index cols() const { return cols_; }
   /// The output's, one for each group.
   [[nodiscard]] const Matrices& groups() const { return groups_; }
-  [[nodiscard]] Index group_of(const Rows& block) const { return groups_.place_of(block.front()).first; }
+  [[nodiscard]] Index group_of(const Rows& block) const {
+    return groups_.place_of(block.front()).first;
+  }
   /// The longest row that the formula handles on the way to one row of the output.
   [[nodiscard]] Index width() const { return width_; }
   [[nodiscard]] Rows all_rows() const { return rows_from(0, rows_); }

@@ -52,7 +52,12 @@ void Assessment::conclude(const Budget& budget, const Tensor& out, bool was_fill
   }
   judgement.worst = describe(worst ? *worst : budget.worst_elements(out), out, budget);
   if (judgement.budget.used() > 1) {
-    judgement.location = locate_errors(budget.form(), [&](const Budget::RowVisitor& visit) { budget.visit_wrong_rows(out.reshaped(budget.form().shape), visit); }, out, was_filled);
+    judgement.location = locate_errors(
+        budget.form(),
+        [&](const Budget::RowVisitor& visit) {
+          budget.visit_wrong_rows(out.reshaped(budget.form().shape), visit);
+        },
+        out, was_filled);
   }
 }
 

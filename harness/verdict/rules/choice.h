@@ -8,6 +8,7 @@ namespace ulpgate {
 
 /// The problem lies on the host, and has the kernel's choices among its inputs. `allowed` is the
 /// contract, and `was_filled` as for a Judge.
-Judgement judge_choice(const Problem& problem, const Points& allowed, bool was_filled, bool seeks_causes);
+Judgement judge_choice(const Problem& problem, const Points& allowed, bool was_filled,
+                       bool seeks_causes);
 
 }  // namespace ulpgate

@@ -31,8 +31,7 @@ Array taken_whole(const Op& op, Problem problem, Index group) {
   problem.op = &plain;
   const Slicer slicer(problem);
   Arithmetic exact;
-  return op.formula(exact,
-                    slicer.slice(slicer.groups().rows_of(group, 1)));
+  return op.formula(exact, slicer.slice(slicer.groups().rows_of(group, 1)));
 }
 
 void expect_alike_in_blocks(const Op& op, const Slicer& slicer, const std::string& what) {

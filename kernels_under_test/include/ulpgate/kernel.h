@@ -39,7 +39,8 @@ enum UlpgateDtype {
   ULPGATE_BOOL = 6,
   ULPGATE_INT32 = 7,
   ULPGATE_INT64 = 8,
-  ULPGATE_E2M1 = 9, /* two in a byte, the first in its low half. Shapes and strides count elements */
+  ULPGATE_E2M1 =
+      9, /* two in a byte, the first in its low half. Shapes and strides count elements */
   ULPGATE_E8M0 = 10,
   ULPGATE_INT8 = 11
 };

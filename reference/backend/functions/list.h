@@ -17,8 +17,8 @@ namespace ulpgate::functions {
 
 using List = std::tuple<
     // elementary.h
-    Add, Subtract, Multiply, Divide, Equal, Where, HideKeys, Sqrt, Log, Exp, Tanh, Erfc, Abs, Total, Largest,
-    NonFinite,
+    Add, Subtract, Multiply, Divide, Equal, Where, HideKeys, Sqrt, Log, Exp, Tanh, Erfc, Abs, Total,
+    Largest, NonFinite,
     // noise.h
     Round, Fp32Noise, Push, StoreNoise, ScaledStoreNoise, SumNoise, PushSum, Reverse,
     // sums.h

@@ -31,8 +31,18 @@ std::vector<Case> window_cases() {
       {"window_right_only", values, {}, {}, window(-1, 5, false), own},
       {"window_wider", values, {}, {}, window(500, 500, false), own},
       {"window_low_scores", values, longer, far_scores(320, -1), window(45, 0, true), own},
-      {"window_large_hidden", values, {}, {{"q", with_common_channel(320)}, {"k", large_first}}, window(20, 0, true), own},
-      {"window_long", sizes, {{"batch", 1}, {"heads", 1}, {"seq", 1100}, {"dim", 16}}, {}, window(300, 0, true), own},
+      {"window_large_hidden",
+       values,
+       {},
+       {{"q", with_common_channel(320)}, {"k", large_first}},
+       window(20, 0, true),
+       own},
+      {"window_long",
+       sizes,
+       {{"batch", 1}, {"heads", 1}, {"seq", 1100}, {"dim", 16}},
+       {},
+       window(300, 0, true),
+       own},
       {"window_decode", sizes, {{"seq", 1}, {"keys", 2075}}, {}, window(700, 0, true), cross},
       {"window_no_key", values, {{"seq", 150}, {"keys", 40}}, {}, window(10, 12, false), cross},
   };
@@ -40,7 +50,12 @@ std::vector<Case> window_cases() {
   for (const std::int64_t tile : {16, 64, 128}) {
     for (const std::int64_t reach : {tile - 1, tile, tile + 1}) {
       const Sizes two_tiles_more = {{"batch", 1}, {"heads", 1}, {"seq", 300}, {"dim", 16}};
-      all.push_back({"window_of_" + std::to_string(reach), values, two_tiles_more, {}, window(reach, reach, false), own});
+      all.push_back({"window_of_" + std::to_string(reach),
+                     values,
+                     two_tiles_more,
+                     {},
+                     window(reach, reach, false),
+                     own});
     }
   }
   return all;
@@ -55,13 +70,29 @@ std::vector<Case> score_cases() {
     return d.col < d.cols - 1 && d.uniform() < (d.row % 3 == 0 ? 1 : 0.4) ? -infinity : d.normal();
   };
   const auto broadcast = [&](const char* name, const char* along) {
-    return Case{name, values, {{"batch", 3}}, {}, {{"causal", false}, {"bias_broadcast", along}}, biased};
+    return Case{name,  values, {{"batch", 3}}, {}, {{"causal", false}, {"bias_broadcast", along}},
+                biased};
   };
   return {
-      {"softcap_far_past", values, {}, {{"q", normal(40)}, {"k", normal(40)}}, {{"softcap", 30.0}}, capped},
-      {"softcap_near", values, {}, {{"q", normal(8)}, {"k", normal(4)}}, {{"softcap", 50.0}, {"scale", 0.11}, {"causal", false}}, capped},
+      {"softcap_far_past",
+       values,
+       {},
+       {{"q", normal(40)}, {"k", normal(40)}},
+       {{"softcap", 30.0}},
+       capped},
+      {"softcap_near",
+       values,
+       {},
+       {{"q", normal(8)}, {"k", normal(4)}},
+       {{"softcap", 50.0}, {"scale", 0.11}, {"causal", false}},
+       capped},
       {"softcap_idle", values, {}, {{"q", normal()}, {"k", normal()}}, {{"softcap", 50.0}}, capped},
-      {"softcap_low_scores", values, {{"seq", 77}}, far_scores(16, -1), {{"softcap", 20.0}}, capped},
+      {"softcap_low_scores",
+       values,
+       {{"seq", 77}},
+       far_scores(16, -1),
+       {{"softcap", 20.0}},
+       capped},
       {"softcap_high_cap", values, {}, far_scores(32, 1), {{"softcap", 200.0}}, capped},
       {"bias_minus_infinity", values, {{"seq", 150}}, {{"bias", hiding}}, full, biased},
       {"bias_high", values, {}, {{"bias", normal(4, 120)}}, {{"scale", 0.3}}, biased},
@@ -70,10 +101,15 @@ std::vector<Case> score_cases() {
       broadcast("bias_for_any_batch", "batch"),
       broadcast("bias_for_any_head", "heads"),
       broadcast("bias_for_any_query", "heads+seq"),
- broadcast("bias_for_all", "batch+heads"),
+      broadcast("bias_for_all", "batch+heads"),
       {"alibi_full", values, {{"heads", 12}}, {}, full, {"alibi"}},
       {"alibi_long", sizes, {{"batch", 1}, {"seq", 2075}, {"dim", 16}}, {}, {}, {"alibi"}},
-      {"alibi_decode", sizes, {{"heads", 6}, {"seq", 1}, {"keys", 4133}}, {}, {}, {"alibi", "cross_length"}},
+      {"alibi_decode",
+       sizes,
+       {{"heads", 6}, {"seq", 1}, {"keys", 4133}},
+       {},
+       {},
+       {"alibi", "cross_length"}},
       {"alibi_more_keys", values, {}, {}, full, {"alibi", "cross_length"}},
   };
 }
@@ -114,11 +150,17 @@ std::vector<Case> varlen_cases() {
   const Features own = {"varlen"};
   const Features cross = {"varlen", "cross_length"};
   const Attributes full = {{"causal", false}};
-  const auto of_lengths = [&](const char* name, const Lengths& queries, const Lengths& keys, bool is_causal) {
+  const auto of_lengths = [&](const char* name, const Lengths& queries, const Lengths& keys,
+                              bool is_causal) {
     const Sizes totals = {{"batch", std::ssize(queries)},
                           {"tokens", total_of(queries)},
                           {"key_tokens", total_of(keys)}};
-    return Case{name, sizes, totals, packed(queries, keys), {{"causal", is_causal}}, queries == keys ? own : cross};
+    return Case{name,
+                sizes,
+                totals,
+                packed(queries, keys),
+                {{"causal", is_causal}},
+                queries == keys ? own : cross};
   };
   const Lengths gaps = {0, 19, 0, 0, 1, 70, 1, 0};
   const Lengths tiles = {64, 128, 63, 65, 129, 16};
@@ -131,11 +173,21 @@ std::vector<Case> varlen_cases() {
       of_lengths("varlen_decode", {1, 1, 1, 1}, {1, 2075, 64, 300}, true),
       of_lengths("varlen_no_key", {9, 40, 0, 21}, {0, 13, 30, 50}, true),
       of_lengths("varlen_same_totals", {10, 70, 33}, {70, 33, 10}, false),
-      {"varlen_many", sizes, {{"batch", 300}, {"heads", 1}, {"tokens", 750}, {"dim", 16}}, packed({1, 4, 2, 3}, {1, 4, 2, 3}), {}, own},
+      {"varlen_many",
+       sizes,
+       {{"batch", 300}, {"heads", 1}, {"tokens", 750}, {"dim", 16}},
+       packed({1, 4, 2, 3}, {1, 4, 2, 3}),
+       {},
+       own},
       {"varlen_peaked", values, {}, {{"q", normal(3)}, {"k", normal(3)}}, {{"scale", 0.11}}, own},
       {"varlen_high_scores", values, {}, far_scores(32, 1), {}, own},
       {"varlen_low_scores", values, {}, far_scores(320, -1), full, own},
-      {"varlen_v_offset", values, {{"tokens", 436}}, {{"q", normal(0.1)}, {"v", normal(1, 8)}}, full, own},
+      {"varlen_v_offset",
+       values,
+       {{"tokens", 436}},
+       {{"q", normal(0.1)}, {"v", normal(1, 8)}},
+       full,
+       own},
   };
 }
 
@@ -144,7 +196,13 @@ std::vector<Case> paged_cases() {
   const Sizes decode = {{"seq", 1}, {"pages", 1100}, {"max_pages", 260}};
   const Sizes single = {{"batch", 6}, {"seq", 1}, {"pages", 41}};
   const auto in_pages_of = [&](const char* name, Index size, Index most, Index pages) {
-    return Case{name, sizes, {{"heads", 1}, {"page_size", size}, {"max_pages", most}, {"pages", pages}, {"dim", 16}}, {}, {}, own};
+    return Case{
+        name,
+        sizes,
+        {{"heads", 1}, {"page_size", size}, {"max_pages", most}, {"pages", pages}, {"dim", 16}},
+        {},
+        {},
+        own};
   };
   // Splits then have unlike maxima, and some sequences fill only the first.
   Fillers peaked = cached({4160, 3, 1025, 2075});
@@ -155,9 +213,21 @@ std::vector<Case> paged_cases() {
       {"paged_edges", sizes, single, cached({1, 16, 17, 96, 31, 64}), {}, own},
       {"paged_empty", sizes, single, cached({40, 0, 96, 0, 1, 7}), {}, own},
       {"paged_shared", values, {}, cached({70, 96, 50, 81}, /*shares_prefix=*/true), {}, own},
-      {"paged_prefill", sizes, {{"seq", 70}, {"pages", 53}, {"max_pages", 12}}, cached({70, 192, 131, 100}), {}, own},
+      {"paged_prefill",
+       sizes,
+       {{"seq", 70}, {"pages", 53}, {"max_pages", 12}},
+       cached({70, 192, 131, 100}),
+       {},
+       own},
       {"paged_high_scores", values, {}, far_scores(32, 1), {}, own},
       {"paged_low_scores", values, {}, far_scores(320, -1), {}, own},
+      // A tile of 16 heads then ends inside a group.
+      {"paged_large_groups",
+       sizes,
+       {{"heads", 48}, {"seq", 1}, {"dim", 16}},
+       {},
+       {},
+       {"paged", "gqa"}},
       in_pages_of("paged_by_token", 1, 150, 70001),
       in_pages_of("paged_by_48", 48, 5, 23),
       in_pages_of("paged_by_256", 256, 3, 14),

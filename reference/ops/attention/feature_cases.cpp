@@ -37,7 +37,8 @@ Case part_for(const std::string& feature) {
       {"sinks", {"", values, {}, {{"sinks", normal(1.5, 3)}}}},
       {"lse", {}},
       {"value_dim", {"", values, {{"value_dim", 24}}}},
-      {"varlen", {"", values, {{"batch", 4}, {"tokens", 109}}, packed({37, 1, 5, 66}, {37, 1, 5, 66})}},
+      {"varlen",
+       {"", values, {{"batch", 4}, {"tokens", 109}}, packed({37, 1, 5, 66}, {37, 1, 5, 66})}},
       {"paged",
        {"",
         values,
@@ -62,8 +63,14 @@ Case varied(Case changes) {
 void add_paths(const Features& features, std::vector<Case>& all) {
   const std::string name = name_of(features);
   all.push_back(case_with(features));
-  all.push_back(varied({name + "_short", sizes, {{"seq", 3}, {"keys", 600}, {"tokens", 9}}, {}, {}, features}));
-  all.push_back(varied({name + "_uncausal", values, {{"keys", 37}, {"key_tokens", 60}}, {}, {{"causal", false}}, features}));
+  all.push_back(varied(
+      {name + "_short", sizes, {{"seq", 3}, {"keys", 600}, {"tokens", 9}}, {}, {}, features}));
+  all.push_back(varied({name + "_uncausal",
+                        values,
+                        {{"keys", 37}, {"key_tokens", 60}},
+                        {},
+                        {{"causal", false}},
+                        features}));
 }
 
 /// Each of the features here alone, with each other one, and as a decoder has it.
@@ -86,11 +93,41 @@ std::vector<Case> combined_cases() {
   return all;
 }
 
+/// The same case on packed sequences, or on a cache: one of its own lengths, and a shorter one.
+Case laid_out(Case each, const std::string& layout) {
+  const Index seq = each.sizes.at("seq");
+  const Index keys = each.features.contains("cross_length") ? each.sizes.at("keys") : seq;
+  const Lengths of_queries = {seq / 3 + 1, seq};
+  const Lengths of_keys = {keys / 3 + 1, keys};
+  const Index max_pages = (keys + 15) / 16;
+  each.name = layout + "+" + each.name;
+  each.features.insert(layout);
+  Case laid = {.name = each.name,
+               .purpose = each.purpose,
+               .sizes = {{"batch", 2}},
+               .features = each.features};
+  if (layout == "paged") {
+    laid.features.erase("cross_length");
+    laid.sizes.insert({{"page_size", 16}, {"max_pages", max_pages}, {"pages", 2 * max_pages + 3}});
+    laid.fillers = cached(of_keys);
+    laid.attributes["align"] = "bottom_right";
+  } else {
+    laid.sizes.insert({{"tokens", total_of(of_queries)}, {"key_tokens", total_of(of_keys)}});
+    laid.fillers = packed(of_queries, of_keys);
+  }
+  overlay(each, std::move(laid));
+  return each;
+}
+
 }  // namespace
 
 Case case_with(const Features& features) {
   // With a mean in v, a key that is dropped or added changes the whole row.
-  Case each = {"", typical, {{"batch", 2}, {"seq", 70}, {"dim", 32}}, {{"v", normal(1, 1)}}, {{"causal", true}}};
+  Case each = {"",
+               typical,
+               {{"batch", 2}, {"seq", 70}, {"dim", 32}},
+               {{"v", normal(1, 1)}},
+               {{"causal", true}}};
   for (const std::string& feature : offers()) {
     if (features.contains(feature)) {
       overlay(each, part_for(feature));
@@ -109,7 +146,14 @@ Case case_with(const Features& features) {
 
 std::vector<Case> feature_cases() {
   std::vector<Case> all = combined_cases();
-  std::ranges::transform(edge_cases(), std::back_inserter(all), varied);
+  for (const Case& edge : edge_cases()) {
+    const Case each = all.emplace_back(varied(edge));
+    // A kernel may take nothing but such sequences, and must meet these edges too.
+    const auto has = [&](const char* feature) { return each.features.contains(feature); };
+    if (!has("varlen") && !has("paged") && !has("bias") && each.sizes.at("seq") <= 300) {
+      all.insert(all.end(), {laid_out(each, "varlen"), laid_out(each, "paged")});
+    }
+  }
   return all;
 }
 

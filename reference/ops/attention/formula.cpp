@@ -33,7 +33,8 @@ Scores scores_of(Arithmetic& a, const Slice& in) {
   Array scores = a.store("scores", a.fp32(products * in.number("scale"), 2));
   Array cap_slope;
   if (const double cap = in.has("softcap") ? in.number("softcap") : 0; cap > 0) {
-    const Array squashed = a.store("scores", a.tanh(a.store("scores", a.mark("over_cap", a.div(scores, cap)))));
+    const Array squashed =
+        a.store("scores", a.tanh(a.store("scores", a.mark("over_cap", a.div(scores, cap)))));
     scores = a.store("scores", a.mark("capped", a.mul(squashed, cap)));
     cap_slope = a.mark("cap_slope", a.sub(1, a.mul(squashed, squashed)));
   }
@@ -44,6 +45,11 @@ Scores scores_of(Arithmetic& a, const Slice& in) {
     scores = with_alibi(a, scores, in);
   }
   return {a.mark("masked", masked(a.mark("scaled", scores), in)), cap_slope};
+}
+
+/// Hugging Face's eager attention with sinks subtracts the maximum in the scores' own dtype.
+Array below_top(Arithmetic& a, const Slice& in, const Array& differences) {
+  return in.has("sinks") ? a.store("scores", differences) : differences;
 }
 
 struct Softmax {
@@ -60,7 +66,7 @@ Softmax softmax_of(Arithmetic& a, const Slice& in) {
     largest = row_max(side_by_side({largest, in["sinks"]}));
   }
   const Array top = a.mark("top", top_of(largest));
-  const Array weights = a.mark("exponentials", a.exp(scores - top));
+  const Array weights = a.mark("exponentials", a.exp(below_top(a, in, scores - top)));
   const Array stored = a.store("weights", weights, Scale::unknown);
   Array sum = a.row_sum(a.store("summands", weights, Scale::unknown));
   if (in.has("sinks")) {
@@ -96,8 +102,8 @@ Array row_statistics(Arithmetic& a, const Slice& in) {
 }
 
 /// The backward pass computes the scores again, and has only their log-sum-exp from before.
-Array probabilities_of(Arithmetic& a, const Array& scores, const Array& saved) {
-  return a.store("weights", a.exp(scores - a.fp32(column_range(saved, 0, 1), 4)));
+Array probabilities_of(Arithmetic& a, const Slice& in, const Array& scores, const Array& saved) {
+  return a.store("weights", a.exp(below_top(a, in, scores - a.fp32(column_range(saved, 0, 1), 4))));
 }
 
 /// The gradient of the scores that the softmax takes.
@@ -121,12 +127,12 @@ Array through_scale(Arithmetic& a, const Slice& in, const Scores& scores, Array 
 
 Array grad_products_of(Arithmetic& a, const Slice& in, const Array& saved) {
   const Scores scores = scores_of(a, in);
-  const Array probabilities = probabilities_of(a, scores.masked, saved);
+  const Array probabilities = probabilities_of(a, in, scores.masked, saved);
   return through_scale(a, in, scores, through_softmax(a, in, saved, probabilities));
 }
 
 Array probabilities_again(Arithmetic& a, const Slice& in, const Array& saved) {
-  return probabilities_of(a, scores_of(a, in).masked, saved);
+  return probabilities_of(a, in, scores_of(a, in).masked, saved);
 }
 
 Array grad_scores_of(Arithmetic& a, const Slice& in, const Array& saved) {
@@ -141,7 +147,8 @@ Array over_heads(Arithmetic& a, const Slice& in, const std::string& factor,
   Array total = 0;
   for (Index first = 0; first < in["q"].rows(); first += seq) {
     Slice head = in;
-    for (const char* name : {"q", "grad_out", "keep", "bias", "alibi_slopes", "sinks", "row_statistics"}) {
+    for (const char* name :
+         {"q", "grad_out", "keep", "bias", "alibi_slopes", "sinks", "row_statistics"}) {
       if (in.has(name)) {
         head.inputs[name] = a.mark(name, row_range(in[name], first, seq));
       }
@@ -163,7 +170,7 @@ Array over_heads(Arithmetic& a, const Slice& in, const std::string& factor,
 /// Each row's share of its sink's gradient, and its head.
 Array sink_terms(Arithmetic& a, const Slice& in) {
   const Array saved = row_statistics(a, in);
-  const Array probability = probabilities_of(a, in["sinks"], saved);
+  const Array probability = probabilities_of(a, in, in["sinks"], saved);
   const Array terms = a.store("grad_scores", a.mul(probability, column_range(saved, 1, 1)));
   const auto head = static_cast<double>(in.group % in.sizes.at("heads"));
   return side_by_side({0 - terms, Array(terms.rows(), 1, head)});
@@ -191,7 +198,9 @@ Statistics key_statistics() {
 }
 
 Statistics bias_statistics() {
-  const Formula terms = [](Arithmetic& a, const Slice& in) { return grad_scores_of(a, in, row_statistics(a, in)); };
+  const Formula terms = [](Arithmetic& a, const Slice& in) {
+    return grad_scores_of(a, in, row_statistics(a, in));
+  };
   return {terms, saved_for_backward, /*come_first=*/true};
 }
 
@@ -223,11 +232,14 @@ Array summed_grad_bias(Arithmetic& a, const Slice& in) {
   const Index seq = in.sizes.at("seq");
   const Index kept_heads = is_summed("heads") ? 1 : heads;
   const Array parts = a.store("grad_heads", in["row_statistics"]);
-  std::vector<std::vector<Array>> terms(static_cast<std::size_t>((is_summed("batch") ? 1 : in.sizes.at("batch")) * kept_heads));
+  std::vector<std::vector<Array>> terms(
+      static_cast<std::size_t>((is_summed("batch") ? 1 : in.sizes.at("batch")) * kept_heads));
   for (Index matrix = 0; matrix * seq < parts.rows(); ++matrix) {
     const Array own = row_range(parts, matrix * seq, seq);
-    const Index place = (is_summed("batch") ? 0 : matrix / heads) * kept_heads + matrix % kept_heads;
-    terms[static_cast<std::size_t>(place)].push_back(is_summed("seq") ? own : own.reshaped(1, own.size()));
+    const Index place =
+        (is_summed("batch") ? 0 : matrix / heads) * kept_heads + matrix % kept_heads;
+    terms[static_cast<std::size_t>(place)].push_back(
+        is_summed("seq") ? own : own.reshaped(1, own.size()));
   }
   std::vector<Array> stacks;
   std::ranges::transform(terms, std::back_inserter(stacks), stacked);
@@ -254,7 +266,7 @@ Array joint(Arithmetic& a, Slice in) {
   in.inputs["forward"] = saved_for_backward(a, in);
   const Array saved = row_statistics(a, in);
   const Scores scores = scores_of(a, in);
-  const Array probabilities = probabilities_of(a, scores.masked, saved);
+  const Array probabilities = probabilities_of(a, in, scores.masked, saved);
   const Array grad = through_scale(a, in, scores, through_softmax(a, in, saved, probabilities));
   return stacked({column_range(in["forward"], 0, in["v"].cols()), a.matmul(grad, in["k"]),
                   a.matmul(transposed(grad), in["q"]),

@@ -63,7 +63,8 @@ Change without_tail(Index tile) {
 void add_length_mistakes(const Setting& setting, std::vector<Mistake>& all) {
   const Features& features = setting.features;
   if (features.contains("varlen") || features.contains("paged") || features.contains("bias")) {
-    all.push_back({"short_sum", "it leaves out each sequence's last key", {{"masked", without_tail(1)}}});
+    all.push_back(
+        {"short_sum", "it leaves out each sequence's last key", {{"masked", without_tail(1)}}});
     for (const Index tile : {16, 32, 64, 128}) {
       all.push_back({"short_sum",
                      "it leaves out the keys past the last whole " + std::to_string(tile),
@@ -105,21 +106,30 @@ void add_softcap_mistakes(double cap, double scale, std::vector<Mistake>& all) {
   const auto capping = [](const char* text, double other) {
     return Mistake{"other_cap", text, {}, with_attribute("softcap", other)};
   };
-  all.insert(all.end(),
-             {capping("`softcap` is ignored", 0),
-              capping("the scores are capped before they are scaled", cap * scale),
-              capping("the scores are capped after the factor log2(e)", cap * ln2),
-              {"other_cap", "the scores are clamped, with no tanh", {{"capped", clamped}}},
-              {"finite_mask", "the mask comes before the cap, which lifts it", {{"masked", lowered}}},
-              {"exp_overflow", "tanh is a quotient of exponentials, which overflow", {{"capped", overflowing}}},
-              {"missing_term", "the gradient leaves out the cap's slope", {{"cap_slope", set_to(1)}}}});
+  all.insert(
+      all.end(),
+      {capping("`softcap` is ignored", 0),
+       capping("the scores are capped before they are scaled", cap * scale),
+       capping("the scores are capped after the factor log2(e)", cap * ln2),
+       {"other_cap", "the scores are clamped, with no tanh", {{"capped", clamped}}},
+       {"finite_mask", "the mask comes before the cap, which lifts it", {{"masked", lowered}}},
+       {"exp_overflow",
+        "tanh is a quotient of exponentials, which overflow",
+        {{"capped", overflowing}}},
+       {"missing_term", "the gradient leaves out the cap's slope", {{"cap_slope", set_to(1)}}}});
 }
 
 void add_bias_mistakes(const std::string& input, double scale, std::vector<Mistake>& all) {
   const std::string name = input == "sinks" ? "other_sinks" : "other_bias";
   const std::string own = "`" + input + "` ";
   all.insert(all.end(),
-             {{name, own + "is ignored", {}, with_input(input, [=](const Array& z) { return set_to(input == "sinks" ? -infinity : 0)(z, {}); })},
+             {{name,
+               own + "is ignored",
+               {},
+               with_input(input,
+                          [=](const Array& z) {
+                            return set_to(input == "sinks" ? -infinity : 0)(z, {});
+                          })},
               {name, own + "is multiplied by `scale`", {}, scaling(input, scale)},
               {name, own + "lacks the factor log2(e) that exp2 needs", {}, scaling(input, ln2)},
               {name, own + "has the wrong sign", {}, scaling(input, -1)}});
@@ -141,20 +151,22 @@ void add_feature_mistakes(const Setting& setting, std::vector<Mistake>& all) {
       return z + static_cast<double>(causal_shift(seen));
     };
     add_bias_mistakes("alibi_slopes", scale, all);
-    all.insert(all.end(),
-               {{"other_bias", "later keys gain by their distance", {{"penalties", signed_distance}}},
-                {"other_bias", "the distances ignore `align`", {{"offsets", unshifted}}},
-                {"no_upcast",
-                 "slope · distance is held in " + std::string(name_of(setting.storage)),
-                 {{"penalties", rounding_to(setting.storage)}}}});
+    all.insert(
+        all.end(),
+        {{"other_bias", "later keys gain by their distance", {{"penalties", signed_distance}}},
+         {"other_bias", "the distances ignore `align`", {{"offsets", unshifted}}},
+         {"no_upcast",
+          "slope · distance is held in " + std::string(name_of(setting.storage)),
+          {{"penalties", rounding_to(setting.storage)}}}});
   }
   if (setting.features.contains("sinks")) {
     add_bias_mistakes("sinks", scale, all);
     for (const int splits : {2, 3, 4, 8, 16}) {
       const Change repeated = [=](const Array& z, const Slice&) { return z * splits; };
-      all.push_back({"other_sinks",
-                     "the sink is counted " + std::to_string(splits) + " times, as once for each split",
-                     {{"sink_weight", repeated}}});
+      all.push_back(
+          {"other_sinks",
+           "the sink is counted " + std::to_string(splits) + " times, as once for each split",
+           {{"sink_weight", repeated}}});
     }
   }
 }
@@ -203,7 +215,9 @@ std::vector<Mistake> lse_mistakes(const Setting& setting) {
     const Change shifted = [](const Array& z, const Slice& seen) {
       return z + seen["alibi_slopes"] * query_positions(seen);
     };
-    all.push_back({"shifted_lse", "a causal query adds slope · j, which shifts its `lse`", {{"natural", shifted}}});
+    all.push_back({"shifted_lse",
+                   "a causal query adds slope · j, which shifts its `lse`",
+                   {{"natural", shifted}}});
   }
   return all;
 }

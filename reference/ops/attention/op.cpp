@@ -19,8 +19,9 @@ void drop_keys_ahead(Slice& in) {
   const auto is_finite_beyond = [&](const char* name) {
     return are_finite(row_range(in[name], seen, keys - seen));
   };
-  if (seen < keys && in.flag("causal") && !in.has("keep") && !in.has("bias") && !in.is("empty_rows", "unmasked") &&
-      is_finite_beyond("v") && (!in.has("grad_out") || is_finite_beyond("k"))) {
+  if (seen < keys && in.flag("causal") && !in.has("keep") && !in.has("bias") &&
+      !in.is("empty_rows", "unmasked") && is_finite_beyond("v") &&
+      (!in.has("grad_out") || is_finite_beyond("k"))) {
     in.inputs["k"] = row_range(in["k"], 0, seen);
     in.inputs["v"] = row_range(in["v"], 0, seen);
   }
@@ -56,24 +57,40 @@ double flops(const Sizes& sizes, const Attributes& attributes) {
     return sizes.contains(name) ? static_cast<double>(sizes.at(name)) : otherwise;
   };
   const double seq = size("seq", size("tokens") / size("batch"));
-  const double keys = size("keys", size("page_size", 1) * size("max_pages", size("key_tokens", seq * size("batch")) / size("batch")));
+  const double keys =
+      size("keys", size("page_size", 1) *
+                       size("max_pages", size("key_tokens", seq * size("batch")) / size("batch")));
   double scores = seq * keys;
   if (const Slice given{{}, attributes, {}}; given.flag("causal")) {
     const double triangle = std::min(seq, keys) * std::min(seq, keys) / 2;
     const bool sees_the_rest = given.is("align", "bottom_right") ? keys > seq : seq > keys;
     scores = sees_the_rest ? scores - triangle : triangle;
   }
-  return 2 * size("batch") * size("heads") * scores * (size("dim") + size("value_dim", size("dim")));
+  return 2 * size("batch") * size("heads") * scores *
+         (size("dim") + size("value_dim", size("dim")));
+}
+
+/// A mask of the dtype's lowest number hides a key no better than -1e9 does, but a row that has
+/// nothing else would overflow in the replays.
+void limit_bias(Slice& in) {
+  constexpr double lowest = -1e9;
+  if (in.has("bias")) {
+    const Array is_low =
+        equal(abs(in["bias"] - lowest), lowest - in["bias"]) - equal(in["bias"], -infinity);
+    in.inputs["bias"] = where(is_low, lowest, in["bias"]);
+  }
 }
 
 /// `along` names the dimensions in which it has size 1. Its gradient is then a sum over those.
 void broadcast_bias(Op& op, const std::string& along) {
-  for (std::string& name : std::span(std::ranges::find(op.inputs, "bias", &Input::name)->dimensions).first(3)) {
+  for (std::string& name :
+       std::span(std::ranges::find(op.inputs, "bias", &Input::name)->dimensions).first(3)) {
     name = along.find(name) == std::string::npos ? name : "1";
   }
   for (Gradient& each : op.backward.gradients) {
     if (each.input == "bias" && along != "none") {
-      each = {"bias", summed_grad_bias, each.mistakes, bias_statistics(), Role::shared, each.is_optional};
+      each = {"bias",       summed_grad_bias, each.mistakes, bias_statistics(),
+              Role::shared, each.is_optional};
     }
   }
 }
@@ -114,18 +131,21 @@ Names with_last(Names dimensions, const std::string& last) {
 }
 
 void add_optional_gradient(Op& op, Gradient gradient) {
-  op.attributes.push_back({gradient.input + "_gradient", Kind::word, nullptr, {"judged", "ignored"}});
+  op.attributes.push_back(
+      {gradient.input + "_gradient", Kind::word, nullptr, {"judged", "ignored"}});
   gradient.is_optional = true;
   op.backward.gradients.push_back(std::move(gradient));
 }
 
 void add_score_features(Op& op, const Features& features) {
-  const Names scores = {"batch", "heads", "seq", features.contains("cross_length") ? "keys" : "seq"};
+  const Names scores = {"batch", "heads", "seq",
+                        features.contains("cross_length") ? "keys" : "seq"};
   if (features.contains("mask")) {
     op.inputs.push_back({"keep", scores, Role::per_row, Holds::flags, true});
   }
   if (features.contains("cross_length") || features.contains("paged")) {
-    op.attributes.push_back({"align", Kind::word, always("top_left"), {"top_left", "bottom_right"}});
+    op.attributes.push_back(
+        {"align", Kind::word, always("top_left"), {"top_left", "bottom_right"}});
   }
   if (features.contains("window")) {
     op.attributes.push_back({"window", Kind::bounds, always(IntegerPair{-1, -1})});
@@ -137,7 +157,12 @@ void add_score_features(Op& op, const Features& features) {
   }
   if (features.contains("bias")) {
     op.inputs.push_back({"bias", scores, Role::per_row, Holds::tested_dtype, true});
-    op.attributes.push_back({"bias_broadcast", Kind::word, nullptr, {"none", "batch", "heads", "seq", "batch+heads", "batch+seq", "heads+seq", "batch+heads+seq"}});
+    op.precompute = features.contains("lse") ? nullptr : limit_bias;
+    op.attributes.push_back({"bias_broadcast",
+                             Kind::word,
+                             nullptr,
+                             {"none", "batch", "heads", "seq", "batch+heads", "batch+seq",
+                              "heads+seq", "batch+heads+seq"}});
     add_optional_gradient(op, {"bias", grad_bias, [](const Setting& setting) {
                                  return optional_gradient_mistakes(setting, "bias");
                                }});
@@ -147,9 +172,10 @@ void add_score_features(Op& op, const Features& features) {
   }
   if (features.contains("sinks")) {
     op.inputs.push_back({"sinks", {"heads"}, Role::per_row});
-    add_optional_gradient(op, {"sinks", grad_sinks,
-                               [](const Setting& setting) { return optional_gradient_mistakes(setting, "sinks"); },
-                               sink_statistics(), Role::shared});
+    add_optional_gradient(
+        op, {"sinks", grad_sinks,
+             [](const Setting& setting) { return optional_gradient_mistakes(setting, "sinks"); },
+             sink_statistics(), Role::shared});
   }
 }
 
@@ -171,7 +197,11 @@ void add_sequences(Op& op, const Features& features) {
   const bool is_paged = features.contains("paged");
   if (features.contains("varlen")) {
     op.inputs.push_back({"cu_seqlens_q", {"batch+1"}, Role::shared, Holds::int32});
-    op.inputs.push_back({"cu_seqlens_k", {"batch+1"}, Role::shared, Holds::int32, false,
+    op.inputs.push_back({"cu_seqlens_k",
+                         {"batch+1"},
+                         Role::shared,
+                         Holds::int32,
+                         false,
                          is_paged ? offsets_of_cache : nullptr});
     op.row_axes = {{"tokens", "seq", "batch", "cu_seqlens_q"},
                    {"key_tokens", "keys", "batch", "cu_seqlens_k"}};
@@ -191,7 +221,8 @@ void add_sequences(Op& op, const Features& features) {
 }  // namespace
 
 std::vector<std::string> offers() {
-  return {"gqa", "mask", "cross_length", "window", "softcap", "bias", "alibi", "sinks", "lse", "value_dim", "varlen", "paged"};
+  return {"gqa",   "mask",  "cross_length", "window",    "softcap", "bias",
+          "alibi", "sinks", "lse",          "value_dim", "varlen",  "paged"};
 }
 
 std::vector<Features> clashes() {
@@ -216,19 +247,22 @@ Op attention_op(const Features& features) {
       .name = "attention",
       .meaning = "softmax(scale · q kᵀ) v; a row with no key gives zeros",
       .offers = offers(),
-.clashes = clashes(),
-.inputs = {{"q", with_last(queries, "dim"), Role::per_row},
+      .clashes = clashes(),
+      .inputs = {{"q", with_last(queries, "dim"), Role::per_row},
                  {"k", with_last(keys, "dim"), Role::per_group},
                  {"v", with_last(keys, value_dim), Role::per_group}},
       .output_dimensions = with_last(queries, value_dim),
-      .size_rule = {.followers = {{"kv_heads", "heads"}, {"keys", "seq"}, {"key_tokens", "tokens"}, {"value_dim", "dim"}},
+      .size_rule = {.followers = {{"kv_heads", "heads"},
+                                  {"keys", "seq"},
+                                  {"key_tokens", "tokens"},
+                                  {"value_dim", "dim"}},
                     .settle = settle,
                     .text = "heads is a multiple of kv_heads",
                     .batch = Names{"batch", "heads"}},
       .attributes = {{"causal", Kind::flag, always(false)},
                      {"scale", Kind::positive, default_scale},
                      empty_rows_attribute(),
- {"layout", Kind::word, nullptr, {"bhsd", "bshd"}}},
+                     {"layout", Kind::word, nullptr, {"bhsd", "bshd"}}},
       .points = {{"weights"},
                  {"summands"},
                  {.name = "probabilities", .instead_of = "weights"},
@@ -242,13 +276,17 @@ Op attention_op(const Features& features) {
                   {"", {"probabilities"}}},
       .formula = out,
       .cases = cases,
-.case_with = case_with,
+      .case_with = case_with,
       .sweeps = sweeps(),
       .mistakes = mistakes,
       .precedents = {{"tf32", "Triton's tl.dot, and cuBLAS where PyTorch's allow_tf32 is set"},
                      {"scores", "attention written with matmul and softmax in PyTorch"},
                      {"empty_rows_unmasked", "cuDNN's attention"},
-{approximate_tanh_point, "FlashAttention and FlashInfer"}, {"window_start", "Hugging Face's sliding_window"}, {"lse_base", "FlashInfer"}, {"empty_lse", "FlashAttention 2"}, {"shifted_lse", "FlashAttention 2"}},
+                     {approximate_tanh_point, "FlashAttention and FlashInfer"},
+                     {"window_start", "Hugging Face's sliding_window"},
+                     {"lse_base", "FlashInfer"},
+                     {"empty_lse", "FlashAttention 2"},
+                     {"shifted_lse", "FlashAttention 2"}},
       .backward = {.gradients = {{"q", grad_q, gradient_mistakes},
                                  {"k", grad_k, gradient_mistakes, key_statistics()},
                                  {"v", grad_v, gradient_mistakes, key_statistics()}},
@@ -259,7 +297,8 @@ Op attention_op(const Features& features) {
                    .smaller = {{"long", {{"seq", 531}, {"dim", 16}}},
                                {"long_causal", {{"seq", 1031}, {"dim", 8}}},
                                {"sink", {{"seq", 261}}},
-{"alibi_long", {{"seq", 531}}}, {"varlen_lopsided", {{"tokens", 400}, {"key_tokens", 400}}},
+                               {"alibi_long", {{"seq", 531}}},
+                               {"varlen_lopsided", {{"tokens", 400}, {"key_tokens", 400}}},
                                {"many_heads", {{"heads", 259}}},
                                {"many_batches", {{"batch", 259}}}},
                    .left_out = {"v_huge"},

@@ -10,15 +10,16 @@ Array spread(const Array& scales, IntegerPair block, const Array& rows, Index co
     }
     return blocks;
   };
-  return columns_at(rows_at(scales, blocks_of(rows, block[0])), as_row(blocks_of(numbers_below(cols), block[1])));
+  return columns_at(rows_at(scales, blocks_of(rows, block[0])),
+                    as_row(blocks_of(numbers_below(cols), block[1])));
 }
 
 Array with_pairs_swapped(const Array& values) {
   const Index last = values.cols() - 1;
   return columns_at(values, map(numbers_below(values.cols()), [=](double col) {
-    const auto own = static_cast<Index>(col);
-    return static_cast<double>(std::min(own + 1 - own % 2 * 2, last));
-  }));
+                      const auto own = static_cast<Index>(col);
+                      return static_cast<double>(std::min(own + 1 - own % 2 * 2, last));
+                    }));
 }
 
 }  // namespace ulpgate

@@ -26,7 +26,8 @@ Array hide(const Array& scores, const Slice& in, Hidden keys, double hidden) {
 Array within_window(Array scores, const Slice& in, double hidden) {
   const auto [left, right] = in.pair("window");
   if (left >= 0) {
-    const double nearest_behind = static_cast<double>(left) + (in.is("window_start", "exclusive") ? 0 : 1);
+    const double nearest_behind =
+        static_cast<double>(left) + (in.is("window_start", "exclusive") ? 0 : 1);
     scores = hide(scores, in, {-infinity, -nearest_behind}, hidden);
   }
   return right < 0 ? scores : hide(scores, in, {static_cast<double>(right) + 1, infinity}, hidden);
@@ -197,8 +198,7 @@ std::vector<Mistake> softmax_mistakes(const Setting& setting) {
   if (const auto align = setting.attributes.find("align"); align != setting.attributes.end()) {
     const std::string other =
         align->second == AttributeValue("top_left") ? "bottom_right" : "top_left";
-    all.push_back(
-        {"other_alignment", "the mask is aligned " + other, {}, with_attribute("align", other)});
+    all.push_back(following("other_alignment", "the mask is aligned " + other, "align", other));
   }
   if (setting.attributes.contains("window")) {
     add_window_mistakes(std::get<IntegerPair>(setting.attributes.at("window")), all);

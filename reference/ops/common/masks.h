@@ -23,9 +23,10 @@ Attribute empty_rows_attribute();
 Array empty_rows(Slice in, Index rows);
 std::vector<Index> ignored_empty_rows(const Slice& in);
 
-/// `scores`, with minus infinity where `causal`, `keep` or `window` hides a key. The rows of a key's
-/// gradient are not those of the scores. Its formula gives, and marks, the inputs "queries" (a
-/// column of their positions) and "chosen_keys" (a row of those that are scored, or empty for all).
+/// `scores`, with minus infinity where `causal`, `keep` or `window` hides a key. The rows of a
+/// key's gradient are not those of the scores. Its formula gives, and marks, the inputs "queries"
+/// (a column of their positions) and "chosen_keys" (a row of those that are scored, or empty for
+/// all).
 Array masked(const Array& scores, const Slice& in);
 
 /// Each row's `largest` score, or 0 for a row with no key, whose weights are then all zero.

@@ -77,7 +77,8 @@ Array grad_x(Arithmetic& a, const Slice& in) {
 }
 
 Array grad_weight(Arithmetic& a, const Slice& in, const Array& inverse_rms) {
-  const Array normalised = a.store("normalised", a.mul(in["x"], a.store("statistics", inverse_rms)));
+  const Array normalised =
+      a.store("normalised", a.mul(in["x"], a.store("statistics", inverse_rms)));
   return a.column_sum(a.store("products", a.mul(in["grad_out"], normalised)));
 }
 

@@ -52,10 +52,17 @@ std::map<std::string, Filler> scaled(const Filler& values, bool by_row) {
 
 /// With one scale for each tensor.
 Case backward_case(std::string name, Purpose purpose, Sizes sizes, double mean = 0) {
-  return {std::move(name), purpose, std::move(sizes),
-          {{"x", quantised(mean)}, {"weight", quantised()}, {"grad_out", normal(4096, 4096 * mean)},
-           {"x_scale", constant(0.7 / 256)}, {"weight_scale", constant(0.3 / 256)}, {"grad_out_scale", constant(1.3 / 8192)}},
-          {}, {"fp8_backward"}};
+  return {std::move(name),
+          purpose,
+          std::move(sizes),
+          {{"x", quantised(mean)},
+           {"weight", quantised()},
+           {"grad_out", normal(4096, 4096 * mean)},
+           {"x_scale", constant(0.7 / 256)},
+           {"weight_scale", constant(0.3 / 256)},
+           {"grad_out_scale", constant(1.3 / 8192)}},
+          {},
+          {"fp8_backward"}};
 }
 
 }  // namespace
@@ -74,7 +81,8 @@ void add_fp8(Op& op, bool goes_backward) {
   op.mistakes = scaled_mistakes;
   op.backward.gradients.clear();
   if (goes_backward) {
-    op.backward.gradients = {{"x", scaled_grad_x, scaled_mistakes}, {"weight", scaled_grad_weight, scaled_mistakes}};
+    op.backward.gradients = {{"x", scaled_grad_x, scaled_mistakes},
+                             {"weight", scaled_grad_weight, scaled_mistakes}};
     op.backward.inputs = {{"grad_out_scale", {"tokens"}, Role::per_row, Holds::fp32, true}};
     op.backward.grad_out_holds = Holds::e5m2;
   }
@@ -114,23 +122,32 @@ std::vector<Case> fp8_backward_cases() {
   Case in_e4m3 = backward_case("fp8_gradients_e4m3", values, {});
   in_e4m3.fillers["grad_out"] = quantised();
   in_e4m3.formats["grad_out"] = Format::e4m3;
-  Case by_row = backward_case("fp8_gradients_row_scales", values, {{"tokens", 272}, {"k", 48}, {"n", 528}});
+  Case by_row =
+      backward_case("fp8_gradients_row_scales", values, {{"tokens", 272}, {"k", 48}, {"n", 528}});
   for (const char* scale : {"x_scale", "weight_scale", "grad_out_scale"}) {
-    by_row.fillers[scale] = [usual = by_row.fillers.at(scale)](const Draw& d) { return usual(d) * (0.5 + d.uniform()); };
+    by_row.fillers[scale] = [usual = by_row.fillers.at(scale)](const Draw& d) {
+      return usual(d) * (0.5 + d.uniform());
+    };
   }
-  return {backward_case("fp8_gradients", typical, {}),
-          backward_case("fp8_gradients_offset", values, {{"tokens", 128}}, 1),
-          backward_case("fp8_gradients_square", sizes, {{"tokens", 80}, {"k", 80}, {"n", 80}}),
-          backward_case("fp8_gradients_odd", sizes, {{"tokens", 77}, {"k", 67}, {"n", 101}}),
-          backward_case("fp8_gradients_many_tokens", sizes, {{"tokens", 2075}, {"k", 32}, {"n", 48}}),
-          backward_case("fp8_gradients_wide", sizes, {{"tokens", 16}, {"k", 48}, {"n", 2064}}),
-          in_e4m3, by_row};
+  return {
+      backward_case("fp8_gradients", typical, {}),
+      backward_case("fp8_gradients_offset", values, {{"tokens", 128}}, 1),
+      backward_case("fp8_gradients_square", sizes, {{"tokens", 80}, {"k", 80}, {"n", 80}}),
+      backward_case("fp8_gradients_odd", sizes, {{"tokens", 77}, {"k", 67}, {"n", 101}}),
+      backward_case("fp8_gradients_many_tokens", sizes, {{"tokens", 2075}, {"k", 32}, {"n", 48}}),
+      backward_case("fp8_gradients_wide", sizes, {{"tokens", 16}, {"k", 48}, {"n", 2064}}),
+      in_e4m3,
+      by_row};
 }
 
 std::vector<SizeSweep> fp8_sweeps() {
-  const Case forward = {.name = "fp8_", .sizes = {{"n", 24}}, .fillers = scaled(quantised(), true), .features = {"fp8"}};
+  const Case forward = {.name = "fp8_",
+                        .sizes = {{"n", 24}},
+                        .fillers = scaled(quantised(), true),
+                        .features = {"fp8"}};
   const Case backward = backward_case("fp8_gradients_", sizes, {{"k", 48}, {"n", 32}});
-  return {{"k", {0, 8192}, {}, {forward}, "tokens", 1 << 11}, {"tokens", {}, {0, 1024}, {backward}}};
+  return {{"k", {0, 8192}, {}, {forward}, "tokens", 1 << 11},
+          {"tokens", {}, {0, 1024}, {backward}}};
 }
 
 }  // namespace ulpgate::linear

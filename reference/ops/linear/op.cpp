@@ -100,10 +100,30 @@ std::vector<Case> cases(Format dtype) {
        {{"tokens", 17}, {"k", 8200}, {"n", 40}},
        {{"x", normal(1, 1)}, {"weight", weights(1, 4)}}},
       {"bias", typical, {}, {{"bias", normal()}}, {}, {"bias"}},
-      {"bias_odd", sizes, {{"tokens", 77}, {"k", 67}, {"n", 101}}, {{"bias", normal(1, 2)}}, {}, {"bias"}},
-      {"bias_deep", sizes, {{"tokens", 3}, {"k", 4104}, {"n", 40}}, {{"bias", normal()}}, {}, {"bias"}},
-      {"bias_wide", sizes, {{"tokens", 5}, {"k", 40}, {"n", 4104}}, {{"bias", normal()}}, {}, {"bias"}},
-      {"bias_many_tokens", sizes, {{"tokens", 4133}, {"k", 24}, {"n", 17}}, {{"bias", normal()}, {"grad_out", normal(1, 1)}}, {}, {"bias"}},
+      {"bias_odd",
+       sizes,
+       {{"tokens", 77}, {"k", 67}, {"n", 101}},
+       {{"bias", normal(1, 2)}},
+       {},
+       {"bias"}},
+      {"bias_deep",
+       sizes,
+       {{"tokens", 3}, {"k", 4104}, {"n", 40}},
+       {{"bias", normal()}},
+       {},
+       {"bias"}},
+      {"bias_wide",
+       sizes,
+       {{"tokens", 5}, {"k", 40}, {"n", 4104}},
+       {{"bias", normal()}},
+       {},
+       {"bias"}},
+      {"bias_many_tokens",
+       sizes,
+       {{"tokens", 4133}, {"k", 24}, {"n", 17}},
+       {{"bias", normal()}, {"grad_out", normal(1, 1)}},
+       {},
+       {"bias"}},
   };
   std::ranges::move(fp8_cases(), std::back_inserter(all));
   std::ranges::move(block_cases(), std::back_inserter(all));
@@ -112,9 +132,10 @@ std::vector<Case> cases(Format dtype) {
 
 std::vector<SizeSweep> sweeps() {
   const auto at = [](const Sizes& sizes) { return Case{.name = "", .sizes = sizes}; };
-  std::vector<SizeSweep> all = {{"k", {4096, 16384}, {2048, 8192}, {at({{"n", 24}})}, "tokens", 1 << 11},
-          {"n", {2048, 16384}, {2048, 8192}, {at({{"k", 40}})}, "tokens", 1 << 10},
-          {"tokens", {0, 4096}, {0, 4096}, {at({{"k", 72}, {"n", 40}})}}};
+  std::vector<SizeSweep> all = {
+      {"k", {4096, 16384}, {2048, 8192}, {at({{"n", 24}})}, "tokens", 1 << 11},
+      {"n", {2048, 16384}, {2048, 8192}, {at({{"k", 40}})}, "tokens", 1 << 10},
+      {"tokens", {0, 4096}, {0, 4096}, {at({{"k", 72}, {"n", 40}})}}};
   std::ranges::move(fp8_sweeps(), std::back_inserter(all));
   std::ranges::move(block_sweeps(), std::back_inserter(all));
   return all;
@@ -131,7 +152,9 @@ Op linear_op(const Features& features) {
       .name = "linear",
       .meaning = "x weightᵀ + bias, with x and weight each times its scale",
       .offers = {"fp8", "block_scales", "bias", "fp8_backward"},
-.clashes = {{"fp8", "block_scales"}, {"fp8_backward", "block_scales"}, {"fp8_backward", "bias"}},
+      .clashes = {{"fp8", "block_scales"},
+                  {"fp8_backward", "block_scales"},
+                  {"fp8_backward", "bias"}},
       .inputs = {{"x", {"tokens", "k"}, Role::per_row}, {"weight", {"n", "k"}, Role::shared}},
       .output_dimensions = {"tokens", "n"},
       .attributes = {},
@@ -146,11 +169,12 @@ Op linear_op(const Features& features) {
                      {partial_sums_point,
                       "cuBLAS, which splits long sums unless PyTorch's "
                       "allow_fp16_reduced_precision_reduction, or that for bf16, is False"}},
-      .backward = {.gradients = {{"x", grad_x}, {"weight", grad_weight}}, .more_cases = fp8_backward_cases()},
+      .backward = {.gradients = {{"x", grad_x}, {"weight", grad_weight}},
+                   .more_cases = fp8_backward_cases()},
       .golden_cases = {{"normal", {{"tokens", 8}}}, {"odd", {}}, {"deep", {}}, {"fp8_odd", {}}},
       .bench_sizes = {{"tokens", 2048}, {"k", 4096}, {"n", 4096}},
       .flops = flops,
-.adapt = adapt_to_formats,
+      .adapt = adapt_to_formats,
   };
   if (features.contains("bias")) {
     op.backward.gradients.push_back({"bias", grad_bias});

@@ -1,4 +1,5 @@
-// The stress cases of quantize: each of its awkward inputs, in each of the usual formats and blocks.
+// The stress cases of quantize: each of its awkward inputs, in each of the usual formats and
+// blocks.
 #include "reference/cases/fillers.h"
 #include "reference/ops/quantize/parts.h"
 
@@ -7,22 +8,20 @@ namespace {
 
 /// Each is named by the prefix of its cases' names.
 std::vector<Case> kinds() {
-  const auto kind = [](const char* prefix, const char* format, IntegerPair block, const char* scale_format) {
-    return Case{.name = prefix, .attributes = {{"format", format}, {"block", block}, {"scale_format", scale_format}}};
+  const auto kind = [](const char* prefix, const char* format, IntegerPair block,
+                       const char* scale_format) {
+    return Case{
+        .name = prefix,
+        .attributes = {{"format", format}, {"block", block}, {"scale_format", scale_format}}};
   };
   Case two_levels = kind("two_levels_", "e2m1", {1, 16}, "e4m3");
   two_levels.attributes["tensor_scale"] = 0.013;
   two_levels.features = {"tensor_scale"};
-  return {kind("", "e4m3", {1, 128}, "fp32"),
-          kind("tiles_", "e4m3", {128, 128}, "fp32"),
-          kind("columns_", "e4m3", {128, 1}, "fp32"),
-          kind("tokens_", "e4m3", {1, -1}, "fp32"),
-          kind("e5m2_", "e5m2", {-1, -1}, "fp32"),
-          kind("int8_", "int8", {1, -1}, "fp32"),
-          kind("mxfp8_", "e4m3", {1, 32}, "e8m0"),
-          kind("mxfp4_", "e2m1", {1, 32}, "e8m0"),
-          kind("nvfp4_", "e2m1", {1, 16}, "e4m3"),
-          two_levels};
+  return {kind("", "e4m3", {1, 128}, "fp32"),         kind("tiles_", "e4m3", {128, 128}, "fp32"),
+          kind("columns_", "e4m3", {128, 1}, "fp32"), kind("tokens_", "e4m3", {1, -1}, "fp32"),
+          kind("e5m2_", "e5m2", {-1, -1}, "fp32"),    kind("int8_", "int8", {1, -1}, "fp32"),
+          kind("mxfp8_", "e4m3", {1, 32}, "e8m0"),    kind("mxfp4_", "e2m1", {1, 32}, "e8m0"),
+          kind("nvfp4_", "e2m1", {1, 16}, "e4m3"),    two_levels};
 }
 
 /// Neighbouring blocks differ in size, so that one block's scale does not do for another.
@@ -43,15 +42,18 @@ double wide_range(const Draw& d) {
 Filler ties(const Layout& format) {
   return [=](const Draw& d) {
     const double code = round_to(format, format.largest * d.uniform() * d.uniform() * 0.8);
-    const double size = d.col % 8 == 0 || d.row % 16 == 0 ? format.largest : code + ulp_at(format, code) / 2;
+    const double size =
+        d.col % 8 == 0 || d.row % 16 == 0 ? format.largest : code + ulp_at(format, code) / 2;
     return std::copysign(size, d.normal()) / 16;
   };
 }
 
 /// Each row's amax is a power of two, or a little to either side of one.
 double near_powers(const Draw& d) {
-  const double near_one = std::array{1.0, 1 - 0x1p-8, 1 + 0x1p-7, 1 - 0x1p-23, 1.75, 1.5, 1.8}.at(d.row % 7);
-  return std::ldexp(d.col % 8 == 3 ? -near_one : d.uniform() - 0.5, static_cast<int>(d.row % 9) - 3);
+  const double near_one =
+      std::array{1.0, 1 - 0x1p-8, 1 + 0x1p-7, 1 - 0x1p-23, 1.75, 1.5, 1.8}.at(d.row % 7);
+  return std::ldexp(d.col % 8 == 3 ? -near_one : d.uniform() - 0.5,
+                    static_cast<int>(d.row % 9) - 3);
 }
 
 std::vector<Case> awkward_inputs(Format dtype, const Layout& format) {
@@ -78,7 +80,8 @@ std::vector<Case> awkward_inputs(Format dtype, const Layout& format) {
 std::vector<Case> cases(Format dtype) {
   std::vector<Case> all;
   for (const Case& kind : kinds()) {
-    for (Case each : awkward_inputs(dtype, layout_of(std::get<std::string>(kind.attributes.at("format"))))) {
+    for (Case each :
+         awkward_inputs(dtype, layout_of(std::get<std::string>(kind.attributes.at("format"))))) {
       each.name = kind.name + each.name;
       each.attributes = kind.attributes;
       each.features = kind.features;

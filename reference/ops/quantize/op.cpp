@@ -12,7 +12,9 @@ namespace {
 using quantize::layout_of;
 
 Array saturated(const Array& z, const Layout& format) {
-  return map(z, [&](double x) { return round_to(format, std::clamp(x, -format.largest, format.largest)); });
+  return map(z, [&](double x) {
+    return round_to(format, std::clamp(x, -format.largest, format.largest));
+  });
 }
 
 Array power_below(const Array& z) {
@@ -59,7 +61,8 @@ Array scale_for(Arithmetic& a, const Slice& in, const Array& amax) {
     return power_above(size / top_binade);
   }
   if (in.is("scale_rounding", "even")) {
-    return power_below((size + power_below(size) * power_of_two(-format.fraction_bits - 1)) / top_binade);
+    return power_below((size + power_below(size) * power_of_two(-format.fraction_bits - 1)) /
+                       top_binade);
   }
   if (in.is("scale_rounding", "floor") || in.is("scale_format", "e8m0")) {
     return power_below(a.mark("over_binade", size / top_binade));
@@ -80,7 +83,8 @@ Array scale_misfit(Arithmetic& a, const Slice& in) {
   const double smallest = in.is("scale_format", "e4m3") ? 0x1p-6 : 0x1p-126;
   Array misfit = given - wanted;
   for (Index i = 0; i < misfit.size(); ++i) {
-    const bool is_free = amax[i] == 0 ? given[i] >= 0 : given[i] >= wanted[i] && given[i] <= smallest;
+    const bool is_free =
+        amax[i] == 0 ? given[i] >= 0 : given[i] >= wanted[i] && given[i] <= smallest;
     misfit[i] = is_free ? 0 : misfit[i];
     misfit[i] = std::isfinite(given[i]) ? misfit[i] : infinity;
     misfit[i] = std::isfinite(amax[i]) ? misfit[i] : not_a_number;
@@ -89,16 +93,19 @@ Array scale_misfit(Arithmetic& a, const Slice& in) {
 }
 
 Array divisors_of(const Slice& in) {
-  return spread(in["scale"], in.pair("block"), as_row(in.positions), in["x"].cols()) * tensor_scale_of(in);
+  return spread(in["scale"], in.pair("block"), as_row(in.positions), in["x"].cols()) *
+         tensor_scale_of(in);
 }
 
 /// A kernel may multiply by an inverse that it computed apart, unless that is a power of two.
 Array codes(Arithmetic& a, const Slice& in) {
   const Array divisors = a.mark("divisors", divisors_of(in));
   const Array exact = where(divisors, rows_at(in["x"], in.positions) / divisors, 0);
-  const Array scaled = a.store("scaled", where(equal(power_below(divisors), divisors), exact, a.fp32(exact, half_ulps::composite)));
+  const Array scaled = a.store("scaled", where(equal(power_below(divisors), divisors), exact,
+                                               a.fp32(exact, half_ulps::composite)));
   const Array rounded = a.mark("rounded", saturated(scaled, layout_of(in.word("format"))));
-  return in.is("fp4_order", "high_first") && in.is("format", "e2m1") ? with_pairs_swapped(rounded) : rounded;
+  return in.is("fp4_order", "high_first") && in.is("format", "e2m1") ? with_pairs_swapped(rounded)
+                                                                     : rounded;
 }
 
 /// With a scale of zero any number gives zero, and int8 may end at -128.
@@ -148,18 +155,26 @@ Op quantize_op(const Features& features) {
       .offers = {"tensor_scale"},
       .inputs = {{"x", {"rows", "n"}, Role::per_group}},
       .output_dimensions = {"rows", "n"},
-      .more_outputs = {{"scale", {"row_blocks", "blocks"}, Holds::fp32, scale, quantize::scale_mistakes, scale_misfit, Role::per_group}},
+      .more_outputs = {{"scale",
+                        {"row_blocks", "blocks"},
+                        Holds::fp32,
+                        scale,
+                        quantize::scale_mistakes,
+                        scale_misfit,
+                        Role::per_group}},
       .size_rule = {.text = "n is even for e2m1, and each block has one scale",
                     .batch = std::vector<std::string>(),
                     .derived = {"row_blocks", "blocks"},
                     .derive = derive},
-      .attributes = {{"format", Kind::word, always("e4m3"), {"e4m3", "e5m2", "e2m1", "int8"}, true, "out"},
-                     {"block", Kind::extents, always(IntegerPair{1, 128}), {}, true},
-                     {"scale_format", Kind::word, always("fp32"), {"fp32", "e8m0", "e4m3"}, true, "scale"},
-                     {"scale_rounding", Kind::word, nullptr, {"floor", "up", "ceil", "even"}},
-                     {"min_amax", Kind::non_negative, nullptr},
-                     {"fp4_order", Kind::word, nullptr, {"low_first", "high_first"}}},
-      .points = {{.name = "quotient", .allowed_by_default = false}, {.name = "scaled", .allowed_by_default = false}},
+      .attributes =
+          {{"format", Kind::word, always("e4m3"), {"e4m3", "e5m2", "e2m1", "int8"}, true, "out"},
+           {"block", Kind::extents, always(IntegerPair{1, 128}), {}, true},
+           {"scale_format", Kind::word, always("fp32"), {"fp32", "e8m0", "e4m3"}, true, "scale"},
+           {"scale_rounding", Kind::word, nullptr, {"floor", "up", "ceil", "even"}},
+           {"min_amax", Kind::non_negative, nullptr},
+           {"fp4_order", Kind::word, nullptr, {"low_first", "high_first"}}},
+      .points = {{.name = "quotient", .allowed_by_default = false},
+                 {.name = "scaled", .allowed_by_default = false}},
       .recipes = {{"fused", {}}, {"eager", {"quotient", "scaled"}}},
       .formula = codes,
       .misfit = code_misfit,
@@ -167,6 +182,7 @@ Op quantize_op(const Features& features) {
       .sweeps = quantize::sweeps(),
       .mistakes = quantize::code_mistakes,
       .precedents = {{"scale_up", "Transformer Engine, DeepGEMM and FlashInfer"},
+                     {"cut_to_fp16", "Triton's cast to fp8 for sm_89"},
                      {"scale_ceil", "torchao's CEIL"},
                      {"scale_even", "torchao's EVEN"},
                      {"quotient", "torchao's float8 weights"}},

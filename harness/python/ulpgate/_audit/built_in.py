@@ -60,7 +60,10 @@ def _flash_attention(arguments: Arguments, result: Any) -> Call | None:
     starts = _first(arguments, "cu_seqlens_q", "cum_seq_q", "cu_seq_q")
     is_packed = starts is not None and starts.numel() > 0
     key_starts = _first(arguments, "cu_seqlens_k", "cum_seq_k", "cu_seq_k")
-    tensors = {name: _first(arguments, name, long) for name, long in zip("qkv", ("query", "key", "value"), strict=True)}
+    tensors = {
+        name: _first(arguments, name, long)
+        for name, long in zip("qkv", ("query", "key", "value"), strict=True)
+    }
     tensors |= {"alibi_slopes": slopes, "block_table": table, "seq_lens": lengths}
     if is_packed:
         tensors |= {"cu_seqlens_q": starts, "cu_seqlens_k": key_starts if table is None else None}
@@ -70,7 +73,9 @@ def _flash_attention(arguments: Arguments, result: Any) -> Call | None:
         gradients = [arguments[f"d{name}"] for name in "qkv"] if "dq" in arguments else result
         tensors["grad_out"] = grad_out
         tensors |= {f"grad_{name}": each for name, each in zip("qkv", gradients, strict=True)}
-    ends = arguments.get("window_size") or [arguments.get(f"window_size_{end}") for end in ("left", "right")]
+    ends = arguments.get("window_size") or [
+        arguments.get(f"window_size_{end}") for end in ("left", "right")
+    ]
     attributes = {
         "layout": "bshd",
         "align": "bottom_right",
@@ -88,10 +93,18 @@ def _grouped_product(arguments: Arguments, result: Any) -> Call | None:
         return None
     allow = ("tf32",) * (left.is_cuda and uses_tf32(False))
     if right.ndim == 3:
-        return Call("grouped_linear", {"x": left, "weight": right.mT, "ends": ends, "out": result}, allow=allow)
+        return Call(
+            "grouped_linear",
+            {"x": left, "weight": right.mT, "ends": ends, "out": result},
+            allow=allow,
+        )
     # The groups cut the sum, as in a weight's gradient. With weights of zero, that of x is zero.
     inputs = {"x": right, "weight": torch.zeros_like(result), "ends": ends, "grad_out": left.T}
-    return Call("grouped_linear", inputs | {"grad_x": torch.zeros_like(right), "grad_weight": result}, allow=allow)
+    return Call(
+        "grouped_linear",
+        inputs | {"grad_x": torch.zeros_like(right), "grad_weight": result},
+        allow=allow,
+    )
 
 
 def _block_scaled_product(arguments: Arguments, result: Any) -> Call | None:
@@ -135,7 +148,9 @@ def causes_of_update(before: Arguments, after: Arguments) -> list[str]:
     if before["amsgrad"] or before["maximize"] or before["grad_scale"] is not None:
         return []
     for place, step in enumerate(before["state_steps"]):
-        tensors = {"grad": before["grads"][place]} | {own: before[key][place] for own, key in names.items()}
+        tensors = {"grad": before["grads"][place]} | {
+            own: before[key][place] for own, key in names.items()
+        }
         tensors |= {f"{own}_out": after[key][place] for own, key in names.items()}
         outcome = Call("adamw", tensors, attributes | {"step": int(step)}).judge()
         if outcome.verdict == "fail":

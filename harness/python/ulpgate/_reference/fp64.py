@@ -17,5 +17,8 @@ def reference(op: str, **arguments: Any) -> Any:
     if arguments.get("lse") is True:
         arguments["lse"] = np.empty(0)  # the name alone asks for it
     views = {name: view_of(each) for name, each in _arguments.take_tensors(op, arguments).items()}
-    results = [np.asarray(each) for each in _core.reference(op, views, _arguments.attribute_texts(arguments))]
+    results = [
+        np.asarray(each)
+        for each in _core.reference(op, views, _arguments.attribute_texts(arguments))
+    ]
     return results[0] if len(results) == 1 else tuple(results)

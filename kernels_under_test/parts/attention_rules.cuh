@@ -60,7 +60,8 @@ struct Rules {
   float scale, cap;
 
   [[nodiscard]] __device__ Sequence sequence(int number) const {
-    Sequence s = {number, static_cast<int>(all_queries / batch), static_cast<int>(all_keys / batch), 0, 0, 0};
+    Sequence s = {
+        number, static_cast<int>(all_queries / batch), static_cast<int>(all_keys / batch), 0, 0, 0};
     if (query_starts != nullptr) {
       s.first_query = query_starts[number];
       s.queries = query_starts[number + 1] - s.first_query;
@@ -90,11 +91,13 @@ struct Rules {
   }
 
   template <class U>
-  [[nodiscard]] __device__ U* key_row(const Rows<U>& rows, const Sequence& s, int kv_head, int key) const {
+  [[nodiscard]] __device__ U* key_row(const Rows<U>& rows, const Sequence& s, int kv_head,
+                                      int key) const {
     if (block_table == nullptr) {
       return rows.at(s.batch, kv_head, s.first_key + key);
     }
-    return rows.at(block_table[int64_t{s.batch} * max_pages + key / page_size], kv_head, key % page_size);
+    return rows.at(block_table[int64_t{s.batch} * max_pages + key / page_size], kv_head,
+                   key % page_size);
   }
 
   [[nodiscard]] __device__ int first_key(const Query& query) const {
@@ -104,7 +107,8 @@ struct Rules {
     return static_cast<int>(min(query.position() + right + 1, int64_t{query.sequence.keys}));
   }
   [[nodiscard]] __device__ bool sees(const Query& query, int key) const {
-    return key >= first_key(query) && key < key_end(query) && (keep.data == nullptr || query.row_in(keep)[key] != 0);
+    return key >= first_key(query) && key < key_end(query) &&
+           (keep.data == nullptr || query.row_in(keep)[key] != 0);
   }
 
   /// The score over the cap, squashed.
@@ -112,7 +116,9 @@ struct Rules {
   [[nodiscard]] __device__ float cap_slope(float squashed) const { return 1 - squashed * squashed; }
   [[nodiscard]] __device__ float added(const Query& query, int key) const {
     const float own = bias.data == nullptr ? 0 : static_cast<float>(query.row_in(bias)[key]);
-    return slopes == nullptr ? own : own - slopes[query.head] * static_cast<float>(abs(query.position() - key));
+    return slopes == nullptr
+               ? own
+               : own - slopes[query.head] * static_cast<float>(abs(query.position() - key));
   }
   [[nodiscard]] __device__ float sink(int head) const {
     return sinks == nullptr ? -INFINITY : static_cast<float>(sinks[head]);
@@ -134,7 +140,8 @@ class Layouts {
     }
     const ulpgate::TensorView t = view(name);
     const bool swaps = t.rank() == 3 || tokens_first_ || is_cache;
-    return {t.data<T>(), t.rank() == 3 ? 0 : t.stride(0), t.stride(swaps ? -2 : -3), t.stride(swaps ? -3 : -2)};
+    return {t.data<T>(), t.rank() == 3 ? 0 : t.stride(0), t.stride(swaps ? -2 : -3),
+            t.stride(swaps ? -3 : -2)};
   }
 
   /// Of one that has its heads before its queries in any layout.
@@ -145,7 +152,8 @@ class Layouts {
     }
     const ulpgate::TensorView t = view(name);
     const auto stride = [&](int axis) { return t.size(axis) == 1 ? 0 : t.stride(axis); };
-    return t.rank() == 2 ? Rows<T>{t.data<T>(), 0, stride(0), stride(1)} : Rows<T>{t.data<T>(), stride(0), stride(1), stride(2)};
+    return t.rank() == 2 ? Rows<T>{t.data<T>(), 0, stride(0), stride(1)}
+                         : Rows<T>{t.data<T>(), stride(0), stride(1), stride(2)};
   }
 
   template <class T>
@@ -164,7 +172,9 @@ class Layouts {
   }
 
  private:
-  [[nodiscard]] bool has(const std::string& name) const { return call_.has_input(name) || call_.has_output(name); }
+  [[nodiscard]] bool has(const std::string& name) const {
+    return call_.has_input(name) || call_.has_output(name);
+  }
   [[nodiscard]] ulpgate::TensorView view(const std::string& name) const {
     return call_.has_input(name) ? call_.input(name) : call_.output(name);
   }
@@ -211,7 +221,8 @@ Rules<T> rules_of(const ulpgate::Call& call) {
   const bool is_packed = call.has_input("cu_seqlens_q");
   Rules<T> p{};
   read_tensors(call, p);
-  p.batch = static_cast<int>(is_packed ? call.input("cu_seqlens_q").size(0) - 1 : call.input("q").size(0));
+  p.batch = static_cast<int>(is_packed ? call.input("cu_seqlens_q").size(0) - 1
+                                       : call.input("q").size(0));
   p.heads = in.heads_of("q");
   p.group = p.heads / in.heads_of("k", is_paged);
   p.all_queries = in.rows_of("q") / p.heads;
@@ -221,14 +232,16 @@ Rules<T> rules_of(const ulpgate::Call& call) {
   p.value_dim = static_cast<int>(call.input("v").size(-1));
   p.page_size = static_cast<int>(call.input("k").size(1));
   p.max_pages = is_paged ? static_cast<int>(call.input("block_table").size(1)) : 0;
-  const auto [left, right] = call.has_attribute("window") ? call.pair("window") : std::pair<int64_t, int64_t>(-1, -1);
+  const auto [left, right] =
+      call.has_attribute("window") ? call.pair("window") : std::pair<int64_t, int64_t>(-1, -1);
   p.left = left < 0 ? unbounded : left;
   p.right = call.flag("causal") ? 0 : right < 0 ? unbounded : right;
   p.ends_align = call.has_attribute("align") && call.text("align") == "bottom_right";
   p.scale = static_cast<float>(call.real("scale"));
   p.cap = call.has_attribute("softcap") ? static_cast<float>(call.real("softcap")) : 0;
   if (call.has_input("grad_out")) {
-    p.saved_lse = {call.workspace<float>(), is_packed ? 0 : p.all_queries / p.batch, p.all_queries, 1};
+    p.saved_lse = {call.workspace<float>(), is_packed ? 0 : p.all_queries / p.batch, p.all_queries,
+                   1};
     p.row_sums = p.saved_lse;
     p.row_sums.data += p.all_queries * p.heads;
   }

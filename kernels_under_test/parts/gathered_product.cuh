@@ -32,7 +32,9 @@ template <class Matrix>
 struct Transposed {
   Matrix matrix;
 
-  [[nodiscard]] __device__ float operator()(int64_t row, int64_t col) const { return matrix(col, row); }
+  [[nodiscard]] __device__ float operator()(int64_t row, int64_t col) const {
+    return matrix(col, row);
+  }
 };
 
 template <class T>
@@ -42,13 +44,15 @@ struct Rounding {
   const T* bias = nullptr;
 
   __device__ void operator()(int64_t row, int64_t col, float sum) const {
-    out[row * cols + col] = static_cast<T>(bias == nullptr ? sum : sum + static_cast<float>(bias[col]));
+    out[row * cols + col] =
+        static_cast<T>(bias == nullptr ? sum : sum + static_cast<float>(bias[col]));
   }
 };
 
 /// The whole block computes the tile whose corner is (e.first_row, first_col).
 template <class Left, class Right, class Store>
-__device__ void multiply_tile(const Left& left, const Right& right, const Store& store, const Extent& e, int64_t first_col) {
+__device__ void multiply_tile(const Left& left, const Right& right, const Store& store,
+                              const Extent& e, int64_t first_col) {
   constexpr int warp_rows = gathered_tile / gathered_warps;
   __shared__ float lefts[gathered_tile][gathered_tile];
   __shared__ float rights[gathered_tile][gathered_tile + 1];
@@ -63,7 +67,8 @@ __device__ void multiply_tile(const Left& left, const Right& right, const Store&
       rights[i][lane] = first_col + i < e.cols ? right(first_col + i, term + lane) : 0;
     }
     __syncthreads();
-    const auto terms = static_cast<int>(e.first_row + own < e.row_end ? min(e.term_end - term, int64_t{gathered_tile}) : 0);
+    const auto terms = static_cast<int>(
+        e.first_row + own < e.row_end ? min(e.term_end - term, int64_t{gathered_tile}) : 0);
     for (int t = 0; t < terms; ++t) {
 #pragma unroll
       for (int i = 0; i < warp_rows; ++i) {
@@ -93,20 +98,27 @@ struct ProductSizes {
 };
 
 template <class Left, class Right, class Store>
-void multiply_gathered(const Left& left, const Right& right, const Store& store, ProductSizes sizes, cudaStream_t stream) {
-  const unsigned grid = grid_of(ceil_div(sizes.rows, gathered_tile) * ceil_div(sizes.cols, gathered_tile));
-  gathered_product<<<grid, gathered_warps * warp_lanes, 0, stream>>>(left, right, store, Extent{0, sizes.rows, 0, sizes.terms, sizes.cols});
+void multiply_gathered(const Left& left, const Right& right, const Store& store, ProductSizes sizes,
+                       cudaStream_t stream) {
+  const unsigned grid =
+      grid_of(ceil_div(sizes.rows, gathered_tile) * ceil_div(sizes.cols, gathered_tile));
+  gathered_product<<<grid, gathered_warps * warp_lanes, 0, stream>>>(
+      left, right, store, Extent{0, sizes.rows, 0, sizes.terms, sizes.cols});
   ulpgate::check(cudaGetLastError());
 }
 
 /// Both gradients of x weightᵀ.
 template <class T, class Matrix, class Gradient>
-void multiply_backward(const ulpgate::Call& call, const Matrix& x, const Matrix& weight, const Gradient& grad) {
+void multiply_backward(const ulpgate::Call& call, const Matrix& x, const Matrix& weight,
+                       const Gradient& grad) {
   const int64_t tokens = call.input("x").size(0);
   const int64_t k = call.input("x").size(1);
   const int64_t n = call.input("weight").size(0);
-  multiply_gathered(grad, Transposed<Matrix>{weight}, Rounding<T>{call.output("grad_x").data<T>(), k}, {tokens, k, n}, call.stream());
-  multiply_gathered(Transposed<Gradient>{grad}, Transposed<Matrix>{x}, Rounding<T>{call.output("grad_weight").data<T>(), k}, {n, k, tokens}, call.stream());
+  multiply_gathered(grad, Transposed<Matrix>{weight},
+                    Rounding<T>{call.output("grad_x").data<T>(), k}, {tokens, k, n}, call.stream());
+  multiply_gathered(Transposed<Gradient>{grad}, Transposed<Matrix>{x},
+                    Rounding<T>{call.output("grad_weight").data<T>(), k}, {n, k, tokens},
+                    call.stream());
 }
 
 template <class T>

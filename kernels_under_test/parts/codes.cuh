@@ -16,7 +16,8 @@ struct Narrow {
     const float size = fminf(fabsf(x), largest);
     const int exponent = max(static_cast<int>(__float_as_uint(size) >> 23U) - 127, min_exponent);
     // A carry out of the fraction raises the exponent, as it should.
-    const int rank = ((exponent - min_exponent) << fraction_bits) + __float2int_rn(size * two_to_the(fraction_bits - exponent));
+    const int rank = ((exponent - min_exponent) << fraction_bits) +
+                     __float2int_rn(size * two_to_the(fraction_bits - exponent));
     const unsigned sign_bit = 1U << (bits - 1);
     return isnan(x) ? sign_bit - 1 : rank | (x < 0 ? sign_bit : 0);
   }
@@ -24,11 +25,14 @@ struct Narrow {
   [[nodiscard]] __device__ float decode(unsigned code) const {
     const auto rank = static_cast<int>(code & ((1U << (bits - 1)) - 1));
     const int binade = max((rank >> fraction_bits) - 1, 0);
-    const float size = static_cast<float>(rank - (binade << fraction_bits)) * two_to_the(min_exponent + binade - fraction_bits);
+    const float size = static_cast<float>(rank - (binade << fraction_bits)) *
+                       two_to_the(min_exponent + binade - fraction_bits);
     return copysignf(size > largest ? NAN : size, (code >> (bits - 1) & 1U) != 0 ? -1.0F : 1.0F);
   }
 
-  __device__ static float two_to_the(int exponent) { return __uint_as_float((exponent + 127) << 23); }
+  __device__ static float two_to_the(int exponent) {
+    return __uint_as_float((exponent + 127) << 23);
+  }
 };
 
 /// int8 counts as one whose values are all subnormal.
@@ -92,7 +96,9 @@ struct Dequantised {
     const std::string attribute = name + "_block";
     const ulpgate::TensorView codes = call.input(name);
     return {Codes::of(codes), Codes::of(call.input(name + "_scale")),
-            Block::of(call.has_attribute(attribute) ? call.pair(attribute) : std::pair<int64_t, int64_t>(1, -1), codes)};
+            Block::of(call.has_attribute(attribute) ? call.pair(attribute)
+                                                    : std::pair<int64_t, int64_t>(1, -1),
+                      codes)};
   }
 
   [[nodiscard]] __device__ float operator()(int64_t row, int64_t col) const {

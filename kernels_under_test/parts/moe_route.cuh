@@ -1,4 +1,5 @@
-// Each token's top_k experts and their weights. A warp takes one token, and finds its experts in turn.
+// Each token's top_k experts and their weights. A warp takes one token, and finds its experts in
+// turn.
 #pragma once
 
 #include <cmath>
@@ -20,8 +21,14 @@ struct Router {
 
   static Router of(const ulpgate::Call& call) {
     const ulpgate::TensorView logits = call.input("logits");
-    return {logits.data<T>(), call.output("weights").data<float>(), call.output("experts").data<int32_t>(), logits.size(0),
-            static_cast<int>(logits.size(1)), static_cast<int>(call.integer("top_k")), call.text("scoring") == "sigmoid", call.flag("renormalize")};
+    return {logits.data<T>(),
+            call.output("weights").data<float>(),
+            call.output("experts").data<int32_t>(),
+            logits.size(0),
+            static_cast<int>(logits.size(1)),
+            static_cast<int>(call.integer("top_k")),
+            call.text("scoring") == "sigmoid",
+            call.flag("renormalize")};
   }
 
   /// Larger for a better expert, and never the same for two. Of equal logits the first wins.
@@ -30,7 +37,9 @@ struct Router {
     const unsigned ordered = (bits >> 31U) != 0 ? ~bits : bits | 1U << 31U;
     return uint64_t{ordered} << 32U | ~static_cast<unsigned>(expert);
   }
-  [[nodiscard]] __device__ bool comes_after(uint64_t rank, uint64_t last) const { return rank < last; }
+  [[nodiscard]] __device__ bool comes_after(uint64_t rank, uint64_t last) const {
+    return rank < last;
+  }
 };
 
 template <class T>
@@ -40,7 +49,8 @@ struct Scores {
   float top = -INFINITY;
   float total = 0;
 
-  __device__ Scores(const Router<T>& p, int64_t token) : logits(p.logits + token * p.experts), is_sigmoid(p.is_sigmoid) {
+  __device__ Scores(const Router<T>& p, int64_t token)
+      : logits(p.logits + token * p.experts), is_sigmoid(p.is_sigmoid) {
     for (int expert = lane(); expert < p.experts; expert += warp_lanes) {
       top = fmaxf(top, logit(expert));
     }
@@ -52,7 +62,9 @@ struct Scores {
   }
 
   __device__ static int lane() { return static_cast<int>(threadIdx.x) % warp_lanes; }
-  [[nodiscard]] __device__ float logit(int expert) const { return static_cast<float>(logits[expert]); }
+  [[nodiscard]] __device__ float logit(int expert) const {
+    return static_cast<float>(logits[expert]);
+  }
   [[nodiscard]] __device__ float operator()(int expert) const {
     return is_sigmoid ? 1 / (1 + expf(-logit(expert))) : expf(logit(expert) - top) / total;
   }
@@ -86,6 +98,7 @@ __global__ void route(const R p) {
     }
   }
   for (int place = scores.lane(); place < p.top_k; place += warp_lanes) {
-    p.weights[first + place] = scores(p.chosen[first + place]) / (p.renormalises ? chosen_total : 1);
+    p.weights[first + place] =
+        scores(p.chosen[first + place]) / (p.renormalises ? chosen_total : 1);
   }
 }

@@ -58,7 +58,8 @@ inline unsigned threads_for(int64_t items) {
 
 /// Launches at least one thread for each of `items`.
 template <class Kernel, class... Arguments>
-void launch_for_each(Kernel kernel, int64_t items, cudaStream_t stream, const Arguments&... arguments) {
+void launch_for_each(Kernel kernel, int64_t items, cudaStream_t stream,
+                     const Arguments&... arguments) {
   const unsigned threads = threads_for(items);
   kernel<<<grid_of(ceil_div(items, threads)), threads, 0, stream>>>(arguments...);
 }

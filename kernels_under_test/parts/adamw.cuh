@@ -17,8 +17,14 @@ struct Step {
     const double lr = call.real("lr");
     const double beta1 = call.real("beta1");
     const double beta2 = call.real("beta2");
-    return {single(beta1), single(1 - beta1), single(beta2), single(1 - beta2), single(1 - lr * call.real("weight_decay")),
-            single(lr / (1 - std::pow(beta1, step))), single(std::sqrt(1 - std::pow(beta2, step))), single(call.real("eps"))};
+    return {single(beta1),
+            single(1 - beta1),
+            single(beta2),
+            single(1 - beta2),
+            single(1 - lr * call.real("weight_decay")),
+            single(lr / (1 - std::pow(beta1, step))),
+            single(std::sqrt(1 - std::pow(beta2, step))),
+            single(call.real("eps"))};
   }
 };
 
@@ -30,7 +36,8 @@ struct State {
 };
 
 template <class T>
-__global__ void adamw(const State<T> old, const T* grad, const State<T> next, const Step s, int64_t elements) {
+__global__ void adamw(const State<T> old, const T* grad, const State<T> next, const Step s,
+                      int64_t elements) {
   const int64_t place = own_thread();
   if (place >= elements) {
     return;
@@ -48,7 +55,10 @@ template <class T>
 void launch_step(const ulpgate::Call& call, const Step& step) {
   const ulpgate::TensorView param = call.input("param");
   const int64_t elements = param.size(0) * param.size(1);
-  const State<T> old = {param.data<T>(), call.input("exp_avg").data<T>(), call.input("exp_avg_sq").data<T>()};
-  const State<T> next = {call.output("param_out").data<T>(), call.output("exp_avg_out").data<T>(), call.output("exp_avg_sq_out").data<T>()};
-  launch_for_each(adamw<T>, elements, call.stream(), old, call.input("grad").data<T>(), next, step, elements);
+  const State<T> old = {param.data<T>(), call.input("exp_avg").data<T>(),
+                        call.input("exp_avg_sq").data<T>()};
+  const State<T> next = {call.output("param_out").data<T>(), call.output("exp_avg_out").data<T>(),
+                         call.output("exp_avg_sq_out").data<T>()};
+  launch_for_each(adamw<T>, elements, call.stream(), old, call.input("grad").data<T>(), next, step,
+                  elements);
 }

@@ -32,19 +32,28 @@ __global__ void grouped_product(const Strided<T> x, const G groups, T* out) {
   if (group < groups.count) {
     Strided<T> weight = groups.weight;
     weight.data += groups.weight_number(group) * groups.weight_stride;
-    const Extent extent = {groups.start(group) + tile * gathered_tile, groups.ends[group], 0, groups.terms, groups.cols};
-    multiply_tile(x, weight, Rounding<T>{out, groups.cols}, extent, blockIdx.x % across * gathered_tile);
+    const Extent extent = {groups.start(group) + tile * gathered_tile, groups.ends[group], 0,
+                           groups.terms, groups.cols};
+    multiply_tile(x, weight, Rounding<T>{out, groups.cols}, extent,
+                  blockIdx.x % across * gathered_tile);
   }
 }
 
 template <class T>
 Groups<T> groups_of(const ulpgate::Call& call) {
   const ulpgate::TensorView weight = call.input("weight");
-  return {call.input("ends").data<int32_t>(), static_cast<int>(weight.size(0)), matrix_of<T>(weight), weight.stride(0), weight.size(1), weight.size(2)};
+  return {call.input("ends").data<int32_t>(),
+          static_cast<int>(weight.size(0)),
+          matrix_of<T>(weight),
+          weight.stride(0),
+          weight.size(1),
+          weight.size(2)};
 }
 
 template <class T, class G>
 void multiply_groups(const ulpgate::TensorView& x, const G& groups, T* out, cudaStream_t stream) {
-  const int64_t tiles = (x.size(0) / gathered_tile + groups.count) * ceil_div(groups.cols, gathered_tile);
-  grouped_product<<<grid_of(tiles), gathered_warps * warp_lanes, 0, stream>>>(matrix_of<T>(x), groups, out);
+  const int64_t tiles =
+      (x.size(0) / gathered_tile + groups.count) * ceil_div(groups.cols, gathered_tile);
+  grouped_product<<<grid_of(tiles), gathered_warps * warp_lanes, 0, stream>>>(matrix_of<T>(x),
+                                                                              groups, out);
 }

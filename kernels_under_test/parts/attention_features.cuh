@@ -39,7 +39,8 @@ __device__ float weighted_rows(float weight, const T* row, int count, int width)
   float sum = 0;
   for (int lane = 0; lane < min(count, warp_lanes); ++lane) {
     // NOLINTNEXTLINE(performance-no-int-to-ptr): a shuffle takes only numbers
-    const auto* theirs = reinterpret_cast<const T*>(__shfl_sync(all_lanes, reinterpret_cast<uintptr_t>(row), lane));
+    const auto* theirs =
+        reinterpret_cast<const T*>(__shfl_sync(all_lanes, reinterpret_cast<uintptr_t>(row), lane));
     sum += __shfl_sync(all_lanes, weight, lane) * static_cast<float>(theirs[channel]);
   }
   return sum;
@@ -48,7 +49,8 @@ __device__ float weighted_rows(float weight, const T* row, int count, int width)
 template <class P>
 __device__ Query query_at(const P& p, int64_t token, int head) {
   const Sequence s = p.sequence(p.owner(token, p.all_queries, p.query_starts));
-  return {s, head, static_cast<int>(p.query_starts == nullptr ? token % s.queries : token - s.first_query)};
+  return {s, head,
+          static_cast<int>(p.query_starts == nullptr ? token % s.queries : token - s.first_query)};
 }
 
 struct Score {
@@ -109,7 +111,8 @@ template <class P>
 __global__ void sum_rows(const P p) {
   if (const int64_t row = own_thread(); row < p.all_queries * p.heads) {
     const Query query = query_at(p, row / p.heads, static_cast<int>(row % p.heads));
-    *query.row_in(p.row_sums) = dot<typename P::T>(query.row_in(p.grad_out), query.row_in(p.out), p.value_dim);
+    *query.row_in(p.row_sums) =
+        dot<typename P::T>(query.row_in(p.grad_out), query.row_in(p.out), p.value_dim);
   }
 }
 
@@ -127,7 +130,8 @@ __device__ Pair pair_of(const P& p, const Query& query, int key) {
   }
   const auto* value = p.key_row(p.v, query.sequence, query.head / p.group, key);
   const float probability = expf(score.value - *query.row_in(p.saved_lse));
-  const float grad = probability * (dot(query.row_in(p.grad_out), value, p.value_dim) - *query.row_in(p.row_sums));
+  const float grad =
+      probability * (dot(query.row_in(p.grad_out), value, p.value_dim) - *query.row_in(p.row_sums));
   return {probability, grad, grad * score.slope};
 }
 
@@ -170,7 +174,8 @@ __global__ void key_gradients(const P p) {
       const Query query = {s, head, min(first + own_lane(), end - 1)};
       const Pair pair = pair_of(p, query, key);
       to_key += weighted_rows(pair.grad_product, query.row_in(p.q), end - first, p.dim);
-      to_value += weighted_rows(pair.probability, query.row_in(p.grad_out), end - first, p.value_dim);
+      to_value +=
+          weighted_rows(pair.probability, query.row_in(p.grad_out), end - first, p.value_dim);
     }
   }
   if (own_channel() < p.dim) {
@@ -201,7 +206,9 @@ __global__ void bias_gradients(const P p) {
   for (int batch = batches.x; batch < batches.y; ++batch) {
     for (int head = heads.x; head < heads.y; ++head) {
       for (int index = queries.x; index < queries.y; ++index) {
-        sum += pair_of(p, {p.sequence(batch), head, index}, static_cast<int>(own_thread() % any.keys)).grad_score;
+        sum +=
+            pair_of(p, {p.sequence(batch), head, index}, static_cast<int>(own_thread() % any.keys))
+                .grad_score;
       }
     }
   }
@@ -226,14 +233,16 @@ __global__ void sink_gradients(const P p) {
 template <class P>
 void launch_with_features(const P& p, cudaStream_t stream) {
   const auto grid = [](int64_t warps, int channels) {
-    return dim3(grid_of(ceil_div(warps * warp_lanes, feature_threads)), ceil_div(channels, warp_lanes));
+    return dim3(grid_of(ceil_div(warps * warp_lanes, feature_threads)),
+                ceil_div(channels, warp_lanes));
   };
   const int64_t rows = p.all_queries * p.heads;
   attend<<<grid(rows, p.value_dim), feature_threads, 0, stream>>>(p);
   if (p.grad_out.data != nullptr) {
     launch_for_each(sum_rows<P>, rows, stream, p);
     query_gradients<<<grid(rows, p.dim), feature_threads, 0, stream>>>(p);
-    key_gradients<<<grid(p.all_keys * (p.heads / p.group), std::max(p.dim, p.value_dim)), feature_threads, 0, stream>>>(p);
+    key_gradients<<<grid(p.all_keys * (p.heads / p.group), std::max(p.dim, p.value_dim)),
+                    feature_threads, 0, stream>>>(p);
   }
   if (p.grad_bias.data != nullptr) {
     launch_for_each(bias_gradients<P>, p.bias_elements, stream, p);
