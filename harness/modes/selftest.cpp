@@ -30,6 +30,13 @@ std::vector<SelftestResult> run_selftest(const DeviceChoice& devices,
     }
     PlanRequest request;
     request.suite.backward = is_backward;
+    // A survey of all the ops would leave out cases that a fault needs.
+    for (const Kernel& kernel : pipeline.kernels) {
+      const Op* op = find_op(kernel.info.op);
+      if (!is_other(&kernel) && std::ranges::count(request.ops, op) == 0) {
+        request.ops.push_back(op);
+      }
+    }
     for (Job& job : plan_jobs(request, pipeline.kernels, pipeline.results.report.notes)) {
       std::erase_if(job.kernels, is_other);
       pipeline.jobs.push_back(std::move(job));

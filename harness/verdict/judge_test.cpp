@@ -59,7 +59,7 @@ TEST(Inputs, HaveTheSameBitsOnEveryMachine) {
   }
   // These change when a case does, and must not change with the compiler or the processor.
   EXPECT_EQ(hashes[0], 15407279123370337458U);
-  EXPECT_EQ(hashes[1], 1U);
+  EXPECT_EQ(hashes[1], 5040317829929080958U);
 }
 
 TEST(Budget, CatchesAScaleErrorOfAFifthOfAnUlp) {

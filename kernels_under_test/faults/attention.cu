@@ -143,11 +143,9 @@ ULPGATE_KERNEL(with("attention_no_rescale", Flaw::no_rescale));
 // Semantics.
 ULPGATE_KERNEL(with("attention_default_scale", Flaw::default_scale));
 // Two for each of the other features.
-ULPGATE_KERNEL(slipped("attention_paged_control", Slip::none,
-                       {"only_paged", "varlen", "gqa", "window", "alibi", "sinks", "lse",
-                        "value_dim"}));
-ULPGATE_KERNEL(slipped("attention_softcap_control", Slip::none,
-                       {"only_softcap", "bias", "varlen", "cross_length", "backward"}));
+ULPGATE_KERNEL(slipped("attention_paged_control", Slip::none, {"only_paged", "sinks"}));
+ULPGATE_KERNEL(slipped("attention_varlen_control", Slip::none,
+                       {"only_varlen", "softcap", "backward"}));
 ULPGATE_KERNEL(slipped("attention_window_one_short", Slip::window_one_short, {"only_window"}));
 ULPGATE_KERNEL(slipped("attention_window_by_tiles", Slip::window_by_tiles, {"only_window"}));
 ULPGATE_KERNEL(slipped("attention_cap_overflows", Slip::cap_overflows, {"only_softcap"}));

@@ -95,5 +95,8 @@ inline ulpgate::Kernel slipped(const char* name, Slip slip,
   return ulpgate::Kernel(name, "attention", launch)
       .dtypes({ULPGATE_BF16})
       .features(features)
+      .limit("seq", 1, 150)
+      .limit("tokens", 1, 300)
+      .limit("dim", 1, 256)
       .workspace(saved_bytes);
 }

@@ -67,7 +67,9 @@ bool is_left_out_of_survey(const PlanRequest& request, const Kernel& kernel, For
       suite.selection != Selection::stress || !suite.shape.empty()) {
     return false;
   }
-  const std::vector<Format> dtypes = suite_dtypes_for(request, kernel.info);
+  const std::vector<Format> dtypes = request.ops.empty()
+                                         ? std::vector(suite_dtypes.begin(), suite_dtypes.end())
+                                         : suite_dtypes_for(request, kernel.info);
   const bool is_others_turn = dtypes[number % dtypes.size()] != dtype;
   const bool is_combined = each.name.find('+') != std::string::npos;
   if (!each.swept.empty() || is_combined) {
@@ -170,7 +172,7 @@ Index add_suite_jobs(const PlanRequest& request, const SuiteChoice& choice,
       refuse_if_named(request, choice, kernel, each.name, lacking);
       return;
     }
-    const Op& form = *find_form(op, each.features);
+    const Op& form = *find_form(op, each.features, each.attributes);
     const Sizes sizes = fit(form, each.sizes, kernel.info.limits);
     require_memory(form, sizes);
     const bool is_resized = sizes != std::exchange(each.sizes, sizes);

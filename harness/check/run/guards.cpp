@@ -26,6 +26,16 @@ bool is_finite(const NamedTensor& output) {
   return are_finite(values);
 }
 
+/// Whether several rows have one row of an output between them, as they do a block's scale.
+bool shares_outputs(const Problem& problem) {
+  const Op& op = *problem.op;
+  return std::ranges::any_of(op.others, [&](const Op& other) {
+    const std::string& rows = other.output_dimensions.front();
+    return std::ranges::count(op.size_rule.derived, rows) > 0 &&
+           problem.sizes.at(rows) != problem.inputs.at(op.inputs.front().name).rows();
+  });
+}
+
 }  // namespace
 
 void Checker::run_twice() {
@@ -58,7 +68,8 @@ void Checker::run_end_of_batch_alone() {
   const std::optional<Problem> end =
       sizes ? cropped(problem_, *sizes, /*keeps_last=*/true) : std::nullopt;
   // The last sequence may be empty, or of a length that the kernel does not take.
-  if (!end || fit(*end->op, end->sizes, kernel_.info.limits) != end->sizes) {
+  if (!end || shares_outputs(problem_) ||
+      fit(*end->op, end->sizes, kernel_.info.limits) != end->sizes) {
     return;
   }
   const Problem& part = *end;

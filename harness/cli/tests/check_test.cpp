@@ -25,15 +25,15 @@ class Check : public CommandLine {
 };
 
 TEST_F(Check, WholeSuitePassesOnAmpereAndHopper) {
-  expect_all_pass("--device sim --arch sm_80,sm_90", 60);
+  expect_all_pass("--device sim --arch sm_80,sm_90", 102);
 }
 
 TEST_F(Check, WholeSuitePassesWithReversedWarpsAndImperfectFunctions) {
-  expect_all_pass("--arch sm_100 --warp-order reverse --approx-seed 3 --seed 1", 30);
+  expect_all_pass("--arch sm_100 --warp-order reverse --approx-seed 3 --seed 1", 51);
 }
 
 TEST_F(Check, EveryArchRuns) {
-  expect_all_pass("--arch all --case odd", 150);
+  expect_all_pass("--arch all --case odd", 255);
 }
 
 TEST_F(Check, WarpOrderChangesNoBitButArchAndApproxSeedDo) {
@@ -127,7 +127,8 @@ TEST_F(Check, AShapeSelectsItsOpAndLargeTensorsAreSampled) {
   for (const Json& each : result["cases"]) {
     ops.insert(each["op"]);
   }
-  ASSERT_THAT(ops, ::testing::ElementsAre("layer_norm", "rms_norm", "swiglu"));
+  ASSERT_THAT(ops, ::testing::ElementsAre("adamw", "add_rms_norm", "geglu", "layer_norm",
+                                          "quantize", "rms_norm", "swiglu"));
   EXPECT_EQ(result["cases"][0]["shape"], Json({{"rows", 1000}, {"n", 1001}}));
   EXPECT_LT(result["cases"][0]["rows_with_full_budget"], 300);
 }

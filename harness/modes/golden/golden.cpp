@@ -46,7 +46,8 @@ std::pair<Tensor, Array> for_golden(const Problem& problem, const Tensors& outpu
   const std::map<std::string, Array> exact = exact_outputs(problem, outputs);
   std::vector<const Op*> kept = problem.op->outputs();
   if (kept.size() == 1) {
-    return {outputs.begin()->second, exact.begin()->second};
+    const Tensor& out = outputs.begin()->second;
+    return {out.shape().empty() ? out.reshaped({1}) : out, exact.begin()->second};
   }
   if (problem.op->is_backward()) {
     kept.erase(kept.begin(), kept.end() - std::ssize(problem.op->gradients));

@@ -163,7 +163,7 @@ Op quantize_op(const Features& features) {
                         scale_misfit,
                         Role::per_group}},
       .size_rule = {.text = "n is even for e2m1, and each block has one scale",
-                    .batch = std::vector<std::string>(),
+                    .batch = std::vector<std::string>{"rows"},
                     .derived = {"row_blocks", "blocks"},
                     .derive = derive},
       .attributes =
