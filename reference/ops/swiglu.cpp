@@ -24,6 +24,13 @@ std::vector<Mistake> mistakes(const Setting& /*setting*/) {
   return all;
 }
 
+/// GEGLU, which may round its activation as this op may.
+Array with_gelu(Arithmetic& a, const Slice& in) {
+  Slice ungated = in;
+  ungated.inputs["up"] = Array(in["up"].rows(), in["up"].cols(), 1);
+  return a.mul(a.store("silu", find_op("geglu")->formula(a, ungated)), in["up"]);
+}
+
 std::vector<Mistake> forward_mistakes(const Setting& setting) {
   std::vector<Mistake> all = mistakes(setting);
   std::erase_if(all,
@@ -32,7 +39,7 @@ std::vector<Mistake> forward_mistakes(const Setting& setting) {
     all.push_back({.name = "other_activation",
                    .text = "the activation is GELU: the op is geglu, with approximate=" + form,
                    .prepare = with_attribute("approximate", form),
-                   .formula = find_op("geglu")->formula});
+                   .formula = with_gelu});
   }
   return all;
 }

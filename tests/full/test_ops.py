@@ -49,7 +49,10 @@ FORWARD = {
     "moe_route": ["renormalised"],
     "adamw": ["first_step", "late", "strong_decay"],
 }
-CANCELLING = ("all_features",)
+# The share of elements with the same fp32 bits, where it is not 99.9%. Two fp64 results differ
+# where terms cancel (PyTorch's 1 + erf, the gradients of a query with one key), and at ties
+# (0.9 m + 0.1 g).
+SAME_BITS = {"all_features": 0.9, "value_dim+varlen_uncausal": 0.99, "geglu": 0.99, "adamw": 0.99}
 
 
 @pytest.fixture(autouse=True)
@@ -87,10 +90,9 @@ def test_references_and_gradients_equal_pytorch_in_fp64(op):
         outputs = case.details.get("outputs", {"out": case})
         shares = {name: each["correctly_rounded"] for name, each in outputs.items()}
         assert len(shares) > case.case.endswith("backward")
-        assert min(shares.values()) > (0.9 if case.case.startswith(CANCELLING) else 0.999), (
-            case.case,
-            shares,
-        )
+        shares.pop("experts", None)  # their order is free
+        least = SAME_BITS.get(case.case.removesuffix(".backward"), SAME_BITS.get(op, 0.999))
+        assert min(shares.values()) > least, (case.case, shares)
 
 
 def is_known(case):

@@ -21,7 +21,7 @@ TEST_F(Golden, TheCommittedOnesHold) {
   }
   EXPECT_EQ(verified["verdict"], "pass")
       << "If that is meant, run: scripts/run golden record --arch sm_80,sm_90";
-  EXPECT_EQ(verified["cases"].size(), 336);
+  EXPECT_EQ(verified["cases"].size(), 450);
   EXPECT_LT(std::stol(sh("cat $source/goldens/sim-*/* | wc -c")), 5000000);
 }
 

@@ -198,7 +198,9 @@ std::vector<Mistake> softmax_mistakes(const Setting& setting) {
   if (const auto align = setting.attributes.find("align"); align != setting.attributes.end()) {
     const std::string other =
         align->second == AttributeValue("top_left") ? "bottom_right" : "top_left";
-    all.push_back(following("other_alignment", "the mask is aligned " + other, "align", other));
+    all.push_back({.name = "other_alignment",
+                   .text = "the mask is aligned " + other,
+                   .prepare = with_attribute("align", other)});
   }
   if (setting.attributes.contains("window")) {
     add_window_mistakes(std::get<IntegerPair>(setting.attributes.at("window")), all);

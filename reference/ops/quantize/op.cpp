@@ -186,7 +186,7 @@ Op quantize_op(const Features& features) {
                      {"scale_ceil", "torchao's CEIL"},
                      {"scale_even", "torchao's EVEN"},
                      {"quotient", "torchao's float8 weights"}},
-      .golden_cases = {{"odd", {}}, {"mxfp4_odd", {}}},
+      .golden_cases = {{"odd", {{"rows", 3}}}, {"mxfp4_odd", {{"rows", 3}}}},
       .bench_sizes = {{"rows", 4096}, {"n", 7168}},
       .adapt = adapt,
   };
