@@ -108,6 +108,7 @@ std::optional<Op> make_form(Op (*make)(const Features&), const Features& feature
 const std::vector<Op>& all_ops() {
   static const std::vector<Op> ops = [] {
     std::vector<Op> plain;
+    plain.reserve(std::size(op_files));
     for (const auto make : op_files) {
       plain.push_back(make_form(make, {}, {}).value_or(Op()));
     }

@@ -197,10 +197,9 @@ std::function<void(Slice&)> with_attribute(std::string name, AttributeValue valu
 
 Mistake following(const std::string& name, const std::string& text, const std::string& convention,
                   const std::string& word) {
-  return {.name = name,
-          .text = text,
-          .prepare = with_attribute(convention, word),
-          .setting = convention + "=" + word};
+  Mistake other{.name = name, .text = text, .setting = convention + "=" + word};
+  other.prepare = with_attribute(convention, word);
+  return other;
 }
 
 Array first_columns(const Array& z, Index count) {

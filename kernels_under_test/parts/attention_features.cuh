@@ -38,9 +38,9 @@ __device__ float weighted_rows(float weight, const T* row, int count, int width)
   const int channel = min(own_channel(), width - 1);
   float sum = 0;
   for (int lane = 0; lane < min(count, warp_lanes); ++lane) {
+    const uintptr_t address = __shfl_sync(all_lanes, reinterpret_cast<uintptr_t>(row), lane);
     // NOLINTNEXTLINE(performance-no-int-to-ptr): a shuffle takes only numbers
-    const auto* theirs =
-        reinterpret_cast<const T*>(__shfl_sync(all_lanes, reinterpret_cast<uintptr_t>(row), lane));
+    const auto* theirs = reinterpret_cast<const T*>(address);
     sum += __shfl_sync(all_lanes, weight, lane) * static_cast<float>(theirs[channel]);
   }
   return sum;
@@ -95,7 +95,7 @@ __global__ void attend(const P p) {
     sum = sum * factor + weighted_rows(weight, value, end - first, p.value_dim);
   }
   if (own_channel() < p.value_dim) {
-    query.row_in(p.out)[own_channel()] = static_cast<typename P::T>(total == 0 ? 0 : sum / total);
+    query.row_in(p.out)[own_channel()] = static_cast<P::T>(total == 0 ? 0 : sum / total);
   }
   if (own_channel() == 0 && p.lse.data != nullptr) {
     *query.row_in(p.lse) = p.shown_lse(top + logf(total));
@@ -137,7 +137,7 @@ __device__ Pair pair_of(const P& p, const Query& query, int key) {
 
 template <class P>
 __global__ void query_gradients(const P p) {
-  using T = typename P::T;
+  using T = P::T;
   if (own_warp() >= p.all_queries * p.heads) {
     return;
   }
@@ -156,7 +156,7 @@ __global__ void query_gradients(const P p) {
 
 template <class P>
 __global__ void key_gradients(const P p) {
-  using T = typename P::T;
+  using T = P::T;
   const int kv_heads = p.heads / p.group;
   if (own_warp() >= p.all_keys * kv_heads) {
     return;
@@ -212,7 +212,7 @@ __global__ void bias_gradients(const P p) {
       }
     }
   }
-  out.data[own_thread()] = static_cast<typename P::T>(sum);
+  out.data[own_thread()] = static_cast<P::T>(sum);
 }
 
 /// One warp for each head.
@@ -226,7 +226,7 @@ __global__ void sink_gradients(const P p) {
   }
   sum = warp_sum(sum);
   if (own_lane() == 0) {
-    p.grad_sinks[head] = static_cast<typename P::T>(sum);
+    p.grad_sinks[head] = static_cast<P::T>(sum);
   }
 }
 

@@ -235,7 +235,8 @@ Rules<T> rules_of(const ulpgate::Call& call) {
   const auto [left, right] =
       call.has_attribute("window") ? call.pair("window") : std::pair<int64_t, int64_t>(-1, -1);
   p.left = left < 0 ? unbounded : left;
-  p.right = call.flag("causal") ? 0 : right < 0 ? unbounded : right;
+  const int64_t ahead = call.flag("causal") ? 0 : right;
+  p.right = ahead < 0 ? unbounded : ahead;
   p.ends_align = call.has_attribute("align") && call.text("align") == "bottom_right";
   p.scale = static_cast<float>(call.real("scale"));
   p.cap = call.has_attribute("softcap") ? static_cast<float>(call.real("softcap")) : 0;

@@ -32,9 +32,7 @@ template <class Matrix>
 struct Transposed {
   Matrix matrix;
 
-  [[nodiscard]] __device__ float operator()(int64_t row, int64_t col) const {
-    return matrix(col, row);
-  }
+  [[nodiscard]] __device__ float operator()(int64_t i, int64_t j) const { return matrix(j, i); }
 };
 
 template <class T>

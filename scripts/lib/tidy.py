@@ -24,11 +24,13 @@ CLANG = "clang++-22"
 TEST_CHECKS = "-clang-analyzer-*"
 # Fragments and tiles are C arrays, because std::array's members are not device functions.
 # Indices within a tile are 32 bits wide on purpose, kernels register themselves before main, and
-# clang-tidy cannot see into inline assembly.
+# clang-tidy cannot see into inline assembly. A kernel's policy, being a template argument,
+# overrides a method by hiding it.
 CUDA_CHECKS = (
     "-modernize-avoid-c-arrays,-modernize-loop-convert,-modernize-use-ranges,"
     "-bugprone-implicit-widening-of-multiplication-result,-misc-const-correctness,"
-    "-bugprone-branch-clone,-bugprone-throwing-static-initialization"
+    "-bugprone-branch-clone,-bugprone-throwing-static-initialization,"
+    "-bugprone-derived-method-shadowing-base-method"
 )
 
 

@@ -75,6 +75,13 @@ std::optional<StoredTensor> broadcast(StoredTensor view, const Shape& shape) {
   return view;
 }
 
+void pad_dimensions(StoredTensor& view, std::size_t count) {
+  if (view.shape.size() < count) {
+    view.shape.resize(count, 1);
+    view.strides.resize(view.strides.empty() ? 0 : count, 0);
+  }
+}
+
 }  // namespace
 
 Error error_in(const TensorFile& file, const std::string& message) {
@@ -109,9 +116,8 @@ Tensor conformed(const TensorFile& file, const Op& op, const Input& input, Sizes
   }
   const bool is_derived = std::ranges::count(op.size_rule.derived, dimensions.front()) > 0;
   // One scale may be a number, and one for each row a vector.
-  if (is_derived && view.shape.size() < dimensions.size()) {
-    view.shape.resize(dimensions.size(), 1);
-    view.strides.resize(view.strides.empty() ? 0 : dimensions.size(), 0);
+  if (is_derived) {
+    pad_dimensions(view, dimensions.size());
   }
   const Shape own =
       op.is_elementwise && view.shape.size() < 2 ? as_matrix(view.size()) : view.shape;

@@ -62,6 +62,7 @@ std::vector<const Op*> possible_forms(const TensorFile& file, const Op& op,
                                       const Settings& settings) {
   Features evident;
   std::vector<Names> wanted;  // of each, a form needs one feature
+  wanted.reserve(file.tensors.size() + settings.size() + 1);
   for (const auto& [name, tensor] : file.tensors) {
     wanted.push_back(features_adding(op, name, tensors_of));
   }
@@ -84,7 +85,8 @@ std::vector<const Op*> possible_forms(const TensorFile& file, const Op& op,
   for (const std::string& feature : op.offers) {
     for (std::size_t i = 0, count = choices.size();
          i < count && !evident.contains(feature) && may_be_hidden(file, op, feature); ++i) {
-      choices.emplace_back(Features(choices[i])).insert(feature);
+      choices.push_back(choices[i]);
+      choices.back().insert(feature);
     }
   }
   std::ranges::stable_sort(choices, {}, &Features::size);
@@ -264,6 +266,12 @@ Format dtype_under_test(const TensorFile& file, const Problem& problem) {
       .value_or(Format::bf16);
 }
 
+/// A choice is judged by its values, in whatever dtype they come.
+Holds holds_of_choice(const TensorFile& file, const Op& output) {
+  const bool is_real = file.stored(output.output).dtype.kind == Dtype::Kind::floating;
+  return is_real && output.output_holds != Holds::int32 ? Holds::fp32 : output.output_holds;
+}
+
 }  // namespace
 
 Problem read_problem(const TensorFile& file, const Op& op, const Settings& settings) {
@@ -299,11 +307,7 @@ Tensors read_outputs(const TensorFile& file, Problem& problem) {
     if (is_optional && !file.holds(name)) {
       continue;
     }
-    // A choice is judged by its values, in whatever dtype they come.
-    const bool is_real = file.stored(name).dtype.kind == Dtype::Kind::floating;
-    const Holds holds = !each->misfit                                   ? Holds::tested_dtype
-                        : is_real && each->output_holds != Holds::int32 ? Holds::fp32
-                                                                        : each->output_holds;
+    const Holds holds = each->misfit ? holds_of_choice(file, *each) : Holds::tested_dtype;
     Sizes sizes = problem.sizes;
     // The gradient of an input that broadcasts may lack the same leading dimensions.
     const bool is_as_input =

@@ -69,6 +69,9 @@ std::vector<Untested> find_untested(const Kernel& kernel, const std::vector<Job>
       }
     }
   }
+  if (tried.empty()) {
+    return {};
+  }
   Seen wanted = sizes_in_suite(op, kernel.info, is_backward);
 
   std::vector<Untested> found;
@@ -85,16 +88,14 @@ std::vector<Untested> find_untested(const Kernel& kernel, const std::vector<Job>
           dimension + " is at most " + with_commas(most));
     }
   }
-  if (!tried.empty() && !spacings.contains(Spacing::distant)) {
+  if (!spacings.contains(Spacing::distant)) {
     add("index overflow", "no offset is past 2^31: huge_index");
   }
-  if (!tried.empty() && !spacings.contains(Spacing::stepped)) {
+  if (!spacings.contains(Spacing::stepped)) {
     add("strides", spacings.contains(Spacing::padded) ? "rows are contiguous: any_strides"
                                                       : "inputs are contiguous: strided");
   }
-  if (!tried.empty()) {
-    add_untested_features(op, kernel.info, is_backward, found);
-  }
+  add_untested_features(op, kernel.info, is_backward, found);
   return found;
 }
 

@@ -39,10 +39,12 @@ class CallableLauncher final : public Launcher {
     for (const auto& [name, view] : nb::cast<std::map<std::string, StoredTensor>>(result)) {
       const auto form = std::ranges::find(request.outputs, name, &TensorForm::name);
       const bool is_choice = form != request.outputs.end() && !is_real(form->format);
-      const std::optional<Tensor> codes = is_choice ? codes_in(view, form->format) : std::nullopt;
-      reply.outputs.push_back({name, codes       ? *codes
-                                     : is_choice ? as_integers(view, form->format)
-                                                 : copy_of(view)});
+      if (is_choice) {
+        const std::optional<Tensor> codes = codes_in(view, form->format);
+        reply.outputs.push_back({name, codes ? *codes : as_integers(view, form->format)});
+      } else {
+        reply.outputs.push_back({name, copy_of(view)});
+      }
     }
     return reply;
   }

@@ -125,15 +125,19 @@ void expect_mistakes_alike_in_any_block(Problem problem, const Op& output) {
   }
 }
 
+bool is_representative(const Case& each, const Op& form) {
+  const bool is_plain_form = form.features.size() == (form.is_backward() ? 1 : 0);
+  const bool is_unusual =
+      each.name == "all_features" || each.name == "bias_for_all" || each.name == "paged+varlen";
+  return is_unusual ? is_plain_form
+                    : each.purpose == Purpose::typical && each.features == form.features;
+}
+
 TEST(Mistakes, GiveARowTheSameResultInAnyBlock) {
   for (const Op& plain : all_ops()) {
     for (const Op* form : main_forms(plain)) {
       for (Case each : stress_cases(*form, Format::bf16)) {
-        const bool is_plain_form = form->features.size() == (form->is_backward() ? 1 : 0);
-        const bool is_unusual = each.name == "all_features" || each.name == "bias_for_all" ||
-                                each.name == "paged+varlen";
-        if (is_unusual ? !is_plain_form
-                       : each.purpose != Purpose::typical || each.features != form->features) {
+        if (!is_representative(each, *form)) {
           continue;
         }
         Sizes small = each.sizes;

@@ -24,7 +24,7 @@ Array fits_in(const Op& op, const Slice& slice, Format storage, const Points& al
   ExactRun survey(Care::full);
   const Array exact = op.misfit(survey, slice);
   Array fits = map(exact, [](double misfit) {
-    return std::isnan(misfit) ? misfit : misfit == 0 ? 1.0 : 0.0;
+    return std::isnan(misfit) ? misfit : static_cast<double>(misfit == 0);
   });
   for (const Points& order : permitted_orders(op, allowed)) {
     // A misfit is monotonic in the error of each step, so its extremes lie at the corners.
