@@ -64,7 +64,7 @@ bool is_left_out_of_survey(const PlanRequest& request, const Kernel& kernel, For
                            const Case& each, std::size_t number) {
   const SuiteChoice& suite = request.suite;
   if (!kernel.is_built_in() || !request.kernels.empty() || !suite.cases.empty() ||
-      suite.selection != Selection::stress || !suite.shape.empty()) {
+      suite.selection != Selection::stress || !suite.shape.empty() || !suite.layers.empty()) {
     return false;
   }
   const std::vector<Format> dtypes = request.ops.empty()

@@ -17,6 +17,17 @@ void note_sizes(const Sizes& sizes, Seen& seen) {
   }
 }
 
+/// Those that part more than one slice.
+void note_spacings(const Job& job, std::set<Spacing>& spacings) {
+  for (const Input& input : job.op->inputs) {
+    const auto slices = job.spacings.contains(input.name) ? job.sizes.find(input.dimensions.front())
+                                                          : job.sizes.end();
+    if (slices != job.sizes.end() && slices->second > 1) {
+      spacings.insert(job.spacings.at(input.name));
+    }
+  }
+}
+
 bool has_tail(const std::set<Index>& sizes) {
   return std::ranges::any_of(sizes, [](Index size) { return size % 8 != 0; });
 }
@@ -60,14 +71,7 @@ std::vector<Untested> find_untested(const Kernel& kernel, const std::vector<Job>
     }
     note_sizes(job.sizes, tried);
     is_backward = job.op->is_backward();
-    for (const Input& input : job.op->inputs) {
-      const auto slices = job.spacings.contains(input.name)
-                              ? job.sizes.find(input.dimensions.front())
-                              : job.sizes.end();
-      if (slices != job.sizes.end() && slices->second > 1) {
-        spacings.insert(job.spacings.at(input.name));
-      }
-    }
+    note_spacings(job, spacings);
   }
   if (tried.empty()) {
     return {};
