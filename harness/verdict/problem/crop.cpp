@@ -87,7 +87,7 @@ Sizes used_sizes(const Problem& problem) {
 
 Sizes one_of_batch(const Op& op, Sizes sizes) {
   const std::vector<std::string>& all = op.output_dimensions;
-  const std::size_t kept = op.gives_column() ? 0 : 1;
+  const std::size_t kept = all.empty() || op.gives_column() ? 0 : 1;
   std::vector<std::string> of_rows;
   for (std::size_t axis = 0; axis + kept < all.size(); ++axis) {
     if (axis + 1 == all.size() || all[axis] != all.back()) {
