@@ -24,7 +24,7 @@ OPS = list(implementations(None))
 
 
 def case_names(op: str, backward: bool, features: Sequence[str]) -> list[str]:
-    plan = _core.Plan(op, "", _core.Rule(None, "", [], []), {}, "", "")
+    plan = _core.Plan(op, op, _core.Rule(None, "", [], []), {}, "", "")
     plan_suite(plan, op, dtype="bf16", features=features, backward=backward)
     names = [name for name in plan.cases() if name.endswith(".backward") == backward]
     return [name.removesuffix(".backward") for name in names]
