@@ -96,9 +96,12 @@ def test_references_and_gradients_equal_pytorch_in_fp64(op):
 
 
 def is_known(case):
-    """What docs/ops.md shows: PyTorch's 16-bit sums, and scores that 16 bits cannot hold."""
-    if case.kernel.startswith("eager") and case.op == "attention" and "low_scores" in case.case:
+    """What docs/ops.md shows: PyTorch's 16-bit sums, and values that 16 bits cannot hold."""
+    has_huge_scores = "low_scores" in case.case or "window_large_hidden" in case.case
+    if case.kernel.startswith("eager") and case.op == "attention" and has_huge_scores:
         return case.dtype != "fp32" and case.verdict == "inconclusive"
+    if (case.kernel, case.op, case.case) == ("eager", "adamw", "unused_rows"):
+        return case.dtype == "fp16" and case.verdict == "inconclusive"
     is_narrow_backward = case.case.endswith("backward") and case.dtype != "fp32"
     sums = {"layer_norm": ("grad_weight", "grad_bias"), "attention": ("grad_q", "grad_k", "grad_v")}
     return (

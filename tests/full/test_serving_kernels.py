@@ -117,8 +117,8 @@ def geglu(gate, up, approximate):
     return LigerGELUMulFunction.apply(gate, up)
 
 
-def fused_loss(x, weight, target, ignore_index, label_smoothing, reduction):
-    options = None, None, ignore_index, 0.0, label_smoothing, reduction
+def fused_loss(x, weight, target, ignore_index, label_smoothing, reduction, accum_dtype=None):
+    options = None, None, ignore_index, 0.0, label_smoothing, reduction, None, False, accum_dtype
     return LigerFusedLinearCrossEntropyFunction.apply(x, weight, target, *options)[0]
 
 
@@ -204,4 +204,6 @@ def test_ligers_fused_loss_is_right_but_for_its_sum_of_chunks():
     loss = functools.partial(check, fn=fused_loss, op="linear_cross_entropy", backward=True)
     loss("pass", cases="normal each_token ignored smoothed")
     # Without accum_dtype, the chunks add up in a bf16 grad_weight.
-    assert 'allow="partial_sums"' in loss("fail", cases="many_chunks")
+    assert "in grad_weight" in loss("fail", cases="many_chunks", allow="partial_sums")
+    widely = functools.partial(fused_loss, accum_dtype=torch.float32)
+    loss("pass", fn=widely, cases="many_chunks", allow="partial_sums")
