@@ -58,7 +58,7 @@ std::vector<Case> cases(Format /*dtype*/) {
   const auto both = [](const Filler& filler) {
     return std::map<std::string, Filler>{{"x", filler}, {"residual", filler}};
   };
-  return {
+  return rms::with_offset_cases({
       {"normal",
        typical,
        {{"rows", 32}, {"n", 1024}},
@@ -77,14 +77,7 @@ std::vector<Case> cases(Format /*dtype*/) {
       {"odd", sizes, {{"rows", 33}, {"n", 67}}},
       {"long_odd", sizes, {{"rows", 3}, {"n", 16411}}},
       {"many_rows", sizes, {{"rows", 65543}, {"n", 8}}},
-      {"weight_offset",
-       typical,
-       {},
-       {{"weight", normal(0.1)}},
-       {{"weight_offset", 1.0}},
-       {"weight_offset"}},
-      {"other_offset", values, {{"n", 67}}, {}, {{"weight_offset", -0.3}}, {"weight_offset"}},
-  };
+  });
 }
 
 std::vector<SizeSweep> sweeps() {

@@ -12,7 +12,7 @@ Array grad_weight(Arithmetic& a, const Slice& in) {
 
 std::vector<Case> cases(Format /*dtype*/) {
   using enum Purpose;
-  return {
+  return rms::with_offset_cases({
       {"normal", typical, {{"rows", 32}, {"n", 1024}}, {{"x", normal()}, {"weight", normal()}}},
       {"outliers", typical, {}, {{"x", with_outliers}, {"weight", normal(0.1, 1)}}},
       {"tiny", values, {}, {{"x", tiny_rows}}},
@@ -35,15 +35,7 @@ std::vector<Case> cases(Format /*dtype*/) {
       {"long", sizes, {{"rows", 8}, {"n", 8192}}},
       {"long_odd", sizes, {{"rows", 3}, {"n", 16411}}},
       {"many_rows", sizes, {{"rows", 65543}, {"n", 8}}},
-      // Small weights, whose low bits a rounded 1 + weight loses.
-      {"weight_offset",
-       typical,
-       {},
-       {{"weight", normal(0.1)}},
-       {{"weight_offset", 1.0}},
-       {"weight_offset"}},
-      {"other_offset", values, {{"n", 67}}, {}, {{"weight_offset", -0.3}}, {"weight_offset"}},
-  };
+  });
 }
 
 std::vector<SizeSweep> sweeps() {

@@ -1,5 +1,7 @@
 #include "reference/ops/common/rms.h"
 
+#include "reference/cases/fillers.h"
+
 namespace ulpgate::rms {
 namespace {
 
@@ -154,6 +156,22 @@ Op with_offset(Op op, const Features& features) {
     op.points.push_back({.name = "factor", .allowed_by_default = false});
   }
   return op;
+}
+
+std::vector<Case> with_offset_cases(std::vector<Case> cases) {
+  using enum Purpose;
+  const std::vector<Case> more = {
+      // Small weights, whose low bits a rounded 1 + weight loses.
+      {"weight_offset",
+       typical,
+       {},
+       {{"weight", normal(0.1)}},
+       {{"weight_offset", 1.0}},
+       {"weight_offset"}},
+      {"other_offset", values, {{"n", 67}}, {}, {{"weight_offset", -0.3}}, {"weight_offset"}},
+  };
+  cases.insert(cases.end(), more.begin(), more.end());
+  return cases;
 }
 
 }  // namespace ulpgate::rms

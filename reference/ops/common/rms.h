@@ -18,4 +18,7 @@ std::vector<Mistake> grad_x_mistakes(const Setting& setting);
 /// Adds the feature weight_offset, if it is among `features`.
 Op with_offset(Op op, const Features& features);
 
+/// Followed by those of the feature weight_offset.
+std::vector<Case> with_offset_cases(std::vector<Case> cases);
+
 }  // namespace ulpgate::rms
