@@ -7,3 +7,5 @@ set_target_properties(ulpgate-probe PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${ULPGAT
 
 add_executable(bisect-trials EXCLUDE_FROM_ALL trials_main.cpp)
 target_link_libraries(bisect-trials PRIVATE bisect)
+add_executable(bisect-curve-trials EXCLUDE_FROM_ALL curve_trials_main.cpp)
+target_link_libraries(bisect-curve-trials PRIVATE bisect)

@@ -1,6 +1,7 @@
 // A whole bisection, of commits, values or settings.
 #pragma once
 
+#include "harness/bisect/rerun.h"
 #include "harness/bisect/result.h"
 #include "harness/bisect/run/probe_runner.h"
 #include "harness/bisect/space/range.h"
@@ -9,14 +10,19 @@ namespace ulpgate::bisect {
 
 struct Request {
   Kind kind = Kind::commits;
-  std::string good;  ///< a revision, one of the values, or a config file
-  std::string bad;
+  std::vector<std::string> good;  ///< revisions or dates; or one of the values, or a config file
+  std::vector<std::string> bad;
   std::vector<std::string> values;
 
-  Path repository = ".";
+  // For going on from two values to their commits.
+  std::string commit_of;
+  std::optional<std::string> commit_build;
+
+  std::vector<std::string> repositories;  ///< each DIR or NAME=DIR
   RangeOptions range;
   std::vector<std::string> patches;
   bool is_incremental = false;
+  bool keeps_builds = false;
   Path worktrees;
 
   Commands commands;
@@ -26,17 +32,12 @@ struct Request {
   Path journal;
   bool start_afresh = false;
   bool explains = false;
+  bool confirms = false;
+  CommandWords words;
 };
 
 Result bisect(Request request);
 
-// Its parts.
-
-/// Throws an Error if an end is unusable. Runs that showed a broken set-up are not kept.
-Result conclude(const Space& space, const Outcome& outcome, const Criteria& criteria);
-
-Result bisect_commits(const Repository& repository, const Range& range, const Plan& plan,
-                      Worktrees& worktrees, Prober& prober);
 Result bisect_settings(const ConfigPair& configs, const Plan& plan, Prober& prober);
 
 }  // namespace ulpgate::bisect

@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include "harness/base/error.h"
-#include "harness/base/hash.h"
 #include "harness/base/text.h"
 
 namespace ulpgate::bisect {
@@ -11,16 +10,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-Path folder_of(const Subject& subject, const Path& journal) {
-  std::string facts = subject.commit + "\n" + subject.value + "\n" + subject.config;
-  for (const auto& [path, commit] : subject.pins) {
-    facts += fmt::format("\n{} {}", path, commit);
-  }
-  return journal / traces_folder / hash_of(facts).substr(0, 12);
-}
-
 Path trace_of(const Subject& subject, ProbeRunner& prober, const Path& journal) {
-  const Path probe = folder_of(subject, journal);
+  const Path probe = journal / traces_folder / key_of(subject);
   const Path folder = probe / "trace";
   if (!fs::exists(probe / result_file) || !fs::exists(folder) || fs::is_empty(folder)) {
     fs::remove_all(probe);

@@ -13,10 +13,29 @@
 
 namespace ulpgate::bisect {
 
-/// A commit, a value or a config.
-struct Subject {
-  std::string commit{};
+/// Puts the line `to` in place of the line `from`, which moves a pin.
+struct Edit {
+  std::string file;
+  std::string from;
+  std::string to;
+
+  auto operator<=>(const Edit&) const = default;
+};
+
+/// One repository's part of a subject.
+struct Checkout {
+  std::string commit{};  ///< empty for one that is at the commit which the first one pins
   std::map<std::string, std::string> pins{};  ///< submodules to hold at other commits, by path
+  std::vector<Edit> edits{};
+  std::string reverted{};     ///< a commit to undo
+  std::string reverted_in{};  ///< the path of its submodule, if it is in one
+
+  auto operator<=>(const Checkout&) const = default;
+};
+
+/// A commit of each repository, a value or a config.
+struct Subject {
+  std::vector<Checkout> checkouts{};
   std::string value{};
   std::string config{};  ///< the file's text
 
@@ -24,6 +43,24 @@ struct Subject {
 };
 
 enum class Status : std::uint8_t { ran, timed_out, not_built, not_checked_out };
+
+/// Why a run was ended before its own end.
+enum class Cut : std::uint8_t { none, at_step, at_nan, hung_at_nan };
+
+/// When a run is ended.
+struct Cutoff {
+  std::optional<runs::Step> last_step{};
+  std::size_t nan_points = 0;  ///< so many losses in a row are not finite; 0 for never
+  std::size_t min_points = 0;  ///< before which only a hang ends it at a NaN
+
+  [[nodiscard]] bool is_set() const { return last_step || nan_points > 0; }
+};
+
+struct ProbeOptions {
+  bool is_timed = false;
+  Cutoff cutoff{};
+  std::vector<std::string> benchmarks{};  ///< the only ones that matter, if any are named
+};
 
 struct Record {
   Subject subject{};
@@ -39,8 +76,12 @@ struct Record {
   /// Its curves, its crash and its other lines. Whatever the log lacks is empty.
   runs::Run run{};
   std::string unread{};  ///< why the log gave no metric
+  Cut cut = Cut::none;
+  double build_seconds = 0;  ///< 0 if it needed no build
 
   [[nodiscard]] bool has_run() const { return status <= Status::timed_out; }
+  /// A run that ends at its NaN has nothing more to show.
+  [[nodiscard]] bool is_whole() const { return cut != Cut::at_step; }
 };
 
 class Prober {
@@ -55,7 +96,9 @@ class Prober {
   /// How many probes it makes at once.
   [[nodiscard]] virtual std::size_t width(bool is_timed) const = 0;
   /// Adds a record for each subject. Returns false if it was interrupted before it had them all.
-  virtual bool measure(const std::vector<Subject>& subjects, bool is_timed) = 0;
+  virtual bool measure(const std::vector<Subject>& subjects, const ProbeOptions& options) = 0;
+  /// Whether it could run this now with no build.
+  [[nodiscard]] virtual bool has_build(const Subject&) const { return false; }
 
   /// How often the command has run.
   [[nodiscard]] std::size_t runs() const {

@@ -4,144 +4,26 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
+#include "harness/base/error.h"
 #include "harness/base/text.h"
-#include "harness/bisect/run/job.h"
+#include "harness/bisect/early/cutoff.h"
+#include "harness/bisect/reasons.h"
+#include "harness/bisect/run/journal.h"
 #include "harness/results/coverage.h"
 #include "harness/runs/statistics.h"
 
 namespace ulpgate::bisect {
 namespace {
 
-std::string how_it_ended(const Record& record) {
-  switch (record.status) {
-    case Status::not_checked_out:
-      return "could not be checked out";
-    case Status::not_built:
-      return "did not build";
-    case Status::timed_out:
-      return "timed out";
-    case Status::ran:
-      break;
-  }
-  return record.run.crash
-             ? "crashed with " + record.run.crash->type + ": " + record.run.crash->message
-             : describe(record.ending);
-}
-
-std::string quote(const Record& record) {
-  return fmt::format(
-      "Its log is {}{}{}", (record.folder / (record.has_run() ? run_log : build_log)).string(),
-      record.last_words.empty() ? ", and is empty." : ", and ends:\n", record.last_words);
-}
-
-std::string why_unusable(const Record& record, const std::string& end, const Criteria& criteria) {
-  if (record.status <= Status::not_built && lacks_program(record.ending)) {
-    return fmt::format(
-        "{} could not start a program at {}. Install it, or give its full path: a worktree holds "
-        "only committed files. {}",
-        record.has_run() ? "--run" : "--build", end, quote(record));
-  }
-  if (is_untestable(record, criteria)) {
-    return fmt::format("{} {}. Fix that, apply a fix with --patch, or choose another end. {}", end,
-                       how_it_ended(record), quote(record));
-  }
-  const bool seeks_one = criteria.metrics.size() == 1;
-  return fmt::format(
-      "--run printed no {} at {}{}\nUse --log if it writes to a file, --loss-pattern or "
-      "--time-pattern to point at the number, --wall-clock to time the whole command, or --metric "
-      "exit to go by its status.",
-      seeks_one ? name_of(criteria.metrics.front()) : "metric (no loss, time or crash)", end,
-      record.unread.empty() ? ". " + quote(record) : ": " + record.unread);
-}
-
-std::string why_stopped(const Space& space, const Outcome& outcome, const Criteria& criteria) {
-  if (outcome.witness == nullptr) {
-    return outcome.stop == Stop::interrupted
-               ? "Interrupted. Run the same command to resume."
-               : fmt::format(
-                     "Stopped at {}. Run the same command with a higher --max-runs to resume.",
-                     outcome.max_runs ? fmt::format("--max-runs {}", *outcome.max_runs)
-                                      : "the default run limit");
-  }
-  const Record& record = *outcome.witness;
-  const bool is_good = record.subject == space.subjects[outcome.trials.good];
-  const std::string end = fmt::format("the {} end", is_good ? "good" : "bad");
-  switch (outcome.stop) {
-    case Stop::both_fail:
-      return fmt::format(
-          "Both ends fail in the same way, so this is a broken set-up and not a regression: each "
-          "{}. {}",
-          how_it_ended(record), quote(record));
-    case Stop::stopped_working:
-      return fmt::format(
-          "Probes that worked before now fail, so the set-up has broken: the last probe {}. Fix "
-          "that, then run the same command to resume. {}",
-          how_it_ended(record), quote(record));
-    case Stop::resumes:
-      return "--run does not start from the beginning when rerun, so it seems to resume from "
-             "its own checkpoint. Have it remove that first, or write to a new folder each time. " +
-             quote(record);
-    case Stop::good_fails:
-      return fmt::format("The good end {}, and the bad end did not. Are they swapped? {}",
-                         how_it_ended(record), quote(record));
-    case Stop::ends_fail:
-      return is_good ? fmt::format("Both ends fail, each in its own way. The good end {}. {}",
-                                   how_it_ended(record), quote(record))
-                     : fmt::format("The bad end {}, so it has no {}. Try --metric auto. {}",
-                                   how_it_ended(record), name_of(criteria.metrics.front()),
-                                   quote(record));
-    default:
-      return why_unusable(record, end, criteria);
-  }
-}
-
-std::string why_same(const Finding& finding, const Trials& trials) {
-  const NextStep& next_step = finding.next_step;
-  if (finding.measured.is_harmless && finding.changes.empty()) {
-    return "The ends' losses differ by no more than rounding. --exact looks for any change.";
-  }
-  if (finding.measured.evidence.is_binary) {
-    const auto failures =
-        std::ranges::count(finding.measured.evidence.readings, 1.0, &Reading::value);
-    if (failures > 0) {
-      return fmt::format(
-          "The bad end is not clearly worse than the good one by {}: {} failed in total.",
-          name_of(finding.metric), counted(failures, "run"));
-    }
-    return fmt::format("The bad end {} in {}. If it fails rarely, try --flaky.",
-                       finding.metric == Metric::crash ? "did not crash" : "passed",
-                       counted(std::ssize(trials.at(trials.bad)), "run"));
-  }
-  if (finding.metric == Metric::loss) {
-    return finding.changes.empty() ? "The ends' losses do not differ beyond their noise."
-                                   : "No commit makes the loss worse.";
-  }
-  return fmt::format("The bad end takes {:.3f} times the good end's time{}.",
-                     std::exp(next_step.change),
-                     next_step.largest_change <= next_step.change
-                         ? ""
-                         : fmt::format(", and at most {:.3f}", std::exp(next_step.largest_change)));
-}
-
-std::string why_undecided(const Finding& finding) {
-  if (!finding.measured.doubt.empty()) {
-    return finding.measured.doubt;
-  }
-  const bool is_time = finding.metric == Metric::time;
-  return fmt::format(
-      "The runs are too noisy to show a regression in {}, or to rule out one of {:.1f}%. {}",
-      name_of(finding.metric), 100 * std::expm1(finding.next_step.largest_change),
-      is_time ? "Use a quieter machine or longer runs, or raise --min-slowdown."
-              : "Fix the seed, or run longer.");
-}
-
 Culprit culprit_of(const Space& space, const Trials& trials, const Finding& finding,
-                   const Suspect& suspect) {
+                   const Suspect& suspect, const Criteria& criteria) {
   const Node node = suspect.nodes.front();
   Culprit culprit{finding.metric, suspect.confidence, space.labels[node], node};
   culprit.is_failure = finding.measured.evidence.is_binary;
-  culprit.benchmarks = finding.measured.subject;
+  culprit.benchmarks = finding.metric == Metric::time ? finding.measured.subject : "";
+  culprit.regression = regression_at(space, finding, suspect);
   culprit.is_count = trials.at(trials.good).back()->run.has_counts();
   culprit.effect = suspect.size;
   if (finding.metric == Metric::time) {
@@ -156,12 +38,19 @@ Culprit culprit_of(const Space& space, const Trials& trials, const Finding& find
       const bool fails = !signature_of(*record, finding.metric).empty();
       return !record->has_run() || fails != (is_bad && finding.metric <= Metric::crash);
     });
+    if (std::ranges::any_of(records, &Record::is_whole)) {
+      std::erase_if(records, [](const Record* record) { return !record->is_whole(); });
+    }
     return records;
   };
   const std::vector<Node>& parents = space.graph.parents[node];
   culprit.subject = space.subjects[node];
   if (!parents.empty()) {
     culprit.parent = space.subjects[parents.front()];
+    culprit.difference = difference_between(parents.front(), node, trials, finding, criteria);
+  }
+  if (finding.metric == Metric::time) {
+    culprit.difference.change = culprit.effect - 1;
   }
   const std::vector<const Record*> own = typical(node, !space.seeks_fix);
   const std::vector<const Record*> before =
@@ -170,37 +59,70 @@ Culprit culprit_of(const Space& space, const Trials& trials, const Finding& find
     return culprit;
   }
   culprit.log = own.back()->folder / run_log;
+  culprit.parent_log = before.back()->folder / run_log;
   culprit.crash = (space.seeks_fix ? before : own).back()->run.crash;
   std::vector<runs::Run> baselines;
   std::ranges::transform(before, std::back_inserter(baselines), &Record::run);
   culprit.changes = runs::changes_between(baselines, own.back()->run);
+  // A run that was ended lacks the lines that the other prints at its close.
+  std::erase_if(culprit.changes, [&](const runs::Change& change) {
+    return (change.candidate.empty() && own.back()->cut != Cut::none) ||
+           (change.baseline.empty() && before.back()->cut != Cut::none);
+  });
   return culprit;
 }
 
-Measurement measurement_of(const Space& space, const Outcome& outcome, Node node) {
+/// The loss and the series of each run, at a step that most of them reach.
+void add_levels(const Outcome& outcome, const Criteria& criteria, Measurement& row) {
+  for (const Finding& finding : outcome.findings) {
+    if (finding.metric != Metric::time && finding.metric > Metric::crash &&
+        !finding.has_left_horizon && !finding.measured.evidence.is_binary) {
+      row.step = finding.horizon;
+    }
+  }
+  for (const Record* record : outcome.trials.at(row.place)) {
+    const bool has_curve = record->run.has_loss() || !record->run.metric.empty();
+    if (!has_curve) {
+      continue;
+    }
+    const runs::Curve& whole = record->run.progress();
+    row.curve = whole.size() > row.curve.size() ? whole : row.curve;
+    if (!record->is_whole() && (!row.step || whole.back().step < *row.step) &&
+        std::isfinite(whole.back().value)) {
+      continue;
+    }
+    const runs::Run run = row.step ? first_steps_of(*record, *row.step).run : record->run;
+    if (run.has_loss()) {
+      row.losses.push_back(run.progress().back().value);
+    } else if (!run.metric.empty()) {
+      row.figures.push_back(criteria.goal.figure_of(run.metric));
+    }
+  }
+}
+
+Measurement measurement_of(const Space& space, const Outcome& outcome, const Criteria& criteria,
+                           Node node) {
   Measurement row{space.labels[node]};
+  row.place = node;
   row.is_good_end = node == outcome.trials.good;
   row.is_bad_end = node == outcome.trials.bad;
-  std::vector<double> losses;
   for (const Record* record : outcome.trials.at(node)) {
     row.folders.push_back(record->folder);
     row.runs += record->has_run() ? 1 : 0;
     row.failures += record->has_run() && !signature_of(*record, Metric::crash).empty() ? 1 : 0;
-    if (const runs::Run& run = record->run; run.has_loss()) {
-      losses.push_back((run.loss.empty() ? run.val_loss : run.loss).back().value);
-    }
   }
-  row.loss = losses.empty() ? std::nullopt : std::optional(runs::mean(losses));
+  add_levels(outcome, criteria, row);
   bool is_skipped = !outcome.findings.empty();
   for (const Finding& finding : outcome.findings) {
     const std::vector<double> values = finding.measured.evidence.values_at(node);
     is_skipped = is_skipped && values.empty();
-    if (finding.metric == Metric::time && !values.empty()) {
-      row.time = std::exp(runs::mean(values) -
-                          runs::mean(finding.measured.evidence.values_at(outcome.trials.good)));
+    const double good = runs::mean(finding.measured.evidence.values_at(outcome.trials.good));
+    for (const double value : finding.metric == Metric::time ? values : std::vector<double>()) {
+      row.times.push_back(std::exp(value - good));
     }
   }
-  if (const Record& last = *outcome.trials.at(node).back(); is_skipped || !last.has_run()) {
+  if (const Record& last = *outcome.trials.at(node).back();
+      (is_skipped && last.is_whole()) || !last.has_run()) {
     const bool is_silent = last.has_run() && signature_of(last, Metric::crash).empty();
     row.skipped = is_silent ? "printed no metric" : how_it_ended(last);
   }
@@ -216,19 +138,17 @@ void add_candidates(Result& result, const Space& space, std::vector<Node> nodes)
   }
 }
 
-void add_finding(Result& result, const Space& space, const Trials& trials, const Finding& finding) {
+void add_finding(Result& result, const Space& space, const Trials& trials, const Finding& finding,
+                 const Criteria& criteria) {
   const NextStep& next_step = finding.next_step;
   double explained = 0;
   for (const Suspect& suspect : next_step.suspects) {
     explained += suspect.size;
     if (suspect.nodes.size() == 1) {
-      result.culprits.push_back(culprit_of(space, trials, finding, suspect));
+      result.culprits.push_back(culprit_of(space, trials, finding, suspect, criteria));
     } else {
       add_candidates(result, space, suspect.nodes);
-      result.notes.push_back(fmt::format(
-          "By {}, the culprit is one of {}, which cannot be told apart since those between were "
-          "skipped. If one fix would let them run, apply it with --patch.",
-          name_of(finding.metric), counted(std::ssize(suspect.nodes), "candidate")));
+      result.notes.push_back(why_ambiguous(space, finding, suspect));
     }
   }
   for (const LossChange& change : finding.changes) {
@@ -284,6 +204,13 @@ Verdict verdict_of(const Outcome& outcome, const Result& result) {
 Result result_of(const Space& space, const Outcome& outcome, const Criteria& criteria) {
   Result result;
   result.seeks_fix = space.seeks_fix;
+  result.stop = outcome.stop;
+  result.series = criteria.goal.name;
+  result.ends_are_alike = outcome.stop == Stop::both_fail ||
+                          (outcome.stop == Stop::finished &&
+                           std::ranges::all_of(outcome.findings, [](const Finding& each) {
+                             return each.next_step.stage <= Stage::same;
+                           }));
   result.range = space.graph.candidates();
   if (outcome.stop != Stop::finished) {
     result.notes.push_back(why_stopped(space, outcome, criteria));
@@ -291,7 +218,7 @@ Result result_of(const Space& space, const Outcome& outcome, const Criteria& cri
     result.notes.emplace_back("The ends' logs have nothing in common to compare.");
   }
   for (const Finding& finding : outcome.findings) {
-    add_finding(result, space, outcome.trials, finding);
+    add_finding(result, space, outcome.trials, finding, criteria);
   }
   result.verdict = verdict_of(outcome, result);
   if (result.verdict == Verdict::no_regression) {
@@ -307,13 +234,63 @@ Result result_of(const Space& space, const Outcome& outcome, const Criteria& cri
     }
   }
   for (const Node node : tried) {
-    result.measurements.push_back(measurement_of(space, outcome, node));
+    result.measurements.push_back(measurement_of(space, outcome, criteria, node));
   }
   for (const auto& [remark, count] : remarks) {
     result.notes.push_back(
         fmt::format("At {} {}, so it was left out there.", counted(count, "commit"), remark));
   }
   return result;
+}
+
+Result conclude(const Space& space, const Outcome& outcome, const Criteria& criteria) {
+  Result result = result_of(space, outcome, criteria);
+  if (outcome.witness != nullptr) {
+    for (const Trial& trial : outcome.trials.all) {
+      const bool has_failed = is_untestable(*trial.record, criteria) ||
+                              !signature_of(*trial.record, Metric::crash).empty();
+      if (has_failed || !trial.record->unread.empty() || outcome.stop == Stop::resumes) {
+        Journal::set_aside(trial.record->folder);
+      }
+    }
+  }
+  if (outcome.stop == Stop::unusable_end || outcome.stop == Stop::stopped_working ||
+      outcome.stop == Stop::resumes) {
+    throw Error(result.notes.front());
+  }
+  return result;
+}
+
+void Culprit::inherit(const Culprit& other) {
+  confidence *= other.confidence;
+  effect *= metric != Metric::time && !is_failure ? other.effect : 1;
+  partners.insert(partners.end(), other.partners.begin(), other.partners.end());
+}
+
+void absorb(Result further, const std::string& title, Result& result) {
+  for (Measurement& row : further.measurements) {
+    row.search = row.search.empty() ? title : row.search;
+    row.is_good_end = row.is_bad_end = false;
+    result.measurements.push_back(std::move(row));
+  }
+  std::ranges::move(further.culprits, std::back_inserter(result.culprits));
+  std::ranges::move(further.other_changes, std::back_inserter(result.other_changes));
+  std::ranges::move(further.candidates, std::back_inserter(result.candidates));
+  std::ranges::move(further.notes, std::back_inserter(result.notes));
+  if (further.stop == Stop::interrupted || further.stop == Stop::out_of_runs ||
+      further.stop == Stop::stopped_working || further.stop == Stop::resumes) {
+    result.stop = further.stop;
+    result.verdict = Verdict::inconclusive;
+  } else if (result.verdict == Verdict::found && further.verdict == Verdict::ambiguous) {
+    result.verdict = Verdict::ambiguous;
+  }
+}
+
+void note_stop(Stop why, const Plan& plan, Result& result) {
+  if (std::exchange(result.stop, why) != why) {
+    result.notes.push_back(why_stopped({}, {why, nullptr, {}, {}, plan.max_runs}, plan.criteria));
+  }
+  result.verdict = Verdict::inconclusive;
 }
 
 }  // namespace ulpgate::bisect

@@ -1,16 +1,41 @@
 #include "harness/bisect/search.h"
 
 #include <algorithm>
+#include <limits>
 
-#include "harness/bisect/metrics/loss_changes.h"
+#include "harness/bisect/assessor.h"
+#include "harness/bisect/early/cutoff.h"
+#include "harness/bisect/progress.h"
 #include "harness/bisect/run/job.h"
 #include "harness/bisect/set_up.h"
+#include "harness/runs/statistics.h"
 
 namespace ulpgate::bisect {
 namespace {
 
 bool could_not_start(const Record& record) {
   return record.status == Status::ran && lacks_program(record.ending);
+}
+
+bool has_regressed(const Finding& finding) {
+  return finding.next_step.stage > Stage::same;
+}
+
+/// In runs. Beyond a few, favouring what is built would take more runs than the limit allows.
+double cost_of_build(const Trials& trials) {
+  constexpr double highest = 2;
+  std::vector<double> builds;
+  std::vector<double> seconds;
+  for (const auto& [node, record] : trials.all) {
+    if (record->has_run()) {
+      seconds.push_back(record->seconds);
+    }
+    if (record->has_run() && record->build_seconds > 0) {
+      builds.push_back(record->build_seconds);
+    }
+  }
+  const double build = runs::median(builds);
+  return build < 1 ? 0 : std::min(build / runs::median(seconds), highest);
 }
 
 class Search {
@@ -26,19 +51,18 @@ class Search {
   Outcome run() {
     for (;;) {
       gather();
-      Progress progress{prober_.runs(), plan_.criteria.metrics.front(), 0, 0, {}};
       std::vector<Node> probes = vet_set_up();
       if (probes.empty() && outcome_.stop == Stop::finished) {
         probes = vet_ends();
       }
       if (outcome_.stop != Stop::finished) {
         outcome_.findings.clear();
-        return outcome_;
       }
-      if (probes.empty()) {
-        probes = consult(progress);
-      }
-      if (probes.empty() || !measure(probes, progress)) {
+      const Finding* served =
+          probes.empty() && outcome_.stop == Stop::finished ? consult() : nullptr;
+      probes = served == nullptr ? probes : served->next_step.probes;
+      progress_.tell_results(outcome_);
+      if (probes.empty() || !measure(probes, served)) {
         return outcome_;
       }
     }
@@ -47,17 +71,20 @@ class Search {
  private:
   Trials& trials() { return outcome_.trials; }
 
-  [[nodiscard]] bool seeks(Metric metric) const {
-    return std::ranges::count(plan_.criteria.metrics, metric) > 0;
-  }
+  [[nodiscard]] bool seeks(Metric metric) const { return plan_.criteria.seeks(metric); }
 
   void gather() {
     trials().all.clear();
+    trials().built.clear();
     for (const Record& record : prober_.records()) {
       if (const auto found = nodes_.find(record.subject); found != nodes_.end()) {
         trials().all.push_back({found->second, &record});
+        if (prober_.has_build(record.subject)) {
+          trials().built.insert(found->second);
+        }
       }
     }
+    trials().build_cost = cost_of_build(trials());
   }
 
   [[nodiscard]] std::string signature(const Record& record) const {
@@ -85,8 +112,9 @@ class Search {
 
   /// Runs each end once, and stops the search if they cannot serve as ends.
   std::vector<Node> vet_ends() {
-    const std::vector<const Record*> goods = trials().at(trials().good);
-    const std::vector<const Record*> bads = trials().at(trials().bad);
+    const Trials whole = whole_runs(trials());
+    const std::vector<const Record*> goods = whole.at(whole.good);
+    const std::vector<const Record*> bads = whole.at(whole.bad);
     const auto fails = [&](const Record* record) { return !signature(*record).empty(); };
     const auto is_useless = [&](const Record* record) {
       return is_untestable(*record, plan_.criteria);
@@ -101,11 +129,11 @@ class Search {
     }
     if (goods.empty() || bads.empty()) {
       std::vector<Node> ends = {trials().good, trials().bad};
-      std::erase_if(ends, [&](Node end) { return !trials().at(end).empty(); });
+      std::erase_if(ends, [&](Node end) { return !whole.at(end).empty(); });
       return ends;
     }
     // One failure may be bad luck, at either end.
-    const std::size_t tries = plan_.criteria.is_flaky ? 4 : 2;
+    const std::size_t tries = (plan_.criteria.is_flaky ? 4 : 2) - (plan_.is_scouting ? 1 : 0);
     if (std::ranges::all_of(goods, fails)) {
       if (goods.size() < tries) {
         return {trials().good};
@@ -128,86 +156,26 @@ class Search {
   /// Whether the ends finish well and print nothing that is sought.
   bool is_silent(const std::vector<const Record*>& goods, const std::vector<const Record*>& bads) {
     const auto is_sound = [&](const Record* record) { return signature(*record).empty(); };
-    if (!is_sound(goods.front()) || (!seeks(Metric::loss) && !seeks(Metric::time)) ||
+    if (!is_sound(goods.front()) || plan_.criteria.metrics.back() <= Metric::crash ||
         (seeks(Metric::crash) && (bads.empty() || !std::ranges::all_of(bads, is_sound)))) {
       return false;
     }
     return std::ranges::all_of(plan_.criteria.metrics, [&](Metric metric) {
-      return metric == Metric::crash || read_metric(metric, trials(), plan_.criteria).is_absent;
+      return metric == Metric::crash ||
+             read_metric(metric, whole_runs(trials()), plan_.criteria).is_absent;
     });
-  }
-
-  /// A bad end that always crashes has no loss or time. The last node before the crash has.
-  [[nodiscard]] std::optional<Trials> trials_for(Metric metric) {
-    Trials own = trials();
-    const auto crashes = [&](const Record* record) { return !signature(*record).empty(); };
-    if (metric <= Metric::crash || !std::ranges::all_of(own.at(own.bad), crashes)) {
-      return own;
-    }
-    const NextStep& crash = outcome_.findings.front().next_step;
-    if (crash.stage != Stage::done || space_.seeks_fix) {
-      return std::nullopt;
-    }
-    const std::vector<Node>& parents = space_.graph.parents[crash.suspects.front().nodes.front()];
-    if (parents.empty() || parents.front() == own.good ||
-        std::ranges::all_of(own.at(parents.front()), crashes)) {
-      return std::nullopt;
-    }
-    own.bad = parents.front();
-    const std::vector<bool> before = ancestry(space_.graph, own.bad);
-    std::erase_if(own.all,
-                  [&](const Trial& trial) { return trial.node != 0 && !before[trial.node]; });
-    return own;
-  }
-
-  [[nodiscard]] Finding finding_for(Metric metric, const Trials& own, std::size_t width) const {
-    if (metric == Metric::loss) {
-      return assess_loss(space_.graph, own, plan_.criteria, width);
-    }
-    Finding finding{metric, read_metric(metric, own, plan_.criteria), {}};
-    if (!finding.measured.is_absent) {
-      finding.next_step = choose_next_step(space_.graph, finding.measured.evidence, width);
-    }
-    return finding;
-  }
-
-  void assess(std::size_t width) {
-    outcome_.findings.clear();
-    for (const Metric metric : plan_.criteria.metrics) {
-      const std::optional<Trials> own = trials_for(metric);
-      if (!own) {
-        continue;
-      }
-      Finding finding = finding_for(metric, *own, width);
-      const Evidence& evidence = finding.measured.evidence;
-      const auto is_hopeless = [&](Node end) {
-        return evidence.skipped.contains(end) && own->at(end).size() > 2;
-      };
-      if (finding.measured.is_absent && finding.measured.doubt.empty()) {
-        continue;
-      }
-      if (is_hopeless(own->good) || is_hopeless(own->bad)) {
-        finding.measured.doubt =
-            "The runs of one end give no " + std::string(name_of(metric)) + " to compare.";
-        finding.next_step = {Stage::undecided};
-      } else if (!finding.measured.doubt.empty() &&
-                 (finding.measured.is_absent || finding.next_step.stage == Stage::same)) {
-        // One run may be cut short by bad luck.
-        std::vector<Node> ends = {own->good, own->bad};
-        std::erase_if(ends, [&](Node end) { return own->at(end).size() > 1; });
-        finding.next_step = {ends.empty() ? Stage::undecided : Stage::ends, ends};
-        finding.next_step.ends_differ = 1;
-      }
-      outcome_.findings.push_back(std::move(finding));
-    }
   }
 
   /// Whether to spend runs on the ends for this metric's sake.
   [[nodiscard]] bool deserves_end_runs(const Finding& finding) const {
     const std::vector<Finding>& all = outcome_.findings;
-    const auto has_regressed = [](const Finding& each) {
-      return each.next_step.stage > Stage::same;
-    };
+    if (plan_.is_scouting) {
+      // An older end will be tried next, and adds to the evidence of this one.
+      const Evidence& evidence = finding.measured.evidence;
+      return finding.measured.doubt.empty() &&
+             (finding.next_step.ends_differ > 0.5 ||
+              (!evidence.is_binary && evidence.readings.size() < 3));
+    }
     if (all.size() == 1 || finding.next_step.ends_differ > 0.5) {
       return true;
     }
@@ -219,39 +187,71 @@ class Search {
            finding.measured.evidence.readings.size() < 4;
   }
 
-  std::vector<Node> consult(Progress& progress) {
-    assess(prober_.width(true));
-    is_timed_ = std::ranges::any_of(outcome_.findings, [](const Finding& finding) {
-      return finding.metric == Metric::time && (finding.next_step.stage == Stage::ends ||
-                                                finding.next_step.stage == Stage::searching);
+  [[nodiscard]] static bool is_open(const Finding& finding) {
+    return finding.next_step.stage == Stage::ends || finding.next_step.stage == Stage::searching;
+  }
+
+  /// The finding that the next probes serve, if any needs more.
+  const Finding* consult() {
+    std::vector<Finding>& findings = outcome_.findings;
+    findings = assessor_.assess(trials(), prober_.width(true));
+    is_timed_ = std::ranges::any_of(findings, [&](const Finding& finding) {
+      return plan_.criteria.is_timed(finding.metric) && is_open(finding);
     });
     if (prober_.width(is_timed_) != prober_.width(true)) {
-      assess(prober_.width(is_timed_));
+      findings = assessor_.assess(trials(), prober_.width(is_timed_));
+    }
+    if (plan_.is_scouting && has_scouted()) {
+      return nullptr;
     }
     for (const Stage stage : {Stage::searching, Stage::ends}) {
-      for (Finding& finding : outcome_.findings) {
+      for (Finding& finding : findings) {
         if (finding.next_step.stage != stage) {
           continue;
         }
         if (stage == Stage::searching || deserves_end_runs(finding)) {
-          progress.metric = finding.metric;
-          progress.candidates = finding.next_step.candidates.size();
-          progress.expected_runs = finding.next_step.expected_runs;
-          return finding.next_step.probes;
+          return &finding;
         }
         finding.next_step.stage = Stage::same;
       }
     }
-    return {};
+    return nullptr;
+  }
+
+  /// Leaves only the findings by which the good end may be better. Returns whether one shows that
+  /// it is.
+  bool has_scouted() {
+    const bool has_nan = std::ranges::all_of(
+        trials().at(trials().good), [](const Record* record) { return ends_in_nan(record->run); });
+    std::erase_if(outcome_.findings,
+                  [&](const Finding& finding) { return has_nan || !finding.measured.is_worse; });
+    return std::ranges::any_of(outcome_.findings, has_regressed);
+  }
+
+  [[nodiscard]] ProbeOptions options_for(const Finding* served) const {
+    ProbeOptions options{is_timed_, cutoff_at_nan(outcome_.trials, plan_.criteria)};
+    if (served == nullptr) {
+      return options;
+    }
+    options.cutoff.last_step = served->needs_whole_runs ? std::nullopt : served->horizon;
+    for (const Finding& other : outcome_.findings) {
+      // A few steps more may serve another metric too.
+      if (served->horizon && options.cutoff.last_step && !other.has_left_horizon &&
+          (other.horizon <= 2 * *served->horizon ||
+           (is_open(other) && other.next_step.ends_differ > 0.5))) {
+        options.cutoff.last_step = std::max(options.cutoff.last_step, other.horizon);
+      }
+    }
+    if (served->next_step.stage == Stage::searching) {
+      options.benchmarks = served->measured.benchmarks;
+    }
+    return options;
   }
 
   /// Without --max-runs: about three times what a change of 2 standard deviations takes.
   [[nodiscard]] std::size_t runs_left() {
-    if (plan_.max_runs && prober_.records().size() - prober_.runs() >= *plan_.max_runs) {
-      return 0;  // builds that fail cost time too
-    }
     if (plan_.max_runs) {
-      return *plan_.max_runs - std::min(*plan_.max_runs, prober_.runs());
+      return runs_allowed(plan_, prober_);
     }
     std::size_t culprits = 1;
     for (const Finding& finding : outcome_.findings) {
@@ -260,15 +260,21 @@ class Search {
       culprits += finding.measured.evidence.is_binary && finding.next_step.stage == Stage::searching
                       ? 1
                       : 0;
+      culprits += finding.has_left_horizon ? 1 : 0;
     }
     const std::size_t limit = culprits * (10 * noiseless_runs(space_.graph) - 20);
     const auto spent = std::ranges::count_if(trials().all, [&](const Trial& trial) {
-      return !is_untestable(*trial.record, plan_.criteria);
+      const auto skips = [&](const Finding& finding) {
+        return finding.measured.evidence.skipped.contains(trial.node);
+      };
+      const bool is_mismatch = plan_.criteria.may_mismatch && !outcome_.findings.empty() &&
+                               std::ranges::all_of(outcome_.findings, skips);
+      return !is_untestable(*trial.record, plan_.criteria) && !is_mismatch;
     });
     return limit - std::min(limit, static_cast<std::size_t>(spent));
   }
 
-  bool measure(std::vector<Node> probes, Progress& progress) {
+  bool measure(std::vector<Node> probes, const Finding* served) {
     probes.resize(std::min({probes.size(), prober_.width(is_timed_), runs_left()}));
     if (probes.empty()) {
       outcome_.stop = Stop::out_of_runs;
@@ -276,12 +282,11 @@ class Search {
       return false;
     }
     std::vector<Subject> subjects;
-    for (const Node node : probes) {
-      subjects.push_back(space_.subjects[node]);
-      progress.probes.push_back(space_.labels[node]);
-    }
-    plan_.show(progress);
-    if (!prober_.measure(subjects, is_timed_)) {
+    std::ranges::transform(probes, std::back_inserter(subjects),
+                           [&](Node node) { return space_.subjects[node]; });
+    const ProbeOptions options = options_for(served);
+    progress_.tell_probes(probes, served, options.cutoff);
+    if (!prober_.measure(subjects, options)) {
       outcome_.stop = Stop::interrupted;
     }
     return outcome_.stop == Stop::finished;
@@ -290,8 +295,10 @@ class Search {
   const Space& space_;
   const Plan& plan_;
   Prober& prober_;
+  Assessor assessor_{space_, plan_.criteria};
+  Progress progress_{space_, plan_, prober_};
   std::map<Subject, Node> nodes_;
-  bool is_timed_ = seeks(Metric::time);
+  bool is_timed_ = plan_.criteria.is_timed(plan_.criteria.metrics.back());
   Outcome outcome_;
 };
 
@@ -299,6 +306,13 @@ class Search {
 
 Outcome search(const Space& space, const Plan& plan, Prober& prober) {
   return Search(space, plan, prober).run();
+}
+
+std::size_t runs_allowed(const Plan& plan, const Prober& prober) {
+  const std::size_t limit = plan.max_runs.value_or(std::numeric_limits<std::size_t>::max());
+  // Builds that fail cost time too.
+  return prober.records().size() - prober.runs() >= limit ? 0
+                                                          : limit - std::min(limit, prober.runs());
 }
 
 }  // namespace ulpgate::bisect

@@ -3,16 +3,11 @@
 
 #include <functional>
 
+#include "harness/bisect/label.h"
 #include "harness/bisect/metrics/metrics.h"
 #include "harness/bisect/model/metric_search.h"
 
 namespace ulpgate::bisect {
-
-/// How a node is shown: a commit's id and subject, or a value.
-struct Label {
-  std::string id;
-  std::string title{};
-};
 
 struct Space {
   Graph graph;
@@ -21,18 +16,12 @@ struct Space {
   bool seeks_fix = false;  ///< the last node is the good end
 };
 
-struct Progress {
-  std::size_t runs = 0;
-  Metric metric = Metric::exit;
-  std::size_t candidates = 0;  ///< 0 while the ends are compared
-  int expected_runs = 0;
-  std::vector<Label> probes;
-};
-
 struct Plan {
   Criteria criteria;
   std::optional<std::size_t> max_runs{};
-  std::function<void(const Progress&)> show = [](const Progress&) {};
+  /// It asks only whether the good end is better, and spends few runs on an answer of no.
+  bool is_scouting = false;
+  std::function<void(const std::string&)> tell = [](const std::string&) {};  ///< a line of progress
 };
 
 /// A node that changes the loss and does not make it worse, as far as one can tell.
@@ -50,6 +39,9 @@ struct Finding {
   MetricReadings measured;
   NextStep next_step;
   std::vector<LossChange> changes{};
+  std::optional<runs::Step> horizon{};  ///< its readings are of the steps up to this one
+  bool needs_whole_runs = false;        ///< of the next probes, in spite of that
+  bool has_left_horizon = false;  ///< the first steps led nowhere, so whole runs alone are read
 };
 
 /// Why a search ended.
@@ -74,5 +66,8 @@ struct Outcome {
 };
 
 Outcome search(const Space& space, const Plan& plan, Prober& prober);
+
+/// How many more probes --max-runs allows.
+std::size_t runs_allowed(const Plan& plan, const Prober& prober);
 
 }  // namespace ulpgate::bisect

@@ -12,6 +12,7 @@ runs::ReadOptions read_reading_options(const Arguments& arguments,
                                        std::string_view own_series = "series");
 
 Options compare_options();
-runs::CompareOptions read_compare_options(const Arguments& arguments);
+runs::CompareOptions read_compare_options(const Arguments& arguments,
+                                          const runs::ReadOptions& reading);
 
 }  // namespace ulpgate::cli

@@ -11,7 +11,7 @@
 #include "harness/base/error.h"
 #include "harness/base/format_version.h"
 #include "harness/base/hash.h"
-#include "harness/history/date.h"
+#include "harness/runs/date.h"
 
 namespace ulpgate::history {
 namespace {
@@ -213,7 +213,7 @@ std::size_t add_entries(const Path& path, const std::vector<Entry>& entries) {
                                  application_id, database_version, schema));
   }
   const auto identity = [](const Entry& entry) {
-    return std::tuple(entry.hash, entry.commit, entry.time / seconds_a_day);
+    return std::tuple(entry.hash, entry.commit, entry.time / runs::seconds_a_day);
   };
   std::set<decltype(identity(Entry()))> known;
   std::ranges::transform(read_all(database), std::inserter(known, known.end()), identity);

@@ -175,6 +175,26 @@ std::vector<Sample> samples_of_run(const runs::Run& run, const std::string& name
   return samples;
 }
 
+/// The goal's number, beside whatever else the log has.
+std::vector<Sample> samples_for_goal(const Path& path, const std::string& name,
+                                     const runs::Goal& goal, const runs::ReadOptions& options) {
+  const runs::Run run = runs::read_run(path, options);
+  std::vector<Sample> samples;
+  try {
+    samples =
+        samples_of_run(runs::read_run(path, {"", "", options.time_pattern, options.roles}), name);
+  } catch (const Error&) {
+    samples = samples_of_run(run, name);  // it has no loss or time
+  }
+  if (const double value = goal.figure_of(run.metric); samples.front().verdict == "pass") {
+    samples.push_back(
+        {{.metric = goal.is_higher_better ? "score" : "cost", .name = name + ": " + goal.name},
+         value,
+         std::isfinite(value) ? "pass" : "fail"});
+  }
+  return samples;
+}
+
 Json report_in(const Path& path) {
   try {
     if (!std::filesystem::is_regular_file(path)) {
@@ -250,7 +270,9 @@ Entry read_entry(const Path& path, const std::string& name, const runs::ReadOpti
     }
     return entry;
   }
-  entry.samples = samples_of_run(runs::read_run(path, options), name);
+  const std::optional<runs::Goal> goal = options.goal();
+  entry.samples = goal ? samples_for_goal(path, name, *goal, options)
+                       : samples_of_run(runs::read_run(path, options), name);
   entry.hash = hash_of(join(entry.samples, [](const Sample& each) {
     return fmt::format("{} {} {} {}", each.key.metric, each.key.name,
                        each.key.metric == "run" ? 0 : each.value, each.detail);

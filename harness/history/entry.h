@@ -17,11 +17,14 @@ struct Key {
   std::string dtype{};
   std::string device{};
   std::string arch{};
-  /// error, golden, time, count or loss; run, whose number is its last step; coverage,
-  /// which has only a verdict; or shard, whose number is how many there are.
+  /// error, golden, time, count or loss; cost or score, for any number that should be low or high;
+  /// run, whose number is its last step; coverage, which has only a verdict; or shard, whose number
+  /// is how many there are.
   std::string metric{};
   std::string name{};  ///< of a benchmark or a log
 
+  /// Times this, a higher value is worse.
+  [[nodiscard]] double sign() const { return metric == "score" ? -1 : 1; }
   auto operator<=>(const Key&) const = default;
 };
 

@@ -8,7 +8,7 @@
 #include "harness/base/text.h"
 #include "harness/history/change_points.h"
 #include "harness/history/database.h"
-#include "harness/history/date.h"
+#include "harness/runs/date.h"
 #include "reference/numbers/random.h"
 
 namespace ulpgate::history {
@@ -93,9 +93,9 @@ TEST(ChangePoints, WithNoNoiseThreeValuesMakeAShiftAndOneDoesNot) {
 }
 
 TEST(Dates, AreInUtc) {
-  EXPECT_EQ(parse_date("2026-03-01"), 1772323200);
-  EXPECT_EQ(day_of(parse_date("2026-03-01 00:30:00 +0100")), "2026-02-28");
-  EXPECT_THROW(parse_date("2026-02-30"), Error);
+  EXPECT_EQ(runs::parse_date("2026-03-01"), 1772323200);
+  EXPECT_EQ(runs::day_of(runs::parse_date("2026-03-01 00:30:00 +0100")), "2026-02-28");
+  EXPECT_THROW(runs::parse_date("2026-02-30"), Error);
 }
 
 TEST(Database, AFlippedBitOrACutIsAnErrorOrChangesNothing) {

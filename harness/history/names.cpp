@@ -4,7 +4,7 @@
 #include <map>
 #include <set>
 
-#include "harness/history/date.h"
+#include "harness/runs/date.h"
 
 namespace ulpgate::history {
 namespace {
@@ -31,7 +31,7 @@ std::vector<std::string> series_names(const std::vector<Path>& files,
   std::map<std::string, std::set<Path>> claims;
   for (const Entry& entry : known) {
     const bool is_of_tonight =
-        entry.commit == commit && entry.time / seconds_a_day == time / seconds_a_day;
+        entry.commit == commit && entry.time / runs::seconds_a_day == time / runs::seconds_a_day;
     for (const Sample& sample : entry.samples) {
       if (sample.key.metric != "run") {
         continue;
@@ -67,7 +67,8 @@ bool is_copy(const Entry& entry, const std::vector<Entry>& known) {
            ours.detail == theirs.detail;
   };
   return std::ranges::any_of(known, [&](const Entry& each) {
-    return each.commit == entry.commit && each.time / seconds_a_day == entry.time / seconds_a_day &&
+    return each.commit == entry.commit &&
+           each.time / runs::seconds_a_day == entry.time / runs::seconds_a_day &&
            std::ranges::equal(entry.samples, each.samples, is_alike);
   });
 }

@@ -9,15 +9,15 @@
 
 #include "harness/base/text.h"
 #include "harness/history/change_points.h"
-#include "harness/history/date.h"
 #include "harness/results/coverage.h"
+#include "harness/runs/date.h"
 #include "harness/runs/statistics.h"
 
 namespace ulpgate::history {
 namespace {
 
 std::int64_t night_of(const Entry& entry) {
-  return entry.time / seconds_a_day;
+  return entry.time / runs::seconds_a_day;
 }
 
 bool is_failing(const Moment& moment) {
@@ -37,8 +37,8 @@ News news_of_level(const Series& series, const std::vector<double>& values, doub
   double best = HUGE_VAL;
   double latest = 0;
   for (const Change& change : series.changes) {
-    best = change.is_of_verdict ? best : std::min(best, change.before);
-    latest = change.is_of_verdict ? latest : change.after;
+    best = change.is_of_verdict ? best : std::min(best, series.key.sign() * change.before);
+    latest = change.is_of_verdict ? latest : series.key.sign() * change.after;
   }
   const std::size_t jump = length_of_jump(values, min_share);
   const bool is_back = values.empty() || values.back() <= best;
@@ -49,8 +49,9 @@ News news_of_level(const Series& series, const std::vector<double>& values, doub
 }
 
 void find_changes(Series& series, std::int64_t last_night, std::int64_t oldest_missed) {
-  static const std::map<std::string, double> min_shares = {
-      {"error", 0.05}, {"time", 0.02}, {"count", 0.005}, {"loss", 0.001}};
+  static const std::map<std::string, double> min_shares = {{"error", 0.05},  {"time", 0.02},
+                                                           {"count", 0.005}, {"loss", 0.001},
+                                                           {"cost", 0.005},  {"score", 0.005}};
   const std::vector<Moment>& moments = series.moments;
   std::vector<double> values;
   std::vector<std::size_t> places;
@@ -61,15 +62,15 @@ void find_changes(Series& series, std::int64_t last_night, std::int64_t oldest_m
           {place, place - 1, moments[place - 1].sample.value, sample.value, true});
     }
     if (sample.verdict == "pass" && std::isfinite(sample.value)) {
-      values.push_back(sample.value);
+      values.push_back(series.key.sign() * sample.value);
       places.push_back(place);
     }
   }
   const auto least = min_shares.find(series.key.metric);
   if (least != min_shares.end()) {
     for (const ChangePoint& point : change_points(values, least->second)) {
-      series.changes.push_back(
-          {places[point.place], places[point.place - 1], point.before, point.after});
+      series.changes.push_back({places[point.place], places[point.place - 1],
+                                series.key.sign() * point.before, series.key.sign() * point.after});
     }
     std::ranges::stable_sort(series.changes, {}, &Change::place);
   }
@@ -193,7 +194,7 @@ std::string bisect_command(const Series& series, const Change& change) {
   }
   const std::string& metric = series.key.metric;
   // Of an improvement, the newer end is the good one.
-  if (!change.is_of_verdict && change.after < change.before) {
+  if (!change.is_of_verdict && series.key.sign() * (change.after - change.before) < 0) {
     std::swap(good, bad);
   }
   std::string run = after.sample.command.empty() ? after.entry->run : after.sample.command;
@@ -205,6 +206,11 @@ std::string bisect_command(const Series& series, const Change& change) {
                : fmt::format(" --max-budget {:.3g}%", 50 * (change.before + change.after));
   } else if (metric == "run") {
     options = "--metric auto";
+  } else if (metric == "cost" || metric == "score") {
+    const std::string& name = series.key.name;
+    options =
+        fmt::format("--series {} --{}-is-better", shell_quoted(name.substr(name.find(": ") + 2)),
+                    metric == "cost" ? "lower" : "higher");
   }
   return fmt::format(
       "ulpgate bisect --good {} --bad {} {}{} --run {}", shell_quoted(good), shell_quoted(bad),

@@ -64,6 +64,9 @@ Chart chart_of(const runs::Comparison& comparison, std::string title,
 }
 
 Chart loss_chart(const runs::Comparison& comparison) {
+  if (comparison.metric) {
+    return chart_of(comparison, comparison.candidate.series, &runs::Run::metric);
+  }
   return comparison.loss.is_validation
              ? chart_of(comparison, "Validation loss", &runs::Run::val_loss)
              : chart_of(comparison, "Loss", &runs::Run::loss);

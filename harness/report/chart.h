@@ -10,13 +10,15 @@ namespace ulpgate {
 
 struct Trace {
   std::string label;
-  std::string kind;  ///< "baseline", "candidate" or "band"
+  std::string kind;  ///< its class in the page's style, such as "baseline", "candidate" or "band"
   std::vector<runs::Point> points;
+  bool is_dotted = false;  ///< its points are not joined
 };
 
 struct Chart {
   std::string title;
   std::vector<Trace> traces;
+  std::string across = "step";  ///< what the points' steps count
 };
 
 /// At most about `most` finite points: the lowest and the highest of each stretch, so that a spike

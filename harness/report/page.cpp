@@ -16,7 +16,14 @@ svg { width: 100% } text { font-size: 13px; fill: currentColor } line { stroke: 
 polyline { fill: none; stroke-width: 1.3; stroke-linejoin: round; stroke-linecap: round } polygon { fill: var(--faint) }
 .baseline { stroke: var(--base) } .candidate { stroke: var(--new); stroke-dasharray: 5 3 }
 .key { width: 2rem; height: .7rem } .key polyline { stroke-width: 2.5 } pre { white-space: pre-wrap }
-.module { fill: var(--base) } .fault { fill: var(--new) }
+.module, circle.baseline { fill: var(--base) } .fault, circle.candidate { fill: var(--new) } circle { stroke-width: 0 }
+.other { stroke: #8889 } circle.other { fill: #888 } polyline.parent { stroke: #2a9d8f; stroke-width: 2 } circle.parent { fill: #2a9d8f }
+polyline.culprit { stroke: #d6336c; stroke-width: 2 } circle.culprit { fill: #d6336c } polyline, line { vector-effect: non-scaling-stroke }
+.keys span { white-space: nowrap; margin-right: 1rem } code, pre { font-size: .85rem }
+dd code { display: block; padding: .3rem .5rem; background: var(--faint); border-radius: 4px; user-select: all }
+.table { overflow-x: auto } table { border-collapse: collapse; font-size: .9rem; margin-top: .5rem }
+th, td { text-align: left; padding: .2rem .6rem; border-bottom: 1px solid var(--faint); white-space: nowrap }
+@media (max-width: 36rem) { dl { display: block } dd { margin-bottom: .5rem } text { font-size: 26px } circle { r: 9px } svg { overflow: visible } svg[role] { width: 90%; margin: .7rem 0 .5rem 8% } }
 )";
 
 }  // namespace

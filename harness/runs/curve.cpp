@@ -6,6 +6,8 @@ namespace ulpgate::runs {
 
 void Curve::set(Step step, double value) {
   if (!values_.empty() && step <= last_) {
+    has_rewound_ =
+        has_rewound_ || (values_.size() > 2 && step - stretches_.front().first < last_ - step);
     const std::optional<std::size_t> place = place_of(step);
     (place ? values_[*place] : stragglers_[step]) = value;
     return;
@@ -39,6 +41,7 @@ void Curve::settle() {
     }
     merged.set(point.step, point.value);
   }
+  merged.has_rewound_ = has_rewound_;
   *this = std::move(merged);
 }
 

@@ -35,6 +35,8 @@ class Curve {
   /// The usual distance between its steps, which is their median. 1 if it has fewer than two.
   [[nodiscard]] Step stride() const;
   [[nodiscard]] std::vector<Point> points() const;
+  /// Whether its steps went back by half or more, as when one log holds two runs.
+  [[nodiscard]] bool has_rewound() const { return has_rewound_; }
 
  private:
   struct Stretch {
@@ -49,6 +51,7 @@ class Curve {
   std::deque<double> values_;
   std::map<Step, double> stragglers_;  ///< new steps that came out of order
   Step last_ = 0;
+  bool has_rewound_ = false;
 };
 
 /// The time of each step from a clock that runs on. It skips where the clock is reset.

@@ -1,5 +1,6 @@
 #include "harness/runs/run.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "harness/base/error.h"
@@ -60,10 +61,33 @@ Run read_folder(const Path& folder, const ReadOptions& options) {
                       [&](Columns& into) { read_event_folder(folder, into); });
 }
 
+/// The readers have taken the goal's series for the loss.
+Run with_metric_alone(Run read, const std::string& name) {
+  Run run;
+  run.format = read.format;
+  run.series = name;
+  run.metric = std::move(read.loss);
+  run.counts_lines = read.counts_lines;
+  run.crash = read.crash;
+  run.late_traceback = read.late_traceback;
+  run.unfinished = read.unfinished;
+  run.unreadable = read.unreadable;
+  run.remarks = std::move(read.remarks);
+  if (const auto row = std::ranges::find(read.benchmarks, name, &Benchmark::name);
+      run.metric.empty() && row != read.benchmarks.end()) {
+    run.metric.set(1, row->seconds);
+  }
+  if (run.metric.empty() && !run.crash) {
+    throw Error("it has no number named '" + name +
+                "'. Give --series the name as the log spells it.");
+  }
+  return run;
+}
+
 }  // namespace
 
 const Curve& Run::progress() const {
-  for (const Curve* curve : {&loss, &val_loss, &step_ms}) {
+  for (const Curve* curve : {&metric, &loss, &val_loss, &step_ms}) {
     if (!curve->empty()) {
       return *curve;
     }
@@ -91,7 +115,9 @@ Run read_run(const Path& path, const ReadOptions& options) {
     std::error_code ignored;
     Run run = std::filesystem::is_directory(path, ignored) ? read_folder(path, options)
                                                            : read_file(path, options);
-    if (!run.has_loss() && !run.has_time() && !run.crash && run.failed_benchmarks.empty()) {
+    if (options.goal()) {
+      run = with_metric_alone(std::move(run), options.series);
+    } else if (!run.has_loss() && !run.has_time() && !run.crash && run.failed_benchmarks.empty()) {
       throw Error(
           "it is " + run.format +
           ", but holds no loss or time. If its loss has another name, give that with --series.");

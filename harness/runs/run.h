@@ -9,6 +9,7 @@
 #include "harness/base/file.h"
 #include "harness/runs/curve.h"
 #include "harness/runs/meaning.h"
+#include "harness/runs/metric.h"
 
 namespace ulpgate::runs {
 
@@ -42,6 +43,7 @@ struct Run {
   Curve val_loss;
   Curve step_ms;
   Curve throughput;                  ///< in the log's own unit
+  Curve metric;                      ///< a goal's. A run that is read for one has no other curve.
   bool counts_lines = false;         ///< the log gives no steps, so its lines are numbered
   std::optional<Step> lost_loss;     ///< the first step that ran and reported no loss
   std::optional<Step> nan_gradient;  ///< the first step that was taken with one
@@ -76,6 +78,11 @@ struct ReadOptions {
   std::string loss_pattern;
   std::string time_pattern;
   std::map<std::string, Role, std::less<>> roles{};  ///< of series, as the user gives them
+  std::optional<bool> is_higher_better{};  ///< if given, `series` is any number, and not the loss
+
+  [[nodiscard]] std::optional<Goal> goal() const {
+    return is_higher_better ? std::optional(Goal{series, *is_higher_better}) : std::nullopt;
+  }
 };
 
 /// Reads a file, or a folder of TensorBoard's or MLflow's, in whatever format its content shows.

@@ -9,15 +9,20 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Protocol
 
 from git_bayesect import Bisector
 
 COMMITS = 256
 DEVIATION = 0.02  # of the log of a run's time
 MAX_RUNS = 120  # ulpgate's own default for this many commits
+
+
+class Judged(Protocol):
+    def fails(self, commit: int, run: int) -> bool: ...
 
 
 @dataclass
@@ -35,6 +40,7 @@ class Trial:
 class Answer:
     named: list[int]  # [-1] says that there is no regression
     runs: int
+    probes: list[int] = field(default_factory=list)  # the commit of each of a peer's runs
 
 
 def make_trials(deviations: int, count: int) -> list[Trial]:
@@ -59,18 +65,20 @@ def with_ulpgate(program: str, trials: list[Trial]) -> list[Answer]:
     return [Answer(row[:-1], row[-1]) for row in rows]
 
 
-def with_bayesect(trial: Trial) -> Answer:
+def with_bayesect(trial: Judged) -> Answer:
     """As its `run` command does, at ulpgate's confidence. Its index 0 is the newest commit."""
     bisector = Bisector([1.0] * (COMMITS + 1))
+    probes = []
     for run in range(MAX_RUNS):
         index = bisector.select()
+        probes.append(COMMITS - index)
         bisector.record(index, trial.fails(COMMITS - index, run))
         if bisector.distribution.max() >= 0.99:
-            return Answer([COMMITS - int(bisector.distribution.argmax())], run + 1)
-    return Answer([], MAX_RUNS)
+            return Answer([COMMITS - int(bisector.distribution.argmax())], run + 1, probes)
+    return Answer([], MAX_RUNS, probes)
 
 
-def with_git(trials: list[Trial]) -> list[Answer]:
+def with_git(trials: Sequence[Judged]) -> list[Answer]:
     with tempfile.TemporaryDirectory() as folder:
 
         def git(*arguments: str, text: str = "") -> str:
@@ -85,12 +93,16 @@ def with_git(trials: list[Trial]) -> list[Answer]:
             for run in range(12):
                 failing = [ids[each] for each in range(COMMITS + 1) if trial.fails(each, run)]
                 Path(folder, f"run{run}").write_text("\n".join(failing))
-            Path(folder, "count").write_text("0")
+            Path(folder, "probes").write_text("")
             git("bisect", "start", "--no-checkout", ids[-1], ids[0])
-            test = "read n <count; echo $((n + 1)) >count; ! grep -qf .git/BISECT_HEAD run$n"
+            test = (
+                "n=$(wc -l <probes); cat .git/BISECT_HEAD >>probes; "
+                "! grep -qf .git/BISECT_HEAD run$n"
+            )
             git("bisect", "run", "sh", "-c", test)
             named = ids.index(git("rev-parse", "refs/bisect/bad").strip())
-            answers.append(Answer([named], int(Path(folder, "count").read_text())))
+            probes = [ids.index(each) for each in Path(folder, "probes").read_text().split()]
+            answers.append(Answer([named], len(probes), probes))
         return answers
 
 

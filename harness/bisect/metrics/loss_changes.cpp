@@ -58,15 +58,29 @@ class LossSearch {
     return runs::align({&first.progress()}, second.progress());
   }
 
-  [[nodiscard]] double roughness_of_repeats() const {
-    runs::Values all;
+  /// Two runs of one node, for each that has as many.
+  [[nodiscard]] std::vector<runs::Aligned> repeats() const {
+    std::vector<runs::Aligned> all;
     for (const Trial& trial : trials_.all) {
       const std::vector<const Record*> records = sound_runs(trial.node);
       if (records.size() > 1 && trial.record == records[1]) {
-        all.push_back(runs::roughness_of_gap(side_by_side(records[0]->run, records[1]->run)));
+        all.push_back(side_by_side(records[0]->run, records[1]->run));
       }
     }
-    return runs::median(all);
+    return all;
+  }
+
+  /// Whether two nodes' curves differ by a kind of luck that repeats do not.
+  [[nodiscard]] bool has_new_luck(const runs::LossVerdict& verdict) const {
+    runs::Values roughness;
+    runs::Noise noise = runs::Noise::none;
+    for (const runs::Aligned& each : repeats()) {
+      roughness.push_back(runs::roughness_of_gap(each));
+      noise = each.size() == 0 ? noise : std::max(noise, runs::noise_of(each));
+    }
+    // Where each run has a seed of its own, the search has allowed for seeds already.
+    return runs::roughness_of_gap(verdict.aligned) > 3 * runs::median(roughness) &&
+           (noise <= runs::Noise::rounding || verdict.noise > noise);
   }
 
   [[nodiscard]] std::optional<Contrast> contrast(Node better, Node worse) const {
@@ -82,7 +96,7 @@ class LossSearch {
                     std::max(std::abs(runs::mean(late.of(aligned.baseline))), 1e-300);
     result.is_rough = result.verdict.bands.size() == 5 && aligned.size() >= 20 &&
                       runs::is_amplified(aligned, result.verdict.bands.back()) &&
-                      runs::roughness_of_gap(aligned) > 3 * roughness_of_repeats();
+                      has_new_luck(result.verdict);
     return result;
   }
 

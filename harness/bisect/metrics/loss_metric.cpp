@@ -32,13 +32,6 @@ std::vector<runs::Run> runs_at(const Trials& trials, Node node) {
   return found;
 }
 
-/// A failure that has no size: a NaN, a loss that froze or went missing, a limit passed.
-bool is_broken(const runs::LossVerdict& verdict) {
-  using enum runs::LossCause;
-  return verdict.outcome == runs::LossOutcome::diverged && verdict.cause != offset &&
-         verdict.cause != drift && verdict.cause != excursion && verdict.cause != spike;
-}
-
 Values minus(Values first, const Values& second) {
   std::ranges::transform(first, second, first.begin(), std::minus());
   return first;

@@ -15,6 +15,14 @@ double log_time_of(const runs::Run& run, const std::string& row) {
   return found == run.benchmarks.end() ? NAN : std::log(found->seconds);
 }
 
+/// Whether the command ran fewer benchmarks than at first, as it does when it is told which matter.
+bool is_selection(const Trial& trial, const Trials& trials) {
+  const auto rows_at = [&](Node end) {
+    return trials.at(end).empty() ? 0 : trials.at(end).front()->run.benchmarks.size();
+  };
+  return trial.record->run.benchmarks.size() < std::min(rows_at(trials.good), rows_at(trials.bad));
+}
+
 /// The benchmarks that are clearly slower at the bad end, or else the one that comes nearest. Among
 /// all the others, one slower row would drown.
 std::vector<std::string> slower_rows(const Trials& trials, const runs::Run& reference,
@@ -24,7 +32,7 @@ std::vector<std::string> slower_rows(const Trials& trials, const runs::Run& refe
   for (const runs::Benchmark& row : reference.benchmarks) {
     std::array<std::vector<double>, 2> ends;
     for (const Trial& trial : trials.all) {
-      if (trial.node == trials.good || trial.node == trials.bad) {
+      if ((trial.node == trials.good || trial.node == trials.bad) && !is_selection(trial, trials)) {
         ends.at(trial.node == trials.bad ? 1 : 0)
             .push_back(log_time_of(trial.record->run, row.name));
       }
@@ -66,8 +74,9 @@ void read_time_metric(const Trials& sound, const Criteria& criteria, MetricReadi
   evidence.min_share = 0.15;
   Trials timed = sound;
   std::erase_if(timed.all, [&](const Trial& trial) {
-    return (trial.record->had_company && !criteria.may_share_machine) ||
-           (!criteria.is_wall_clock && !trial.record->run.has_time());
+    return is_disturbed(*trial.record, Metric::time, criteria) ||
+           (criteria.is_wall_clock ? trial.record->cut != Cut::none
+                                   : !trial.record->run.has_time());
   });
   if (timed.at(timed.good).empty()) {
     return;
@@ -78,7 +87,11 @@ void read_time_metric(const Trials& sound, const Criteria& criteria, MetricReadi
   if (!criteria.is_wall_clock && !first.run.benchmarks.empty()) {
     rows = slower_rows(timed, first.run, evidence.min_change);
     measured.subject = join(rows);
+    measured.benchmarks = rows;
     for (const Record* bad : timed.at(timed.bad)) {
+      if (is_selection({timed.bad, bad}, timed)) {
+        continue;
+      }
       for (const Omission& each : runs::omissions_between(first.run, bad->run)) {
         measured.doubt = "The ends are not compared in " + each.what + ": " + each.reason + ".";
       }
@@ -98,8 +111,13 @@ void read_time_metric(const Trials& sound, const Criteria& criteria, MetricReadi
                          ? std::log(trial.record->seconds / first.seconds)
                          : log_ratio_of_steps(reference, trial.record->run, criteria.min_slowdown));
     }
+    const bool is_alone = !rows.empty() && is_selection(trial, timed);
     if (std::isfinite(runs::mean(logs))) {
       evidence.readings.push_back(reading_of(trial, runs::mean(logs)));
+      // Without the others before it, a benchmark may take another time.
+      evidence.readings.back().machine += is_alone ? ", alone" : "";
+    } else if (is_alone) {
+      measured.cut.insert(trial.node);
     }
   }
 }

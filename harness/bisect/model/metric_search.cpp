@@ -34,6 +34,7 @@ class MetricSearch {
     groups_ = groups_of(graph_, order_);
     posterior_ = (evidence_.is_binary ? rate_posterior : level_posterior)(evidence_, groups_);
     next_step_.ends_differ = posterior_.ends_differ;
+    next_step_.noise = posterior_.noise;
     next_step_.change = runs::mean(evidence_.values_at(evidence_.bad)) -
                         runs::mean(evidence_.values_at(evidence_.good));
     next_step_.stage = evidence_.is_binary ? judge_rates() : judge_levels();

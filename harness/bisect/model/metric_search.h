@@ -33,6 +33,7 @@ struct NextStep {
   double ends_differ = 0;  ///< the probability
   double change = 0;       ///< the bad end's mean reading less the good end's
   double largest_change = 0;
+  double noise = 0;  ///< the standard deviation of a reading
 };
 
 /// The runs that a search with no noise may take: log2(N) + 6.

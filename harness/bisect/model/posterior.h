@@ -31,6 +31,9 @@ struct Evidence {
   double largest_harmless = 0;      ///< a change that need not be ruled out, if above `min_change`
   double min_step = 0;              ///< or else this much, if it is not 0
 
+  std::set<Node> built{};  ///< those that could run now with no build
+  double build_cost = 0;   ///< of any other, in runs
+
   /// The bad end is the older one, so the culprit is the commit that fixed it.
   [[nodiscard]] bool seeks_fix() const { return bad < good; }
 

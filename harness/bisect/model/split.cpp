@@ -14,9 +14,10 @@ std::vector<double> worth_of(const Graph& graph, const Evidence& evidence) {
   }
   std::vector<double> worth(graph.size());
   for (Node node = 0; node < graph.size(); ++node) {
-    // One that has been run is built already. But an answer must not rest on one node alone.
+    // A repeat also shows the noise. But an answer must not rest on one node alone.
     worth[node] = runs[node] == 0 ? 1 : 1.1 / (1 + 0.05 * runs[node]);
     worth[node] *= graph.weights[node] < 1 ? 0.999 : 1;
+    worth[node] /= evidence.built.contains(node) ? 1 : 1 + evidence.build_cost;
   }
   // Broken commits come in stretches, which end at a node that worked.
   for (const Node skipped : evidence.skipped) {

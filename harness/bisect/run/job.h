@@ -25,6 +25,9 @@ struct Job {
   double timeout = 0;  ///< seconds for the build, and again for the run; 0 for no limit
   std::map<std::string, std::string> variables{};
   bool cleans_up = false;  ///< what the run makes in its worktree is removed, such as a checkpoint
+  std::vector<Path> other_worktrees{};  ///< of the other repositories
+  Cutoff cutoff{};
+  runs::ReadOptions reading{};  ///< for watching the log
 };
 
 struct JobResult {
@@ -34,12 +37,17 @@ struct JobResult {
   std::string machine{};
   bool hit_timeout = false;    ///< in the build or the run
   bool had_full_disk = false;  ///< when a command failed
+  Cut cut = Cut::none;
+  double build_seconds = 0;
 };
 
 /// By the shell's statuses for a program that is missing, or cannot be run.
 inline bool lacks_program(const Ending& ending) {
   return ending.code == 126 || ending.code == 127;
 }
+
+/// A short name that differs for any other subject.
+std::string key_of(const Subject& subject);
 
 void write_job(const Path& folder, const Job& job);
 Job read_job(const Path& folder);

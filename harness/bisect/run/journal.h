@@ -31,7 +31,4 @@ class Journal {
   std::size_t last_number_ = 0;
 };
 
-/// Reads a finished probe's logs.
-Record read_record(const Path& probe, const runs::ReadOptions& options);
-
 }  // namespace ulpgate::bisect

@@ -10,6 +10,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <chrono>
 #include <csignal>
@@ -20,6 +21,7 @@
 #include "harness/base/strings.h"
 #include "harness/bisect/run/interrupt.h"
 #include "harness/bisect/run/job.h"
+#include "harness/bisect/run/log_watch.h"
 #include "harness/bisect/run/written_files.h"
 #include "harness/bisect/space/git.h"
 
@@ -70,6 +72,7 @@ class Probe {
       if (!step(job_.build, build_log)) {
         return false;
       }
+      result_.build_seconds = result_.seconds;
       if (result_.ending.code != 0 || result_.hit_timeout) {
         result_.status = Status::not_built;
         write_result(folder_, result_);
@@ -83,9 +86,13 @@ class Probe {
       }
       log.emplace(job_.directory / job_.log);
     }
-    const std::optional<Snapshot> built =
-        job_.cleans_up ? std::optional(Snapshot(job_.directory)) : std::nullopt;
-    if (!step(job_.run, run_log)) {
+    std::vector<Snapshot> built;
+    if (job_.cleans_up) {
+      built = std::vector<Snapshot>(job_.other_worktrees.begin(), job_.other_worktrees.end());
+      built.emplace_back(job_.directory);
+    }
+    LogWatch watch(folder_, job_, log ? &*log : nullptr);
+    if (!step(job_.run, run_log, &watch)) {
       return false;
     }
     if (log) {
@@ -93,9 +100,7 @@ class Probe {
       flush(folder_ / kept_log);
     }
     flush(folder_ / run_log);
-    if (built) {
-      built->remove_new();
-    }
+    std::ranges::for_each(built, &Snapshot::remove_new);
     result_.status = result_.hit_timeout ? Status::timed_out : Status::ran;
     write_result(folder_, result_);
     return true;
@@ -120,7 +125,7 @@ class Probe {
   [[nodiscard]] bool pause(const Descriptor& child) const {
     std::array<pollfd, 2> watched = {
         {{is_tied_ ? STDIN_FILENO : -1, POLLIN, 0}, {child.get(), POLLIN, 0}}};
-    ::poll(watched.data(), watched.size(), child.get() < 0 ? 2 : 50);
+    ::poll(watched.data(), watched.size(), child.get() < 0 ? 2 : 20);
     return watched[0].revents != 0;
   }
 
@@ -130,25 +135,55 @@ class Probe {
     }
   }
 
-  /// Returns false if it was stopped from outside.
-  bool step(const std::string& command, const char* log_name) {
-    const Descriptor log = create_file(folder_ / log_name);
+  /// Gives all of the run time to clean up, such as a launcher that stops its workers or container.
+  void end_early(Process& process) {
+    const std::uintmax_t printed = fs::file_size(folder_ / run_log);
+    ::kill(-process.id(), SIGTERM);
+    const Clock::time_point end = Clock::now() + 15s;
+    allow(process, 15s);
+    while (process.poll() && ::waitpid(-process.id(), nullptr, WNOHANG) >= 0 &&
+           Clock::now() < end) {
+      std::this_thread::sleep_for(5ms);
+    }
+    process.kill();
+    end_descendants(process.id());
+    // What it prints as it dies says nothing of the commit.
+    fs::resize_file(folder_ / run_log, printed);
+    result_.ending = {};
+  }
+
+  [[nodiscard]] ProcessOptions process_options() const {
     ProcessOptions options = apart_from_git();
     options.folder = job_.directory;
     options.variables["PWD"] = job_.directory;
     // So that a command can name ulpgate, wherever it was built. This program lies in lib/ulpgate.
     options.variables["PATH"] = environment("PATH").value_or("/usr/bin:/bin") + ":" +
                                 (installation_root().parent_path() / "bin").string();
+    // Or else Python keeps its lines back, and a NaN before a hang is never seen.
+    options.variables["PYTHONUNBUFFERED"] = environment("PYTHONUNBUFFERED").value_or("1");
     options.variables.insert(job_.variables.begin(), job_.variables.end());
+    return options;
+  }
+
+  /// Returns false if it was stopped from outside.
+  bool step(const std::string& command, const char* log_name, LogWatch* watch = nullptr) {
+    const Descriptor log = create_file(folder_ / log_name);
     const Clock::time_point start = Clock::now();
     Process process({"sh", "-c", command}, {{STDOUT_FILENO, log.get()}, {STDERR_FILENO, log.get()}},
-                    options);
+                    process_options());
     const Descriptor child(static_cast<int>(::syscall(SYS_pidfd_open, process.id(), 0)));
     bool is_abandoned = false;
     while (!process.poll() && !is_abandoned && !is_interrupted() && !result_.hit_timeout) {
       is_abandoned = pause(child);
       result_.seconds = std::chrono::duration<double>(Clock::now() - start).count();
       result_.hit_timeout = job_.timeout > 0 && result_.seconds > job_.timeout;
+      const Cut cut = watch == nullptr ? Cut::none : watch->look(result_.seconds);
+      if (cut != Cut::none && !process.poll()) {
+        result_.cut = cut;
+        result_.hit_timeout = false;
+        end_early(process);
+        return true;
+      }
     }
     // A run that is about to finish is worth keeping.
     allow(process, is_abandoned ? 1s : 0s);

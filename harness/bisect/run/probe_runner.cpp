@@ -8,8 +8,11 @@
 #include <utility>
 
 #include "harness/base/error.h"
+#include "harness/base/strings.h"
 #include "harness/base/text.h"
+#include "harness/bisect/early/cutoff.h"
 #include "harness/bisect/run/interrupt.h"
+#include "harness/bisect/run/logs.h"
 
 namespace ulpgate::bisect {
 namespace {
@@ -19,8 +22,6 @@ using namespace std::chrono_literals;
 
 /// A probe that is cancelled, pre-empted or loses its machine is started again.
 constexpr int max_attempts = 4;
-/// Besides those in use: for the good end, and for the commit on the other side of a culprit.
-constexpr std::size_t spare_worktrees = 2;
 
 bool has_result(const Path& probe) {
   return fs::exists(probe / result_file);
@@ -40,6 +41,19 @@ bool ran_out_of_space(const Record& record) {
   const std::string crash = record.run.crash ? record.run.crash->message : "";
   return (!record.has_run() || record.ending.code != 0) &&
          RE2::PartialMatch(record.last_words + crash, words);
+}
+
+/// As a list, and as one regular expression. The kernel takes no variable of 128 KiB.
+void name_benchmarks(const std::vector<std::string>& names, Job& job) {
+  static const RE2 special(R"([\\.^$|?*+()\[\]{}])");
+  const std::string list = join(names, std::identity(), "\n");
+  if (list.empty() || list.size() > 50000) {
+    return;
+  }
+  std::string pattern = list;
+  RE2::GlobalReplace(&pattern, special, R"(\\\0)");
+  job.variables["ULPGATE_BENCHMARKS"] = list;
+  job.variables["ULPGATE_BENCHMARK_FILTER"] = "^(" + replaced(pattern, "\n", "|") + ")$";
 }
 
 /// Waits for probes, and cancels those that still run if it is left early.
@@ -95,8 +109,7 @@ ProbeRunner::ProbeRunner(Journal& journal, Executor& executor, Commands commands
     : journal_(journal),
       executor_(executor),
       commands_(std::move(commands)),
-      scripts_(commands_.build + "\n" + commands_.run, folder, journal.folder() / "scripts.json"),
-      slots_(commands_.jobs + spare_worktrees) {
+      scripts_(commands_.build + "\n" + commands_.run, folder, journal.folder() / "scripts.json") {
   await_earlier_invocation(journal.probes());
   if (!scripts_.edited().empty()) {
     std::ranges::for_each(journal.probes(), Journal::set_aside);
@@ -111,9 +124,11 @@ ProbeRunner::ProbeRunner(Journal& journal, Executor& executor, Commands commands
     const JobResult result = read_result(probe);
     const bool has_more_time =
         commands_.timeout == 0 || commands_.timeout > read_job(probe).timeout;
-    if (result.status != Status::not_checked_out && !result.had_full_disk &&
-        !(result.hit_timeout && has_more_time)) {
-      records_.push_back(read_record(probe, commands_.reading));
+    const bool is_too_short = result.cut >= Cut::at_nan && !commands_.seeks_loss;
+    if (result.status != Status::not_checked_out && !result.had_full_disk && !is_too_short &&
+        !(result.hit_timeout && has_more_time) &&
+        !(commands_.runs_whole && (result.cut == Cut::at_step || result.cut == Cut::at_nan))) {
+      records_.push_back(record_of(probe));
     }
   }
   std::erase_if(records_, ran_out_of_space);
@@ -128,17 +143,31 @@ std::size_t ProbeRunner::width(bool is_timed) const {
                                                                                  : commands_.jobs;
 }
 
-/// The free one that holds the subject, or else the one that has been idle longest.
-std::size_t ProbeRunner::slot_for(const Subject& subject) {
-  const auto best = std::ranges::min_element(slots_, {}, [&](const Slot& slot) {
-    return std::tuple(slot.last_round == round_, slot.subject != subject, slot.last_round);
-  });
-  best->last_round = round_;
-  return static_cast<std::size_t>(best - slots_.begin());
+void ProbeRunner::use(Workspace& workspace, std::string build,
+                      std::map<std::string, std::string> variables) {
+  workspace_ = &workspace;
+  commands_.build = std::move(build);
+  variables_ = std::move(variables);
+}
+
+bool ProbeRunner::has_build(const Subject& subject) const {
+  // A build may install outside its folder, as pip does. Then only the last one can be trusted.
+  const bool is_last = last_built_ == subject && commands_.jobs == 1 && executor_.has_one_machine();
+  return (workspace_->keeps_builds() || is_last) && workspace_->has_build(subject);
+}
+
+Record ProbeRunner::record_of(const Path& probe) const {
+  Record record = read_record(probe, commands_.reading);
+  if (commands_.seeks_loss && record.status == Status::timed_out && ends_in_nan(record.run)) {
+    record.status = Status::ran;
+    record.ending = {};
+    record.cut = Cut::hung_at_nan;
+  }
+  return record;
 }
 
 void ProbeRunner::launch(const Subject& subject, const Path& probe, const std::string& run,
-                         bool is_timed, bool has_company) {
+                         const ProbeOptions& options, bool has_company) {
   Job job{subject,
           journal_.invocation(),
           has_company,
@@ -148,38 +177,30 @@ void ProbeRunner::launch(const Subject& subject, const Path& probe, const std::s
           commands_.build,
           run,
           commands_.log,
-          commands_.timeout};
-  bool is_in_place = true;
-  if (worktrees_ != nullptr) {
-    const std::size_t number = slot_for(subject);
-    Slot& slot = slots_[number];
-    job.directory = worktrees_->folder(number);
-    job.is_private = job.log.is_relative() && !job.log.lexically_normal().string().starts_with(".");
-    job.cleans_up = !worktrees_->is_incremental();
-    job.variables["ULPGATE_COMMIT"] = subject.commit;
-    is_in_place = slot.subject == subject;
-    try {
-      slot.subject.reset();
-      job.remark = slot.remark = is_in_place ? slot.remark : worktrees_->check_out(number, subject);
-      slot.subject = subject;
-    } catch (const Error& error) {
-      write_job(probe, job);
-      write_atomically(probe / build_log, std::string(error.what()) + "\n");
-      write_result(probe, {.status = Status::not_checked_out});
-      return;
-    }
-  } else if (commands_.config_name.empty()) {
-    job.variables["ULPGATE_VALUE"] = subject.value;
-  } else {
+          commands_.timeout,
+          variables_};
+  job.cutoff = options.cutoff;
+  job.reading = commands_.reading;
+  name_benchmarks(options.benchmarks, job);
+  if (!commands_.config_name.empty()) {
     write_atomically(probe / commands_.config_name, subject.config);
     job.variables["ULPGATE_CONFIG"] = probe / commands_.config_name;
+  } else if (subject.checkouts.empty()) {
+    job.variables["ULPGATE_VALUE"] = subject.value;
   }
-  // A build may install outside its folder, as pip does, so only the last one can be trusted.
-  if (is_in_place && last_built_ == subject && commands_.jobs == 1 && executor_.has_one_machine()) {
-    job.build.clear();
+  const bool was_built = has_build(subject);
+  try {
+    if (workspace_->prepare(probe, job) && was_built) {
+      job.build.clear();
+    }
+  } catch (const Error& error) {
+    write_job(probe, job);
+    write_atomically(probe / build_log, std::string(error.what()) + "\n");
+    write_result(probe, {.status = Status::not_checked_out});
+    return;
   }
   write_job(probe, job);
-  executor_.start(probe, is_timed && !commands_.may_share_machine);
+  executor_.start(probe, options.is_timed && !commands_.may_share_machine);
 }
 
 void ProbeRunner::run_within(const Subject& subject, const Path& probe,
@@ -187,9 +208,9 @@ void ProbeRunner::run_within(const Subject& subject, const Path& probe,
   if (is_interrupted()) {
     return;
   }
-  ++round_;
+  workspace_->start_round();
   Batch batch(executor_);
-  launch(subject, probe, wrapper + " sh -c " + shell_quoted(commands_.run), false, false);
+  launch(subject, probe, wrapper + " sh -c " + shell_quoted(commands_.run), {}, false);
   if (!has_result(probe) || executor_.has_one_machine()) {
     batch.add(probe);
   }
@@ -201,13 +222,9 @@ void ProbeRunner::run_within(const Subject& subject, const Path& probe,
 bool ProbeRunner::collect(const Subject& subject, const Path& probe) {
   last_built_.reset();
   if (!has_result(probe)) {
-    // It may have left a checkpoint behind.
-    for (Slot& slot : slots_) {
-      slot.subject = slot.subject == subject ? std::nullopt : slot.subject;
-    }
     return false;
   }
-  Record record = read_record(probe, commands_.reading);
+  Record record = record_of(probe);
   if (ran_out_of_space(record) || read_result(probe).had_full_disk) {
     Journal::set_aside(probe);
     throw Error(fmt::format(
@@ -216,22 +233,26 @@ bool ProbeRunner::collect(const Subject& subject, const Path& probe) {
         probe.string(), record.last_words));
   }
   last_built_ = record.has_run() ? std::optional(subject) : std::nullopt;
+  if (record.has_run()) {
+    workspace_->note_built(probe);
+  }
   records_.push_back(std::move(record));
   return true;
 }
 
-bool ProbeRunner::measure(const std::vector<Subject>& subjects, bool is_timed) {
-  const bool has_company =
-      executor_.has_one_machine() ? subjects.size() > 1 : !is_timed || commands_.may_share_machine;
+bool ProbeRunner::measure(const std::vector<Subject>& subjects, const ProbeOptions& options) {
+  const bool has_company = executor_.has_one_machine()
+                               ? subjects.size() > 1
+                               : !options.is_timed || commands_.may_share_machine;
   std::vector<Subject> wanted = subjects;
   for (int attempt = 1; !wanted.empty() && !is_interrupted(); ++attempt) {
-    ++round_;
+    workspace_->start_round();
     std::vector<std::pair<Subject, Path>> probes;
     {
       Batch batch(executor_);
       for (const Subject& subject : std::exchange(wanted, {})) {
         const Path& probe = probes.emplace_back(subject, journal_.new_probe()).second;
-        launch(subject, probe, commands_.run, is_timed, has_company);
+        launch(subject, probe, commands_.run, options, has_company);
         if (!has_result(probe) || executor_.has_one_machine()) {
           batch.add(probe);
         }

@@ -5,7 +5,7 @@
 #include "harness/bisect/run/executor.h"
 #include "harness/bisect/run/journal.h"
 #include "harness/bisect/run/scripts.h"
-#include "harness/bisect/space/worktrees.h"
+#include "harness/bisect/run/workspace.h"
 
 namespace ulpgate::bisect {
 
@@ -18,33 +18,32 @@ struct Commands {
   std::size_t jobs = 1;
   bool may_share_machine = false;
   std::string config_name{};  ///< of the file that ULPGATE_CONFIG names
+  bool runs_whole = false;  ///< runs that were ended early, by an earlier invocation, do not count
+  bool seeks_loss = false;  ///< so a NaN is an answer, whatever follows it
 };
 
 class ProbeRunner : public Prober {
  public:
-  /// Waits for the probes that an earlier invocation left running. Without worktrees, commands run
-  /// in the current folder, which `folder` then names.
+  /// Waits for the probes that an earlier invocation left running. If commands run in the current
+  /// folder, `folder` names it.
   ProbeRunner(Journal& journal, Executor& executor, Commands commands, const Path& folder);
-  void use(Worktrees& worktrees) { worktrees_ = &worktrees; }
+  /// Where, and with what build and variables, the probes run from now on.
+  void use(Workspace& workspace, std::string build,
+           std::map<std::string, std::string> variables = {});
 
   /// Files whose edit has voided the journal's runs.
   [[nodiscard]] const std::vector<Path>& edited_scripts() const { return scripts_.edited(); }
   [[nodiscard]] const std::deque<Record>& records() const override { return records_; }
   [[nodiscard]] std::size_t width(bool is_timed) const override;
-  bool measure(const std::vector<Subject>& subjects, bool is_timed) override;
+  bool measure(const std::vector<Subject>& subjects, const ProbeOptions& options) override;
+  [[nodiscard]] bool has_build(const Subject& subject) const override;
   /// One more run, which is no record. `wrapper` is a command that takes the run as its arguments.
   void run_within(const Subject& subject, const Path& probe, const std::string& wrapper);
 
  private:
-  struct Slot {
-    std::optional<Subject> subject;
-    std::string remark;
-    std::size_t last_round = 0;
-  };
-
-  std::size_t slot_for(const Subject& subject);
-  void launch(const Subject& subject, const Path& probe, const std::string& run, bool is_timed,
-              bool has_company);
+  void launch(const Subject& subject, const Path& probe, const std::string& run,
+              const ProbeOptions& options, bool has_company);
+  [[nodiscard]] Record record_of(const Path& probe) const;
   /// Returns whether the probe has a result.
   bool collect(const Subject& subject, const Path& probe);
 
@@ -52,9 +51,8 @@ class ProbeRunner : public Prober {
   Executor& executor_;
   Commands commands_;
   Scripts scripts_;
-  Worktrees* worktrees_ = nullptr;
-  std::vector<Slot> slots_;
-  std::size_t round_ = 0;
+  Workspace* workspace_ = nullptr;
+  std::map<std::string, std::string> variables_;
   std::optional<Subject> last_built_;
   std::deque<Record> records_;
 };

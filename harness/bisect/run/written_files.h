@@ -14,12 +14,15 @@ class Snapshot {
 
   /// Copies the files that have been written since to `target`, which takes the place of the top.
   void copy_written(const Path& target) const;
+  /// The files that have been written since, each with its size then and now.
+  [[nodiscard]] std::map<Path, std::pair<std::uintmax_t, std::uintmax_t>> written() const;
   /// Removes all that has been made since.
   void remove_new() const;
 
  private:
   Path top_;
-  std::map<Path, std::filesystem::file_time_type> times_;
+  std::map<Path, std::pair<std::filesystem::file_time_type, std::uintmax_t>>
+      stamps_;  ///< the time and the size
 };
 
 /// Removes `path` only if it really lies inside `folder`, once every link is followed.

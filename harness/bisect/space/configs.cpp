@@ -61,7 +61,7 @@ class ConfigProber : public Prober {
   [[nodiscard]] const std::deque<Record>& records() const override { return records_; }
   [[nodiscard]] std::size_t width(bool is_timed) const override { return prober_.width(is_timed); }
 
-  bool measure(const std::vector<Subject>& subjects, bool is_timed) override {
+  bool measure(const std::vector<Subject>& subjects, const ProbeOptions& options) override {
     std::vector<Subject> configs;
     std::map<Subject, Subject> keys;
     for (const Subject& subject : subjects) {
@@ -69,7 +69,7 @@ class ConfigProber : public Prober {
       const auto node = static_cast<Node>(std::ranges::find(all, subject) - all.begin());
       keys[configs.emplace_back(Subject{.config = configs_.mixed(row_->at(node))})] = subject;
     }
-    const bool has_all = prober_.measure(configs, is_timed);
+    const bool has_all = prober_.measure(configs, options);
     while (records_.size() < prober_.records().size()) {
       Record& record = records_.emplace_back(prober_.records()[records_.size()]);
       record.subject = keys.at(record.subject);
@@ -229,6 +229,9 @@ class SettingSearch {
     culprit.confidence = confidence;
     culprit.settings = settings_of(kept);
     culprit.label = {join(culprit.settings, &Setting::name)};
+    // The search knew its configs by their keys.
+    culprit.subject = {.config = configs_.mixed(kept)};
+    culprit.parent = Subject{.config = configs_.mixed({})};
     result_.culprits.push_back(std::move(culprit));
   }
 

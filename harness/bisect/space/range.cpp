@@ -11,11 +11,11 @@
 namespace ulpgate::bisect {
 namespace {
 
-using Commits = std::unordered_map<std::string, Commit>;
+using CommitsById = std::unordered_map<std::string, Commit>;
 
 /// `tip` and its ancestors that are not in `known`, parents first.
-std::vector<Commit> walk(const Repository& repository, const std::string& tip, const Commits& known,
-                         bool first_parent) {
+std::vector<Commit> walk(const Repository& repository, const std::string& tip,
+                         const CommitsById& known, bool first_parent) {
   std::vector<Commit> order;
   std::set<std::string> seen = {tip};
   std::vector<std::pair<Commit, std::size_t>> path = {{repository.commit(tip), 0}};
@@ -33,8 +33,8 @@ std::vector<Commit> walk(const Repository& repository, const std::string& tip, c
   return order;
 }
 
-Commits ancestors_of(const Repository& repository, const std::string& tip) {
-  Commits commits;
+CommitsById ancestors_of(const Repository& repository, const std::string& tip) {
+  CommitsById commits;
   for (const Commit& commit : walk(repository, tip, {}, false)) {
     commits.emplace(commit.id, commit);
   }
@@ -42,7 +42,7 @@ Commits ancestors_of(const Repository& repository, const std::string& tip) {
 }
 
 void check_whole(const Repository& repository, const std::vector<Commit>& commits,
-                 const Commits& before, const std::string& older) {
+                 const CommitsById& before, const std::string& older) {
   const bool is_joined = std::ranges::any_of(commits, [&](const Commit& commit) {
     return std::ranges::any_of(commit.parents, [&](auto& id) { return before.contains(id); });
   });
@@ -99,7 +99,7 @@ Range range_between(const Repository& repository, const std::string& good, const
     throw Error(fmt::format("--good and --bad are the same commit, {:.12}", good));
   }
   Range range;
-  Commits before = ancestors_of(repository, good);
+  CommitsById before = ancestors_of(repository, good);
   range.space.seeks_fix = before.contains(bad);
   const std::string& older = range.space.seeks_fix ? bad : good;
   if (range.space.seeks_fix) {
@@ -115,8 +115,8 @@ Range range_between(const Repository& repository, const std::string& good, const
     nodes[commit.id] = commits.size();
     commits.push_back(commit);
     range.space.graph.parents.push_back(std::move(parents));
-    range.space.subjects.push_back({.commit = commit.id});
-    range.space.labels.push_back({commit.id, commit.subject});
+    range.space.subjects.push_back({{{commit.id}}});
+    range.space.labels.push_back({commit.id, commit.subject, "", true});
   };
   add(before.at(older), {});
   for (const Commit& commit : between) {

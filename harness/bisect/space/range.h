@@ -9,6 +9,7 @@ namespace ulpgate::bisect {
 struct RangeOptions {
   bool first_parent = false;
   std::vector<std::string> paths{};
+  std::pair<std::string, std::string> within{};  ///< the only commits to try of a dependency
 };
 
 struct Range {

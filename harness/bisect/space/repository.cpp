@@ -31,14 +31,18 @@ Repository::Repository(const Path& folder) : folder_(std::filesystem::absolute(f
   }
 }
 
-std::string Repository::resolve(const std::string& revision) const {
+std::string Repository::find(const std::string& revision) const {
   const auto parsed = [&](const std::string& name) {
     return first_line(
         try_git(folder_, {"rev-parse", "--verify", "--quiet", "--end-of-options", name}).out);
   };
   // In two steps, since ":/words" takes all that follows as its words.
   const std::string object = parsed(revision);
-  std::string id = object.empty() || object.starts_with('^') ? "" : parsed(object + "^{commit}");
+  return object.empty() || object.starts_with('^') ? "" : parsed(object + "^{commit}");
+}
+
+std::string Repository::resolve(const std::string& revision) const {
+  std::string id = find(revision);
   if (id.empty()) {
     throw Error(fmt::format("unknown revision '{}' in {}. {}", revision, folder_.string(),
                             is_shallow() ? "This is a shallow clone: run `git fetch --unshallow`."
@@ -58,15 +62,41 @@ std::string Repository::log(std::vector<std::string> arguments) const {
 Commit Repository::commit(const std::string& id) const {
   if (!commits_.contains(id)) {
     const std::vector<std::string> fields =
-        nul_separated(log({"-z", "--format=%H%x00%P%x00%s%x00%an", id, "--"}));
-    for (std::size_t at = 0; at + 3 < fields.size(); at += 4) {
+        nul_separated(log({"-z", "--format=%H%x00%P%x00%s%x00%an%x00%ct", id, "--"}));
+    for (std::size_t at = 0; at + 4 < fields.size(); at += 5) {
       const std::string& parents = fields[at + 1];
-      commits_[fields[at]] = {fields[at],
-                              parents.empty() ? std::vector<std::string>() : split(parents, ' '),
-                              fields[at + 2], fields[at + 3]};
+      commits_[fields[at]] = {
+          fields[at], parents.empty() ? std::vector<std::string>() : split(parents, ' '),
+          fields[at + 2], fields[at + 3], std::strtoll(fields[at + 4].c_str(), nullptr, 10)};
     }
   }
   return commits_.at(id);
+}
+
+std::vector<Commit> Repository::first_parents(const std::string& tip) const {
+  std::vector<Commit> line = {commit(tip)};
+  while (!line.back().parents.empty()) {
+    Commit parent = commit(line.back().parents.front());
+    parent.time = std::min(parent.time, line.back().time);
+    line.push_back(std::move(parent));
+  }
+  return line;
+}
+
+std::string Repository::text_of(const std::string& commit, const std::string& file) const {
+  return try_git(git_dir_, {"--git-dir=.", "cat-file", "blob", commit + ":" + file}).out;
+}
+
+std::vector<std::string> Repository::files_with(const std::string& commit,
+                                                const std::string& pattern) const {
+  std::vector<std::string> files =
+      nul_separated(try_git(git_dir_, {"--git-dir=.", "grep", "--no-color", "-lIiEz", "-e", pattern,
+                                       commit, "--"})
+                        .out);
+  for (std::string& file : files) {
+    file.erase(0, commit.size() + 1);
+  }
+  return files;
 }
 
 Changes Repository::changes(const Commit& commit) const {

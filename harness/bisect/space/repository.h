@@ -2,6 +2,7 @@
 // Nothing here writes to it.
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <set>
 #include <string>
@@ -17,6 +18,7 @@ struct Commit {
   std::vector<std::string> parents{};
   std::string subject{};
   std::string author{};
+  std::int64_t time = 0;  ///< when it was committed, in seconds since 1970
 };
 
 struct MovedSubmodule {
@@ -43,7 +45,16 @@ class Repository {
 
   /// The full id. Throws an Error with the remedy if there is no such commit.
   [[nodiscard]] std::string resolve(const std::string& revision) const;
+  /// The same, or empty.
+  [[nodiscard]] std::string find(const std::string& revision) const;
   [[nodiscard]] Commit commit(const std::string& id) const;
+  /// `tip`, its first parent, and so on. No commit's time is later than its child's.
+  [[nodiscard]] std::vector<Commit> first_parents(const std::string& tip) const;
+  /// Empty if the commit has no such file.
+  [[nodiscard]] std::string text_of(const std::string& commit, const std::string& file) const;
+  /// The text files of a commit that match an extended regular expression.
+  [[nodiscard]] std::vector<std::string> files_with(const std::string& commit,
+                                                    const std::string& pattern) const;
   /// Whether a shallow clone lacks this commit's parents.
   [[nodiscard]] bool is_cut_at(const std::string& id) const { return cuts_.contains(id); }
   [[nodiscard]] bool is_shallow() const { return !cuts_.empty(); }

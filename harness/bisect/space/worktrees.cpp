@@ -6,6 +6,7 @@
 
 #include "harness/base/error.h"
 #include "harness/base/hash.h"
+#include "harness/base/strings.h"
 #include "harness/base/text.h"
 #include "harness/bisect/space/git.h"
 
@@ -67,6 +68,37 @@ std::string absolute_url(std::string url, std::string base) {
   return base + (base.ends_with(':') ? "" : "/") + url;
 }
 
+void revert(const Path& folder, const std::string& commit) {
+  const bool is_merge =
+      try_git(folder, {"rev-parse", "--verify", "--quiet", commit + "^2"}).ending.code == 0;
+  Command command = {"revert", "--no-commit", commit};
+  if (is_merge) {
+    command.insert(command.begin() + 1, "--mainline=1");
+  }
+  git(folder, command);
+}
+
+/// A pin's file must be the worktree's own, and no link out of it.
+void apply_edit(const Edit& edit, const Path& top) {
+  const Path file = fs::canonical(top / edit.file);
+  if (!is_within(file, top)) {
+    throw Error(edit.file + " lies outside the worktree");
+  }
+  const fs::perms mode = fs::status(file).permissions();
+  const std::string text = read_text(file);
+  std::string edited;
+  for (std::size_t start = 0, end = 0; start < text.size(); start = end) {
+    end = std::min(text.find('\n', start), text.size() - 1) + 1;
+    const std::string line = text.substr(start, end - start);
+    edited += stripped(line) == edit.from ? replaced(line, edit.from, edit.to) : line;
+  }
+  if (edited == text && edit.from != edit.to) {
+    throw Error(edit.file + " lacks the line to move: " + edit.from);
+  }
+  write_atomically(file, edited);
+  fs::permissions(file, mode);
+}
+
 /// Where LFS is not set up, or is told to skip, a checkout would hold pointers with no complaint.
 Command lfs_settings_for(const Path& git_dir) {
   const std::string filter = setting(git_dir, "filter.lfs.process");
@@ -99,7 +131,7 @@ Patch read_patch(const Repository& repository, const std::string& name) {
 }
 
 Worktrees::Worktrees(const Repository& repository, const Path& root, std::vector<Patch> patches,
-                     bool is_incremental)
+                     bool is_incremental, bool resumes)
     : git_dir_(repository.git_dir()),
       checkout_(repository.checkout()),
       root_(fs::weakly_canonical(root)),
@@ -110,12 +142,16 @@ Worktrees::Worktrees(const Repository& repository, const Path& root, std::vector
     std::ranges::move(nul_separated(read_text(root_ / owners_file)),
                       std::inserter(owners_, owners_.end()));
   }
-  remove_all();
+  if (!resumes) {
+    remove_all();
+  }
 }
 
 Worktrees::~Worktrees() {
   try {
-    remove_all();
+    if (!is_kept_) {
+      remove_all();
+    }
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the next search tries again.
   }
 }
@@ -140,15 +176,15 @@ Path Worktrees::folder(std::size_t slot) const {
   return root_ / fmt::format("ulpgate-{}", slot);
 }
 
-Path Worktrees::source_of(const std::string& path, const Subject& subject) {
-  if (!sources_.contains({path, subject})) {
+Path Worktrees::source_of(const std::string& path, const Checkout& state) {
+  if (!sources_.contains({path, state})) {
     // All its runs came from the journal. No probe uses a slot of this number.
-    check_out(~std::size_t{0}, subject);
+    check_out(~std::size_t{0}, state);
   }
-  if (!sources_.contains({path, subject})) {
+  if (!sources_.contains({path, state})) {
     throw Error("the repository has no copy of it, and .gitmodules gives no address");
   }
-  return sources_.at({path, subject});
+  return sources_.at({path, state});
 }
 
 void Worktrees::forget(const Path& folder) {
@@ -172,6 +208,7 @@ void Worktrees::add(const Path& folder, const Path& git_dir, const std::string& 
 Path Worktrees::fetch(const std::string& url, const std::string& commit) {
   Path clone = root_ / "modules" / hash_of(url);
   if (!fs::exists(clone)) {
+    fs::create_directories(root_);
     git(root_, {"clone", "--quiet", "--bare", "--", url, clone});
   }
   if (!has_commit(clone, commit)) {
@@ -220,7 +257,7 @@ Worktrees::Module Worktrees::submodule(const Path& folder, const Module& parent,
 }
 
 void Worktrees::check_out(const Path& top, const Module& module, const std::string& commit,
-                          const Subject& subject) {
+                          const Checkout& state) {
   const Path folder = (top / module.path / "x").parent_path();
   const std::map<std::string, std::string> links = links_of(module.git_dir, commit);
   for (const auto& [other, git_dir] : std::map(added_)) {
@@ -238,33 +275,46 @@ void Worktrees::check_out(const Path& top, const Module& module, const std::stri
   Command checkout = lfs_settings_;
   checkout.insert(checkout.end(), {"checkout", "--quiet", "--force", "--detach", commit});
   git(folder, checkout);
+  if (!state.reverted.empty() && state.reverted_in == module.path) {
+    revert(folder, state.reverted);
+  }
   if (!is_incremental_) {
     git(folder, {"clean", "--quiet", "-ffdx"});
   }
-  for (const auto& [path, id] : links) {
-    const auto pin = subject.pins.find(module.path + path);
-    const std::string& wanted = pin == subject.pins.end() ? id : pin->second;
+  const bool is_reverted = !state.reverted.empty();
+  for (const auto& [path, id] :
+       is_reverted ? links_of(module.git_dir, stripped(git(folder, {"write-tree"}))) : links) {
+    const auto pin = state.pins.find(module.path + path);
+    const std::string& wanted = pin == state.pins.end() ? id : pin->second;
     // As in git, a link that .gitmodules does not explain stays an empty folder.
     if (const Module inner = submodule(folder, module, path, wanted); !inner.git_dir.empty()) {
-      sources_[{module.path + path, subject}] = inner.git_dir;
-      check_out(top, inner, wanted, subject);
+      sources_[{module.path + path, state}] = inner.git_dir;
+      check_out(top, inner, wanted, state);
     }
   }
 }
 
-std::string Worktrees::check_out(std::size_t slot, const Subject& subject) {
+std::string Worktrees::check_out(std::size_t slot, const Checkout& state) {
   const Path top = folder(slot);
   Module module{git_dir_, "", setting(git_dir_, "remote.origin.url")};
   if (module.url.empty()) {
     module.url = checkout_.empty() ? git_dir_ : checkout_;
   }
   try {
-    check_out(top, module, subject.commit, subject);
+    check_out(top, module, state.commit, state);
   } catch (const Error&) {
     // The last run may have left anything behind, such as a lock.
     forget(top);
-    check_out(top, module, subject.commit, subject);
+    check_out(top, module, state.commit, state);
   }
+  std::string remark = apply_patches(top);
+  for (const Edit& edit : state.edits) {
+    apply_edit(edit, top);
+  }
+  return remark;
+}
+
+std::string Worktrees::apply_patches(const Path& top) {
   std::vector<std::string> remarks;
   for (const Patch& patch : patches_) {
     const Path file = root_ / "carried.patch";

@@ -18,21 +18,25 @@ Patch read_patch(const Repository& repository, const std::string& name);
 
 class Worktrees {
  public:
-  /// All of them go in `root`. Whatever an earlier search left there is removed.
+  /// All of them go in `root`. Whatever an earlier search left there is removed, unless it
+  /// `resumes`.
   Worktrees(const Repository& repository, const Path& root, std::vector<Patch> patches,
-            bool is_incremental);
+            bool is_incremental, bool resumes);
   Worktrees(const Worktrees&) = delete;
   Worktrees& operator=(const Worktrees&) = delete;
   ~Worktrees();
 
-  [[nodiscard]] bool is_incremental() const { return is_incremental_; }
+  /// Whether to leave them all for a later search, when this goes.
+  void set_kept(bool is_kept) { is_kept_ = is_kept; }
   [[nodiscard]] Path folder(std::size_t slot) const;
 
   /// Returns a remark, if a patch did not apply.
-  std::string check_out(std::size_t slot, const Subject& subject);
+  std::string check_out(std::size_t slot, const Checkout& state);
 
-  /// A git directory that holds the submodule at `path`, as `subject` has it.
-  Path source_of(const std::string& path, const Subject& subject);
+  /// A git directory that holds the submodule at `path`, as `state` has it.
+  Path source_of(const std::string& path, const Checkout& state);
+  /// A git directory with the history at `url`, which has `commit`.
+  Path fetch(const std::string& url, const std::string& commit);
 
  private:
   /// The repository itself, or a submodule at any depth.
@@ -43,10 +47,10 @@ class Worktrees {
   };
 
   void check_out(const Path& top, const Module& module, const std::string& commit,
-                 const Subject& subject);
+                 const Checkout& state);
   Module submodule(const Path& folder, const Module& parent, const std::string& path,
                    const std::string& commit);
-  Path fetch(const std::string& url, const std::string& commit);
+  std::string apply_patches(const Path& top);
   void add(const Path& folder, const Path& git_dir, const std::string& commit);
   void forget(const Path& folder);
   void remove_all();
@@ -56,10 +60,11 @@ class Worktrees {
   Path root_;
   std::vector<Patch> patches_;
   bool is_incremental_;
+  bool is_kept_ = false;
   Command lfs_settings_;
   std::map<Path, Path> added_;  ///< each worktree's git directory
   std::set<Path> owners_;       ///< the git directories that have been told of any
-  std::map<std::pair<std::string, Subject>, Path> sources_;
+  std::map<std::pair<std::string, Checkout>, Path> sources_;
 };
 
 }  // namespace ulpgate::bisect

@@ -10,6 +10,7 @@
 #include "harness/check/names.h"
 #include "harness/cli/log_options.h"
 #include "harness/report/bisect/report.h"
+#include "harness/runs/secrets.h"
 
 namespace ulpgate::cli {
 namespace {
@@ -19,7 +20,18 @@ using bisect::Metric;
 
 bisect::Criteria read_criteria(const Arguments& arguments) {
   bisect::Criteria criteria;
-  if (const std::string name = arguments.single("metric").value_or("auto"); name != "auto") {
+  const runs::CompareOptions options =
+      read_compare_options(arguments, read_reading_options(arguments));
+  const std::string name = arguments.single("metric").value_or("auto");
+  if (options.goal && (name != "auto" || arguments.has("wall-clock"))) {
+    throw Error(
+        "--series with a direction is the metric, so it goes with no --metric or --wall-clock");
+  }
+  if (options.goal) {
+    criteria.metrics = {Metric::crash, Metric::series};
+    criteria.goal = *options.goal;
+    criteria.min_change = options.min_change;
+  } else if (name != "auto") {
     criteria.metrics = {Metric::exit, Metric::crash, Metric::loss, Metric::time};
     std::erase_if(criteria.metrics, [&](Metric metric) { return name_of(metric) != name; });
     if (criteria.metrics.empty()) {
@@ -33,7 +45,8 @@ bisect::Criteria read_criteria(const Arguments& arguments) {
     }
     criteria.skip_exits.insert(static_cast<int>(status));
   }
-  const runs::CompareOptions options = read_compare_options(arguments);
+  criteria.runs_whole = arguments.has("full-runs");
+  criteria.ends_at_nan = !criteria.runs_whole && criteria.seeks(Metric::loss);
   criteria.tolerance = options.tolerance;
   criteria.min_slowdown = options.min_slowdown;
   criteria.is_wall_clock = arguments.has("wall-clock");
@@ -61,19 +74,33 @@ bisect::Commands read_commands(const Arguments& arguments) {
 
 void read_ends(const Arguments& arguments, bisect::Request& request) {
   const bool has_configs = arguments.has("good-config") || arguments.has("bad-config");
-  request.good = arguments.single(has_configs ? "good-config" : "good").value_or("");
-  request.bad = arguments.single(has_configs ? "bad-config" : "bad").value_or("");
   request.values = arguments.list("values");
   request.kind = request.values.empty() ? Kind::commits : Kind::values;
   request.kind = has_configs ? Kind::configs : request.kind;
-  if (request.kind != Kind::values && (request.good.empty() || request.bad.empty())) {
+  for (const auto& [end, flag] : {std::pair(&request.good, has_configs ? "good-config" : "good"),
+                                  {&request.bad, has_configs ? "bad-config" : "bad"}}) {
+    *end = arguments.all(flag);
+    if (request.kind != Kind::commits && end->size() > 1) {
+      throw Error(fmt::format("--{} is given twice", flag));
+    }
+  }
+  if ((request.kind != Kind::values && request.good.empty()) ||
+      (has_configs && request.bad.empty())) {
     throw Error(
         "name the two ends: --good REV and --bad REV, --values A,B,..., or --good-config FILE and "
-        "--bad-config FILE");
+        "--bad-config FILE. If no commit is known to be good, use --good auto.");
+  }
+  const bool reaches_commits =
+      request.kind == Kind::commits ||
+      (!has_configs &&
+       (arguments.has("repo") || arguments.has("commit-of") || arguments.has("commit-build")));
+  if (request.kind != Kind::values &&
+      (arguments.has("commit-of") || arguments.has("commit-build"))) {
+    throw Error("--commit-of and --commit-build need --values");
   }
   std::vector<std::string> foreign;
-  if (request.kind != Kind::commits) {
-    foreign = {"first-parent", "path", "patch", "incremental", "worktrees"};
+  if (!reaches_commits) {
+    foreign = {"first-parent", "path", "patch", "incremental", "worktrees", "within", "confirm"};
   }
   if (has_configs) {
     foreign.insert(foreign.end(), {"good", "bad", "values"});
@@ -101,12 +128,59 @@ void read_executor(const Arguments& arguments, bisect::Request& request) {
   }
 }
 
+std::pair<std::string, std::string> read_within(const Arguments& arguments) {
+  const std::optional<std::string> text = arguments.single("within");
+  const std::size_t dots = text.value_or("").find("..");
+  if (text && (dots == std::string::npos || dots == 0 || dots + 2 == text->size())) {
+    throw Error("--within takes two commits of a submodule or a pinned dependency, as FROM..TO");
+  }
+  return text ? std::pair(text->substr(0, dots), text->substr(dots + 2))
+              : std::pair<std::string, std::string>();
+}
+
+bisect::CommandWords words_of(const Arguments& arguments) {
+  const auto words = [&](const std::vector<std::string>& flags) {
+    std::string text;
+    for (const std::string& flag : flags) {
+      for (const std::string& value : arguments.all(flag)) {
+        text += " --" + flag +
+                (value.empty() ? "" : (value.starts_with('-') ? "=" : " ") + shell_quoted(value));
+      }
+    }
+    return text;
+  };
+  const std::vector<std::string> of_commits = {"repo", "patch", "incremental", "worktrees"};
+  const std::set<std::string> of_this_call = {"fresh", "explain", "confirm", "markdown", "html"};
+  const std::set<std::string> of_the_range = {
+      "good",         "bad",       "values",       "good-config", "bad-config", "path",    "within",
+      "first-parent", "commit-of", "commit-build", "build",       "journal",    "max-runs"};
+  std::vector<std::string> all;
+  std::vector<std::string> for_any;
+  for (const Option& option : bisect_command().options) {
+    if (!of_this_call.contains(option.name)) {
+      all.push_back(option.name);
+    }
+    if (!of_this_call.contains(option.name) && !of_the_range.contains(option.name) &&
+        std::ranges::count(of_commits, option.name) == 0) {
+      for_any.push_back(option.name);
+    }
+  }
+  const std::optional<std::string> build = arguments.single("commit-build");
+  return {words(all), words(for_any), words({"build"}),
+          words(of_commits) + (build ? " --build " + shell_quoted(*build) : words({"build"}))};
+}
+
 int bisect_main(const Arguments& arguments) {
   bisect::Request request;
   read_ends(arguments, request);
   read_executor(arguments, request);
-  request.repository = arguments.single("repo").value_or(".");
-  request.range = {arguments.has("first-parent"), arguments.files("path")};
+  request.repositories = arguments.all("repo");
+  request.range = {arguments.has("first-parent"), arguments.files("path"), read_within(arguments)};
+  request.commit_of = arguments.single("commit-of").value_or("");
+  request.commit_build = arguments.single("commit-build");
+  request.keeps_builds = arguments.has("keep-builds");
+  request.confirms = arguments.has("confirm");
+  request.words = words_of(arguments);
   request.patches = arguments.all("patch");
   request.is_incremental = arguments.has("incremental");
   request.worktrees = arguments.single("worktrees").value_or("");
@@ -114,19 +188,25 @@ int bisect_main(const Arguments& arguments) {
   request.start_afresh = arguments.has("fresh");
   request.explains = arguments.has("explain");
   request.commands = read_commands(arguments);
-  request.plan.criteria = read_criteria(arguments);
+  const bisect::Criteria& criteria = request.plan.criteria = read_criteria(arguments);
+  request.commands.runs_whole = criteria.runs_whole;
+  request.commands.seeks_loss = criteria.seeks(Metric::loss);
   if (const std::optional<std::string> text = arguments.single("max-runs")) {
     request.plan.max_runs = parse_whole("--max-runs", *text, 1);
   }
-  request.plan.show = [](const bisect::Progress& progress) {
-    std::cerr << describe(progress) + "\n";
+  request.plan.tell = [](const std::string& line) {
+    std::cerr << printable(runs::redacted(line)) + "\n";
   };
-  const std::optional<std::string> page = arguments.single("markdown");
+  const std::optional<std::string> markdown = arguments.single("markdown");
+  const std::optional<std::string> page = arguments.single("html");
 
   bisect::catch_interrupts();
   const bisect::Result result = bisect::bisect(std::move(request));
+  if (markdown) {
+    write_atomically(*markdown, markdown_report(result));
+  }
   if (page) {
-    write_atomically(*page, markdown_report(result));
+    write_atomically(*page, html_report(result));
   }
   std::cout << (arguments.has("json") ? json_report(result) : text_report(result));
   return result.verdict == bisect::Verdict::found ? exit_pass : exit_inconclusive;
@@ -139,8 +219,10 @@ Subcommand bisect_command() {
       "bisect",
       "Find the commit, version or settings behind a divergence, a slowdown or a crash",
       "",
-      Options{{"good", "REV", "a commit that works; if it is the newer one, the fix is found"},
-              {"bad", "REV", "a commit that does not"},
+      Options{{"good", "REV",
+               "a commit that works, a date, or auto to go back until a run differs; if it is the "
+               "newer end, the fix is found"},
+              {"bad", "REV", "a commit that does not work, or a date (default: HEAD)"},
               {"run", "CMD", "the shell command to judge, run in a private worktree"},
               {"build", "CMD", "the build command; a commit that does not build is skipped"},
               {"metric", "METRIC",
@@ -148,16 +230,26 @@ Subcommand bisect_command() {
               {"log", "FILE", "read this log, written by --run, instead of its output"},
               {"skip-exit", "N,...", "exit statuses that skip a commit, besides 125"},
               {"flaky", "", "a failure may not repeat, so trust no single run"},
+              {"full-runs", "", "never end a run early"},
               {"wall-clock", "", "time the whole command, in place of the steps in its log"}} +
           compare_options() + reading_options() +
           Options{
-              {"repo", "DIR", "the repository (default: the current one)"},
+              {"repo", "[NAME=]DIR",
+               "the repository (default: the current one); repeat it for several, whose ends are "
+               "then NAME=REV"},
               {"first-parent", "", "take a merged branch as one commit"},
               {"path", "PATH,...", "look first at the commits that touch these"},
               {"patch", "FILE|REV", "apply this to each commit that lacks it"},
               {"incremental", "", "keep untracked files, such as a build, from commit to commit"},
+              {"keep-builds", "",
+               "--build writes only to its worktrees and ULPGATE_BUILD_DIR, so reuse it"},
+              {"within", "FROM..TO",
+               "try only these commits of a submodule or a pinned dependency"},
               {"worktrees", "DIR", "where checkouts go (default: ~/.cache/ulpgate/worktrees)"},
               {"values", "A,B,...", "search this list in place of commits, through ULPGATE_VALUE"},
+              {"commit-build", "CMD",
+               "go on among the commits between two values, with this build"},
+              {"commit-of", "CMD", "prints the commit of ULPGATE_VALUE, if its name gives none"},
               {"good-config", "FILE",
                "search the settings in which two YAML or JSON files differ,"},
               {"bad-config", "FILE", "through ULPGATE_CONFIG"},
@@ -170,7 +262,9 @@ Subcommand bisect_command() {
               {"journal", "DIR", "where runs are kept (default: in the git directory)"},
               {"fresh", "", "discard the journal's runs, and start over"},
               {"explain", "", "trace each culprit and its parent, to name the module"},
-              {"markdown", "FILE", "also write the report, to paste into an issue"}},
+              {"confirm", "", "revert each culprit on the bad end, and see whether that cures it"},
+              {"markdown", "FILE", "also write the report, to paste into an issue"},
+              {"html", "FILE", "also write it as a page, with the measurements and the curves"}},
       "ulpgate bisect --good v1.1 --bad v1.2 --build 'pip install .' --run 'python train.py'",
       bisect_main};
 }

@@ -8,9 +8,9 @@
 #include "harness/base/text.h"
 #include "harness/cli/log_options.h"
 #include "harness/history/database.h"
-#include "harness/history/date.h"
 #include "harness/history/names.h"
 #include "harness/report/dashboard/dashboard.h"
+#include "harness/runs/date.h"
 
 namespace ulpgate::cli {
 namespace {
@@ -48,7 +48,7 @@ int add(const Arguments& arguments) {
     throw Error("name the reports or logs to add; with --name, just one");
   }
   const std::optional<std::string> date = arguments.single("date");
-  const std::int64_t time = date ? history::parse_date(*date) : std::time(nullptr);
+  const std::int64_t time = date ? runs::parse_date(*date) : std::time(nullptr);
   const auto [commit, subject] = commit_of(arguments);
   const std::vector<Path> files(arguments.operands().begin(), arguments.operands().end());
   std::error_code missing;

@@ -28,7 +28,8 @@ int compare(const Arguments& arguments) {
   const std::vector<std::string> paths = arguments.files("baseline");
   const std::optional<std::string> candidate = arguments.single("candidate");
   const std::optional<std::string> page = arguments.single("html");
-  runs::CompareOptions options = read_compare_options(arguments);
+  const runs::ReadOptions reading = read_reading_options(arguments, "candidate-series");
+  runs::CompareOptions options = read_compare_options(arguments, reading);
   if (const std::optional<std::string> text = arguments.single("until-step")) {
     options.until_step = static_cast<runs::Step>(parse_whole("--until-step", *text, 0));
   }
@@ -40,9 +41,8 @@ int compare(const Arguments& arguments) {
   for (const std::string& path : paths) {
     baselines.push_back(runs::read_run(path, read_reading_options(arguments, "baseline-series")));
   }
-  const runs::Comparison comparison = runs::compare_runs(
-      std::move(baselines),
-      runs::read_run(*candidate, read_reading_options(arguments, "candidate-series")), options);
+  const runs::Comparison comparison =
+      runs::compare_runs(std::move(baselines), runs::read_run(*candidate, reading), options);
   if (page) {
     write_atomically(*page, html_report(comparison));
   }

@@ -36,7 +36,10 @@ void CommandLine::expect_refusal(const std::string& arguments,
   const Finished finished = shell("ulpgate " + arguments + " --json");
   EXPECT_EQ(finished.ending.code, 2) << arguments;
   // A bisection may have to run an end before it can refuse it. Nothing else may have started.
-  const std::string progress = arguments.starts_with("bisect ") ? "(run [0-9][^\n]*\n)*" : "";
+  const std::string progress =
+      arguments.starts_with("bisect ")
+          ? "((run [0-9]|  [^ ]|The ends differ|[0-9a-f]+ brings in)[^\n]*\n)*"
+          : "";
   EXPECT_THAT(finished.err, ::testing::ContainsRegex("^" + progress + "error: ")) << arguments;
   const Json object = Json::parse(finished.out);
   EXPECT_EQ(object.at("verdict"), "error");

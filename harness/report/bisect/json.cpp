@@ -1,6 +1,7 @@
 #include "harness/report/bisect/report.h"
 #include "harness/report/trace/report.h"
 #include "harness/results/json_values.h"
+#include "harness/runs/statistics.h"
 
 namespace ulpgate {
 namespace {
@@ -17,9 +18,14 @@ Json or_null(const std::optional<Value>& value) {
   }
 }
 
+Json mean_or_null(const std::vector<double>& values) {
+  return values.empty() ? Json() : json::number(runs::mean(values));
+}
+
 Json identify(const bisect::Label& label, Kind kind) {
-  if (kind == Kind::commits) {
-    return {{"commit", label.id}, {"subject", label.title}};
+  if (label.is_commit) {
+    return {
+        {"commit", label.id}, {"subject", label.title}, {"repo", json::text_or_null(label.repo)}};
   }
   return {{"commit", nullptr}, {kind == Kind::values ? "value" : "config", label.id}};
 }
@@ -32,6 +38,24 @@ Json to_json(const bisect::Culprit& culprit, Kind kind) {
                  {"crash", nullptr},
                  {"changes", Json::array()},
                  {"log", json::text_or_null(culprit.log.string())}});
+  const bisect::Difference& difference = culprit.difference;
+  constexpr std::array confirmations = {"confirmed", "not_confirmed", "not_confirmed", "cannot_run",
+                                        "unsure"};
+  object.update(
+      {{"before", or_null(difference.before)},
+       {"after", or_null(difference.after)},
+       {"change", or_null(difference.change)},
+       {"direction",
+        difference.change ? Json(*difference.change < 0 ? "lower" : "higher") : Json()},
+       {"first_step", or_null(difference.first_step)},
+       {"rerun", json::text_or_null(culprit.rerun)},
+       {"revert", culprit.confirmation
+                      ? Json(confirmations.at(static_cast<std::size_t>(*culprit.confirmation)))
+                      : Json()},
+       {"needs", Json::array()}});
+  for (const bisect::Label& partner : culprit.partners) {
+    object["needs"].push_back(identify(partner, kind));
+  }
   object["explanation"] = culprit.explanation ? json_of(*culprit.explanation) : Json();
   if (culprit.crash) {
     object["crash"] = {{"type", culprit.crash->type},
@@ -42,8 +66,10 @@ Json to_json(const bisect::Culprit& culprit, Kind kind) {
     object["changes"].push_back({{"before", json::text_or_null(change.baseline)},
                                  {"after", json::text_or_null(change.candidate)}});
   }
-  if (kind == Kind::commits) {
+  if (culprit.label.is_commit) {
     object.update({{"author", culprit.author},
+                   {"pin", json::text_or_null(culprit.pin)},
+                   {"value", json::text_or_null(culprit.value)},
                    {"files", culprit.files},
                    {"submodule", json::text_or_null(culprit.submodule)},
                    {"superproject", json::text_or_null(culprit.superproject.id)}});
@@ -60,8 +86,10 @@ Json to_json(const bisect::Measurement& row, Kind kind) {
   object.update({{"runs", row.runs},
                  {"failures", row.failures},
                  {"skipped", json::text_or_null(row.skipped)},
-                 {"loss", or_null(row.loss)},
-                 {"time", or_null(row.time)},
+                 {"loss", mean_or_null(row.losses)},
+                 {"time", mean_or_null(row.times)},
+                 {"series", mean_or_null(row.figures)},
+                 {"step", or_null(row.step)},
                  {"folders", Json::array()}});
   for (const Path& folder : row.folders) {
     object["folders"].push_back(folder.string());
@@ -79,6 +107,7 @@ std::string json_report(const bisect::Result& result) {
   for (const bisect::Culprit& culprit : result.culprits) {
     object["culprits"].push_back(to_json(culprit, result.kind));
   }
+  object["series"] = json::text_or_null(result.series);
   object["other_changes"] = Json::array();
   for (const auto& [label, change] : result.other_changes) {
     constexpr std::array kinds = {"rounding", "seed", "data_order", "improvement"};

@@ -13,7 +13,6 @@ std::string text_report(const bisect::Result& result);
 std::string markdown_report(const bisect::Result& result);
 std::string json_report(const bisect::Result& result);
 
-/// One line for each round of probes.
-std::string describe(const bisect::Progress& progress);
+std::string html_report(const bisect::Result& result);
 
 }  // namespace ulpgate

@@ -7,10 +7,10 @@
 
 #include "harness/base/hash.h"
 #include "harness/base/text.h"
-#include "harness/history/date.h"
 #include "harness/report/dashboard/parts.h"
 #include "harness/report/markup.h"
 #include "harness/results/json_values.h"
+#include "harness/runs/date.h"
 
 namespace ulpgate {
 namespace {
@@ -232,7 +232,7 @@ void write_dashboard(const Timeline& timeline, const Path& folder) {
           "ulpgate nightly",
           fmt::format(
               R"(<h1>ulpgate nightly</h1><p class="dim">{}, at <code>{}</code> {} &middot; {} so far</p>{}{}{}{})",
-              history::day_of(latest.time), escaped(latest.commit.substr(0, 12)),
+              runs::day_of(latest.time), escaped(latest.commit.substr(0, 12)),
               escaped(latest.subject.substr(0, 100)),
               counted(static_cast<std::int64_t>(timeline.nights), "night"), news_of(timeline),
               grid_of(cells), changes_of(timeline), details_of(cells))));
@@ -276,7 +276,7 @@ std::string json_report(const Timeline& timeline, const Path& folder) {
       add("news", {{"news", dashboard::name_of(series.news)}});
     }
     for (const history::Change& change : series.changes) {
-      add("changes", {{"date", history::day_of(series.moments[change.place].entry->time)},
+      add("changes", {{"date", runs::day_of(series.moments[change.place].entry->time)},
                       {"from", series.moments[change.previous].entry->commit},
                       {"to", series.moments[change.place].entry->commit},
                       {"before", json::number(change.before)},

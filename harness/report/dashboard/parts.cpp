@@ -6,9 +6,9 @@
 #include <numeric>
 
 #include "harness/base/text.h"
-#include "harness/history/date.h"
 #include "harness/report/check/wording.h"
 #include "harness/report/markup.h"
+#include "harness/runs/date.h"
 
 namespace ulpgate::dashboard {
 namespace {
@@ -45,7 +45,9 @@ std::string value_text(const Key& key, double value) {
   if (key.metric == "time") {
     return duration(value);
   }
-  return key.metric == "loss" ? fmt::format("{:.5g}", value) : figure(value);
+  return key.metric == "count" || key.metric == "golden" || key.metric == "run"
+             ? figure(value)
+             : fmt::format("{:.5g}", value);
 }
 
 std::string commit_text(const history::Entry& entry) {
@@ -65,10 +67,9 @@ std::string place_of(const Key& key) {
 
 std::string title_of(const Key& key) {
   static const std::map<std::string, std::string> metrics = {
-      {"error", "share of the budget"},
-      {"golden", "elements that differ from the golden"},
-      {"count", "count, not time"},
-      {"loss", "final loss"}};
+      {"error", "share of the budget"}, {"golden", "elements that differ from the golden"},
+      {"count", "count, not time"},     {"loss", "final loss"},
+      {"cost", "lower is better"},      {"score", "higher is better"}};
   const std::string metric = metrics.contains(key.metric) ? metrics.at(key.metric) : key.metric;
   return key.name.empty() ? metric : key.name + " (" + metric + ")";
 }
@@ -147,8 +148,8 @@ std::string trend(const Series& series, std::size_t most, bool is_small) {
   }
   return fmt::format(
       R"(<svg viewBox="0 0 360 110" role="img" aria-label="trend"><polyline points="{}"/>{}{}{}</svg>)",
-      points, marks, label(left, 106, history::day_of(shown.front().entry->time), "start"),
-      label(356, 106, history::day_of(shown.back().entry->time), "end"));
+      points, marks, label(left, 106, runs::day_of(shown.front().entry->time), "start"),
+      label(356, 106, runs::day_of(shown.back().entry->time), "end"));
 }
 
 std::string histogram(const history::Sample& sample) {
@@ -196,7 +197,7 @@ std::string change_item(const Series& series, const history::Change& change) {
             : "<br><small>The commit is the same, so look at the machine or its software.</small>";
   }
   return fmt::format("{} on {}, in {}..{} <small>{}</small>{}", what,
-                     history::day_of(after.entry->time),
+                     runs::day_of(after.entry->time),
                      commit_text(*series.moments[change.previous].entry), commit_text(*after.entry),
                      escaped(after.entry->subject.substr(0, 100)), advice);
 }

@@ -82,6 +82,20 @@ Json time_object(const runs::Comparison& comparison) {
           {"benchmarks", rows}};
 }
 
+Json metric_object(const runs::Comparison& comparison) {
+  if (!comparison.options.goal || !comparison.metric) {
+    return {};
+  }
+  const runs::MetricVerdict& verdict = *comparison.metric;
+  return {{"name", comparison.options.goal->name},
+          {"verdict", name_of(verdict.outcome)},
+          {"baseline", number(verdict.baseline)},
+          {"candidate", number(verdict.candidate)},
+          {"worsening", number(verdict.worsening)},
+          {"noise", number(verdict.noise)},
+          {"message", explain_metric(*comparison.options.goal, verdict)}};
+}
+
 }  // namespace
 
 void write_json_report(std::ostream& stream, const runs::Run& run) {
@@ -102,6 +116,7 @@ void write_json_report(std::ostream& stream, const runs::Run& run) {
   write_curve(stream, "val_loss", run.val_loss);
   write_curve(stream, "step_ms", run.step_ms);
   write_curve(stream, "throughput", run.throughput);
+  write_curve(stream, "metric", run.metric);
   stream << "}\n";
 }
 
@@ -118,6 +133,7 @@ std::string json_report(const runs::Comparison& comparison) {
   return json::finish(name_of(comparison.outcome),
                       {{"loss", loss_object(comparison)},
                        {"time", time_object(comparison)},
+                       {"series", metric_object(comparison)},
                        {"crash", crash_object(comparison.candidate.crash)},
                        {"changes", changes},
                        {"not_checked", unchecked},

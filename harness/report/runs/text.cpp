@@ -75,7 +75,8 @@ std::string change_lines(const std::vector<runs::Change>& changes) {
 std::string text_report(const runs::Run& run) {
   std::string text = fmt::format("{}: {}\n", printable(run.path.string()), run.format);
   text += line("series", run.series) + line("loss", describe_losses(run.loss)) +
-          line("val loss", describe_losses(run.val_loss));
+          line("val loss", describe_losses(run.val_loss)) +
+          line("values", describe_losses(run.metric));
   text += line("step time", describe_speeds(run.step_ms, " ms")) +
           line("throughput", describe_speeds(run.throughput, ""));
   for (const runs::Benchmark& row :
@@ -100,10 +101,9 @@ std::string text_report(const runs::Comparison& comparison) {
                                    return printable(run.path.string());
                                  }));
   text += crash_lines(comparison.candidate.crash);
-  text += line("loss",
-               fmt::format("{}: {}", name_of(comparison.loss.outcome), explain_loss(comparison)));
-  text += line("time",
-               fmt::format("{}: {}", name_of(comparison.time.outcome), explain_time(comparison)));
+  for (const TableRow& row : verdict_rows(comparison)) {
+    text += line(row[0], row[1]);
+  }
   const std::vector<runs::Ratio>& rows = comparison.time.rows;
   for (const runs::Ratio& row : std::span(rows).first(std::min(rows.size(), max_listed))) {
     text += line("", row.outcome == runs::TimeOutcome::same

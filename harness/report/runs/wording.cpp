@@ -107,7 +107,7 @@ std::string explain_cause(const Comparison& comparison) {
 }  // namespace
 
 std::string_view name_of(runs::Outcome outcome) {
-  return pick(outcome, {"crashed", "diverged", "slower", "inconclusive", "same"});
+  return pick(outcome, {"crashed", "diverged", "slower", "worse", "inconclusive", "same"});
 }
 
 std::string_view name_of(runs::LossOutcome outcome) {
@@ -226,6 +226,38 @@ std::string changed_lines(std::span<const runs::Change> changes, std::string_vie
     add('+', change.candidate);
   }
   return text;
+}
+
+std::string_view name_of(runs::MetricOutcome outcome) {
+  constexpr std::array names = {"better", "same", "inconclusive", "worse"};
+  return names.at(static_cast<std::size_t>(outcome));
+}
+
+std::string explain_metric(const runs::Goal& goal, const runs::MetricVerdict& verdict) {
+  constexpr std::array summaries = {"peak", "usual", "final"};
+  const std::string figures = fmt::format("the {} {} is {:.6g} against the baseline's {:.6g}",
+                                          summaries.at(static_cast<std::size_t>(goal.summary())),
+                                          goal.name, verdict.candidate, verdict.baseline);
+  if (!std::isfinite(verdict.worsening) || verdict.worsening == 0) {
+    return figures;
+  }
+  return fmt::format(
+      "{}, which is {}% {}, where noise explains up to {}%{}", figures,
+      figure(100 * std::abs(verdict.worsening)),
+      verdict.candidate > verdict.baseline ? "higher" : "lower", figure(100 * verdict.noise),
+      verdict.outcome == runs::MetricOutcome::inconclusive ? ". Give more baselines" : "");
+}
+
+std::vector<TableRow> verdict_rows(const Comparison& comparison) {
+  const auto row = [](const char* label, auto outcome, const std::string& why) {
+    return TableRow{label, fmt::format("{}: {}", name_of(outcome), why)};
+  };
+  if (comparison.options.goal && comparison.metric) {
+    return {row("series", comparison.metric->outcome,
+                explain_metric(*comparison.options.goal, *comparison.metric))};
+  }
+  return {row("loss", comparison.loss.outcome, explain_loss(comparison)),
+          row("time", comparison.time.outcome, explain_time(comparison))};
 }
 
 std::vector<std::string> caveats(const Comparison& comparison) {

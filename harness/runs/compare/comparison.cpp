@@ -23,7 +23,10 @@ Outcome outcome_of(const Comparison& comparison) {
   if (time == TimeOutcome::slower) {
     return Outcome::slower;
   }
-  if (loss == LossOutcome::absent && time == TimeOutcome::absent &&
+  if (comparison.metric && comparison.metric->outcome == MetricOutcome::worse) {
+    return Outcome::worse;
+  }
+  if (loss == LossOutcome::absent && time == TimeOutcome::absent && !comparison.metric &&
       comparison.candidate.failed_benchmarks.empty()) {
     const Run& baseline = comparison.baselines.front();
     throw Error(fmt::format("{} ({}) and {} ({}) have neither a loss nor a kind of time in common",
@@ -36,6 +39,10 @@ Outcome outcome_of(const Comparison& comparison) {
   }
   if (time != TimeOutcome::absent) {
     coverage.add(time == TimeOutcome::inconclusive ? Verdict::inconclusive : Verdict::pass);
+  }
+  if (comparison.metric) {
+    coverage.add(comparison.metric->outcome == MetricOutcome::inconclusive ? Verdict::inconclusive
+                                                                           : Verdict::pass);
   }
   return verdict_of(coverage) == Verdict::pass ? Outcome::same : Outcome::inconclusive;
 }
@@ -69,6 +76,10 @@ Comparison compare_runs(std::vector<Run> baselines, Run candidate, const Compare
   Comparison result{std::move(baselines), std::move(candidate), options};
   result.loss = judge_loss(result.baselines, result.candidate, options.tolerance);
   result.time = judge_time(result.baselines, result.candidate, options.min_slowdown);
+  if (const std::optional<Goal>& goal = options.goal) {
+    result.metric = judge_metric(*goal, result.baselines, result.candidate,
+                                 options.min_change.value_or(goal->usual_min_change()));
+  }
   result.changes = changes_between(result.baselines, result.candidate);
   find_unchecked(result);
   result.outcome = outcome_of(result);

@@ -3,18 +3,21 @@
 
 #include "harness/results/coverage.h"
 #include "harness/runs/compare/loss_verdict.h"
+#include "harness/runs/compare/metric_verdict.h"
 #include "harness/runs/compare/time_verdict.h"
 #include "harness/runs/read/remarks.h"
 
 namespace ulpgate::runs {
 
 /// The first that applies.
-enum class Outcome : std::uint8_t { crashed, diverged, slower, inconclusive, same };
+enum class Outcome : std::uint8_t { crashed, diverged, slower, worse, inconclusive, same };
 
 struct CompareOptions {
   std::optional<double> tolerance{};  ///< relative; 0 is exact
   double min_slowdown = 0.02;
   std::optional<Step> until_step{};  ///< the user excuses the steps after it
+  std::optional<Goal> goal{};  ///< what the runs were read for, in place of their loss and time
+  std::optional<double> min_change{};  ///< of its figure, as a share
 };
 
 struct Comparison {
@@ -24,6 +27,7 @@ struct Comparison {
   Outcome outcome = Outcome::same;
   LossVerdict loss{};
   TimeVerdict time{};
+  std::optional<MetricVerdict> metric{};
   std::vector<Change> changes{};
   std::vector<Omission> unchecked{};
 };

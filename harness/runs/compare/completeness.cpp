@@ -100,7 +100,7 @@ void cut_after(Step step, Run& run) {
   if (!run.progress().empty() && run.progress().back().step >= step) {
     run.unfinished.clear();
   }
-  for (Curve* curve : {&run.loss, &run.val_loss, &run.step_ms, &run.throughput}) {
+  for (Curve* curve : {&run.loss, &run.val_loss, &run.step_ms, &run.throughput, &run.metric}) {
     for (const Point& point : std::exchange(*curve, {}).points()) {
       if (point.step <= step) {
         curve->set(point.step, point.value);

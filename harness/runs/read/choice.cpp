@@ -139,7 +139,7 @@ Columns::Candidates Columns::loss_candidates() {
     if (each->name == series) {
       return {each};
     }
-    if (contains(each->name, series)) {
+    if (contains(each->name, series) && !options_.goal()) {
       by_run[run_and_metric(each->name).first].push_back(each);
     }
   }
@@ -153,6 +153,10 @@ Columns::Candidates Columns::loss_candidates() {
   if (best.size() > 1) {
     throw Error(
         fmt::format("it has several losses: {}. Choose one with --series.", names_of(best)));
+  }
+  if (best.empty() && options_.goal()) {
+    throw Error(fmt::format("it has no series '{}'. It has {:.600}.", series,
+                            join(columns_, [](auto& each) { return "'" + each.first + "'"; })));
   }
   if (best.empty() && !series.empty()) {
     throw Error(fmt::format("it has no series '{}'. Its losses are {}.", series,

@@ -48,6 +48,10 @@ class Columns {
   void note_unreadable(std::int64_t line);
 
   [[nodiscard]] bool has_loss() const { return has_loss_; }
+  [[nodiscard]] bool has_values_of(std::string_view name) const {
+    const auto found = columns_.find(name);
+    return found != columns_.end() && !found->second.curve.empty();
+  }
   /// How many points its best candidate has.
   [[nodiscard]] std::size_t weight() const { return weight_; }
   /// Moves the series into `run`. Throws an Error that lists the candidates if no loss clearly

@@ -40,6 +40,9 @@ class PlainLines {
 
   /// The step that a line names, if it does.
   std::optional<Step> step_in(std::string_view line);
+  std::optional<double> epoch_in(std::string_view line) {
+    return counter(fields_in(line), Role::epoch);
+  }
 
   /// Lines that name their step count for more than those that do not.
   [[nodiscard]] Columns& columns() {

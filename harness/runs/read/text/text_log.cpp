@@ -13,6 +13,7 @@
 #include "harness/runs/read/scan.h"
 #include "harness/runs/read/text/known_lines.h"
 #include "harness/runs/read/text/markdown_tables.h"
+#include "harness/runs/read/text/metric_lines.h"
 #include "harness/runs/read/text/plain_lines.h"
 #include "harness/runs/read/text/progress_bars.h"
 #include "harness/runs/read/text/table_lines.h"
@@ -107,7 +108,11 @@ class TextReader {
         plain_(options),
         table_(options),
         bars_(options),
-        json_(options) {}
+        json_(options) {
+    if (const std::optional<Goal> goal = options.goal(); goal && !loss_pattern_.is_given()) {
+      metric_.emplace(*goal);
+    }
+  }
 
   void read(std::string_view line, std::int64_t number, bool is_ended) {
     if (lines_ == 0) {
@@ -115,7 +120,8 @@ class TextReader {
     }
     lines_ = number;
     const std::string_view trusted = is_ended ? line : without_cut_number(line, recent_steps_);
-    const bool has_loss = loss_pattern_.read(trusted, plain_);
+    const bool has_loss =
+        metric_ ? metric_->read(trusted, plain_) : loss_pattern_.read(trusted, plain_);
     const bool has_time = time_pattern_.read(trusted, plain_);
     const std::size_t bar_points = bars_.columns().weight();
     const Kind kind = classify(line, trusted, number, is_ended);
@@ -132,7 +138,11 @@ class TextReader {
 
   Run finish() && {
     Run run;
-    choose_reader(run);
+    if (metric_) {
+      choose_metric(*metric_, run);
+    } else {
+      choose_reader(run);
+    }
     loss_pattern_.replace(run.loss);
     time_pattern_.replace(run.step_ms);
     if (loss_pattern_.is_given()) {
@@ -151,7 +161,7 @@ class TextReader {
     }
     crashes_.finish(run);
     remarks_.finish(run);
-    if (!run.has_loss() && !run.has_time() && !run.crash) {
+    if (!run.has_loss() && !run.has_time() && !run.crash && !metric_) {
       if (lines_ == 1 && table_.has_header_alone()) {
         throw Error("it has a header and no rows");
       }
@@ -220,6 +230,20 @@ class TextReader {
     return Kind::failure;
   }
 
+  void choose_metric(MetricLines& lines, Run& run) {
+    for (const auto& [columns, format] :
+         {std::pair<Columns*, std::string>(&table_.columns(), table_.format()),
+          {&json_, "jsonl"}}) {
+      if (columns->has_values_of(options_.series)) {
+        run.format = format;
+        columns->choose(run);
+        return;
+      }
+    }
+    run.format = "text";
+    lines.choose(run);
+  }
+
   void choose_reader(Run& run) {
     const std::array<std::pair<Columns*, std::string>, 3> named = {
         {{&table_.columns(), table_.format()}, {&json_, "jsonl"}, {&plain_.columns(), "text"}}};
@@ -255,6 +279,7 @@ class TextReader {
   const ReadOptions& options_;
   PatternLines loss_pattern_;
   PatternLines time_pattern_;
+  std::optional<MetricLines> metric_;
   KnownLines known_;
   PlainLines plain_;
   TableLines table_;

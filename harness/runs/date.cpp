@@ -1,4 +1,4 @@
-#include "harness/history/date.h"
+#include "harness/runs/date.h"
 
 #include <fmt/format.h>
 #include <re2/re2.h>
@@ -8,7 +8,7 @@
 
 #include "harness/base/error.h"
 
-namespace ulpgate::history {
+namespace ulpgate::runs {
 
 std::int64_t parse_date(const std::string& text) {
   static const RE2 form(
@@ -37,4 +37,4 @@ std::string day_of(std::int64_t time) {
                      static_cast<unsigned>(date.month()), static_cast<unsigned>(date.day()));
 }
 
-}  // namespace ulpgate::history
+}  // namespace ulpgate::runs

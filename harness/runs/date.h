@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <string>
 
-namespace ulpgate::history {
+namespace ulpgate::runs {
 
 inline constexpr std::int64_t seconds_a_day = 86400;
 
@@ -12,4 +12,4 @@ inline constexpr std::int64_t seconds_a_day = 86400;
 std::int64_t parse_date(const std::string& text);
 std::string day_of(std::int64_t time);
 
-}  // namespace ulpgate::history
+}  // namespace ulpgate::runs
