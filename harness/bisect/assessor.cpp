@@ -88,6 +88,13 @@ std::vector<Node> Assessor::without_whole_runs(const Finding& early, const Trial
       }
     }
   }
+  for (const LossChange& change : early.changes) {
+    for (const Node node : {change.before, change.node}) {
+      if (whole.at(node).empty()) {
+        nodes.insert(node);
+      }
+    }
+  }
   return {nodes.begin(), nodes.end()};
 }
 
@@ -152,9 +159,9 @@ Finding Assessor::read_early(Metric metric, const Trials& trials, std::size_t wi
     return early;
   }
   Finding late = read(metric, whole, width);
-  if (step.stage == Stage::done && late.next_step.stage != Stage::done) {
+  if (late.next_step.stage != Stage::done) {
     if (std::vector<Node> probes = without_whole_runs(early, whole); !probes.empty()) {
-      step.candidates = step.suspects.front().nodes;
+      step.candidates = step.suspects.empty() ? std::vector{early.changes.back().node} : step.suspects.front().nodes;
       step.suspects.clear();
       step.stage = Stage::searching;
       step.expected_runs = static_cast<int>(probes.size());
@@ -162,7 +169,7 @@ Finding Assessor::read_early(Metric metric, const Trials& trials, std::size_t wi
       early.needs_whole_runs = true;
       return early;
     }
-    if (holds_in_whole_runs(early, late)) {
+    if (step.stage == Stage::done && holds_in_whole_runs(early, late)) {
       return early;
     }
   }

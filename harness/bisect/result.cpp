@@ -261,6 +261,12 @@ Result conclude(const Space& space, const Outcome& outcome, const Criteria& crit
   return result;
 }
 
+std::optional<double> Measurement::time() const {
+  std::vector<double> logs;
+  std::ranges::transform(times, std::back_inserter(logs), [](double each) { return std::log(each); });
+  return logs.empty() ? std::nullopt : std::optional(std::exp(runs::mean(logs)));
+}
+
 void Culprit::inherit(const Culprit& other) {
   confidence *= other.confidence;
   effect *= metric != Metric::time && !is_failure ? other.effect : 1;

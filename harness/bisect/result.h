@@ -83,6 +83,9 @@ struct Measurement {
   std::vector<Path> folders{};
   bool is_good_end = false;
   bool is_bad_end = false;
+
+  /// The geometric mean, which is 1 at the good end.
+  [[nodiscard]] std::optional<double> time() const;
 };
 
 struct Result {

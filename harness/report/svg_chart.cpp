@@ -34,7 +34,7 @@ std::string draw_in_svg(const Chart& chart) {
   constexpr double left = 85;
   constexpr double width = 785;
   constexpr double top = 10;
-  constexpr double height = 230;
+  constexpr double height = 330;
   const Axis steps = step_axis(chart);
   const Axis values = value_axis(chart);
   if (steps.low > steps.high) {
@@ -43,7 +43,7 @@ std::string draw_in_svg(const Chart& chart) {
   const auto x_of = [&](double step) { return left + width * steps.place(step); };
   const auto y_of = [&](double value) { return top + height * (1 - values.place(value)); };
   std::string svg =
-      fmt::format(R"(<h2>{0}</h2><svg viewBox="0 0 900 300" role="img" aria-label="{0}">)",
+      fmt::format(R"(<h2>{0}</h2><svg viewBox="0 0 900 400" role="img" aria-label="{0}">)",
                   escaped(chart.title));
   for (const double tick : ticks_of(values, 0)) {
     svg += fmt::format(
@@ -51,10 +51,10 @@ std::string draw_in_svg(const Chart& chart) {
         left, left + width, y_of(tick), left - 12, y_of(tick) + 4, tick);
   }
   for (const double tick : ticks_of(steps, 1)) {
-    svg += fmt::format(R"(<text x="{:.1f}" y="270" text-anchor="middle">{:.0f}</text>)", x_of(tick),
+    svg += fmt::format(R"(<text x="{:.1f}" y="370" text-anchor="middle">{:.0f}</text>)", x_of(tick),
                        tick);
   }
-  svg += fmt::format(R"(<text x="{}" y="296" text-anchor="middle">{}</text>)", left + width / 2,
+  svg += fmt::format(R"(<text x="{}" y="396" text-anchor="middle">{}</text>)", left + width / 2,
                      escaped(chart.across));
   const auto coordinates = [&](const runs::Point& point) {
     return fmt::format("{:.1f},{:.1f}", x_of(static_cast<double>(point.step)), y_of(point.value));

@@ -51,13 +51,13 @@ std::optional<Step> horizon_of_crash(const Record& good, const Record& bad) {
 
 std::optional<Step> horizon_of_loss(const Record& good, const Record& bad,
                                     const Criteria& criteria) {
-  const auto is_worse = [&](const Run& ours, const Run& theirs) {
+  const auto differs = [&](const Run& ours, const Run& theirs) {
     const runs::LossVerdict verdict = runs::judge_loss({ours}, theirs, criteria.tolerance);
     return is_broken(verdict) ||
            (verdict.outcome != runs::LossOutcome::same && !verdict.bands.empty() &&
-            verdict.bands.back().gap > verdict.bands.back().same);
+            std::abs(verdict.bands.back().gap) > verdict.bands.back().same);
   };
-  return is_worse(good.run, bad.run) ? first_that_suffices(good, bad, 4, true, is_worse)
+  return differs(good.run, bad.run) ? first_that_suffices(good, bad, 4, true, differs)
                                      : std::nullopt;
 }
 
@@ -80,8 +80,8 @@ std::optional<Step> horizon_of_time(const Record& good, const Record& bad,
     const std::optional<runs::Ratio> part = ratio_of(ours, theirs);
     // No whole run checks a time's culprit, so the rest must hold no second slowdown.
     return part && !runs::ends_before(theirs, ours) &&
-           std::log(part->high / part->value) <= slack &&
-           std::abs(std::log(part->value) - change) <= largest_gap;
+           std::log(part->high / part->value) <= 2 * slack &&
+           std::log(part->value) >= change - largest_gap && std::log(part->value) <= change + slack;
   });
 }
 

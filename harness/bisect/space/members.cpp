@@ -26,17 +26,15 @@ std::string pinned_by(const Member& member, const std::string& file, const std::
   return "";
 }
 
-/// The file of the first repository that pins the member, if one does.
-std::string find_pin_file(const Member& first, const std::string& commit, const Member& member) {
+/// Adds the files that pin the member at a commit of the first repository.
+void add_pin_files(const Repository& first, const std::string& commit, Member& member) {
   const std::string name = replaced(member.variable(), "_", "[-_.]");
-  for (const std::string& file : first.repository->files_with(
-           commit, "[0-9a-f]{40}|^[0-9a-f]{7,}.?$|^v?[0-9]+[.][0-9]|" + name)) {
-    if (may_hold_pins(file) &&
-        !pinned_by(member, file, first.repository->text_of(commit, file)).empty()) {
-      return file;
+  for (const std::string& file : first.files_with(commit, "[0-9a-f]{40}|^[0-9a-f]{7,}.?$|^v?[0-9]+[.][0-9]|" + name)) {
+    if (may_hold_pins(file) && std::ranges::count(member.pin_files, file) == 0 && !pinned_by(member, file, first.text_of(commit, file)).empty()) {
+      member.pin_files.push_back(file);
     }
   }
-  return "";
+  std::ranges::stable_sort(member.pin_files, {}, [](const std::string& file) { return std::pair(std::ranges::count(file, '/'), file.size()); });
 }
 
 /// A tag may look like a date, and is then the tag.
@@ -90,7 +88,7 @@ void follow_by_date(const Members& members, const Commits& tips, Commits& commit
                : std::max(time, members[member].repository->commit(commits[member]).time);
   }
   for (std::size_t member = 0; member < members.size(); ++member) {
-    if (commits[member].empty() && members[member].pin_file.empty()) {
+    if (commits[member].empty() && members[member].pin_files.empty()) {
       commits[member] = last_before(members[member], tips[member], time + 1);
     }
   }
@@ -117,14 +115,20 @@ std::string Member::variable() const {
   return replaced(replaced(name, "-", "_"), ".", "_");
 }
 
-std::string Member::pinned_in(const Path& worktree) const {
-  const Path file = worktree / pin_file;
-  std::string commit = fs::exists(file) ? pinned_by(*this, pin_file, read_text(file)) : "";
-  if (commit.empty()) {
-    throw Error(fmt::format("{} names no commit that {} has. Run `git fetch --tags` there.",
-                            pin_file, name));
+std::string Member::pinned_in(const Path& worktree, std::int64_t time) const {
+  for (const std::string& file : pin_files) {
+    const std::string text = fs::exists(worktree / file) ? read_text(worktree / file) : "";
+    if (std::string commit = pinned_by(*this, file, text); !commit.empty()) {
+      return commit;
+    }
+    // To take another commit for one that is pinned would test what never was.
+    for (const Pin& pin : pins_in(file, text)) {
+      if (pin.is_named(name)) {
+        throw Error(fmt::format("{} pins {} to {}, which its repository lacks. Run `git fetch --tags` there.", file, name, pin.revision));
+      }
+    }
   }
-  return commit;
+  return last_before(*this, repository->resolve("HEAD"), time + 1);
 }
 
 Members open_members(const std::vector<std::string>& words) {
@@ -179,11 +183,10 @@ Ends resolve_ends(Members& members, const std::vector<std::string>& good,
   }
   for (std::size_t member = 0; member < members.size(); ++member) {
     if (member > 0 && goods[member].empty() && bads[member].empty()) {
-      members[member].pin_file = find_pin_file(
-          members.front(), ends.bad[0].empty() ? heads[0] : ends.bad[0], members[member]);
+      add_pin_files(*members.front().repository, ends.bad[0].empty() ? heads[0] : ends.bad[0], members[member]);
     }
     ends.bad[member] =
-        is_now && members[member].pin_file.empty() ? heads[member] : ends.bad[member];
+        is_now && members[member].pin_files.empty() ? heads[member] : ends.bad[member];
   }
   follow_by_date(members, heads, ends.bad);
   const auto autos = std::ranges::count(goods, "auto");
@@ -196,6 +199,11 @@ Ends resolve_ends(Members& members, const std::vector<std::string>& good,
   }
   ends.good = resolve_named(members, goods, ends.bad);
   follow_by_date(members, ends.bad, ends.good);
+  for (Member& member : members) {
+    if (!member.pin_files.empty()) {
+      add_pin_files(*members.front().repository, ends.good.front(), member);
+    }
+  }
   return ends;
 }
 

@@ -11,12 +11,13 @@ namespace ulpgate::bisect {
 struct Member {
   std::string name;  ///< empty if the user gave none
   std::shared_ptr<const Repository> repository;
-  std::string pin_file{};  ///< of the first repository, if this one is at the commit named there
+  /// Of the first repository, if this one is at the commit named there. The nearest to the top first.
+  std::vector<std::string> pin_files{};
 
   /// Its name, as a part of a variable's.
   [[nodiscard]] std::string variable() const;
-  /// The commit that the first repository's worktree pins. Throws an Error if it pins none.
-  [[nodiscard]] std::string pinned_in(const Path& worktree) const;
+  /// The commit that the first repository's worktree pins, or else the one that was the latest at `time`.
+  [[nodiscard]] std::string pinned_in(const Path& worktree, std::int64_t time) const;
 };
 
 /// Commands run in the first.
@@ -38,7 +39,7 @@ struct Ends {
 };
 
 /// Each word is a revision or a date, with or without NAME=. A member that no word names gets its
-/// `pin_file`, or else goes by the others' dates.
+/// `pin_files`, or else goes by the others' dates.
 Ends resolve_ends(Members& members, const std::vector<std::string>& good,
                   const std::vector<std::string>& bad);
 

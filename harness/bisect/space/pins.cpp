@@ -75,14 +75,18 @@ std::string Pin::name() const {
   return package.empty() ? Path(path).stem().string() : package;
 }
 
+bool Pin::is_named(const std::string& repository_name) const {
+  const std::string own = plain_name(repository_name);
+  return !own.empty() && (own == plain_name(name()) || own == plain_name(Path(url).stem().string()) ||
+      (package.empty() && url.empty() && contains(plain_name(file), own)));
+}
+
 std::string Pin::commit_in(const Repository& repository, const std::string& repository_name) const {
   if (is_hash(revision) && !is_version) {
     const std::string id = repository.find(revision);
     return id.starts_with(revision) ? id : "";
   }
-  const std::string own = plain_name(repository_name);
-  if (own != plain_name(name()) && own != plain_name(Path(url).stem()) &&
-      !(package.empty() && url.empty() && contains(plain_name(file), own))) {
+  if (!is_named(repository_name)) {
     return "";
   }
   // A version may name its commit, as 3.1.0+git5fe38ffd does. Other local parts are in no tag.
@@ -104,9 +108,9 @@ Edit Pin::moved_to(const std::string& commit, const Path& git_dir) const {
   if (!is_version) {
     return {file, line, line.substr(0, place) + commit + rest};
   }
-  // A requirement's address ends at a blank.
+  // Older versions of pip need a host, and an address ends at a blank.
   return {file, line,
-          fmt::format("{}@git+file://{}@{}{}{}", trimmed(line.substr(0, line.rfind("==", place))),
+          fmt::format("{}@git+file://localhost{}@{}{}{}", trimmed(line.substr(0, line.rfind("==", place))),
                       replaced(git_dir.string(), " ", "%20"), commit,
                       rest.starts_with(';') ? " " : "", rest)};
 }

@@ -99,11 +99,11 @@ void tell_ends(const CommitSearch& context, const Ends& ends) {
        ++place) {
     const Member& member = context.members[place];
     context.plan.tell(
-        member.pin_file.empty()
+        member.pin_files.empty()
             ? fmt::format("{}: good {:.12}, bad {:.12}",
                           member.name.empty() ? "the first repository" : member.name,
                           ends.good[place], ends.bad[place])
-            : fmt::format("{}: at the commit that {} pins", member.name, member.pin_file));
+            : fmt::format("{}: at the commit that {} pins", member.name, member.pin_files.front()));
   }
 }
 

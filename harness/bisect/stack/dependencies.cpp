@@ -267,6 +267,10 @@ class Descent {
       within.notes.clear();
       give_up(inner, culprit, "That is not the cause.", within);
     }
+    // The cause is in there, but it cannot be placed, so the commit that brings it stays the answer.
+    if (within.culprits.empty() && !within.candidates.empty()) {
+      within.culprits.push_back(culprit);
+    }
     const bool has_culprits = !within.culprits.empty();
     absorb(std::move(within), inner.subject, result);
     return has_culprits;

@@ -87,7 +87,7 @@ Json to_json(const bisect::Measurement& row, Kind kind) {
                  {"failures", row.failures},
                  {"skipped", json::text_or_null(row.skipped)},
                  {"loss", mean_or_null(row.losses)},
-                 {"time", mean_or_null(row.times)},
+                 {"time", or_null(row.time())},
                  {"series", mean_or_null(row.figures)},
                  {"step", or_null(row.step)},
                  {"folders", Json::array()}});

@@ -100,9 +100,7 @@ std::string confirmation_of(bisect::Showing showing) {
   return words.at(static_cast<std::size_t>(showing));
 }
 
-std::string mean_text(const std::vector<double>& values, fmt::format_string<double> form) {
-  return values.empty() ? "" : fmt::format(form, runs::mean(values));
-}
+
 
 }  // namespace
 
@@ -179,12 +177,12 @@ std::vector<TableRow> measurement_rows(const Result& result) {
     const bool is_comparable = step_of(row) == step;
     const std::string other_step = row.step ? step_of(row) : " at the end";
     const auto level = [&](const std::vector<double>& values) {
-      return mean_text(values, "{:.6g}") + (values.empty() || is_comparable ? "" : other_step);
+      return values.empty() ? "" : fmt::format("{:.6g}{}", runs::mean(values), is_comparable ? "" : other_step);
     };
     rows.push_back({short_id(row.label), std::to_string(row.runs),
                     row.failures == 0 ? "" : std::to_string(row.failures), level(row.losses),
-                    mean_text(row.times, "{:.3f}x"), level(row.figures), role_of(result, row),
-                    runs::redacted((row.search.empty() ? "" : row.search + ": ") + row.label.title)
+                    row.times.empty() ? "" : fmt::format("{:.3f}x", row.time().value_or(0)), level(row.figures), role_of(result, row),
+                    runs::redacted((row.search.empty() || !row.label.repo.empty() ? "" : row.search + ": ") + row.label.title)
                         .substr(0, 70)});
   }
   return rows;
