@@ -161,7 +161,8 @@ Finding Assessor::read_early(Metric metric, const Trials& trials, std::size_t wi
   Finding late = read(metric, whole, width);
   if (late.next_step.stage != Stage::done) {
     if (std::vector<Node> probes = without_whole_runs(early, whole); !probes.empty()) {
-      step.candidates = step.suspects.empty() ? std::vector{early.changes.back().node} : step.suspects.front().nodes;
+      step.candidates = step.suspects.empty() ? std::vector{early.changes.back().node}
+                                              : step.suspects.front().nodes;
       step.suspects.clear();
       step.stage = Stage::searching;
       step.expected_runs = static_cast<int>(probes.size());

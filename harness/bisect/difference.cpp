@@ -97,6 +97,7 @@ Difference difference_between(Node before, Node after, const Trials& trials, con
   } else {
     difference.before = mean_figure(firsts, criteria.goal);
     difference.after = mean_figure(seconds, criteria.goal);
+    difference.unit = seconds.front()->unit;
   }
   if (difference.before && difference.after && *difference.before != 0) {
     difference.change = (*difference.after - *difference.before) / std::abs(*difference.before);
@@ -118,7 +119,8 @@ std::string describe(const Difference& difference) {
   }
   if (difference.before && difference.after) {
     const std::string levels =
-        fmt::format("{:.6g} to {:.6g}", *difference.before, *difference.after);
+        fmt::format("{:.6g} to {:.6g}{}{}", *difference.before, *difference.after,
+                    difference.unit.empty() ? "" : " ", difference.unit);
     text += text.empty() ? "from " + levels : " (" + levels + ")";
   }
   if (difference.first_step) {

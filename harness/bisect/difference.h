@@ -8,6 +8,7 @@ namespace ulpgate::bisect {
 struct Difference {
   std::optional<double> before{};  ///< a loss, or a series' figure
   std::optional<double> after{};
+  std::string unit{};
   std::optional<double> change{};          ///< as a share of the level before; of time too
   std::optional<runs::Step> first_step{};  ///< that differs, or after which a run fails
 };

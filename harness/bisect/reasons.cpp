@@ -70,6 +70,8 @@ std::string why_stopped(const Space& space, const Outcome& outcome, const Criter
           "Probes that worked before now fail, so the set-up has broken: the last probe {}. Fix "
           "that, then run the same command to resume. {}",
           how_it_ended(record), quote(record));
+    case Stop::nothing_builds:
+      return "None of the five that were tried would build. " + quote(record);
     case Stop::resumes:
       return "--run does not start from the beginning when rerun, so it seems to resume from "
              "its own checkpoint. Have it remove that first, or write to a new folder each time. "
@@ -112,7 +114,7 @@ std::string why_same(const Finding& finding, const Trials& trials) {
   }
   if (finding.metric == Metric::series) {
     return fmt::format(
-        "The bad end's {} is {:.2g}% {} than the good end's, and at most {:.2g}% worse.",
+        "The bad end's {} is {:.2f}% {} than the good end's, and at most {:.2f}% worse.",
         finding.measured.subject, 100 * std::abs(next_step.change),
         next_step.change > 0 ? "worse" : "better", 100 * std::max(next_step.largest_change, 0.0));
   }

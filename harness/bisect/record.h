@@ -47,6 +47,9 @@ enum class Status : std::uint8_t { ran, timed_out, not_built, not_checked_out };
 /// Why a run was ended before its own end.
 enum class Cut : std::uint8_t { none, at_step, at_nan, hung_at_nan };
 
+/// So many in a row end a run, unless some run has recovered from one.
+inline constexpr std::size_t lasting_nans = 3;
+
 /// When a run is ended.
 struct Cutoff {
   std::optional<runs::Step> last_step{};

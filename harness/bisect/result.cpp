@@ -17,6 +17,32 @@
 namespace ulpgate::bisect {
 namespace {
 
+/// Other culprits may have slowed the others.
+void narrow_benchmarks(const std::vector<std::string>& rows,
+                       const std::vector<const Record*>& before,
+                       const std::vector<const Record*>& after, Culprit& culprit) {
+  const auto log_time = [](const std::vector<const Record*>& records, const std::string& row) {
+    std::vector<double> logs;
+    std::ranges::transform(records, std::back_inserter(logs),
+                           [&](const Record* each) { return log_time_of(each->run, row); });
+    return runs::mean(logs);
+  };
+  std::vector<std::string> own;
+  std::vector<double> changes;
+  for (const std::string& row : rows) {
+    if (const double change = log_time(after, row) - log_time(before, row);
+        change / std::log(culprit.effect) > 0.25) {
+      own.push_back(row);
+      changes.push_back(change);
+    }
+  }
+  if (!own.empty() && own.size() < rows.size()) {
+    culprit.benchmarks = join(own);
+    culprit.effect = std::exp(runs::mean(changes));
+    culprit.difference.change = culprit.effect - 1;
+  }
+}
+
 Culprit culprit_of(const Space& space, const Trials& trials, const Finding& finding,
                    const Suspect& suspect, const Criteria& criteria) {
   const Node node = suspect.nodes.front();
@@ -58,6 +84,7 @@ Culprit culprit_of(const Space& space, const Trials& trials, const Finding& find
   if (own.empty() || before.empty()) {
     return culprit;
   }
+  narrow_benchmarks(finding.measured.benchmarks, before, own, culprit);
   culprit.log = own.back()->folder / run_log;
   culprit.parent_log = before.back()->folder / run_log;
   culprit.crash = (space.seeks_fix ? before : own).back()->run.crash;
@@ -263,7 +290,8 @@ Result conclude(const Space& space, const Outcome& outcome, const Criteria& crit
 
 std::optional<double> Measurement::time() const {
   std::vector<double> logs;
-  std::ranges::transform(times, std::back_inserter(logs), [](double each) { return std::log(each); });
+  std::ranges::transform(times, std::back_inserter(logs),
+                         [](double each) { return std::log(each); });
   return logs.empty() ? std::nullopt : std::optional(std::exp(runs::mean(logs)));
 }
 

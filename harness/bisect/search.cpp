@@ -106,6 +106,13 @@ class Search {
     if (const Record* record = probe_that_stopped_working(trials(), plan_.criteria)) {
       return stop(Stop::stopped_working, record);
     }
+    const auto is_inner_run = [&](const Trial& trial) {
+      return trial.node != trials().good && trial.node != trials().bad && trial.record->has_run();
+    };
+    if (plan_.rewrites_pins && untestable_streak(trials(), plan_.criteria) > 4 &&
+        std::ranges::none_of(trials().all, is_inner_run)) {
+      return stop(Stop::nothing_builds, trials().all.back().record);
+    }
     return untestable_streak(trials(), plan_.criteria) >= patience ? std::vector{trials().good}
                                                                    : std::vector<Node>();
   }

@@ -21,6 +21,8 @@ struct Plan {
   std::optional<std::size_t> max_runs{};
   /// It asks only whether the good end is better, and spends few runs on an answer of no.
   bool is_scouting = false;
+  /// The nodes between the ends are built in another way than they are, which may not work at all.
+  bool rewrites_pins = false;
   std::function<void(const std::string&)> tell = [](const std::string&) {};  ///< a line of progress
 };
 
@@ -54,6 +56,7 @@ enum class Stop : std::uint8_t {
   good_fails,       ///< and the bad end does not
   ends_fail,        ///< each in its own way, or the bad one where only a loss or time is sought
   stopped_working,  ///< what was built or ran before no longer does
+  nothing_builds,   ///< of the nodes between the ends
   resumes,          ///< a run goes on from where an earlier one ended
 };
 

@@ -417,6 +417,17 @@ TEST(Search, FindsTheSlowerRowAmongManyBenchmarks) {
   EXPECT_THAT(result.culprits[0].benchmarks, HasSubstr("row7"));
 }
 
+TEST(Search, GivesEachCulpritItsOwnBenchmarks) {
+  const Result result = play(40, {}, [](Node node, auto) {
+    Record record;
+    record.run.benchmarks = {{"early", node >= 13 ? 2.0 : 1.0}, {"late", node >= 30 ? 3.0 : 1.0}};
+    return record;
+  });
+  ASSERT_THAT(named(result), ElementsAre(13, 30));
+  EXPECT_EQ(result.culprits[1].benchmarks, "late");
+  EXPECT_NEAR(result.culprits[1].effect, 3, 1e-9);
+}
+
 TEST(Search, SeveralProbesAtOnceTakeFewerRounds) {
   const Space space = numbered(chain(257));
   SimulatedProber prober([](Node node, auto) { return exits(node >= 77 ? 1 : 0); }, 3);

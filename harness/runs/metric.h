@@ -11,7 +11,7 @@ namespace ulpgate::runs {
 /// How a run's values become one figure.
 enum class Summary : std::uint8_t {
   peak,   ///< the largest, as of memory
-  usual,  ///< the trimmed mean after warm-up, as of a speed
+  usual,  ///< the mean after warm-up, as of a speed
   last,   ///< the mean of the last tenth, as of accuracy
 };
 

@@ -66,6 +66,7 @@ Run with_metric_alone(Run read, const std::string& name) {
   Run run;
   run.format = read.format;
   run.series = name;
+  run.unit = read.unit;
   run.metric = std::move(read.loss);
   run.counts_lines = read.counts_lines;
   run.crash = read.crash;

@@ -44,6 +44,7 @@ struct Run {
   Curve step_ms;
   Curve throughput;                  ///< in the log's own unit
   Curve metric;                      ///< a goal's. A run that is read for one has no other curve.
+  std::string unit;                  ///< of `metric`, if it was converted to one
   bool counts_lines = false;         ///< the log gives no steps, so its lines are numbered
   std::optional<Step> lost_loss;     ///< the first step that ran and reported no loss
   std::optional<Step> nan_gradient;  ///< the first step that was taken with one

@@ -101,10 +101,20 @@ TEST(EndingEarly, FindsASlowdownAfterANan) {
 }
 
 TEST(EndingEarly, ANanThatPassesAtBothEndsIsNoRegression) {
-  const Played played = play(
-      [](Node node, double step) { return step < 15 ? NAN : (node >= 30 && step > 500 ? 0.3 : 0); },
-      nothing);
+  const Played played =
+      play([](Node node,
+              double step) { return (step < 15 ? NAN : 0) + (node >= 30 && step > 500 ? 0.3 : 0); },
+           nothing);
   EXPECT_THAT(played.named, ElementsAre(30));
+}
+
+TEST(EndingEarly, ANanThatPassesHidesNoLastingFault) {
+  for (const double fault : {0.5, double{NAN}, 0.0}) {
+    const Shape gap = [=](Node node, double step) {
+      return (node >= 10 && step == 5 ? NAN : 0) + (node >= 50 && step > 30 ? fault : 0);
+    };
+    EXPECT_THAT(play(gap, nothing).named, ElementsAre(fault == 0 ? 10 : 50)) << fault;
+  }
 }
 
 TEST(Builds, ARepeatIsPreferredWhereBuildsAreDear) {

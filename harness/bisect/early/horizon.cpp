@@ -57,8 +57,10 @@ std::optional<Step> horizon_of_loss(const Record& good, const Record& bad,
            (verdict.outcome != runs::LossOutcome::same && !verdict.bands.empty() &&
             std::abs(verdict.bands.back().gap) > verdict.bands.back().same);
   };
-  return differs(good.run, bad.run) ? first_that_suffices(good, bad, 4, true, differs)
-                                     : std::nullopt;
+  // A NaN that passes is the fault only if no later step shows another.
+  return differs(good.run, bad.run) && !has_passing_nan(bad.run)
+             ? first_that_suffices(good, bad, 4, true, differs)
+             : std::nullopt;
 }
 
 std::optional<Step> horizon_of_time(const Record& good, const Record& bad,
@@ -171,15 +173,14 @@ Cutoff cutoff_at_nan(const Trials& trials, const Criteria& criteria) {
   if (!criteria.ends_at_nan) {
     return {};
   }
-  const auto is_finite = [](const Record* record) {
-    return std::ranges::all_of(record->run.progress().points(),
-                               [](const runs::Point& each) { return std::isfinite(each.value); });
-  };
   const auto fails = [](const Record* each) { return !signature_of(*each, Metric::crash).empty(); };
   const std::vector<const Record*> goods = trials.at(trials.good);
   const std::vector<const Record*> bads = trials.at(trials.bad);
-  const bool is_sure = !goods.empty() && !bads.empty() && std::ranges::all_of(goods, is_finite);
-  Cutoff cutoff{.nan_points = is_sure ? 1 : passing_nans};
+  const bool is_sure =
+      !goods.empty() && !bads.empty() && std::ranges::none_of(trials.all, [](const Trial& trial) {
+        return has_passing_nan(trial.record->run);
+      });
+  Cutoff cutoff{.nan_points = is_sure ? lasting_nans : passing_nans};
   if (std::ranges::any_of(bads, fails) || criteria.is_wall_clock) {
     cutoff.min_points = std::numeric_limits<int>::max();  // the crash or the time comes at the end
   } else if (criteria.seeks(Metric::time)) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <utility>
 
 #include "harness/bisect/metrics/metrics.h"
 #include "harness/runs/compare/completeness.h"
@@ -167,11 +168,59 @@ Trials without_cut_runs(Trials trials, MetricReadings& measured) {
   return trials;
 }
 
+runs::Run without_passing_nans(runs::Run run) {
+  for (runs::Curve* curve : {&run.loss, &run.val_loss}) {
+    std::vector<runs::Point> points = std::exchange(*curve, {}).points();
+    const auto is_finite = [](const runs::Point& each) { return std::isfinite(each.value); };
+    const auto lasting = std::find_if(points.rbegin(), points.rend(), is_finite).base();
+    points.erase(std::remove_if(points.begin(), lasting, std::not_fn(is_finite)), lasting);
+    std::ranges::for_each(points,
+                          [&](const runs::Point& each) { curve->set(each.step, each.value); });
+  }
+  return run;
+}
+
+/// A NaN from which a run recovers is the fault only if the bad end has no other. The runs that
+/// lose theirs are kept in `copies`.
+Trials without_harmless_nans(Trials trials, const Criteria& criteria, std::deque<Record>& copies) {
+  const auto is_affected = [](const Trial& trial) { return has_passing_nan(trial.record->run); };
+  if (criteria.tolerance || std::ranges::none_of(trials.all, is_affected)) {
+    return trials;
+  }
+  Trials cleaned = trials;
+  for (Trial& trial : cleaned.all) {
+    if (is_affected(trial)) {
+      copies.emplace_back(*trial.record).run = without_passing_nans(trial.record->run);
+      trial.record = &copies.back();
+    }
+  }
+  const std::vector<runs::Run> goods = runs_at(cleaned, cleaned.good);
+  const auto has_other_fault = [&](const runs::Run& run) {
+    return !goods.empty() &&
+           runs::judge_loss(goods, run, {}).outcome == runs::LossOutcome::diverged;
+  };
+  const bool is_the_fault = std::ranges::any_of(runs_at(trials, trials.bad), has_passing_nan) &&
+                            std::ranges::none_of(runs_at(cleaned, cleaned.bad), has_other_fault);
+  return is_the_fault ? trials : cleaned;
+}
+
 }  // namespace
+
+bool has_passing_nan(const runs::Run& run) {
+  const runs::Curve& curve = run.progress();
+  for (std::size_t place = 1; place < curve.size(); ++place) {
+    if (!std::isfinite(curve[place - 1].value) && std::isfinite(curve[place].value)) {
+      return true;
+    }
+  }
+  return false;
+}
 
 void read_loss_metric(const Trials& finished, const Criteria& criteria, MetricReadings& measured) {
   Evidence& evidence = measured.evidence;
-  const Trials sound = without_cut_runs(finished, measured);
+  std::deque<Record> copies;
+  const Trials sound =
+      without_harmless_nans(without_cut_runs(finished, measured), criteria, copies);
   const std::vector<runs::Run> goods = runs_at(sound, sound.good);
   if (goods.empty()) {
     return;

@@ -87,10 +87,16 @@ bool is_disturbed(const Record& record, Metric metric, const Criteria& criteria)
 /// A failure that has no size: a NaN, a loss that froze or went missing, a limit passed.
 bool is_broken(const runs::LossVerdict& verdict);
 
+/// Whether its loss was not finite at some step, and was again at a later one.
+bool has_passing_nan(const runs::Run& run);
+
 /// Whether the run ended too soon, at a crash or a NaN, to give a reading of a level.
 bool ends_too_soon(const Record& record, Metric metric);
 
 MetricReadings read_metric(Metric metric, const Trials& trials, const Criteria& criteria);
+
+/// Of one benchmark. NaN if the run lacks it.
+double log_time_of(const runs::Run& run, const std::string& row);
 
 // Those that take some work. `sound` holds the runs that finished well.
 void read_loss_metric(const Trials& sound, const Criteria& criteria, MetricReadings& measured);

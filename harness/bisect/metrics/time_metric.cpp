@@ -10,11 +10,6 @@
 namespace ulpgate::bisect {
 namespace {
 
-double log_time_of(const runs::Run& run, const std::string& row) {
-  const auto found = std::ranges::find(run.benchmarks, row, &runs::Benchmark::name);
-  return found == run.benchmarks.end() ? NAN : std::log(found->seconds);
-}
-
 /// Whether the command ran fewer benchmarks than at first, as it does when it is told which matter.
 bool is_selection(const Trial& trial, const Trials& trials) {
   const auto rows_at = [&](Node end) {
@@ -65,6 +60,11 @@ double log_ratio_of_steps(const std::vector<runs::Run>& reference, const runs::R
 }
 
 }  // namespace
+
+double log_time_of(const runs::Run& run, const std::string& row) {
+  const auto found = std::ranges::find(run.benchmarks, row, &runs::Benchmark::name);
+  return found == run.benchmarks.end() ? NAN : std::log(found->seconds);
+}
 
 void read_time_metric(const Trials& sound, const Criteria& criteria, MetricReadings& measured) {
   Evidence& evidence = measured.evidence;

@@ -57,7 +57,8 @@ Cut LogWatch::look(double seconds) {
   next_look_ = seconds +
                20 * std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   // Until the good end has run, a NaN may be one that passes.
-  const double patience = std::max(job_.cutoff.nan_points > 1 ? 10.0 : 3.0, 5 * longest_pause_);
+  const double patience =
+      std::max(job_.cutoff.nan_points > lasting_nans ? 10.0 : 3.0, 5 * longest_pause_);
   return cut == Cut::none && ends_in_nan_ && seconds - last_point_at_ > patience ? Cut::hung_at_nan
                                                                                  : cut;
 }

@@ -19,9 +19,11 @@
 #include <thread>
 
 #include "harness/base/strings.h"
+#include "harness/base/text.h"
 #include "harness/bisect/run/interrupt.h"
 #include "harness/bisect/run/job.h"
 #include "harness/bisect/run/log_watch.h"
+#include "harness/bisect/run/stale_packages.h"
 #include "harness/bisect/run/written_files.h"
 #include "harness/bisect/space/git.h"
 
@@ -69,7 +71,7 @@ class Probe {
   /// Returns whether it has written a result.
   bool run() {
     if (!job_.build.empty()) {
-      if (!step(job_.build, build_log)) {
+      if (!build()) {
         return false;
       }
       result_.build_seconds = result_.seconds;
@@ -107,6 +109,28 @@ class Probe {
   }
 
  private:
+  /// Again, if pip has kept a package of another commit. Returns false if it was stopped.
+  bool build() {
+    const Path pip_log = folder_ / "pip.log";
+    job_.variables["PIP_LOG"] = pip_log;
+    std::string command = job_.build;
+    for (int attempt = 0; step(command, build_log); ++attempt) {
+      const std::vector<Command> removals =
+          removals_of_stale_packages(fs::exists(pip_log) ? read_text(pip_log) : "");
+      fs::remove(pip_log);
+      if (removals.empty() || result_.ending.code != 0 || result_.hit_timeout) {
+        job_.variables.erase("PIP_LOG");
+        return true;
+      }
+      const auto quoted = [](const Command& words) { return join(words, shell_quoted, " "); };
+      command = attempt == 0
+                    ? join(removals, quoted, " && ") + " && sh -c " + shell_quoted(job_.build)
+                    : "echo pip keeps another commit of " + shell_quoted(removals.front().back()) +
+                          "; exit 1";
+    }
+    return false;
+  }
+
   /// With a grace time, Slurm signals the job's steps, and lets this process go on.
   [[nodiscard]] bool is_preempted() const {
     const std::optional<std::string> id = environment("SLURM_JOB_ID");

@@ -121,7 +121,9 @@ bool Workspace::prepare(const Path& probe, Job& job) {
   for (std::size_t member = 1; member < members_.size(); ++member) {
     Checkout checkout = subject.checkouts[member];
     if (checkout.commit.empty()) {
-      checkout.commit = members_[member].pinned_in(job.directory, members_.front().repository->commit(subject.checkouts.front().commit).time);
+      checkout.commit = members_[member].pinned_in(
+          job.directory,
+          members_.front().repository->commit(subject.checkouts.front().commit).time);
     }
     is_in_place = claim(probe, member, checkout, job) && is_in_place;
   }

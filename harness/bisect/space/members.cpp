@@ -29,12 +29,16 @@ std::string pinned_by(const Member& member, const std::string& file, const std::
 /// Adds the files that pin the member at a commit of the first repository.
 void add_pin_files(const Repository& first, const std::string& commit, Member& member) {
   const std::string name = replaced(member.variable(), "_", "[-_.]");
-  for (const std::string& file : first.files_with(commit, "[0-9a-f]{40}|^[0-9a-f]{7,}.?$|^v?[0-9]+[.][0-9]|" + name)) {
-    if (may_hold_pins(file) && std::ranges::count(member.pin_files, file) == 0 && !pinned_by(member, file, first.text_of(commit, file)).empty()) {
+  for (const std::string& file :
+       first.files_with(commit, "[0-9a-f]{40}|^[0-9a-f]{7,}.?$|^v?[0-9]+[.][0-9]|" + name)) {
+    if (may_hold_pins(file) && std::ranges::count(member.pin_files, file) == 0 &&
+        !pinned_by(member, file, first.text_of(commit, file)).empty()) {
       member.pin_files.push_back(file);
     }
   }
-  std::ranges::stable_sort(member.pin_files, {}, [](const std::string& file) { return std::pair(std::ranges::count(file, '/'), file.size()); });
+  std::ranges::stable_sort(member.pin_files, {}, [](const std::string& file) {
+    return std::pair(std::ranges::count(file, '/'), file.size());
+  });
 }
 
 /// A tag may look like a date, and is then the tag.
@@ -124,7 +128,9 @@ std::string Member::pinned_in(const Path& worktree, std::int64_t time) const {
     // To take another commit for one that is pinned would test what never was.
     for (const Pin& pin : pins_in(file, text)) {
       if (pin.is_named(name)) {
-        throw Error(fmt::format("{} pins {} to {}, which its repository lacks. Run `git fetch --tags` there.", file, name, pin.revision));
+        throw Error(fmt::format(
+            "{} pins {} to {}, which its repository lacks. Run `git fetch --tags` there.", file,
+            name, pin.revision));
       }
     }
   }
@@ -183,7 +189,8 @@ Ends resolve_ends(Members& members, const std::vector<std::string>& good,
   }
   for (std::size_t member = 0; member < members.size(); ++member) {
     if (member > 0 && goods[member].empty() && bads[member].empty()) {
-      add_pin_files(*members.front().repository, ends.bad[0].empty() ? heads[0] : ends.bad[0], members[member]);
+      add_pin_files(*members.front().repository, ends.bad[0].empty() ? heads[0] : ends.bad[0],
+                    members[member]);
     }
     ends.bad[member] =
         is_now && members[member].pin_files.empty() ? heads[member] : ends.bad[member];

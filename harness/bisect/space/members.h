@@ -11,12 +11,14 @@ namespace ulpgate::bisect {
 struct Member {
   std::string name;  ///< empty if the user gave none
   std::shared_ptr<const Repository> repository;
-  /// Of the first repository, if this one is at the commit named there. The nearest to the top first.
+  /// Of the first repository, if this one is at the commit named there. The nearest to the top
+  /// first.
   std::vector<std::string> pin_files{};
 
   /// Its name, as a part of a variable's.
   [[nodiscard]] std::string variable() const;
-  /// The commit that the first repository's worktree pins, or else the one that was the latest at `time`.
+  /// The commit that the first repository's worktree pins, or else the one that was the latest at
+  /// `time`.
   [[nodiscard]] std::string pinned_in(const Path& worktree, std::int64_t time) const;
 };
 

@@ -77,8 +77,9 @@ std::string Pin::name() const {
 
 bool Pin::is_named(const std::string& repository_name) const {
   const std::string own = plain_name(repository_name);
-  return !own.empty() && (own == plain_name(name()) || own == plain_name(Path(url).stem().string()) ||
-      (package.empty() && url.empty() && contains(plain_name(file), own)));
+  return !own.empty() &&
+         (own == plain_name(name()) || own == plain_name(Path(url).stem().string()) ||
+          (package.empty() && url.empty() && contains(plain_name(file), own)));
 }
 
 std::string Pin::commit_in(const Repository& repository, const std::string& repository_name) const {
@@ -106,11 +107,15 @@ std::string Pin::commit_in(const Repository& repository, const std::string& repo
 Edit Pin::moved_to(const std::string& commit, const Path& git_dir) const {
   const std::string rest = line.substr(place + revision.size());
   if (!is_version) {
-    return {file, line, line.substr(0, place) + commit + rest};
+    // A lock file may name a commit twice in one line.
+    return {file, line,
+            line.substr(0, place) + commit +
+                (is_hash(revision) ? replaced(rest, revision, commit) : rest)};
   }
   // Older versions of pip need a host, and an address ends at a blank.
   return {file, line,
-          fmt::format("{}@git+file://localhost{}@{}{}{}", trimmed(line.substr(0, line.rfind("==", place))),
+          fmt::format("{}@git+file://localhost{}@{}{}{}",
+                      trimmed(line.substr(0, line.rfind("==", place))),
                       replaced(git_dir.string(), " ", "%20"), commit,
                       rest.starts_with(';') ? " " : "", rest)};
 }
@@ -149,7 +154,9 @@ std::vector<Pin> pins_in(const std::string& file, const std::string& text) {
       for_each_pin(*form, blank, [&](Pin pin) {
         pin.is_version = form == &version;
         pin.url = form == &hash || form == &tag ? url_near(lines, at) : pin.url;
-        pins.push_back(std::move(pin));
+        if (pins.size() == before || pins.back().revision != pin.revision || pin.is_version) {
+          pins.push_back(std::move(pin));
+        }
       });
     }
   }

@@ -18,8 +18,8 @@ struct Pin {
   /// The package's name, or the address's last part, or else the file's name.
   [[nodiscard]] std::string name() const;
   /// Whether its package, its address or its file has that repository's name.
-[[nodiscard]] bool is_named(const std::string& repository_name) const;
-/// The commit that it stands for in a repository of that name. Empty if it is not that one's.
+  [[nodiscard]] bool is_named(const std::string& repository_name) const;
+  /// The commit that it stands for in a repository of that name. Empty if it is not that one's.
   [[nodiscard]] std::string commit_in(const Repository& repository,
                                       const std::string& repository_name) const;
   /// Moves it to a commit of the repository in `git_dir`.

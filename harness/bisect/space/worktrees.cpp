@@ -1,6 +1,7 @@
 #include "harness/bisect/space/worktrees.h"
 
 #include <fmt/format.h>
+#include <re2/re2.h>
 
 #include <algorithm>
 
@@ -95,6 +96,9 @@ void apply_edit(const Edit& edit, const Path& top) {
   if (edited == text && edit.from != edit.to) {
     throw Error(edit.file + " lacks the line to move: " + edit.from);
   }
+  // pip takes no git address in a file that has hashes, and these are of another version.
+  static const RE2 hashes(R"((?:[ \t]*\\\r?\n)?[ \t]+--hash=\S+)", RE2::Latin1);
+  RE2::GlobalReplace(&edited, hashes, "");
   write_atomically(file, edited);
   fs::permissions(file, mode);
 }

@@ -154,7 +154,7 @@ class Descent {
         Edit edit = each.moved_to(id, source.repository->git_dir());
         edit.file.insert(0, home.prefix);
         // The older end is pinned as it was, which may be as a release that needs no build.
-        if (id == inner.from) {
+        if (id == inner.from && each.is_version) {
           edit.to = std::string(each.line).replace(each.place, each.revision.size(),
                                                    moved.from[place].revision);
         }
@@ -247,6 +247,7 @@ class Descent {
     }
     Plan plan = context_.plan;
     plan.criteria.metrics = {culprit.metric};
+    plan.rewrites_pins = !inner.home.is_in_worktree;
     plan.tell(
         fmt::format("{} brings in {} of {}, so the search goes on there.", short_id(culprit.label),
                     counted(static_cast<std::int64_t>(range.space.graph.candidates()), "commit"),
@@ -259,19 +260,21 @@ class Descent {
       place(found);
       follow_up(inner.home, std::move(found), within);
     }
-    if (within.stop == Stop::unusable_end || within.stop == Stop::ends_fail) {
-      within.notes.clear();
-      give_up(inner, culprit, "It does not run with the older one, so the search stops here.",
-              within);
+    if (within.stop == Stop::unusable_end || within.stop == Stop::ends_fail ||
+        within.stop == Stop::nothing_builds) {
+      const std::string why = std::exchange(within.notes, {}).front();
+      give_up(inner, culprit, "Its commits cannot be tried. " + why, within);
     } else if (within.verdict == Verdict::no_regression) {
       within.notes.clear();
       give_up(inner, culprit, "That is not the cause.", within);
     }
-    // The cause is in there, but it cannot be placed, so the commit that brings it stays the answer.
+    // The cause is in there, but it cannot be placed, so the commit that brings it stays the
+    // answer.
     if (within.culprits.empty() && !within.candidates.empty()) {
       within.culprits.push_back(culprit);
     }
     const bool has_culprits = !within.culprits.empty();
+    result.range += has_culprits ? within.range - 1 : 0;
     absorb(std::move(within), inner.subject, result);
     return has_culprits;
   }

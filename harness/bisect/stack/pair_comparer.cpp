@@ -78,7 +78,9 @@ void PairComparer::probe(Node node, const std::string& why) {
   }
   const Record& record = prober_.records().back();
   const bool has_failed = !record.has_run() || !signature_of(record, Metric::crash).empty();
-  plan_.tell(fmt::format("  {:.120}; {}", has_failed ? how_it_ended(record) : "finished",
+  const std::string cause =
+      record.status == Status::not_checked_out ? ": " + record.last_words : "";
+  plan_.tell(fmt::format("  {:.200}; {}", has_failed ? how_it_ended(record) + cause : "finished",
                          cost_of(record)));
 }
 

@@ -98,6 +98,24 @@ TEST_F(BisectStack, FollowsAHashFileOrAVersionIntoAClone) {
       HasSubstr("moves Lib from 1.0 to 1.1. To go on"));
 }
 
+TEST_F(BisectStack, MovesEachMentionInALockFileAndDropsItsHashes) {
+  make_pinned("uv.lock", R"(source = { git = 'file://$top/lib?rev=$hash#$hash' })");
+  EXPECT_EQ(culprit("--repo r --good c0 --metric exit --run \"test \\$(git -C $PWD/lib show "
+                    "\\$(grep -oE '[0-9a-f]{40}' uv.lock | uniq):n) -lt 7\"")["commit"],
+            lib("c7"));
+  sh("rm -rf r lib");
+  make_pinned("requirements.txt", R"(lib==$version \\" "    --hash=sha256:$version)");
+  EXPECT_EQ(culprit("--repo r --repo lib=lib --good c0 --metric exit --build '! grep -q git+ *.txt "
+                    "|| ! grep -e --hash *.txt' "
+                    "--run 'test $(cat $ULPGATE_DIR_LIB/n) -lt 7'")["commit"],
+            lib("c7"));
+  const Json unbuilt = report(
+      "bisect --repo r --repo lib=lib --good c0 --metric exit --build '! grep git+ *.txt' --run "
+      "'grep ==1.0 *.txt'",
+      0);
+  EXPECT_THAT(unbuilt["notes"].dump(), HasSubstr("None of the five"));
+}
+
 TEST_F(BisectStack, GoesOnFromValuesToTheirCommits) {
   make_lockstep();
   const std::string run =

@@ -100,8 +100,6 @@ std::string confirmation_of(bisect::Showing showing) {
   return words.at(static_cast<std::size_t>(showing));
 }
 
-
-
 }  // namespace
 
 std::string_view name_of(bisect::Verdict verdict) {
@@ -177,13 +175,18 @@ std::vector<TableRow> measurement_rows(const Result& result) {
     const bool is_comparable = step_of(row) == step;
     const std::string other_step = row.step ? step_of(row) : " at the end";
     const auto level = [&](const std::vector<double>& values) {
-      return values.empty() ? "" : fmt::format("{:.6g}{}", runs::mean(values), is_comparable ? "" : other_step);
+      return values.empty()
+                 ? ""
+                 : fmt::format("{:.6g}{}", runs::mean(values), is_comparable ? "" : other_step);
     };
-    rows.push_back({short_id(row.label), std::to_string(row.runs),
-                    row.failures == 0 ? "" : std::to_string(row.failures), level(row.losses),
-                    row.times.empty() ? "" : fmt::format("{:.3f}x", row.time().value_or(0)), level(row.figures), role_of(result, row),
-                    runs::redacted((row.search.empty() || !row.label.repo.empty() ? "" : row.search + ": ") + row.label.title)
-                        .substr(0, 70)});
+    rows.push_back(
+        {short_id(row.label), std::to_string(row.runs),
+         row.failures == 0 ? "" : std::to_string(row.failures), level(row.losses),
+         row.times.empty() ? "" : fmt::format("{:.3f}x", row.time().value_or(0)),
+         level(row.figures), role_of(result, row),
+         runs::redacted((row.search.empty() || !row.label.repo.empty() ? "" : row.search + ": ") +
+                        row.label.title)
+             .substr(0, 70)});
   }
   return rows;
 }

@@ -87,13 +87,15 @@ Json metric_object(const runs::Comparison& comparison) {
     return {};
   }
   const runs::MetricVerdict& verdict = *comparison.metric;
-  return {{"name", comparison.options.goal->name},
-          {"verdict", name_of(verdict.outcome)},
-          {"baseline", number(verdict.baseline)},
-          {"candidate", number(verdict.candidate)},
-          {"worsening", number(verdict.worsening)},
-          {"noise", number(verdict.noise)},
-          {"message", explain_metric(*comparison.options.goal, verdict)}};
+  return {
+      {"name", comparison.options.goal->name},
+      {"verdict", name_of(verdict.outcome)},
+      {"baseline", number(verdict.baseline)},
+      {"candidate", number(verdict.candidate)},
+      {"worsening", number(verdict.worsening)},
+      {"noise", number(verdict.noise)},
+      {"unit", text_or_null(comparison.candidate.unit)},
+      {"message", explain_metric(*comparison.options.goal, verdict, comparison.candidate.unit)}};
 }
 
 }  // namespace

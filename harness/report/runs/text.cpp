@@ -76,7 +76,7 @@ std::string text_report(const runs::Run& run) {
   std::string text = fmt::format("{}: {}\n", printable(run.path.string()), run.format);
   text += line("series", run.series) + line("loss", describe_losses(run.loss)) +
           line("val loss", describe_losses(run.val_loss)) +
-          line("values", describe_losses(run.metric));
+          line("values", describe_losses(run.metric)) + line("unit", run.unit);
   text += line("step time", describe_speeds(run.step_ms, " ms")) +
           line("throughput", describe_speeds(run.throughput, ""));
   for (const runs::Benchmark& row :

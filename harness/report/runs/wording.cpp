@@ -233,11 +233,13 @@ std::string_view name_of(runs::MetricOutcome outcome) {
   return names.at(static_cast<std::size_t>(outcome));
 }
 
-std::string explain_metric(const runs::Goal& goal, const runs::MetricVerdict& verdict) {
-  constexpr std::array summaries = {"peak", "usual", "final"};
-  const std::string figures = fmt::format("the {} {} is {:.6g} against the baseline's {:.6g}",
-                                          summaries.at(static_cast<std::size_t>(goal.summary())),
-                                          goal.name, verdict.candidate, verdict.baseline);
+std::string explain_metric(const runs::Goal& goal, const runs::MetricVerdict& verdict,
+                           const std::string& unit) {
+  constexpr std::array summaries = {"at its peak", "on average", "at the end"};
+  const std::string figures =
+      fmt::format("{} is {:.6g}{} {}, against the baseline's {:.6g}", goal.name, verdict.candidate,
+                  unit.empty() ? "" : " " + unit,
+                  summaries.at(static_cast<std::size_t>(goal.summary())), verdict.baseline);
   if (!std::isfinite(verdict.worsening) || verdict.worsening == 0) {
     return figures;
   }
@@ -253,8 +255,9 @@ std::vector<TableRow> verdict_rows(const Comparison& comparison) {
     return TableRow{label, fmt::format("{}: {}", name_of(outcome), why)};
   };
   if (comparison.options.goal && comparison.metric) {
-    return {row("series", comparison.metric->outcome,
-                explain_metric(*comparison.options.goal, *comparison.metric))};
+    return {row(
+        "series", comparison.metric->outcome,
+        explain_metric(*comparison.options.goal, *comparison.metric, comparison.candidate.unit))};
   }
   return {row("loss", comparison.loss.outcome, explain_loss(comparison)),
           row("time", comparison.time.outcome, explain_time(comparison))};

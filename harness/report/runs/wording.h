@@ -20,7 +20,8 @@ std::string_view name_of(runs::Noise noise);
 std::string describe(const runs::Crash& crash);
 std::string explain_loss(const runs::Comparison& comparison);
 std::string explain_time(const runs::Comparison& comparison);
-std::string explain_metric(const runs::Goal& goal, const runs::MetricVerdict& verdict);
+std::string explain_metric(const runs::Goal& goal, const runs::MetricVerdict& verdict,
+                           const std::string& unit);
 /// A label and its text, for the loss and the time, or else for the goal's number.
 std::vector<TableRow> verdict_rows(const runs::Comparison& comparison);
 std::string describe(const runs::Ratio& ratio);

@@ -19,9 +19,14 @@ double noise_of_metric(const Goal& goal, const Run& baseline, const Run& candida
   }
   // A run keeps an offset about as large as the scatter of its steps, but a speed averages out.
   const Window late{aligned.size() / 2, aligned.size()};
-  return 3 * scatter(late.of(aligned.gap)) /
-         (summary == Summary::usual ? std::sqrt(std::min(static_cast<double>(late.size()), 16.0))
-                                    : 1);
+  const double jitter = scatter(late.of(aligned.gap));
+  if (summary != Summary::usual) {
+    return 3 * jitter;
+  }
+  // The baseline's own stalls show how often they come by luck.
+  const auto steps = static_cast<double>(late.size());
+  return 3 * std::max(jitter / std::sqrt(std::min(steps, 16.0)),
+                      deviation(late.of(aligned.baseline)) / std::sqrt(steps));
 }
 
 }  // namespace

@@ -42,6 +42,8 @@ TEST(AnyNumber, ANameThatIsMissingOrAmbiguousIsRefused) {
                Error);
   EXPECT_THROW(read_for("acc", "step 1 train acc 0.5\nstep 1 val acc 0.4\n"), Error);
   EXPECT_THROW(read_for("acc", "step 1 train acc 0.5 val acc 0.4\n"), Error);
+  EXPECT_THROW(read_for("tok/s", "decode: 120 tok/s\nprefill: 9000 tok/s\n"), Error);
+  EXPECT_THROW(read_for("acc", "task arc acc 0.8\ntask mmlu acc 0.5\n"), Error);
 }
 
 Outcome outcome_for(const Goal& goal, const std::vector<std::string>& texts) {
@@ -49,6 +51,30 @@ Outcome outcome_for(const Goal& goal, const std::vector<std::string>& texts) {
   std::ranges::transform(texts, std::back_inserter(all),
                          [&](auto& text) { return read_for(goal.name, text); });
   return compare_runs({all.begin(), all.end() - 1}, all.back(), {.goal = goal}).outcome;
+}
+
+TEST(AnyNumber, UnitsAndDurationsAreReadWhole) {
+  for (const auto& [name, before, after] : std::vector<std::array<std::string, 3>>{
+           {"memory", "memory: 900 MiB", "memory: 1.5 GiB"},
+           {"memory", "memory: 900 bytes", "memory: 1.5kB"},
+           {"latency", "latency: 950ms", "latency: 1.2s"},
+           {"latency", "latency 900 us", "latency 1.5 ms"},
+           {"train_runtime", "train_runtime = 0:20:05.10", "train_runtime = 0:41:10.50"},
+           {"real", "real\t0m59.0s", "real\t1m20.0s"},
+           {"tok/s", "900k tok/s", "1.2M tok/s"},
+           {"error", R"(:::MLLOG {"key": "error", "value": 0.5})",
+            R"(:::MLLOG {"key": "error", "value": 0.9})"}}) {
+    EXPECT_EQ(outcome_for({name, false}, {before + "\n", after + "\n"}), Outcome::worse) << after;
+  }
+}
+
+TEST(AnyNumber, StallsThatComeAgainCount) {
+  std::array<std::string, 2> logs;
+  for (int step = 1; step <= 60; ++step) {
+    logs[0] += fmt::format("step {} latency 10 ms\n", step);
+    logs[1] += fmt::format("step {} latency {} ms\n", step, step % 12 == 0 ? 500 : 10);
+  }
+  EXPECT_EQ(outcome_for({"latency", false}, {logs[0], logs[1]}), Outcome::worse);
 }
 
 TEST(AnyNumber, MemoryGoesByItsPeak) {

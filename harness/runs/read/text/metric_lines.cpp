@@ -11,36 +11,65 @@
 #include "harness/runs/read/scan.h"
 
 namespace ulpgate::runs {
+namespace {
+
+struct Quantity {
+  double value = 0;
+  std::string_view unit{};
+};
+
+/// A log may change its unit as the number grows, so sizes become GiB and times ms, and "1.2k" is
+/// written out.
+std::optional<Quantity> quantity_at(std::string_view text) {
+  static const RE2 duration(
+      R"(^(\d+(?::\d\d)+(?:\.\d+)?|(?:\d+(?:\.\d+)? ?(?:h|min|m) ?)*\d+(?:\.\d+)? ?(?:ns|us|µs|ms|s|secs?|seconds|mins?|minutes|h|hours))\b)");
+  static const RE2 prefix(R"(^(?: ?([kKMGT]?)(i?)([Bb])(?:ytes)?|([kKMGT]))\b)", RE2::Latin1);
+  if (std::string written; RE2::PartialMatch({text.data(), text.size()}, duration, &written)) {
+    if (const std::optional<double> ms = duration_in(written)) {
+      return Quantity{*ms, "ms"};
+    }
+  }
+  const std::optional<double> value = take_number(text);
+  std::array<std::string, 4> parts;
+  if (!value || !RE2::PartialMatch({text.data(), text.size()}, prefix, parts.data(), &parts[1],
+                                   &parts[2], &parts[3])) {
+    return value ? std::optional(Quantity{*value}) : std::nullopt;
+  }
+  const auto power =
+      static_cast<double>(std::string_view("-KMGT").find(upper_case(parts[0] + parts[3])));
+  const double whole = *value * std::pow(parts[1].empty() ? 1000 : 1024, power);
+  if (parts[2].empty() || text.find("/s") <= 4) {
+    return Quantity{whole};
+  }
+  return Quantity{whole / 0x1p30, "GiB"};
+}
+
+/// The last word of `before`, unless it belongs to a number or to the logger.
+std::string kind_in(std::string_view before) {
+  static const RE2 last_word(R"((?:^|[\s\[(])([A-Za-z][A-Za-z_=/-]*)[\W_]*$)", RE2::Latin1);
+  static const RE2 no_kind(
+      R"((?i)info|debug|warning|nan|inf|true|false|[kmgt]i?b|\w+/(s|sec|it|step))");
+  std::string word;
+  RE2::PartialMatch({before.data(), before.size()}, last_word, &word);
+  return RE2::FullMatch(word, no_kind) || ms_in(word) ? "" : lower_case(word);
+}
+
+}  // namespace
 
 MetricLines::MetricLines(Goal goal)
     : goal_(std::move(goal)), is_peak_(goal_.summary() == Summary::peak) {
-  const std::string name = RE2::QuoteMeta(goal_.name);
-  const std::string split = "train|training|val|valid|validation|eval|test|dev";
+  const std::string name = "(?i:" + RE2::QuoteMeta(goal_.name) + ")";
   after_name_ = std::make_shared<RE2>(
-      R"((?i)(?:\b()" + split + R"() +|^|[^\w/.-]))" + name +
-          R"((?: ?[(\[][^)\]\d]{1,12}[)\]])?["']?(?:[ \t]*[:=][ \t]*|[ \t]+)["']?(?:[a-z][\w.]*\()?)" +
-          R"(([-+]?(?:\.?\d|nan\b|inf\b)))",
+      R"((?:^|[^\w/.-])()" + name + R"()(?: ?[(\[][^)\]\d]{1,12}[)\]])?["']?(?:, ?"value")?)" +
+          R"((?:[ \t]*[:=][ \t]*|[ \t]+)["']?(?:[a-z][\w.]*\()?([-+]?(?:\.?\d|(?i:nan|inf)\b)))",
       RE2::Latin1);
   const std::string ending =
-      R"((-?\d[\d,]*(?:\.\d+)?(?:e[-+]?\d+)?[kmg%]? ?))" + name + R"((?:$|[^\w/:=]))";
-  before_name_ = std::make_shared<RE2>(R"((?i)(?:^|[^\w.,:/-]|[a-z][:,]))" + ending, RE2::Latin1);
+      R"((-?\d[\d,]*(?:\.\d+)?(?:e[-+]?\d+)?[kKMG%]? ?))" + name + R"((?:$|[^\w/:=]))";
+  before_name_ = std::make_shared<RE2>(R"((?:^|[^\w.,:/-]|[A-Za-z][:,]))" + ending, RE2::Latin1);
   // In "step 5 | 9120 tok/s 0.4 mfu", the number that follows is another's.
   if (contains(goal_.name, "/s")) {
-    unlabelled_rate_ =
-        std::make_shared<RE2>(R"((?i)(?:^|[|;(\[]|, |\d\S* ) *)" + ending, RE2::Latin1);
+    unlabelled_rate_ = std::make_shared<RE2>(R"((?:^|[|;(\[]|, |\d\S* ) *)" + ending, RE2::Latin1);
   }
-}
-
-double MetricLines::in_first_unit(double value, std::string_view rest) {
-  static const RE2 prefix(R"(^(?: ?([kKMGT])(i?)B|([kKMGT]))\b)", RE2::Latin1);
-  std::array<std::string, 3> parts;
-  double unit = 1;
-  if (RE2::PartialMatch({rest.data(), rest.size()}, prefix, parts.data(), &parts[1], &parts[2])) {
-    const std::size_t power = std::string_view("-KMGT").find(upper_case(parts[0] + parts[2]));
-    unit = std::pow(parts[1].empty() ? 1000 : 1024, static_cast<double>(power));
-  }
-  first_unit_ = first_unit_ == 0 ? unit : first_unit_;
-  return unit == first_unit_ ? value : value * unit / first_unit_;
 }
 
 void MetricLines::keep(Readings& readings, double value, std::string_view line,
@@ -67,31 +96,43 @@ void MetricLines::keep(Readings& readings, double value, std::string_view line,
 bool MetricLines::read(std::string_view line, PlainLines& plain) {
   re2::StringPiece text(line.data(), line.size());
   re2::StringPiece number;
-  const auto keep_in = [&](Readings& readings) {
-    std::string_view rest = line.substr(static_cast<std::size_t>(number.data() - line.data()));
-    if (const std::optional<double> value = take_number(rest)) {
-      keep(readings, in_first_unit(*value, rest), line, plain);
+  const auto keep_in = [&](Kinds& kinds, const char* start) {
+    const std::optional<Quantity> quantity =
+        quantity_at(line.substr(static_cast<std::size_t>(number.data() - line.data())));
+    const std::string_view before(line.data(), start);
+    if (quantity) {
+      Readings& readings =
+          kinds[kind_in(before.substr(before.size() - std::min<std::size_t>(before.size(), 60)))];
+      readings.unit = quantity->unit;
+      keep(readings, quantity->value, line, plain);
     }
   };
   if (!unlabelled_rate_ || !RE2::PartialMatch(text, *unlabelled_rate_)) {
-    for (std::string split; RE2::FindAndConsume(&text, *after_name_, &split, &number);) {
-      keep_in(by_split_[lower_case(split)]);
+    for (re2::StringPiece name; RE2::FindAndConsume(&text, *after_name_, &name, &number);) {
+      keep_in(labelled_, name.data());
     }
   }
-  if (number.empty() && RE2::PartialMatch(text, *before_name_, &number)) {
-    keep_in(before_);
+  if (number.empty()) {
+    while (RE2::FindAndConsume(&text, *before_name_, &number)) {
+      keep_in(as_unit_, number.data());
+    }
   }
   return !number.empty();
 }
 
 void MetricLines::choose(Run& run) {
-  if (by_split_.size() > 1 && !by_split_.contains("")) {
-    throw Error(fmt::format("it has several such series: {}. Choose one with --series.",
-                            join(by_split_, [&](auto& each) {
-                              return fmt::format("'{} {}'", each.first, goal_.name);
-                            })));
+  Kinds& kinds = labelled_.empty() ? as_unit_ : labelled_;
+  if (kinds.empty()) {
+    return;
   }
-  Readings& readings = by_split_.empty() ? before_ : by_split_.begin()->second;
+  if (kinds.size() > 1 && !kinds.contains("")) {
+    throw Error(
+        fmt::format("it has several series of '{}', after the words {:.300}. Give --series more of "
+                    "the name, or use --loss-pattern.",
+                    goal_.name, join(kinds, [](auto& each) { return "'" + each.first + "'"; })));
+  }
+  Readings& readings = kinds.begin()->second;
+  run.unit = readings.unit;
   run.counts_lines = readings.stepped.empty();
   run.loss = std::move(readings.stepped);
   run.loss.settle();

@@ -23,10 +23,11 @@ class MetricLines {
     Step last = 0;
     Step offset = 0;  ///< of steps that start again in each epoch
     double epoch = 0;
+    std::string_view unit;
   };
+  /// By the word that comes before, such as "val" or "decode".
+  using Kinds = std::map<std::string, Readings>;
 
-  /// In the unit of the first value, so that "900MB" is less than "1.5GB".
-  double in_first_unit(double value, std::string_view rest);
   void keep(Readings& readings, double value, std::string_view line, PlainLines& plain) const;
 
   Goal goal_;
@@ -34,9 +35,8 @@ class MetricLines {
   std::shared_ptr<re2::RE2> after_name_;
   std::shared_ptr<re2::RE2> before_name_;
   std::shared_ptr<re2::RE2> unlabelled_rate_;
-  Readings before_;  ///< where the name follows the number, which counts only if it never leads
-  std::map<std::string, Readings> by_split_;  ///< by the word before the name, such as "val"
-  double first_unit_ = 0;
+  Kinds labelled_;
+  Kinds as_unit_;  ///< where the name follows the number, which counts only if it never leads
 };
 
 }  // namespace ulpgate::runs
