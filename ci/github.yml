@@ -1,9 +1,8 @@
 # Copy this to .github/workflows/ulpgate.yml, and put the project's kernels in ulpgate.yaml.
 #
-# It reads these repository variables:
-#   ULPGATE_REPOSITORY, ULPGATE_REF   where ulpgate itself is, and the commit of it to use
-#   ULPGATE_GPU_ARCHS                 such as ["sm_80", "sm_90"]: the labels of your GPU runners, if any
-# For the page, set GitHub Pages to deploy from Actions.
+# Write your copy of ulpgate, and a release of it, in place of your-org/ulpgate@v0.1.0. If that copy is
+# private, give each of those steps `token: ${{ secrets.ULPGATE_TOKEN }}`. For the page, set GitHub Pages
+# to deploy from Actions.
 name: ulpgate
 
 on:
@@ -16,7 +15,7 @@ permissions:
   contents: read
 
 env:
-  STEPS: ${{ github.event_name == 'pull_request' && 'check golden' || 'check golden bench' }}
+  STEPS: check golden bench
 
 jobs:
   simulator:
@@ -27,47 +26,51 @@ jobs:
         arch: [sm_80, sm_90]
     steps:
       - uses: actions/checkout@v4
-      - uses: actions/checkout@v4
+      - uses: your-org/ulpgate@v0.1.0
         with:
-          repository: ${{ vars.ULPGATE_REPOSITORY }}
-          ref: ${{ vars.ULPGATE_REF }}
-          path: .ulpgate
-      - uses: actions/cache@v4
-        with:
-          path: |
-            ~/.cache/ccache
-            ~/.cache/ulpgate
-          key: ulpgate-${{ vars.ULPGATE_REF }}
-      - run: .ulpgate/ci/gate results --device sim --arch ${{ matrix.arch }}
+          options: --device sim --arch ${{ matrix.arch }}
       - uses: actions/upload-artifact@v4
         if: ${{ !cancelled() }}
         with:
           name: results-sim-${{ matrix.arch }}
           path: results
 
+  # With no GPU runners, remove this job, and its name from `needs` below.
   hardware:
-    # A fork's pull request must not run its code on your own machines.
-    if: vars.ULPGATE_GPU_ARCHS != '' && !github.event.pull_request.head.repo.fork
+    # Code from another repository must not run on your own machines.
+    if: github.event_name != 'pull_request' || github.event.pull_request.head.repo.full_name == github.repository
     runs-on: [self-hosted, "${{ matrix.arch }}"]
     strategy:
       fail-fast: false
       matrix:
-        arch: ${{ fromJSON(vars.ULPGATE_GPU_ARCHS || '["none"]') }}
+        arch: [sm_90] # the labels of your runners
     steps:
       - uses: actions/checkout@v4
-      - uses: actions/checkout@v4
+      - uses: your-org/ulpgate@v0.1.0
         with:
-          repository: ${{ vars.ULPGATE_REPOSITORY }}
-          ref: ${{ vars.ULPGATE_REF }}
-          path: .ulpgate
-      - run: .ulpgate/ci/gate results --device cuda --arch "$ARCH"
-        env:
-          ARCH: ${{ matrix.arch }}
+          options: --device cuda --arch ${{ matrix.arch }}
       - uses: actions/upload-artifact@v4
         if: ${{ !cancelled() }}
         with:
           name: results-cuda-${{ matrix.arch }}
           path: results
+
+  review:
+    if: ${{ !cancelled() && github.event_name == 'pull_request' }}
+    needs: [simulator, hardware]
+    runs-on: ubuntu-24.04
+    permissions:
+      contents: read
+      pull-requests: write
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/download-artifact@v4
+        with:
+          pattern: results-*
+          path: results
+      - uses: your-org/ulpgate@v0.1.0
+        with:
+          command: review
 
   page:
     if: ${{ !cancelled() && github.event_name != 'pull_request' }}
@@ -81,22 +84,16 @@ jobs:
       pages: write
     steps:
       - uses: actions/checkout@v4
-      - uses: actions/checkout@v4
         with:
-          repository: ${{ vars.ULPGATE_REPOSITORY }}
-          ref: ${{ vars.ULPGATE_REF }}
-          path: .ulpgate
-      - uses: actions/cache@v4
-        with:
-          path: |
-            ~/.cache/ccache
-            ~/.cache/ulpgate
-          key: ulpgate-${{ vars.ULPGATE_REF }}
+          fetch-depth: 0 # for bisecting
       - uses: actions/download-artifact@v4
         with:
           pattern: results-*
           path: results
-      - run: .ulpgate/ci/nightly results site
+      - uses: your-org/ulpgate@v0.1.0
+        with:
+          command: nightly
+          bisect-runs: 40
       - uses: actions/upload-pages-artifact@v3
         with:
           path: site

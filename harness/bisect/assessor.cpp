@@ -83,7 +83,7 @@ std::vector<Node> Assessor::without_whole_runs(const Finding& early, const Trial
       // No later step undoes a failure.
       const std::vector<double> values = evidence.values_at(node);
       if (!values.empty() && whole.at(node).empty() &&
-          !(evidence.is_binary && runs::mean(values) > 0)) {
+          (!evidence.is_binary || runs::mean(values) == 0)) {
         nodes.insert(node);
       }
     }

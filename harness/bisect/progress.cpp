@@ -34,7 +34,8 @@ std::string reading_at(Node node, const Finding& finding) {
   }
   const double gap = values.back() - runs::mean(evidence.values_at(evidence.good));
   const double share = evidence.is_binary ? values.back() : gap / finding.next_step.change;
-  std::string text = fmt::format("{} looks {}", title_of(finding), share < 0.5 ? "good" : "bad");
+  const std::string text =
+      fmt::format("{} looks {}", title_of(finding), share < 0.5 ? "good" : "bad");
   if (finding.metric == Metric::time) {
     return text + fmt::format(" ({:.3f}x)", std::exp(gap));
   }

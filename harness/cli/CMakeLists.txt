@@ -1,7 +1,7 @@
 file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp commands/*.cpp)
 add_executable(ulpgate ${sources})
 ulpgate_compile_by_folder(ulpgate)
-target_link_libraries(ulpgate PRIVATE report Boost::program_options PkgConfig::Yaml)
+target_link_libraries(ulpgate PRIVATE report Boost::program_options PkgConfig::RE2 PkgConfig::Yaml)
 target_compile_options(ulpgate PRIVATE -O1)
 target_compile_definitions(ulpgate PRIVATE ULPGATE_VERSION="${PROJECT_VERSION}")
 add_dependencies(ulpgate ulpgate-probe ulpgate-worker)

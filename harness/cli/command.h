@@ -72,10 +72,10 @@ std::optional<double> read_timeout(const Arguments& arguments);
 std::optional<double> read_share(const Arguments& arguments, const std::string& name);
 
 Subcommand bench_command();
-Subcommand dashboard_command();
+
 Subcommand doctor_command();
 Subcommand golden_command(const std::string& action);
-Subcommand history_add_command();
+std::vector<Subcommand> history_commands();
 Subcommand merge_command();
 Subcommand bisect_command();
 Subcommand check_command();

@@ -21,7 +21,7 @@ std::string overview(const std::vector<Subcommand>& commands) {
       "bisects training "
       "runs.\n\nCommands:\n";
   for (const Subcommand& command : commands) {
-    text += fmt::format("  {:<15}{}\n", command.name, command.summary);
+    text += fmt::format("  {:<17}{}\n", command.name, command.summary);
   }
   return text +
          "\nExit status: 0 passed, 1 failed, 2 bad usage or input, 3 could not decide.\n"
@@ -62,15 +62,15 @@ void join_group(std::vector<std::string>& words, const std::vector<Subcommand>& 
 }
 
 int dispatch(std::vector<std::string> words) {
-  const std::vector<Subcommand> commands = {
+  std::vector<Subcommand> commands = {
       check_command(),          init_command(),         judge_command(),
       cases_command(),          ops_command(),          compare_command(),
       selftest_command(),       crosscheck_command(),   golden_command("record"),
       golden_command("verify"), golden_command("diff"), bench_command(),
       merge_command(),          runs_read_command(),    runs_compare_command(),
       bisect_command(),         trace_record_command(), trace_diff_command(),
-      history_add_command(),    dashboard_command(),    simulate_command(),
-      doctor_command()};
+      simulate_command(),       doctor_command()};
+  std::ranges::move(history_commands(), std::inserter(commands, commands.end() - 2));
   if (words.size() > 1 && words.front() == "--json") {
     std::ranges::rotate(words, words.begin() + 1);
   }

@@ -1,11 +1,10 @@
 #include "harness/history/change_points.h"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
-#include <set>
 #include <span>
 
+#include "harness/history/alarms.h"
 #include "harness/runs/statistics.h"
 
 namespace ulpgate::history {
@@ -13,168 +12,221 @@ namespace {
 
 using Values = std::vector<double>;
 
-constexpr std::size_t min_run = 3;
-constexpr std::size_t longest_window = 128;  // which keeps the work linear
-constexpr double false_alarms = 0.004;       // for a whole series
+constexpr std::size_t shortest_drift = 7;
+/// How far a fit looks to either side of its alarms, which keeps the work linear.
+constexpr std::size_t reach = 60;
 
-double median_of(std::span<const double> values) {
-  return runs::median({values.begin(), values.end()});
-}
+/// The values are at one level before `first`, at another from `last` on, and move evenly between.
+/// For a step, the two are the same.
+struct Fit {
+  std::size_t first = 0;
+  std::size_t last = 0;
+  double before = 0;
+  double after = 0;
+  double residual = HUGE_VAL;  ///< the sum of squares
+};
 
-/// From the steps between neighbours, without those that are shifts or outliers.
-double noise_of(std::span<const double> values) {
-  Values steps;
-  for (std::size_t place = 1; place < values.size(); ++place) {
-    steps.push_back(std::abs(values[place] - values[place - 1]));
-  }
-  std::ranges::sort(steps);
-  double limit = std::min(12 * steps[steps.size() / 2], 4 * steps[(steps.size() - 1) * 3 / 4]);
-  // A time in whole milliseconds mostly stands still, and now and then flickers by one.
-  if (const auto moved = std::ranges::upper_bound(steps, 0.0); limit == 0 && moved != steps.end()) {
-    const auto flickers = std::ranges::upper_bound(steps, 2.5 * *moved) - moved;
-    limit = flickers >= 3 && 10 * flickers >= std::ssize(steps) ? 2.5 * *moved : 0;
-  }
-  steps.erase(std::ranges::upper_bound(steps, limit), steps.end());
-  for (double& step : steps) {
-    step *= step / 2;
-  }
-  return std::sqrt(runs::mean(steps));
-}
-
-/// What lasts for less than three values, and lies far from its neighbours, takes their median.
-Values without_outliers(const Values& values, double noise) {
-  Values result = values;
-  for (std::size_t place = 0; place < values.size(); ++place) {
-    const std::size_t first = std::min(place - std::min<std::size_t>(place, 2), values.size() - 5);
-    const double usual = median_of(std::span(values).subspan(first, 5));
-    result[place] = std::abs(values[place] - usual) > 4 * noise ? usual : values[place];
-  }
-  return result;
-}
-
-class Levels {
+/// The values from `from` up to `to`.
+class Stretch {
  public:
-  Levels(const Values& values, double min_share)
-      : raw_(values),
-        noise_(noise_of(values)),
-        values_(without_outliers(values, noise_)),
-        min_share_(min_share) {
-    const auto size = static_cast<double>(values.size());
-    threshold_ = runs::student_t(0.6 * (size - 1), false_alarms / size);
-    for (const double value : values_) {
-      sums_.push_back(sums_.back() + (value - values_.front()));
+  Stretch(const Values& values, std::size_t from, std::size_t to)
+      : from_(from), to_(to), origin_(values[from]) {
+    for (std::size_t place = from; place < to; ++place) {
+      const double value = values[place] - origin_;
+      sums_.push_back(sums_.back() + value);
+      moments_.push_back(moments_.back() + value * static_cast<double>(place));
+      squares_ += value * value;
     }
   }
 
-  /// The difference between the means on the two sides of `place`, times the root of its weight.
-  [[nodiscard]] double contrast(std::size_t first, std::size_t place, std::size_t last) const {
-    const auto left = static_cast<double>(place - first);
-    const auto right = static_cast<double>(last - place);
-    return std::abs((sums_[last] - sums_[place]) / right - (sums_[place] - sums_[first]) / left) *
-           std::sqrt(left * right / (left + right));
+  [[nodiscard]] Fit fit(std::size_t first, std::size_t last) const {
+    const auto count = static_cast<double>(to_ - from_);
+    const auto rise = static_cast<double>(last - first + 1);
+    const auto high = static_cast<double>(to_ - last);
+    // The sums of the shape, of its square, and of its product with the values.
+    const double shape = (rise - 1) / 2 + high;
+    const double square = (rise - 1) * (2 * rise - 1) / (6 * rise) + high;
+    const double on_ramp =
+        moments_[last - from_] - moments_[first - from_] -
+        (static_cast<double>(first) - 1) * (sums_[last - from_] - sums_[first - from_]);
+    const double product =
+        on_ramp / rise + sums_.back() - sums_[last - from_] - shape * sums_.back() / count;
+    const double size = product / (square - shape * shape / count);
+    const double before = origin_ + (sums_.back() - size * shape) / count;
+    return {first, last, before, before + size,
+            squares_ - sums_.back() * sums_.back() / count - size * product};
   }
 
-  [[nodiscard]] std::size_t best_place(std::size_t first, std::size_t last) const {
-    std::size_t best = first + min_run;
-    for (std::size_t place = best + 1; place + min_run <= last; ++place) {
-      best = contrast(first, place, last) > contrast(first, best, last) ? place : best;
+  /// Among those that start by `raised`, and rise or fall as the alarm says.
+  [[nodiscard]] Fit best(const Alarm& alarm, bool is_drift) const {
+    Fit found;
+    for (std::size_t first = from_ + 1; first <= std::min(alarm.raised, to_ - 1); ++first) {
+      for (std::size_t last = first + (is_drift ? shortest_drift - 1 : 0);
+           last < (is_drift ? to_ : first + 1); ++last) {
+        const Fit own = fit(first, last);
+        found = own.residual < found.residual && (own.after > own.before) == alarm.is_rise ? own
+                                                                                           : found;
+      }
     }
-    return best;
-  }
-
-  [[nodiscard]] ChangePoint change_at(std::size_t first, std::size_t place,
-                                      std::size_t last) const {
-    return {place, median_of(std::span(values_).subspan(first, place - first)),
-            median_of(std::span(values_).subspan(place, last - place))};
-  }
-
-  [[nodiscard]] bool is_change(std::size_t first, std::size_t place, std::size_t last) const {
-    if (contrast(first, place, last) <= threshold_ * noise_) {
-      return false;
-    }
-    const ChangePoint change = change_at(first, place, last);
-    // A few outliers that fall close together are no shift, so a short stretch must be unbroken.
-    const auto holds = [&](std::size_t from, std::size_t to, double own, double other) {
-      return to - from > 2 * min_run || from == 0 ||
-             std::ranges::all_of(std::span(raw_).subspan(from, to - from), [&](double value) {
-               return std::abs(value - own) < std::abs(value - other);
-             });
-    };
-    return holds(first, place, change.before, change.after) &&
-           holds(place, last, change.after, change.before) &&
-           std::abs(change.after - change.before) >
-               std::max(min_share_ * std::abs(change.before), noise_);
+    return found;
   }
 
  private:
-  Values raw_;
-  double noise_;
-  Values values_;
-  double min_share_;
-  double threshold_ = 0;
+  std::size_t from_;
+  std::size_t to_;
+  double origin_;
   Values sums_ = {0};
+  Values moments_ = {0};
+  double squares_ = 0;
 };
+
+class Placer {
+ public:
+  Placer(const Alarms& alarms, const Sensitivity& sensitivity)
+      : values_(alarms.values), sensitivity_(sensitivity) {
+    std::ranges::copy_if(alarms.all, std::back_inserter(alarms_),
+                         [](const Alarm& each) { return !each.passed; });
+    Values steps;
+    for (std::size_t place = 1; place < values_.size(); ++place) {
+      if (std::ranges::count(alarms_, place, &Alarm::place) == 0) {
+        steps.push_back(std::pow(values_[place] - values_[place - 1], 2) / 2);
+      }
+    }
+    variance_ = std::max(runs::mean(steps), 1e-14);
+  }
+
+  std::vector<ChangePoint> changes() {
+    std::vector<ChangePoint> found;
+    for (std::size_t first = 0; first < alarms_.size();) {
+      std::size_t last = first;
+      for (std::size_t next = first + 1; next < alarms_.size() && may_join(first, next); ++next) {
+        last = is_one_drift(first, next) ? next : last;
+      }
+      found.push_back(change_of(first, last));
+      from_ = found.back().is_drift() ? std::max(found.back().drift_last, found.back().place)
+                                      : found.back().place;
+      first = last + 1;
+    }
+    return found;
+  }
+
+ private:
+  [[nodiscard]] std::size_t start_for(std::size_t first) const {
+    const std::size_t place = alarms_[first].place;
+    return std::min(std::max(from_, place - std::min(place, reach)), place - 1);
+  }
+  [[nodiscard]] std::size_t end_for(std::size_t last) const {
+    return std::min(alarms_[last].raised + reach,
+                    last + 1 < alarms_.size() ? alarms_[last + 1].place : values_.size());
+  }
+
+  [[nodiscard]] bool may_join(std::size_t first, std::size_t next) const {
+    const auto is_between = [&](std::size_t place) {
+      return place >= alarms_[first].raised && place < alarms_[next].raised;
+    };
+    return alarms_[next].is_rise == alarms_[first].is_rise &&
+           alarms_[next].place < alarms_[next - 1].place + reach &&
+           std::ranges::none_of(sensitivity_.accepted, is_between);
+  }
+
+  /// Whether one drift fits about as well as a step for each alarm, which has more to choose.
+  [[nodiscard]] bool is_one_drift(std::size_t first, std::size_t last) const {
+    double steps = 0;
+    for (std::size_t alarm = first, from = start_for(first); alarm <= last + 1; ++alarm) {
+      const std::size_t to = alarm > last ? end_for(last) : alarms_[alarm].place;
+      steps += std::pow(runs::deviation(std::span(values_).subspan(from, to - from)), 2) *
+               static_cast<double>(to - from - 1);
+      from = to;
+    }
+    const Stretch stretch(values_, start_for(first), end_for(last));
+    return stretch.best(alarms_[first], true).residual <
+           steps + variance_ * (4 + 8 * static_cast<double>(last - first));
+  }
+
+  [[nodiscard]] ChangePoint change_of(std::size_t first, std::size_t last) const {
+    const Alarm& alarm = alarms_[first];
+    const Stretch stretch(values_, start_for(first), end_for(last));
+    Fit step = stretch.best(alarm, false);
+    step = std::isfinite(step.residual) ? step : stretch.fit(alarm.place, alarm.place);
+    const Fit drift = stretch.best(alarm, true);
+    ChangePoint change{step.first,           step.before,
+                       step.after,           step.first,
+                       step.first,           alarm.raised,
+                       alarms_[last].raised, (step.residual - drift.residual) / variance_,
+                       drift.first,          drift.last};
+    change.drift_evidence = last > first
+                                ? std::max(change.drift_evidence, 2 * ChangePoint::clear_evidence)
+                                : change.drift_evidence;
+    for (std::size_t place = start_for(first) + 1;
+         place <= std::min(alarm.raised, end_for(last) - 1); ++place) {
+      if (stretch.fit(place, place).residual < step.residual + 14 * variance_) {
+        change.earliest = std::min(change.earliest, place);
+        change.latest = std::max(change.latest, place);
+      }
+    }
+    if (change.is_drift()) {
+      change.place = change.earliest = change.latest = drift.first;
+      change.before = drift.before;
+      change.after = drift.after;
+    }
+    return change;
+  }
+
+  const Values& values_;
+  const Sensitivity& sensitivity_;
+  std::vector<Alarm> alarms_;
+  double variance_ = 0;
+  std::size_t from_ = 0;  ///< where the last change has come to rest
+};
+
+/// A level that is left again within two values was an outlier, though it was not seen as one then.
+void join_outliers(std::vector<ChangePoint>& changes) {
+  for (std::size_t place = 0; place + 1 < changes.size(); ++place) {
+    ChangePoint& leap = changes[place];
+    const ChangePoint& next = changes[place + 1];
+    if (next.place <= leap.place + 2 &&
+        std::abs(next.after - leap.before) < std::abs(leap.after - leap.before) / 3) {
+      leap.passed = next.place;
+      leap.drift_evidence = -HUGE_VAL;
+      changes.erase(changes.begin() + static_cast<std::ptrdiff_t>(place) + 1);
+    }
+  }
+}
 
 }  // namespace
 
-std::vector<ChangePoint> change_points(const Values& values, double min_share) {
-  if (values.size() < 2 * min_run) {
+std::vector<ChangePoint> change_points(const Values& values, const Sensitivity& sensitivity) {
+  if (values.size() < 2) {
     return {};
   }
-  const Levels series(values, min_share);
-  // Overlapping windows of all lengths. The shortest that shows a shift holds no second one.
-  std::set<std::size_t> bounds = {0, values.size()};
-  for (std::size_t length = 2 * min_run; length < 2 * std::min(values.size(), longest_window);
-       length += length / 2) {
-    std::vector<std::pair<double, std::array<std::size_t, 3>>> found;
-    for (std::size_t first = 0; first + 2 * min_run <= values.size(); first += length / 6) {
-      const std::size_t last = std::min(first + length, *bounds.upper_bound(first));
-      const std::size_t place = series.best_place(first, last);
-      if (place + min_run <= last && series.is_change(first, place, last)) {
-        found.push_back({series.contrast(first, place, last), {first, place, last}});
-      }
-    }
-    std::ranges::sort(found, std::greater());
-    for (const auto& [contrast, window] : found) {
-      if (*bounds.upper_bound(window[0]) >= window[2]) {
-        bounds.insert(window[1]);
-      }
+  // Noise grows with the level, so a positive series is read in its logarithm.
+  const auto [low, high] = std::ranges::minmax(values);
+  const double unit = std::max({-low, high, 1e-300});
+  Values scaled = values;
+  for (double& value : scaled) {
+    value = low > 0 ? std::log(value) : value / unit;
+  }
+  const Alarms alarms =
+      watch(scaled, std::log1p(sensitivity.min_share), sensitivity.worse, sensitivity.series);
+  std::vector<ChangePoint> changes = Placer(alarms, sensitivity).changes();
+  join_outliers(changes);
+  // All the values may show less than those that raised it.
+  std::erase_if(changes, [&](const ChangePoint& each) {
+    return std::abs(each.after - each.before) < sensitivity.min_share / 2;
+  });
+  for (ChangePoint& change : changes) {
+    for (double* level : {&change.before, &change.after}) {
+      *level = low > 0 ? std::exp(*level) : *level * unit;
     }
   }
-  // Each must also stand between its neighbours.
-  std::vector<ChangePoint> changes;
-  for (auto bound = std::next(bounds.begin()); *bound < values.size(); ++bound) {
-    const std::size_t first = std::max(changes.empty() ? 0 : changes.back().place,
-                                       *bound - std::min(*bound, longest_window));
-    const std::size_t last = std::min(*std::next(bound), *bound + longest_window);
-    if (const std::size_t place = series.best_place(first, last);
-        series.is_change(first, place, last)) {
-      changes.push_back(series.change_at(first, place, last));
+  for (const Alarm& alarm : alarms.all) {
+    if (const std::size_t place = alarm.place; alarm.passed) {
+      changes.push_back({place, values[place - 1], values[place], place, place, alarm.raised,
+                         alarm.raised, -HUGE_VAL, 0, 0, alarm.passed});
     }
   }
+  std::ranges::stable_sort(changes, {}, &ChangePoint::place);
   return changes;
-}
-
-std::size_t length_of_jump(const Values& values, double min_share) {
-  constexpr std::size_t longest = 5;
-  constexpr double plain_jump = 0.5;  // which needs no measure of the noise
-  for (std::size_t length = 1; length <= longest && length < values.size(); ++length) {
-    const std::size_t earlier = values.size() - length;
-    const std::span<const double> before =
-        std::span(values).first(earlier).last(std::min<std::size_t>(earlier, 30));
-    const double limit =
-        before.size() < 5
-            ? std::max(plain_jump * std::abs(before.back()), 4 * runs::deviation(before))
-            : std::max(min_share * std::abs(before.back()),
-                       runs::student_t(0.6 * static_cast<double>(before.size()), 1e-5) *
-                           noise_of(before));
-    const double level =
-        std::max(median_of(before.last(std::min<std::size_t>(before.size(), 5))), before.back());
-    if (std::ranges::min(std::span(values).last(length)) > level + limit) {
-      return length;
-    }
-  }
-  return 0;
 }
 
 }  // namespace ulpgate::history

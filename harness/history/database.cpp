@@ -24,6 +24,14 @@ constexpr const char* schema = R"(
   CREATE TABLE samples (entry INTEGER, kernel TEXT, dtype TEXT, device TEXT, arch TEXT, metric TEXT,
                         name TEXT, value REAL, verdict TEXT, detail TEXT, histogram TEXT, command TEXT);)";
 
+/// From version 1. It runs inside the transaction that first writes to the file.
+constexpr const char* migration = R"(
+  ALTER TABLE entries ADD COLUMN branch TEXT; ALTER TABLE entries ADD COLUMN machine TEXT;
+  ALTER TABLE entries ADD COLUMN url TEXT; ALTER TABLE entries ADD COLUMN curve TEXT;
+  CREATE TABLE marks (kind TEXT, branch TEXT, series TEXT, first_night INTEGER, last_night INTEGER,
+                      commit_id TEXT, text TEXT, checksum TEXT);
+  PRAGMA user_version = 2;)";
+
 class Database {
  public:
   Database(const Path& path, int flags) : path_(path) {
@@ -135,7 +143,19 @@ std::string checksum_of(const Entry& entry) {
                    key.kernel, key.dtype, key.device, key.arch, key.metric, key.name, bits,
                    each.verdict, each.detail, each.histogram, each.command);
   }
+  if (!(entry.branch + entry.machine + entry.url + entry.curve).empty()) {
+    text += fmt::format("\n{}\n{}\n{}\n{}", entry.branch, entry.machine, entry.url, entry.curve);
+  }
   return hash_of(text);
+}
+
+std::string checksum_of(const Mark& mark) {
+  return hash_of(fmt::format("{}\n{}\n{}\n{}\n{}\n{}\n{}", mark.kind, mark.branch, mark.series,
+                             mark.first_night, mark.last_night, mark.commit, mark.text));
+}
+
+bool is_first_version(const Database& database) {
+  return answer(database, "PRAGMA user_version") == "1";
 }
 
 void vet(const Database& database) {
@@ -143,7 +163,7 @@ void vet(const Database& database) {
     throw database.damaged("its SQLite application_id is not ulpgate's");
   }
   if (const std::string version = answer(database, "PRAGMA user_version");
-      version != std::to_string(database_version)) {
+      version != "1" && version != std::to_string(database_version)) {
     throw unknown_version(database.path(), version, database_version);
   }
   if (const std::string finding = answer(database, "PRAGMA quick_check(1)"); finding != "ok") {
@@ -151,12 +171,25 @@ void vet(const Database& database) {
   }
 }
 
-std::vector<Entry> read_all(const Database& database) {
+History read_all(const Database& database) {
   vet(database);
+  const bool is_old = is_first_version(database);
   std::map<std::int64_t, std::pair<Entry, std::string>> found;
-  for (Statement row(database, "SELECT * FROM entries"); row.step();) {
-    found[row.whole(0)] = {{row.text(1), row.text(2), row.text(3), row.text(4), row.whole(5),
-                            row.text(6), row.text(7)},
+  for (Statement row(database,
+                     is_old ? "SELECT *, '', '', '', '' FROM entries" : "SELECT * FROM entries");
+       row.step();) {
+    found[row.whole(0)] = {{row.text(1),
+                            row.text(2),
+                            row.text(3),
+                            row.text(4),
+                            row.whole(5),
+                            row.text(6),
+                            row.text(7),
+                            {},
+                            row.text(9),
+                            row.text(10),
+                            row.text(11),
+                            row.text(12)},
                            row.text(8)};
   }
   for (Statement row(database, "SELECT * FROM samples ORDER BY rowid"); row.step();) {
@@ -168,20 +201,30 @@ std::vector<Entry> read_all(const Database& database) {
          row.text(10),
          row.text(11)});
   }
-  std::vector<Entry> entries;
+  History history;
   for (auto& [id, each] : found) {
     if (checksum_of(each.first) != each.second) {
       throw database.damaged(fmt::format("entry {} does not match its checksum", id));
     }
-    entries.push_back(std::move(each.first));
+    history.entries.push_back(std::move(each.first));
   }
-  return entries;
+  if (is_old) {
+    return history;
+  }
+  for (Statement row(database, "SELECT * FROM marks ORDER BY rowid"); row.step();) {
+    history.marks.push_back({row.text(0), row.text(1), row.text(2), row.whole(3), row.whole(4),
+                             row.text(5), row.text(6)});
+    if (checksum_of(history.marks.back()) != row.text(7)) {
+      throw database.damaged("a mark does not match its checksum");
+    }
+  }
+  return history;
 }
 
 void insert(const Database& database, const Entry& entry) {
-  Statement(database, "INSERT INTO entries VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)")
+  Statement(database, "INSERT INTO entries VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")
       .run(entry.file, entry.hash, entry.commit, entry.subject, entry.time, entry.build, entry.run,
-           checksum_of(entry));
+           checksum_of(entry), entry.branch, entry.machine, entry.url, entry.curve);
   const std::int64_t id = sqlite3_last_insert_rowid(database.handle());
   Statement row(database, "INSERT INTO samples VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)");
   for (const Sample& each : entry.samples) {
@@ -201,6 +244,12 @@ void require_whole_pages(const Database& database) {
   }
 }
 
+void migrate(const Database& database) {
+  if (is_first_version(database)) {
+    database.execute(migration);
+  }
+}
+
 }  // namespace
 
 std::size_t add_entries(const Path& path, const std::vector<Entry>& entries) {
@@ -209,17 +258,19 @@ std::size_t add_entries(const Path& path, const std::vector<Entry>& entries) {
   database.execute("BEGIN IMMEDIATE");
   require_whole_pages(database);
   if (std::filesystem::is_empty(path)) {
-    database.execute(fmt::format("PRAGMA application_id = {}; PRAGMA user_version = {}; {}",
-                                 application_id, database_version, schema));
+    database.execute(fmt::format("PRAGMA application_id = {}; PRAGMA user_version = 1; {}",
+                                 application_id, schema));
   }
   const auto identity = [](const Entry& entry) {
-    return std::tuple(entry.hash, entry.commit, entry.time / runs::seconds_a_day);
+    return std::tuple(entry.hash, entry.commit, entry.time / runs::seconds_a_day, entry.branch,
+                      entry.machine);
   };
   std::set<decltype(identity(Entry()))> known;
-  std::ranges::transform(read_all(database), std::inserter(known, known.end()), identity);
+  std::ranges::transform(read_all(database).entries, std::inserter(known, known.end()), identity);
   std::size_t added = 0;
   for (const Entry& entry : entries) {
     if (known.insert(identity(entry)).second) {
+      migrate(database);
       insert(database, entry);
       ++added;
     }
@@ -228,14 +279,27 @@ std::size_t add_entries(const Path& path, const std::vector<Entry>& entries) {
   return added;
 }
 
-std::vector<Entry> read_entries(const Path& path) {
+void add_marks(const Path& path, const std::vector<Mark>& marks) {
+  const Database database(path, SQLITE_OPEN_READWRITE);
+  database.execute("BEGIN IMMEDIATE");
+  vet(database);
+  migrate(database);
+  for (const Mark& mark : marks) {
+    Statement(database, "INSERT INTO marks VALUES (?, ?, ?, ?, ?, ?, ?, ?)")
+        .run(mark.kind, mark.branch, mark.series, mark.first_night, mark.last_night, mark.commit,
+             mark.text, checksum_of(mark));
+  }
+  database.execute("COMMIT");
+}
+
+History read_history(const Path& path) {
   map_file(path);  // for its errors
   // With the right to write, if it has it, SQLite can undo what a killed writer left half done.
   const Database database(path, SQLITE_OPEN_READWRITE);
   database.execute("BEGIN");
-  std::vector<Entry> entries = read_all(database);
+  History history = read_all(database);
   require_whole_pages(database);
-  return entries;
+  return history;
 }
 
 }  // namespace ulpgate::history

@@ -12,6 +12,7 @@
 #include "harness/base/json_text.h"
 #include "harness/base/strings.h"
 #include "harness/base/text.h"
+#include "harness/history/junit.h"
 #include "harness/results/report_json.h"
 #include "harness/runs/read/json_logs.h"
 #include "harness/runs/read/source.h"
@@ -175,24 +176,43 @@ std::vector<Sample> samples_of_run(const runs::Run& run, const std::string& name
   return samples;
 }
 
-/// The goal's number, beside whatever else the log has.
-std::vector<Sample> samples_for_goal(const Path& path, const std::string& name,
-                                     const runs::Goal& goal, const runs::ReadOptions& options) {
-  const runs::Run run = runs::read_run(path, options);
-  std::vector<Sample> samples;
-  try {
-    samples =
-        samples_of_run(runs::read_run(path, {"", "", options.time_pattern, options.roles}), name);
-  } catch (const Error&) {
-    samples = samples_of_run(run, name);  // it has no loss or time
+/// Each point is the mean of a stretch, so that two nights' curves differ by more than their
+/// batches.
+std::string curve_of(const runs::Run& run) {
+  constexpr std::size_t most = 100;
+  const std::vector<runs::Point> points = (run.loss.empty() ? run.val_loss : run.loss).points();
+  std::vector<std::string> pairs;
+  for (std::size_t first = 0, stretch = (points.size() + most - 1) / most; first < points.size();
+       first += stretch) {
+    const std::size_t last = std::min(first + stretch, points.size());
+    double sum = 0;
+    for (const runs::Point& point : std::span(points).subspan(first, last - first)) {
+      sum += point.value / static_cast<double>(last - first);
+    }
+    pairs.push_back(fmt::format("[{},{}]", points[last - 1].step,
+                                std::isfinite(sum) ? fmt::format("{:.5g}", sum) : "null"));
   }
-  if (const double value = goal.figure_of(run.metric); samples.front().verdict == "pass") {
-    samples.push_back(
-        {{.metric = goal.is_higher_better ? "score" : "cost", .name = name + ": " + goal.name},
+  return pairs.empty() ? "" : "[" + join(pairs, {}, ",") + "]";
+}
+
+/// With the goal's number beside whatever else the log has.
+void read_log(const Path& path, const std::string& name, const runs::ReadOptions& options,
+              Entry& entry) {
+  runs::Run run = runs::read_run(path, options);
+  const std::optional<runs::Goal> goal = options.goal();
+  const double value = goal ? goal->figure_of(run.metric) : 0;
+  try {
+    run = goal ? runs::read_run(path, {"", "", options.time_pattern, options.roles}) : run;
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): it has no loss or time.
+  }
+  entry.samples = samples_of_run(run, name);
+  entry.curve = curve_of(run);
+  if (goal && entry.samples.front().verdict == "pass") {
+    entry.samples.push_back(
+        {{.metric = goal->is_higher_better ? "score" : "cost", .name = name + ": " + goal->name},
          value,
          std::isfinite(value) ? "pass" : "fail"});
   }
-  return samples;
 }
 
 Json report_in(const Path& path) {
@@ -212,6 +232,11 @@ Json report_in(const Path& path) {
 }
 
 }  // namespace
+
+std::string Key::text() const {
+  return fmt::format("{}\n{}\n{}\n{}\n{}\n{}\n{}", kernel, dtype, device, arch, metric, name,
+                     machine);
+}
 
 std::vector<Sample> merged(std::vector<Sample> samples) {
   const auto rank = [](const Sample& sample) {
@@ -263,19 +288,25 @@ Entry read_entry(const Path& path, const std::string& name, const runs::ReadOpti
   if (const Json report = report_in(path);
       report.contains("schema") && report.contains("verdict")) {
     try {
-      entry.samples = samples_of_report(read_report(report));
+      const Report read = read_report(report);
+      entry.samples = samples_of_report(read);
+      entry.machine =
+          read.devices.size() == 1 && !read.benchmarks.empty() ? read.devices.front().gpu : "";
       entry.hash = hash_of(nlohmann::json(report).dump());  // with its keys sorted
     } catch (const std::exception& error) {
       throw Error(path.string() + ": " + error.what());
     }
     return entry;
   }
-  const std::optional<runs::Goal> goal = options.goal();
-  entry.samples = goal ? samples_for_goal(path, name, *goal, options)
-                       : samples_of_run(runs::read_run(path, options), name);
+  if (std::optional<std::vector<Sample>> tests = samples_of_junit(path, name)) {
+    entry.samples = *std::move(tests);
+  } else {
+    read_log(path, name, options, entry);
+  }
   entry.hash = hash_of(join(entry.samples, [](const Sample& each) {
     return fmt::format("{} {} {} {}", each.key.metric, each.key.name,
-                       each.key.metric == "run" ? 0 : each.value, each.detail);
+                       each.key.metric == "run" ? 0 : each.value,
+                       each.key.metric == "test" ? each.verdict : each.detail);
   }));
   return entry;
 }
@@ -287,7 +318,7 @@ Entry unread_entry(const Path& path, const std::string& name, const std::string&
 }
 
 void redact(Entry& entry) {
-  for (std::string* text : {&entry.subject, &entry.build, &entry.run}) {
+  for (std::string* text : {&entry.subject, &entry.build, &entry.run, &entry.url}) {
     *text = runs::redacted(*text);
   }
   for (Sample& sample : entry.samples) {

@@ -18,10 +18,14 @@ struct Key {
   std::string device{};
   std::string arch{};
   /// error, golden, time, count or loss; cost or score, for any number that should be low or high;
-  /// run, whose number is its last step; coverage, which has only a verdict; or shard, whose number
-  /// is how many there are.
+  /// run, whose number is its last step; test and coverage, which has only a verdict; or shard,
+  /// whose number is how many there are.
   std::string metric{};
-  std::string name{};  ///< of a benchmark or a log
+  std::string name{};     ///< of a benchmark, a log or a test
+  std::string machine{};  ///< for what depends on it. It is the entry's, and is not stored here.
+
+  /// All of it, as one text.
+  [[nodiscard]] std::string text() const;
 
   /// Times this, a higher value is worse.
   [[nodiscard]] double sign() const { return metric == "score" ? -1 : 1; }
@@ -52,6 +56,27 @@ struct Entry {
   std::string build{};    ///< the user's own commands, for bisecting
   std::string run{};
   std::vector<Sample> samples{};
+  std::string branch{};  ///< empty for the main one
+  std::string machine{};
+  std::string url{};    ///< of the repository's page, to link its commits
+  std::string curve{};  ///< of a log's loss, thinned: a JSON list of [step, loss]
+};
+
+/// What a person or a bisection has said of one series' part in an alert.
+struct Mark {
+  std::string kind;  ///< "ack" or "culprit"
+  std::string branch{};
+  std::string series{};  ///< its key's text
+  // In days since 1970: the change began and was raised between these.
+  std::int64_t first_night = 0;
+  std::int64_t last_night = 0;
+  std::string commit{};  ///< the culprit, if one was found
+  std::string text{};    ///< the reason, or the culprit's subject, or why none was found
+};
+
+struct History {
+  std::vector<Entry> entries;  ///< in the order in which they were added
+  std::vector<Mark> marks;
 };
 
 inline Path whole_path(const Path& file) {

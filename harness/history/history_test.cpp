@@ -18,10 +18,20 @@ using ::testing::Contains;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 
+/// How many values the last change has had.
+std::size_t length_of_jump(const std::vector<double>& values, double min_share) {
+  const std::vector<ChangePoint> changes = change_points(values, {min_share});
+  return changes.empty() || changes.back().passed ? 0 : values.size() - changes.back().place;
+}
+
+/// Of the changes that have lasted for three values.
 std::vector<std::size_t> places(const std::vector<double>& values, double min_share = 0.02) {
   std::vector<std::size_t> found;
-  std::ranges::transform(change_points(values, min_share), std::back_inserter(found),
-                         &ChangePoint::place);
+  for (const ChangePoint& change : change_points(values, {min_share})) {
+    if (change.is_lasting(values.size())) {
+      found.push_back(change.place);
+    }
+  }
   return found;
 }
 
@@ -114,7 +124,7 @@ TEST(Database, AFlippedBitOrACutIsAnErrorOrChangesNothing) {
     damaged.resize(place % 97 == 0 ? place + 1 : damaged.size());
     write_atomically(path, damaged);
     try {
-      const std::vector<Entry> read = read_entries(path);
+      const std::vector<Entry> read = read_history(path).entries;
       ASSERT_EQ(read.at(0).subject, entry.subject) << place;
       ASSERT_EQ(read.at(0).samples.at(0).value, 0.3) << place;
     } catch (const Error& error) {

@@ -67,7 +67,8 @@ bool is_copy(const Entry& entry, const std::vector<Entry>& known) {
            ours.detail == theirs.detail;
   };
   return std::ranges::any_of(known, [&](const Entry& each) {
-    return each.commit == entry.commit &&
+    return each.commit == entry.commit && each.branch == entry.branch &&
+           each.machine == entry.machine &&
            each.time / runs::seconds_a_day == entry.time / runs::seconds_a_day &&
            std::ranges::equal(entry.samples, each.samples, is_alike);
   });

@@ -7,87 +7,14 @@
 #include <set>
 #include <utility>
 
+#include "harness/base/error.h"
 #include "harness/base/text.h"
-#include "harness/history/change_points.h"
-#include "harness/results/coverage.h"
+#include "harness/history/changes.h"
 #include "harness/runs/date.h"
 #include "harness/runs/statistics.h"
 
 namespace ulpgate::history {
 namespace {
-
-std::int64_t night_of(const Entry& entry) {
-  return entry.time / runs::seconds_a_day;
-}
-
-bool is_failing(const Moment& moment) {
-  return severity_of(moment.sample.verdict) > 1;
-}
-
-bool fails_before(const std::vector<Moment>& moments, std::int64_t night) {
-  bool fails = false;
-  for (const Moment& moment : moments) {
-    fails = night_of(*moment.entry) < night ? is_failing(moment) : fails;
-  }
-  return fails;
-}
-
-/// A rise stays open until the series is back at a level that it had before.
-News news_of_level(const Series& series, const std::vector<double>& values, double min_share) {
-  double best = HUGE_VAL;
-  double latest = 0;
-  for (const Change& change : series.changes) {
-    best = change.is_of_verdict ? best : std::min(best, series.key.sign() * change.before);
-    latest = change.is_of_verdict ? latest : series.key.sign() * change.after;
-  }
-  const std::size_t jump = length_of_jump(values, min_share);
-  const bool is_back = values.empty() || values.back() <= best;
-  if (jump > 1 || (latest > best + min_share * std::abs(best) && !is_back)) {
-    return News::regressed;
-  }
-  return jump == 1 ? News::jumped : News::none;
-}
-
-void find_changes(Series& series, std::int64_t last_night, std::int64_t oldest_missed) {
-  static const std::map<std::string, double> min_shares = {{"error", 0.05},  {"time", 0.02},
-                                                           {"count", 0.005}, {"loss", 0.001},
-                                                           {"cost", 0.005},  {"score", 0.005}};
-  const std::vector<Moment>& moments = series.moments;
-  std::vector<double> values;
-  std::vector<std::size_t> places;
-  for (std::size_t place = 0; place < moments.size(); ++place) {
-    const Sample& sample = moments[place].sample;
-    if (place > 0 && is_failing(moments[place]) && !is_failing(moments[place - 1])) {
-      series.changes.push_back(
-          {place, place - 1, moments[place - 1].sample.value, sample.value, true});
-    }
-    if (sample.verdict == "pass" && std::isfinite(sample.value)) {
-      values.push_back(series.key.sign() * sample.value);
-      places.push_back(place);
-    }
-  }
-  const auto least = min_shares.find(series.key.metric);
-  if (least != min_shares.end()) {
-    for (const ChangePoint& point : change_points(values, least->second)) {
-      series.changes.push_back({places[point.place], places[point.place - 1],
-                                series.key.sign() * point.before, series.key.sign() * point.after});
-    }
-    std::ranges::stable_sort(series.changes, {}, &Change::place);
-  }
-  const std::int64_t own_night = night_of(*moments.back().entry);
-  const bool was_failing = fails_before(moments, last_night);
-  series.is_current = own_night == last_night;
-  if (!series.is_current) {
-    series.news =
-        own_night >= oldest_missed && series.key.metric != "coverage" ? News::missing : News::none;
-  } else if (is_failing(moments.back())) {
-    series.news = was_failing ? News::still_failing : News::broke;
-  } else {
-    const bool is_measured = least != min_shares.end() && series.last().verdict == "pass";
-    series.news = is_measured ? news_of_level(series, values, least->second) : News::none;
-    series.news = series.news == News::none && was_failing ? News::fixed : series.news;
-  }
-}
 
 /// A run that is shorter than most of the last five is inconclusive, and its numbers do not count.
 void doubt_short_runs(std::vector<Entry>& entries) {
@@ -139,34 +66,67 @@ void settle_shards(std::vector<Entry>& entries) {
   }
 }
 
+bool is_main(const std::string& branch) {
+  return branch.empty() || branch == "main" || branch == "master";
+}
+
+bool depends_on_machine(const std::string& metric) {
+  return metric == "time" || metric == "loss" || metric == "cost" || metric == "score";
+}
+
 }  // namespace
 
-Verdict Series::verdict() const {
-  if (news == News::regressed || (is_current && severity_of(last().verdict) > 2)) {
-    return Verdict::fail;
-  }
-  return news < News::fixed ? Verdict::inconclusive : Verdict::pass;
+double Change::size() const {
+  return after == before ? 0 : (after - before) / std::abs(before == 0 ? after : before);
 }
 
-Verdict Timeline::verdict() const {
-  Coverage coverage;
-  for (const Series& each : series) {
-    coverage.add(each.verdict());
-  }
-  return verdict_of(coverage);
+std::int64_t night_of(const Entry& entry) {
+  return entry.time / runs::seconds_a_day;
 }
 
-Timeline timeline_of(std::vector<Entry>& entries) {
-  constexpr std::ptrdiff_t nights_missed = 30;  // after which a series counts as retired
+std::string keep_branch(History& history, std::string branch) {
+  std::map<std::string, std::size_t> counts;
+  for (const Entry& entry : history.entries) {
+    ++counts[is_main(entry.branch) ? "" : entry.branch];
+  }
+  if (counts.empty()) {
+    throw Error("it holds no results yet. Add some with `ulpgate history add`.");
+  }
+  if (branch.empty() && !counts.contains("")) {
+    branch =
+        std::ranges::max_element(counts, {}, [](const auto& each) { return each.second; })->first;
+  }
+  branch = is_main(branch) ? "" : branch;
+  if (!counts.contains(branch)) {
+    throw Error(fmt::format("it has no results of the branch '{}'. It has those of {}.",
+                            branch.empty() ? "main" : branch, join(counts, [](const auto& each) {
+                              return each.first.empty() ? "main" : each.first;
+                            })));
+  }
+  const auto is_other = [&](const auto& each) {
+    return (is_main(each.branch) ? "" : each.branch) != branch;
+  };
+  std::erase_if(history.entries, is_other);
+  std::erase_if(history.marks, is_other);
+  return branch;
+}
+
+Timeline timeline_of(History& history, const std::string& branch) {
+  Timeline timeline{keep_branch(history, branch)};
+  timeline.marks = history.marks;
+  std::vector<Entry>& entries = history.entries;
   std::ranges::for_each(entries, redact);
   settle_shards(entries);
   std::ranges::stable_sort(entries, {}, &Entry::time);
   doubt_short_runs(entries);
   std::map<Key, std::vector<Moment>> all;
-  std::set<std::int64_t> nights;
   for (Entry& entry : entries) {
-    nights.insert(night_of(entry));
+    if (timeline.nights.empty() || night_of(*timeline.nights.back()) != night_of(entry)) {
+      timeline.nights.emplace_back();
+    }
+    timeline.nights.back() = &entry;
     for (Sample& sample : std::exchange(entry.samples, {})) {
+      sample.key.machine = depends_on_machine(sample.key.metric) ? entry.machine : "";
       std::vector<Moment>& moments = all[sample.key];
       // The shards of one night are one moment.
       if (!moments.empty() && night_of(*moments.back().entry) == night_of(entry) &&
@@ -177,43 +137,46 @@ Timeline timeline_of(std::vector<Entry>& entries) {
       }
     }
   }
-  Timeline timeline{{}, nights.size(), entries.empty() ? nullptr : &entries.back()};
   for (auto& [key, moments] : all) {
-    find_changes(timeline.series.emplace_back(Series{key, std::move(moments)}), *nights.rbegin(),
-                 *std::next(nights.rbegin(), std::min(std::ssize(nights) - 1, nights_missed)));
+    timeline.series.push_back({key, std::move(moments)});
   }
+  find_changes(timeline);
   return timeline;
 }
 
-std::string bisect_command(const Series& series, const Change& change) {
+std::string bisect_command(const Series& series, const Change& change, std::string older,
+                           std::string newer) {
   const Moment& after = series.moments[change.place];
-  std::string good = series.moments[change.previous].entry->commit;
-  std::string bad = after.entry->commit;
-  if (good == bad || series.key.metric == "coverage") {
+  const std::string& metric = series.key.metric;
+  if (older == newer || metric == "coverage") {
     return "";
   }
-  const std::string& metric = series.key.metric;
   // Of an improvement, the newer end is the good one.
-  if (!change.is_of_verdict && series.key.sign() * (change.after - change.before) < 0) {
-    std::swap(good, bad);
+  if (change.is_of_level() && series.key.sign() * change.size() < 0) {
+    std::swap(older, newer);
   }
   std::string run = after.sample.command.empty() ? after.entry->run : after.sample.command;
-  std::string options = "--metric " + (metric == "count" ? "time --min-slowdown 0.5%" : metric);
+  std::string options = "--metric " + (metric == "count" ? "time --min-slowdown 0.25%" : metric);
   if (metric == "error" || metric == "golden") {
     options = "--metric exit --skip-exit 2,3";
-    run += change.is_of_verdict || run.empty()
+    run += !change.is_of_level() || run.empty()
                ? ""
                : fmt::format(" --max-budget {:.3g}%", 50 * (change.before + change.after));
-  } else if (metric == "run") {
+  } else if (metric == "test") {
+    options = "--metric exit";
+  } else if (metric == "run" || !change.is_of_level()) {
     options = "--metric auto";
   } else if (metric == "cost" || metric == "score") {
     const std::string& name = series.key.name;
-    options =
-        fmt::format("--series {} --{}-is-better", shell_quoted(name.substr(name.find(": ") + 2)),
-                    metric == "cost" ? "lower" : "higher");
+    options = fmt::format("--series {} --{}-is-better --min-change {:.2g}%",
+                          shell_quoted(name.substr(name.find(": ") + 2)),
+                          metric == "cost" ? "lower" : "higher",
+                          std::min(50 * std::abs(change.size()), 2.0));
+  } else if (metric == "time" && std::abs(change.size()) < 0.04) {
+    options += " --min-slowdown 1%";
   }
   return fmt::format(
-      "ulpgate bisect --good {} --bad {} {}{} --run {}", shell_quoted(good), shell_quoted(bad),
+      "ulpgate bisect --good {} --bad {} {}{} --run {}", shell_quoted(older), shell_quoted(newer),
       options, after.entry->build.empty() ? "" : " --build " + shell_quoted(after.entry->build),
       shell_quoted(run.empty() ? "YOUR COMMAND" : run));
 }

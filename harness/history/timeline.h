@@ -1,6 +1,7 @@
 // The history as series over the nights, and what changed in them.
 #pragma once
 
+#include "harness/history/change_points.h"
 #include "harness/history/entry.h"
 #include "harness/results/verdict.h"
 
@@ -12,41 +13,47 @@ struct Moment {
   Sample sample;
 };
 
-struct Change {
-  std::size_t place = 0;  ///< of the first moment after it
-  std::size_t previous = 0;
-  double before = 0;
-  double after = 0;
-  bool is_of_verdict = false;  ///< it went from passing to failing
-};
+/// Its places are among the series' moments. One that is missing has the place of the last.
+struct Change : ChangePoint {
+  enum class Kind : std::uint8_t { level, outlier, failure, undecided, missing };
+  Kind kind = Kind::level;
+  std::size_t last_good = 0;           ///< the last moment that is surely before it
+  std::optional<std::size_t> fixed{};  ///< the moment from which the series is back
 
-/// How a series stands on the last night, the worst first.
-enum class News : std::uint8_t { broke, regressed, missing, jumped, still_failing, fixed, none };
+  [[nodiscard]] bool is_of_level() const { return kind <= Kind::outlier; }
+  /// As a share of the level before it.
+  [[nodiscard]] double size() const;
+};
 
 struct Series {
   Key key;
   std::vector<Moment> moments;
   std::vector<Change> changes{};
-  News news = News::none;
   bool is_current = true;  ///< it has a sample from the last night
 
   [[nodiscard]] const Sample& last() const { return moments.back().sample; }
-  /// Of the last night.
-  [[nodiscard]] Verdict verdict() const;
 };
 
 struct Timeline {
-  std::vector<Series> series;  ///< in the order of their keys
-  std::size_t nights = 0;
-  const Entry* latest = nullptr;
+  std::string branch{};
+  std::vector<Series> series{};        ///< in the order of their keys
+  std::vector<const Entry*> nights{};  ///< the last entry of each
 
-  [[nodiscard]] Verdict verdict() const;
+  std::vector<Mark> marks{};
 };
 
-/// It points into `entries`, whose samples it takes.
-Timeline timeline_of(std::vector<Entry>& entries);
+std::int64_t night_of(const Entry& entry);
 
-/// The `ulpgate bisect` command for a change. Empty if both its sides are of one commit.
-std::string bisect_command(const Series& series, const Change& change);
+/// Drops the entries and marks of the other branches, and returns its name, which is empty for the
+/// main one.
+std::string keep_branch(History& history, std::string branch);
+
+/// Of one branch: by default the main one. It points into `history`, whose samples it takes, and
+/// whose other branches it drops. Throws an Error if that branch has no entries.
+Timeline timeline_of(History& history, const std::string& branch = "");
+
+/// The `ulpgate bisect` command for a change between two commits. Empty if they are one.
+std::string bisect_command(const Series& series, const Change& change, std::string older,
+                           std::string newer);
 
 }  // namespace ulpgate::history

@@ -8,7 +8,7 @@ build_packages=(
   g++ cmake ninja-build ccache pkg-config libboost-dev libboost-program-options-dev libeigen3-dev
   libfmt-dev libhdf5-dev liblz4-dev libopenblas-dev libpugixml-dev
   libre2-dev libsqlite3-dev libtbb-dev libxxhash-dev libyaml-cpp-dev libzip-dev libzstd-dev
-  nlohmann-json3-dev zlib1g-dev git
+  nlohmann-json3-dev zlib1g-dev git libjs-chart.js
 )
 test_packages=(git-lfs libgmock-dev libgtest-dev libmpfr-dev)
 

@@ -1,48 +1,18 @@
-"""What other programs make of our files: a browser, h5py, an XML parser, actionlint and Slurm."""
+"""What other programs make of our files: h5py, an XML parser, actionlint and Slurm."""
 
 import json
-import re
+import os
 import shutil
 import subprocess
-import sys
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from xml.etree import ElementTree
 
 import h5py
 import pytest
 import torch
+import yaml
 from safetensors.torch import load_file
-
-PROBE = """<iframe src="site/index.html" style="width:375px;height:700px"></iframe><script>
-onload = () => {
-  const page = frames[0].document;
-  const cells = [...page.querySelectorAll("td.fail")];
-  document.body.textContent = "FOUND" + JSON.stringify({
-    failing: cells.map(cell => [...cell.parentNode.cells].slice(0, 2)
-      .concat(cell.closest("table").rows[0].cells[cell.cellIndex]).map(each => each.innerText)),
-    news: page.querySelector("#news").innerText.includes("rms_norm_fused bf16 sm_90"),
-    overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth});
-};</script>"""
-
-
-def test_a_browser_finds_the_failing_cell_on_a_phone(root, tmp_path):
-    if not shutil.which("chromium"):
-        pytest.skip("chromium is not installed")
-    example = [sys.executable, root / "examples/make_nights.py", root / "build/bin/ulpgate"]
-    subprocess.run([*example, tmp_path / "demo"], check=True)
-    (tmp_path / "demo/probe.html").write_text(PROBE)
-    flags = "--headless --no-sandbox --allow-file-access-from-files --enable-logging=stderr"
-    offline = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"]
-    command = ["chromium", *flags.split(), *offline, f"--user-data-dir={tmp_path / 'profile'}"]
-    page = (tmp_path / "demo/probe.html").as_uri()
-    shown = subprocess.run(
-        [*command, "--dump-dom", page], capture_output=True, text=True, timeout=120
-    )
-    assert json.loads(re.search(r"FOUND(\{.*\})", shown.stdout)[1]) == {
-        "failing": [["rms_norm_fused", "bf16", "sm_90 (simulated)"]],
-        "news": True,
-        "overflow": 0,
-    }
-    assert "CONSOLE" not in shown.stderr
 
 
 def test_a_golden_opens_in_h5py(root, tmp_path, ulpgate):
@@ -69,6 +39,91 @@ def test_the_workflow_passes_actionlint(root):
     if not shutil.which("actionlint"):
         pytest.skip("actionlint is not installed")
     subprocess.run(["actionlint", root / "ci/github.yml"], check=True)
+
+
+def test_the_action_runs_its_gate(root, tmp_path):
+    step = yaml.safe_load((root / "action.yml").read_text())["runs"]["steps"][-1]
+    (tmp_path / "ulpgate").mkdir()
+    (tmp_path / "ulpgate/bin").symlink_to(root / "build/bin")
+    variables = {"RUNNER_TEMP": str(tmp_path), "GITHUB_ACTION_PATH": str(root), "STEPS": "check"}
+    for kernel, status in [("rms_norm_fused", 0), ("rms_norm_no_upcast", 1)]:
+        inputs = {"COMMAND": "gate", "OPTIONS": f"--kernel {kernel} --dtype bf16 --case normal"}
+        finished = subprocess.run(
+            ["bash", "-e", "-c", step["run"]], cwd=tmp_path, env=os.environ | variables | inputs
+        )
+        assert finished.returncode == status
+
+
+class Forge(BaseHTTPRequestHandler):
+    """The comments of one pull request, of which the first 150 are other people's."""
+
+    def answer(self):
+        comments = self.server.comments
+        assert self.headers["Authorization"] == "Bearer token"
+        self.server.calls.append((self.command, self.path.partition("?")[0]))
+        if self.command == "GET":
+            page = int(self.path.rpartition("=")[2])
+            reply = [{"id": id, "body": body} for id, body in enumerate(comments)][
+                100 * page - 100 : 100 * page
+            ]
+        else:
+            reply = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            place = len(comments) if self.command == "POST" else int(self.path.rpartition("/")[2])
+            comments[place : place + 1] = [reply["body"]]
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(json.dumps(reply).encode())
+
+    do_GET = do_POST = do_PUT = do_PATCH = answer
+
+
+@pytest.mark.parametrize("forge", ["github", "gitlab"])
+def test_a_pull_request_keeps_one_comment(forge, root, tmp_path):
+    server = HTTPServer(("127.0.0.1", 0), Forge)
+    server.comments, server.calls = ["Looks good"] * 150, []
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    address = f"http://127.0.0.1:{server.server_port}"
+    (tmp_path / "event").write_text('{"number": 7}')
+    variables, edit = {
+        "github": (
+            {
+                "GITHUB_EVENT_NAME": "pull_request",
+                "GITHUB_EVENT_PATH": "event",
+                "GITHUB_API_URL": address,
+                "GITHUB_REPOSITORY": "a/b",
+            },
+            ("PATCH", "/repos/a/b/issues/comments/150"),
+        ),
+        "gitlab": (
+            {
+                "CI_MERGE_REQUEST_IID": "7",
+                "CI_API_V4_URL": address,
+                "CI_MERGE_REQUEST_PROJECT_ID": "3",
+            },
+            ("PUT", "/projects/3/merge_requests/7/notes/150"),
+        ),
+    }[forge]
+    script = f"""git init -q --bare origin; git init -q .; git remote add origin ./origin
+        mkdir results
+        log() {{ for s in 1 2 3 4 5; do echo step $s loss 2.5 time $1 ms; done >results/a.log; }}
+        log 100; for day in 1 2 3 4 5; do
+          {root}/ci/nightly results site --commit c --date 2026-01-0$day
+        done
+        log 130; {root}/ci/review results --commit p || echo status $?
+        log 100; {root}/ci/review results --commit p"""
+    variables |= {
+        "COMMENT_TOKEN": "token",
+        "ULPGATE": str(root / "build/bin/ulpgate"),
+        "no_proxy": "127.0.0.1",
+    }
+    printed = subprocess.check_output(
+        ["sh", "-ec", script], cwd=tmp_path, env=os.environ | variables, text=True
+    )
+    server.shutdown()
+    assert "status 1" in printed
+    assert len(server.comments) == 151
+    assert "PASS" in server.comments[-1]
+    assert server.calls[-1] == edit
 
 
 def test_a_slurm_array_gives_one_verdict(root, tmp_path, slurm):

@@ -34,7 +34,12 @@ LEFT_OUT = {
     "compute-sanitizer": "it needs a GPU",
 }
 #: Commands on a user's own project. The guides and incidents run their like; here they are parsed.
-SKETCHES = ("ulpgate bisect --good", "ulpgate bisect --values")
+SKETCHES = (
+    "ulpgate bisect --good",
+    "ulpgate bisect --values",
+    "ulpgate bisect --repo",
+    "ulpgate history ack",
+)
 
 
 def commands_of(page):
@@ -76,7 +81,9 @@ def furnish(folder):
     for name in ("before.pt", "after.pt", "dumps/before/0.pt", "dumps/after/0.pt"):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         torch.save(inputs, folder / name)
-    steps = "".join(f"step {step} loss {2 + 1 / step:.5f} time 10 ms\n" for step in range(1, 100))
+    steps = "".join(
+        f"step {step} loss {2 + 1 / step:.5f} time 10 ms memory 2GB\n" for step in range(1, 100)
+    )
     for name in ("train.log", "before.log", "after.log"):
         (folder / name).write_text(steps)
     config = {"model_type": "llama", "hidden_size": 128, "num_attention_heads": 8}
@@ -93,7 +100,9 @@ SMALL = "printf 'kernels: [my.cu]\\n' >ulpgate.yaml"
 BEFORE = {
     "ci-owner.md": PROJECT,
     "goldens.md": f"{SMALL} && ulpgate bench --json >before.json",
-    "ci.md": f"{PROJECT} && {SMALL} && ulpgate golden record && ulpgate check --json >check.json"
+    "ci.md": SMALL,
+    "nightly.md": f"{PROJECT} && {SMALL} && ulpgate golden record"
+    " && ulpgate check --json >check.json"
     " && ulpgate golden verify --json >golden.json && ulpgate bench --json >bench.json",
 }
 

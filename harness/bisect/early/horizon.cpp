@@ -58,9 +58,10 @@ std::optional<Step> horizon_of_loss(const Record& good, const Record& bad,
             std::abs(verdict.bands.back().gap) > verdict.bands.back().same);
   };
   // A NaN that passes is the fault only if no later step shows another.
-  return differs(good.run, bad.run) && !has_passing_nan(bad.run)
-             ? first_that_suffices(good, bad, 4, true, differs)
-             : std::nullopt;
+  Record lasting = bad;
+  lasting.run = without_passing_nans(bad.run);
+  return differs(good.run, lasting.run) ? first_that_suffices(good, lasting, 4, true, differs)
+                                        : std::nullopt;
 }
 
 std::optional<Step> horizon_of_time(const Record& good, const Record& bad,

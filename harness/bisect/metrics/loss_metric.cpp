@@ -168,18 +168,6 @@ Trials without_cut_runs(Trials trials, MetricReadings& measured) {
   return trials;
 }
 
-runs::Run without_passing_nans(runs::Run run) {
-  for (runs::Curve* curve : {&run.loss, &run.val_loss}) {
-    std::vector<runs::Point> points = std::exchange(*curve, {}).points();
-    const auto is_finite = [](const runs::Point& each) { return std::isfinite(each.value); };
-    const auto lasting = std::find_if(points.rbegin(), points.rend(), is_finite).base();
-    points.erase(std::remove_if(points.begin(), lasting, std::not_fn(is_finite)), lasting);
-    std::ranges::for_each(points,
-                          [&](const runs::Point& each) { curve->set(each.step, each.value); });
-  }
-  return run;
-}
-
 /// A NaN from which a run recovers is the fault only if the bad end has no other. The runs that
 /// lose theirs are kept in `copies`.
 Trials without_harmless_nans(Trials trials, const Criteria& criteria, std::deque<Record>& copies) {
@@ -205,6 +193,22 @@ Trials without_harmless_nans(Trials trials, const Criteria& criteria, std::deque
 }
 
 }  // namespace
+
+runs::Run without_passing_nans(runs::Run run) {
+  for (runs::Curve* curve : {&run.loss, &run.val_loss}) {
+    const std::vector<runs::Point> points = std::exchange(*curve, {}).points();
+    std::size_t lasting = points.size();
+    while (lasting > 0 && !std::isfinite(points[lasting - 1].value)) {
+      --lasting;
+    }
+    for (std::size_t place = 0; place < points.size(); ++place) {
+      if (place >= lasting || std::isfinite(points[place].value)) {
+        curve->set(points[place].step, points[place].value);
+      }
+    }
+  }
+  return run;
+}
 
 bool has_passing_nan(const runs::Run& run) {
   const runs::Curve& curve = run.progress();

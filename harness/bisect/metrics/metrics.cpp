@@ -22,7 +22,7 @@ std::string without_what_varies(std::string text) {
 
 /// An exit status says only that it failed, unless that could also be a mismatch of repositories.
 std::string kind_of_failure(const Record& record, Metric metric, const Criteria& criteria) {
-  const std::string signature = signature_of(record, metric);
+  std::string signature = signature_of(record, metric);
   if (signature != "failure" || !criteria.may_mismatch) {
     return signature;
   }

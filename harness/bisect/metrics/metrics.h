@@ -89,6 +89,7 @@ bool is_broken(const runs::LossVerdict& verdict);
 
 /// Whether its loss was not finite at some step, and was again at a later one.
 bool has_passing_nan(const runs::Run& run);
+runs::Run without_passing_nans(runs::Run run);
 
 /// Whether the run ended too soon, at a crash or a NaN, to give a reading of a level.
 bool ends_too_soon(const Record& record, Metric metric);

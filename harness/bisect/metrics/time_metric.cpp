@@ -42,6 +42,17 @@ std::vector<std::string> slower_rows(const Trials& trials, const runs::Run& refe
   return rows.empty() ? std::vector{worst.second} : rows;
 }
 
+std::string what_is_not_compared(const Trials& trials, const runs::Run& reference) {
+  for (const Record* bad : trials.at(trials.bad)) {
+    const std::vector<Omission> omissions = runs::omissions_between(reference, bad->run);
+    if (!omissions.empty() && !is_selection({trials.bad, bad}, trials)) {
+      return "The ends are not compared in " + omissions.back().what + ": " +
+             omissions.back().reason + ".";
+    }
+  }
+  return "";
+}
+
 /// For a log with too few steps to leave out a warm-up.
 double log_of_last_time(const runs::Run& run, bool from_throughput) {
   const runs::Curve& curve = from_throughput ? run.throughput : run.step_ms;
@@ -88,14 +99,7 @@ void read_time_metric(const Trials& sound, const Criteria& criteria, MetricReadi
     rows = slower_rows(timed, first.run, evidence.min_change);
     measured.subject = join(rows);
     measured.benchmarks = rows;
-    for (const Record* bad : timed.at(timed.bad)) {
-      if (is_selection({timed.bad, bad}, timed)) {
-        continue;
-      }
-      for (const Omission& each : runs::omissions_between(first.run, bad->run)) {
-        measured.doubt = "The ends are not compared in " + each.what + ": " + each.reason + ".";
-      }
-    }
+    measured.doubt = what_is_not_compared(timed, first.run);
   }
   if (!criteria.is_wall_clock && !first.run.unsure_time.empty()) {
     measured.doubt = first.run.unsure_time + ".";

@@ -124,10 +124,11 @@ ProbeRunner::ProbeRunner(Journal& journal, Executor& executor, Commands commands
     const JobResult result = read_result(probe);
     const bool has_more_time =
         commands_.timeout == 0 || commands_.timeout > read_job(probe).timeout;
-    const bool is_too_short = result.cut >= Cut::at_nan && !commands_.seeks_loss;
-    if (result.status != Status::not_checked_out && !result.had_full_disk && !is_too_short &&
-        !(result.hit_timeout && has_more_time) &&
-        !(commands_.runs_whole && (result.cut == Cut::at_step || result.cut == Cut::at_nan))) {
+    const bool is_too_short =
+        (result.hit_timeout && has_more_time) ||
+        (result.cut >= Cut::at_nan && !commands_.seeks_loss) ||
+        (commands_.runs_whole && (result.cut == Cut::at_step || result.cut == Cut::at_nan));
+    if (result.status != Status::not_checked_out && !result.had_full_disk && !is_too_short) {
       records_.push_back(record_of(probe));
     }
   }

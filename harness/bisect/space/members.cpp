@@ -65,20 +65,21 @@ std::string last_before(const Member& member, const std::string& tip, std::int64
 /// What the user has said of each member. A date, or "auto", with no name is for all.
 std::vector<std::string> words_by_member(const Members& members,
                                          const std::vector<std::string>& words, const char* flag) {
-  std::vector<std::string> own(members.size());
-  std::string common;
+  std::vector<std::string> own(members.size() + 1);  // the last is for all
   for (const std::string& word : words) {
     const auto [member, text] = for_member(members, word);
     const bool is_common =
         !member && (is_date(members.front(), text) ||
                     (text == "auto" && members.front().repository->find(text).empty()));
-    std::string& place = is_common ? common : own[member.value_or(0)];
+    std::string& place = own[is_common ? members.size() : member.value_or(0)];
     if (!place.empty() || text.empty()) {
       throw Error(fmt::format(
           "{} takes one revision or date for each repository, as REV or NAME=REV", flag));
     }
     place = text;
   }
+  const std::string common = own.back();
+  own.pop_back();
   std::ranges::replace(own, std::string(), common);
   return own;
 }

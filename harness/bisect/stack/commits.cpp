@@ -26,10 +26,12 @@ std::vector<std::size_t> members_that_move(const Ends& ends) {
 /// From commits, the newest first.
 Line line_from(const Member& member, const std::vector<Commit>& commits) {
   Line line;
-  for (auto commit = commits.rbegin(); commit != commits.rend(); ++commit) {
-    line.commits.push_back({commit->id, commit->subject, member.name, true});
-    line.times.push_back(commit->time);
+  for (const Commit& commit : commits) {
+    line.commits.push_back({commit.id, commit.subject, member.name, true});
+    line.times.push_back(commit.time);
   }
+  std::ranges::reverse(line.commits);
+  std::ranges::reverse(line.times);
   return line;
 }
 

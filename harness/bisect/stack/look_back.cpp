@@ -28,11 +28,11 @@ std::vector<State> common_past(const Timeline& history) {
 
 class LookBack {
  public:
-  LookBack(const Timeline& history, const Plan& plan, Prober& prober,
+  LookBack(const Timeline& history, Plan plan, Prober& prober,
            const std::function<Result(const State&)>& bisect_from)
       : history_(history),
         past_(common_past(history)),
-        plan_(plan),
+        plan_(std::move(plan)),
         prober_(prober),
         bisect_from_(bisect_from) {
     plan_.is_scouting = true;

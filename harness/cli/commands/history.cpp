@@ -1,94 +1,76 @@
 #include <fmt/format.h>
 
-#include <ctime>
+#include <algorithm>
 #include <iostream>
 
 #include "harness/base/error.h"
-#include "harness/base/process.h"
+#include "harness/base/strings.h"
 #include "harness/base/text.h"
-#include "harness/cli/log_options.h"
+#include "harness/check/names.h"
+#include "harness/cli/history_input.h"
+#include "harness/cli/present.h"
+#include "harness/history/culprits.h"
 #include "harness/history/database.h"
 #include "harness/history/names.h"
+#include "harness/history/proposal.h"
 #include "harness/report/dashboard/dashboard.h"
-#include "harness/runs/date.h"
+#include "harness/runs/secrets.h"
 
 namespace ulpgate::cli {
 namespace {
 
-Path database_of(const Arguments& arguments) {
-  const std::optional<std::string> path = arguments.single("db");
-  if (!path) {
-    throw Error("name the history with --db FILE");
-  }
-  return *path;
-}
+const Option history_option = {"db", "FILE", "the history"};
+const Option branch_option = {"branch", "NAME", "the branch (default: the main one)"};
 
-/// The commit's full id and subject, if this checkout has it. A name that it lacks is kept as it
-/// is.
-std::pair<std::string, std::string> commit_of(const Arguments& arguments) {
-  const std::optional<std::string> given = arguments.single("commit");
-  const Finished found =
-      find_program("git")
-          ? run({"git", "-c", "log.showSignature=false", "log", "-1", "--format=%H%n%s",
-                 "--end-of-options", given.value_or("HEAD") + "^{commit}", "--"})
-          : Finished{{1}, "", ""};
-  const std::vector<std::string> lines = split(found.out, '\n');
-  if (found.ending.code == 0 && lines.size() > 1) {
-    return {lines[0], lines[1]};
+/// One branch of a database, with its alerts.
+class OpenHistory {
+ public:
+  explicit OpenHistory(const Arguments& arguments)
+      : database(database_of(arguments)), stored_(history::read_history(database)) {
+    try {
+      timeline = history::timeline_of(stored_, arguments.single("branch").value_or(""));
+    } catch (const Error& error) {
+      throw Error(database.string() + ": " + error.what());
+    }
+    alerts = history::alerts_of(timeline);
   }
-  if (!given) {
-    throw Error("this folder is in no git checkout, so name the commit with --commit");
-  }
-  return {*given, ""};
+  OpenHistory(const OpenHistory&) = delete;
+  OpenHistory& operator=(const OpenHistory&) = delete;
+  ~OpenHistory() = default;
+
+  Path database;
+  history::Timeline timeline;
+  Alerts alerts;
+
+ private:
+  history::History stored_;
+};
+
+/// Prints the open alerts, or all as JSON.
+Verdict show(const Arguments& arguments, const OpenHistory& open, const std::string& lead,
+             const Path& page = {}) {
+  const Verdict verdict = verdict_of(open.alerts);
+  std::cout << (arguments.has("json")
+                    ? json_report(open.timeline, open.alerts, verdict, page)
+                    : text_report(open.alerts,
+                                  lead + summary_of(open.timeline, open.alerts) + "."));
+  return verdict;
 }
 
 int add(const Arguments& arguments) {
   const Path database = database_of(arguments);
-  if (arguments.operands().empty() || (arguments.has("name") && arguments.operands().size() > 1)) {
-    throw Error("name the reports or logs to add; with --name, just one");
-  }
-  const std::optional<std::string> date = arguments.single("date");
-  const std::int64_t time = date ? runs::parse_date(*date) : std::time(nullptr);
-  const auto [commit, subject] = commit_of(arguments);
-  const std::vector<Path> files(arguments.operands().begin(), arguments.operands().end());
   std::error_code missing;
   const bool has_history = std::filesystem::file_size(database, missing) > 0 && !missing;
-  const std::vector<history::Entry> earlier =
-      has_history ? history::read_entries(database) : std::vector<history::Entry>();
-  const std::vector<std::string> names = history::series_names(files, earlier, commit, time);
-  const runs::ReadOptions options = read_reading_options(arguments);
-  std::vector<history::Entry> entries;
-  // One job that died must not cost the night the others' results.
-  std::vector<std::string> unread;
-  for (std::size_t place = 0; place < files.size(); ++place) {
-    const std::string name = arguments.single("name").value_or(names[place]);
-    try {
-      entries.push_back(history::read_entry(files[place], name, options));
-    } catch (const Error& error) {
-      entries.push_back(
-          history::unread_entry(files[place], name, unread.emplace_back(error.what())));
-    }
-  }
-  if (unread.size() == files.size()) {
-    throw Error(unread.front());
-  }
-  for (const std::string& why : unread) {
-    std::cerr << "warning: added as inconclusive: " << printable_lines(why) << "\n";
-  }
-  for (history::Entry& entry : entries) {
-    entry.commit = commit;
-    entry.subject = subject;
-    entry.time = time;
-    entry.build = arguments.single("build").value_or("");
-    entry.run = arguments.single("run").value_or("");
-    history::redact(entry);
-  }
-  std::erase_if(entries,
-                [&](const history::Entry& entry) { return history::is_copy(entry, earlier); });
-  const std::size_t added = history::add_entries(database, entries);
-  const std::size_t known = files.size() - added;
+  const history::History earlier =
+      has_history ? history::read_history(database) : history::History();
+  NewEntries read = read_new_entries(arguments, earlier.entries);
+  std::erase_if(read.entries, [&](const history::Entry& entry) {
+    return history::is_copy(entry, earlier.entries);
+  });
+  const std::size_t added = history::add_entries(database, read.entries);
+  const std::size_t known = arguments.operands().size() - added;
   std::cout << (arguments.has("json")
-                    ? json_of_additions(added, known, unread)
+                    ? json_of_additions(added, known, read.unread)
                     : fmt::format("Added {} to {}{}.\n",
                                   counted(static_cast<std::int64_t>(added), "file"),
                                   printable(database.string()),
@@ -96,47 +78,137 @@ int add(const Arguments& arguments) {
   return exit_pass;
 }
 
-int dashboard(const Arguments& arguments) {
+int gate(const Arguments& arguments) {
+  const OpenHistory open(arguments);
+  return status_of(show(arguments, open, upper_case(name_of(verdict_of(open.alerts))) + "  "));
+}
+
+int ack(const Arguments& arguments) {
+  const std::string reason = stripped(arguments.single("reason").value_or(""));
+  if (arguments.operands().size() != 1 || reason.empty()) {
+    throw Error("name one alert by its id, and say why it is accepted with --reason TEXT");
+  }
+  const std::string& id = arguments.operands().front();
+  const OpenHistory open(arguments);
+  const auto alert = std::ranges::find_if(
+      open.alerts, [&](const history::Alert& each) { return each.answers_to(id); });
+  if (alert == open.alerts.end()) {
+    throw Error(fmt::format("{} has no alert '{}'. `ulpgate history gate` lists the open ones.",
+                            open.database.string(), id));
+  }
+  history::add_marks(open.database, alert->marks({.kind = "ack",
+                                                  .branch = open.timeline.branch,
+                                                  .text = runs::redacted(reason)}));
+  show(arguments, OpenHistory(arguments), "Accepted " + id + ". That leaves ");
+  return exit_pass;
+}
+
+int find_culprits(const Arguments& arguments) {
+  const OpenHistory open(arguments);
+  std::size_t runs = parse_whole("--max-runs", arguments.single("max-runs").value_or("60"), 1);
+  for (const history::Alert& alert : open.alerts) {
+    if (runs > 0 && alert.state == history::AlertState::open && alert.culprit == nullptr &&
+        !alert.bisect_command().empty()) {
+      std::cerr << printable(fmt::format("{}: {}", alert.id, alert.bisect_command())) << "\n";
+      if (std::optional<history::Mark> mark = history::bisect_alert(alert, runs)) {
+        mark->branch = open.timeline.branch;
+        history::add_marks(open.database, alert.marks(*mark));
+      }
+    }
+  }
+  show(arguments, OpenHistory(arguments), "");
+  return exit_pass;
+}
+
+int compare_with_base(const Arguments& arguments) {
   const Path database = database_of(arguments);
+  const std::string base = arguments.single("base").value_or("");
+  const std::optional<std::string> comment = arguments.single("markdown");
+  history::History stored = history::read_history(database);
+  NewEntries read = read_new_entries(arguments, stored.entries);
+  history::Timeline timeline;
+  try {
+    timeline = history::timeline_with(stored, std::move(read.entries), base);
+  } catch (const Error& error) {
+    throw Error(database.string() + ": " + error.what());
+  }
+  const history::Proposal proposal = history::judge_last_night(timeline);
+  const std::string summary = fmt::format(
+      "{} series compared with {} of {}{}.", proposal.compared,
+      counted(std::ssize(timeline.nights) - 1, "night"),
+      timeline.branch.empty() ? "the main branch" : timeline.branch,
+      proposal.fresh == 0
+          ? ""
+          : fmt::format(", and {} not, since they have no history there on this machine",
+                        proposal.fresh));
+  if (comment) {
+    write_atomically(*comment, markdown_report(proposal.alerts, proposal.verdict, summary));
+  }
+  std::cout << (arguments.has("json")
+                    ? json_report(timeline, proposal.alerts, proposal.verdict, {})
+                    : text_report(proposal.alerts,
+                                  upper_case(name_of(proposal.verdict)) + "  " + summary));
+  return status_of(proposal.verdict);
+}
+
+int write_page(const Arguments& arguments) {
   const std::optional<std::string> folder = arguments.single("out");
   if (!folder) {
     throw Error("name the folder to write to with --out DIR");
   }
-  std::vector<history::Entry> entries = history::read_entries(database);
-  const history::Timeline timeline = history::timeline_of(entries);
-  if (timeline.latest == nullptr) {
-    throw Error(database.string() + " holds no results yet. Add some with `ulpgate history add`.");
-  }
-  write_dashboard(timeline, *folder);
-  std::cout << (arguments.has("json") ? json_report(timeline, *folder)
-                                      : text_report(timeline, *folder));
+  const OpenHistory open(arguments);
+  const Path page = Path(*folder) / "index.html";
+  write_atomically(page, dashboard_page(open.timeline, open.alerts, open.database.filename()));
+  show(arguments, open, "Wrote " + page.string() + ": ", page);
   return exit_pass;
 }
 
 }  // namespace
 
-Subcommand history_add_command() {
-  return {"history add",
-          "Add the JSON of check, golden verify or bench, or any log or benchmark, to a history",
-          "FILE...",
-          Options{{"db", "FILE", "the history database, created if missing"},
-                  {"commit", "REV", "the commit that was tested (default: this checkout's)"},
-                  {"date", "DATE", "such as 2026-03-01 or 2026-03-01T02:30:00Z (default: now)"},
-                  {"name", "NAME", "the name of a log's series (default: its file's name)"},
-                  {"build", "CMD", "the build command, for the dashboard's bisect commands"},
-                  {"run", "CMD", "the command that made this log, for the same use"}} +
-              reading_options(),
-          "ulpgate history add check.json bench.json train.log --db nightly.db",
-          add};
-}
-
-Subcommand dashboard_command() {
-  return {"dashboard",
-          "Write a history as a static site",
-          "",
-          {{"db", "FILE", "the history"}, {"out", "DIR", "where index.html and its pages go"}},
-          "ulpgate dashboard --db nightly.db --out site",
-          dashboard};
+std::vector<Subcommand> history_commands() {
+  return {
+      {"history add", "Add ulpgate's reports, JUnit, or any log or benchmark, to a history",
+       "FILE...",
+       entry_options() +
+           Options{
+               branch_option,
+               {"date", "DATE", "such as 2026-03-01 or 2026-03-01T02:30:00Z (default: now)"},
+               {"url", "URL", "the repository's page, to link its commits (default: from origin)"},
+               {"build", "CMD", "the build command, for the page's bisect commands"},
+               {"run", "CMD", "the command that made this file, for the same use"}},
+       "ulpgate history add check.json bench.json train.log --db nightly.db", add},
+      {"history gate",
+       "List a history's open alerts, and fail while one is a regression",
+       "",
+       {history_option, branch_option},
+       "ulpgate history gate --db nightly.db",
+       gate},
+      {"history ack",
+       "Accept an alert, so that the gate passes",
+       "ID",
+       {history_option, branch_option, {"reason", "TEXT", "why it is accepted"}},
+       "ulpgate history ack 1a2b3c4d --db nightly.db --reason 'the price of determinism'",
+       ack},
+      {"history bisect",
+       "Bisect each new alert, and keep its culprit for the page",
+       "",
+       {history_option,
+        branch_option,
+        {"max-runs", "N", "for all the alerts together (default: 60)"}},
+       "ulpgate history bisect --db nightly.db --max-runs 40",
+       find_culprits},
+      {"history compare", "Compare a pull request's results with its base branch's history",
+       "FILE...",
+       entry_options() + Options{{"base", "NAME", "the base branch (default: the main one)"},
+                                 {"markdown", "FILE", "also write the report, as a comment"}},
+       "ulpgate history compare check.json train.log --db nightly.db --markdown comment.md",
+       compare_with_base},
+      {"dashboard",
+       "Write a history as a page",
+       "",
+       {history_option, branch_option, {"out", "DIR", "where index.html goes"}},
+       "ulpgate dashboard --db nightly.db --out site",
+       write_page}};
 }
 
 }  // namespace ulpgate::cli

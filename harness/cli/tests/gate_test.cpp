@@ -107,107 +107,16 @@ TEST_F(Gate, TheCiScriptsGateAndKeepTheHistoryOnABranch) {
       gate() { $source/ci/gate results --dtype bf16 --case normal "$@" >&2 || echo status $?; }
       gate --kernel rms_norm_fused; ulpgate golden record --kernel rms_norm_fused --dtype bf16 >&2
       gate --kernel rms_norm_fused; $source/ci/nightly results site --date 2026-01-01 >&2
-      commit 1 '<i>Night</i>'; gate --kernel rms_norm_fused --max-budget 1%; $source/ci/nightly results site --date 2026-01-02)");
+      commit 1 '<i>Night</i>'; gate --kernel rms_norm_fused --max-budget 1%; $source/ci/nightly results site --date 2026-01-02
+      $source/ci/history gate >&2 || echo gate $?; $source/ci/history ack $($source/ci/history gate | grep -oE "^[0-9a-f]{8}") --reason fine >&2
+      $source/ci/history gate >&2)");
+  EXPECT_THAT(out, HasSubstr("gate 1"));
   EXPECT_THAT(out, HasSubstr("status 3\nstatus 1\nAdded 2 files"));
-  EXPECT_THAT(out, HasSubstr("2 series over 2 nights, with 2 change points. 2 broke"));
+  EXPECT_THAT(out, HasSubstr("2 series over 2 nights, with 1 open alert"));
   EXPECT_THAT(sh("cat summary"), HasSubstr("## ulpgate golden verify: PASS"));
   EXPECT_THAT(sh("cat r/site/index.html"),
               ::testing::AllOf(HasSubstr("sm_90 (simulated)"), HasSubstr("&#60;i&#62;Night"),
                                HasSubstr("ulpgate bisect --good " + id("c0"))));
-}
-
-class Nightly : public History {
- protected:
-  void SetUp() override {
-    write_atomically(folder.path() / "log",
-                     R"(for s in 1 2 3 4 5; do echo step $s loss $2 time $1 ms; done)");
-  }
-};
-
-TEST_F(Nightly, FindsAShiftWhoseCommandFindsItsCommit) {
-  make_line(24);
-  sh(R"(for day in 1 2 3 4 5 6 7 8; do
-          ms=100; [ $day != 2 ] || ms=300; [ $day -lt 6 ] || ms=120; sh log $ms 2.5 >train.log
-          for twice in 1 2; do (cd r; ulpgate history add ../train.log --db ../h.db --commit c$((3 * day)) --date 2026-01-0$day \
-            --run "sh $PWD/../log \$((\$(cat n) < 17 ? 100 : 120)) 2.5"); done
-        done)");
-  const Json page = report("dashboard --db h.db --out site", 0);
-  EXPECT_EQ(page["nights"], 8);
-  ASSERT_EQ(page["changes"].size(), 1);
-  EXPECT_EQ(page["changes"][0]["from"], id("c15"));
-  EXPECT_EQ(page["changes"][0]["to"], id("c18"));
-  EXPECT_THAT(sh("cd r; " + page["changes"][0]["bisect"].get<std::string>()),
-              HasSubstr("Change 17\n"));
-  const std::string before = sh("cksum h.db");
-  EXPECT_EQ(
-      report("history add train.log --db h.db --date 2026-01-08 --commit " + id("c24"), 0)["added"],
-      0);
-  EXPECT_EQ(sh("cksum h.db"), before);
-}
-
-TEST_F(Nightly, ASlowdownAndAnAbsenceStayInTheNews) {
-  for (int day = 1; day <= 14; ++day) {
-    sh("sh log " + std::string(day > 8 ? "200" : "100") +
-       " 2.5 >a.log; sh log 100 2.5 >b.log; ulpgate history add a.log " +
-       (day > 11 ? "" : "b.log") + " --db h.db --commit c --date 2026-01-" +
-       std::to_string(10 + day));
-    EXPECT_EQ(report("dashboard --db h.db --out site", 0)["verdict"] == "pass", day <= 8) << day;
-  }
-  EXPECT_THAT(sh("cat site/index.html"),
-              ::testing::AllOf(HasSubstr("Regressed"), HasSubstr("Did not run")));
-}
-
-TEST_F(Nightly, LogsOfOneNameAnEmptyLogAndAMissingShardAreEachKept) {
-  sh(R"(mkdir x y; sh log 100 2.5 >x/train.log; sh log 300 2.5 >y/train.log; : >dead.log
-        ulpgate check --kernel rms_norm_fused --dtype bf16 --case normal,odd --shard 1/2 --json >1.json
-        ulpgate history add x/train.log y/train.log dead.log 1.json --db h.db --commit c --run 'MY_TOKEN=opensesame go')");
-  EXPECT_EQ(report("dashboard --db h.db --out site", 0)["verdict"], "inconclusive");
-  for (const char* words : {"x/train", "y/train", "the file is empty", "of 2, there is only 1"}) {
-    EXPECT_THAT(sh("cat site/index.html"), HasSubstr(words));
-  }
-  sh("! grep -r opensesame h.db site");
-}
-
-TEST_F(Nightly, AShortLogIsInconclusiveAndValidationIsFollowed) {
-  sh(R"(for day in 1 2; do (sh log 100 2.5; echo step 5 val_loss $((3 * day)).5) >a.log; sh log 100 2.5 | head -$((7 - 2 * day)) >b.log
-          ulpgate history add a.log b.log --db h.db --commit c --date 2026-01-0$day; done
-        ulpgate dashboard --db h.db --out site)");
-  EXPECT_THAT(sh("cat site/index.html"), HasSubstr("it stops at step 3, and usually runs to 5"));
-  EXPECT_THAT(report("dashboard --db h.db --out site", 0)["news"].dump(),
-              HasSubstr("a, on validation"));
-}
-
-TEST_F(Nightly, WritersAtOnceKillsAndAFullDiskLoseNothing) {
-  sh(R"(sh log 100 2.5 >a.log; add() { ulpgate history add a.log --db h.db --commit c --date "$@"; }
-        for day in 1 2 3 4 5 6 7 8; do add 2026-01-0$day & ids="$ids $!"; done; for id in $ids; do wait $id; done
-        for moment in $(awk 'BEGIN { srand(1); for (i = 0; i < 30; i++) print rand() * 0.04 }'); do
-          ulpgate history add a.log --db h.db --commit $moment --date 2026-01-08 & sleep $moment; kill -9 $! || true; wait $! || true
-        done)");
-  const Finished full = shell(
-      "trap '' XFSZ; ulimit -f 200; ulpgate history add a.log --db h.db --commit d --name $(printf "
-      "%0100000d 0)");
-  EXPECT_EQ(full.ending.code, 2);
-  EXPECT_THAT(full.err, HasSubstr("h.db"));
-  EXPECT_EQ(report("dashboard --db h.db --out site", 0)["nights"], 8);
-}
-
-TEST_F(Nightly, RefusesWhatItCannotReadAndLeavesItAlone) {
-  // The format's version lies at byte 63.
-  const std::string sums = sh(
-      R"(sh log 100 2.5 >a.log; ulpgate history add a.log --db new.db --commit c >&2; head -c 5000 new.db >cut.db
-      printf '\002' | dd of=new.db bs=1 seek=63 conv=notrunc; ulpgate check --op none --json >error.json || true; cksum *.db)");
-  for (const auto& [arguments, words] : std::vector<std::pair<std::string, std::string>>{
-           {"history add a.log --commit c --db new.db", "new.db has format version 2"},
-           {"history add a.log --commit c --db cut.db", "cut.db is damaged"},
-           {"history add a.log --commit c --db log", "log is damaged"},
-           {"history add error.json --commit c --db h.db", "error.json"},
-           {"history add a.log --db h.db", "--commit"},
-           {"history add a.log --commit c --db h.db --date yesterday", "not a date"},
-           {"dashboard --out site --db cut.db", "cut.db is damaged"},
-           {"dashboard --out site --db h.db", "h.db"}}) {
-    expect_refusal(arguments, {words});
-  }
-  EXPECT_EQ(sh("cksum *.db"), sums);
 }
 
 }  // namespace

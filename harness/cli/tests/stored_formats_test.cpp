@@ -28,6 +28,27 @@ TEST_F(Version1, AHistoryKnowsItsEntriesAndTakesMore) {
   EXPECT_EQ(page["series"], 4);
 }
 
+TEST_F(Version1, AHistoryIsReadAsItIsAndSurvivesAMigrationThatIsCutShort) {
+  const std::string before = sh("cksum history.db");
+  const Json whole = report("dashboard --db history.db --out site", 0);
+  EXPECT_EQ(sh("cksum history.db"), before);
+  // The limit on a file's size kills the writer at each of its pages in turn.
+  int killed = 0;
+  for (int blocks = 1; blocks < 80; blocks += 3) {
+    sh("rm -f h.db*; cp history.db h.db");
+    const bool is_added =
+        shell("ulimit -c 0; ulimit -f " + std::to_string(blocks) +
+              "; exec ulpgate history add train.log --db h.db --commit second --date 2026-01-02")
+            .ending.code == 0;
+    const Json after = report("dashboard --db h.db --out site", 0);
+    EXPECT_EQ(after["series"], whole["series"]) << blocks;
+    EXPECT_EQ(after["nights"], is_added ? 2 : 1) << blocks;
+    killed += is_added ? 0 : 1;
+  }
+  EXPECT_GT(killed, 5);
+  EXPECT_LT(killed, 27);
+}
+
 TEST_F(Version1, AJournalIsResumed) {
   // These dates give the commits the ids that the journal has.
   sh(R"(export GIT_AUTHOR_DATE=2026-01-01T00:00:00Z GIT_COMMITTER_DATE=2026-01-01T00:00:00Z

@@ -3,294 +3,117 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 #include <set>
 
-#include "harness/base/hash.h"
 #include "harness/base/text.h"
+#include "harness/report/assets.h"
 #include "harness/report/dashboard/parts.h"
+#include "harness/report/dashboard/wording.h"
 #include "harness/report/markup.h"
-#include "harness/results/json_values.h"
+#include "harness/report/page.h"
 #include "harness/runs/date.h"
 
 namespace ulpgate {
 namespace {
 
-using history::Key;
-using history::News;
 using history::Series;
-using history::Timeline;
 
-constexpr std::size_t max_listed = 60;
+constexpr std::string_view explorer =
+    R"(<section id="explore" class="scripted" hidden><h2>Explore</h2>
+<form id="filters" class="controls" onsubmit="return false">
+<label>kernel<select id="kernel"><option value="">all</option></select></label>
+<label>dtype<select id="dtype"><option value="">all</option></select></label>
+<label>arch<select id="arch"><option value="">all</option></select></label>
+<label>job<select id="job"><option value="">all</option></select></label>
+<label>metric<select id="metric"><option value="">all</option></select></label>
+<label>name<input id="search" type="search"></label><button id="show-all" type="reset">All series</button></form>
+<div class="card"><div class="controls"><button id="zoom-in">Zoom in</button><button id="zoom-out">Zoom out</button>
+<button id="zoom-all">All nights</button><span id="range" class="dim"></span></div>
+<div class="plot"><canvas id="trend" tabindex="0" role="img" aria-label="The chosen series by night"></canvas><div id="selection" class="selection" hidden></div></div>
+<p id="readout" class="readout dim" aria-live="polite">Point at a night for its value and commit, and drag to zoom. The arrow keys, + and − do the same.</p></div>
+<div class="table list" tabindex="0"><table id="listed"></table></div></section>
+<section id="compare" class="scripted" hidden><h2>Compare two nights</h2>
+<div class="controls"><label>from<select id="from"></select></label><label>to<select id="to"></select></label></div>
+<div class="table list" tabindex="0"><table id="differences"></table></div>
+<div id="curves"><h2>Loss curves</h2><div class="card"><div class="controls"><label>job<select id="curve-job"></select></label>
+<span><input id="curve-gap" type="checkbox" aria-labelledby="gap-words"> <span id="gap-words">as the gap from the first night</span></span></div>
+<div class="plot"><canvas id="losses" role="img" aria-label="The loss of those nights, and of others in grey"></canvas></div><p id="curve-note" class="dim"></p></div></div></section>
+)";
 
-/// The series of one kernel, dtype and arch, or of one log or benchmark.
-using Cell = std::vector<const Series*>;
-using Cells = std::map<Key, Cell>;
-
-Key cell_of(const Key& key) {
-  return {key.kernel, key.dtype, key.device, key.arch, "", key.kernel.empty() ? key.name : ""};
-}
-
-std::string name_of_cell(const Key& key) {
-  return key.kernel.empty()
-             ? key.name
-             : stripped(fmt::format("{} {} {}", key.kernel, key.dtype, dashboard::place_of(key)));
-}
-
-std::string address_of(const Key& key) {
-  const Key cell = cell_of(key);
-  return fmt::format("cells/{:.16}.html",
-                     hash_of(fmt::format("{}\n{}\n{}\n{}\n{}", cell.kernel, cell.dtype, cell.device,
-                                         cell.arch, cell.name)));
-}
-
-std::string link_to(const Key& key) {
-  return fmt::format(R"(<a href="{}">{}</a>)", address_of(key),
-                     escaped(name_of_cell(key).substr(0, 200)));
-}
-
-std::string standing_of(const Series& series) {
-  if (series.news == News::regressed || series.news == News::jumped) {
-    return series.news == News::regressed ? "regressed" : "inconclusive";
-  }
-  return series.is_current ? series.last().verdict : "absent";
-}
-
-std::string verdict_of(const Cell& cell) {
-  std::string worst = "absent";
-  for (const Series* series : cell) {
-    const std::string verdict = standing_of(*series);
-    worst = series->is_current && (worst == "absent" ||
-                                   history::severity_of(verdict) > history::severity_of(worst))
-                ? verdict
-                : worst;
-  }
-  return worst;
-}
-
-const Series& main_series(const Cell& cell) {
-  const auto found =
+/// The share of the budget, under the worst that any series of that kernel, dtype and arch shows.
+std::string map_cell(const std::vector<const Series*>& cell, const dashboard::Index& index) {
+  const auto error =
       std::ranges::find(cell, "error", [](const Series* each) { return each->key.metric; });
-  return found != cell.end() ? **found
-                             : **std::ranges::min_element(cell, {}, [](const Series* each) {
-                                 return each->key.metric == "run";
-                               });
-}
-
-std::string section_of(const Series& series, std::size_t nights) {
-  const std::string& detail = series.last().detail;
+  const Series& worst = *std::ranges::min(cell, {}, [&](const Series* each) {
+    return std::pair(index.rank_of(*each), !each->is_current);
+  });
+  const std::string& standing = index.standing_of(worst);
+  const double used = error == cell.end() ? NAN : (*error)->last().value;
+  const std::string share = used <= 1 ? fmt::format("{:.0f}%", 100 * used) : "";
+  const std::string words = standing == "pass" && !share.empty() ? "" : standing;
   return fmt::format(
-      "<div><h3>{}</h3>{} {}{}{}</div>{}", escaped(dashboard::title_of(series.key)),
-      dashboard::badge(standing_of(series)), dashboard::latest_value(series),
-      dashboard::trend(series, nights, false),
-      detail.empty() ? "" : "<p>Worst case: " + escaped(detail.substr(0, 400)) + "</p>",
-      series.key.metric == "error" ? dashboard::histogram(series.last()) : "");
+      R"(<td{}><a href="#explore" data-series="{}" style="--used:{:.2f}">{}</a></td>)",
+      standing == "fail" ? R"( class="fail")" : "",
+      join(
+          cell, [&](const Series* each) { return std::to_string(index.place_of(*each)); }, ","),
+      used <= 1 ? used : 0, stripped(share + " " + words));
 }
 
-std::string page_of(const Key& key, const Cell& cell) {
-  std::string charts;
-  std::string changes;
-  for (const Series* series : cell) {
-    charts += section_of(*series, SIZE_MAX);
-    for (auto change = series->changes.rbegin(); change != series->changes.rend(); ++change) {
-      changes += fmt::format("<li><b>{}</b><br>{}</li>", escaped(dashboard::title_of(series->key)),
-                             dashboard::change_item(*series, *change));
+std::string budget_map(const dashboard::Index& index) {
+  std::set<std::string> places;
+  std::map<std::pair<std::string, std::string>, std::map<std::string, std::vector<const Series*>>>
+      rows;
+  for (const Series& series : index.timeline.series) {
+    if (const history::Key& key = series.key; !key.kernel.empty()) {
+      rows[{key.kernel, key.dtype}][*places.insert(dashboard::place_of(key)).first].push_back(
+          &series);
     }
   }
-  return dashboard::page(
-      name_of_cell(key),
-      fmt::format(
-          R"(<a href="../index.html">All results</a><h1>{}</h1><div class="charts">{}</div><h2>Changes</h2><ul>{}</ul>)",
-          escaped(name_of_cell(key)), charts, changes.empty() ? "<li>None.</li>" : changes));
-}
-
-std::string list_of(std::vector<std::string> items, const std::string& otherwise) {
-  if (const std::size_t all = items.size(); all > max_listed) {
-    items.resize(max_listed);
-    items.push_back(fmt::format("And {} more, on the pages of their cells.", all - max_listed));
+  std::string body;
+  for (const auto& [name, cells] : rows) {
+    const auto cell = [&, &cells = cells](const std::string& place) {
+      return cells.contains(place) ? map_cell(cells.at(place), index) : "<td></td>";
+    };
+    body += fmt::format("<tr><th>{}</th><th>{}</th>{}</tr>\n", escaped(name.first),
+                        escaped(name.second), join(places, cell, ""));
   }
-  return "<ul><li>" + (items.empty() ? otherwise : join(items, {}, "</li>\n<li>")) + "</li></ul>\n";
-}
-
-std::string news_of(const Timeline& timeline) {
-  constexpr std::array words = {"Broke",         "Regressed",
-                                "Did not run",   "Jumped; not yet confirmed by later nights",
-                                "Still failing", "Fixed"};
-  std::vector<std::string> items;
-  for (std::size_t kind = 0; kind < words.size(); ++kind) {
-    for (const Series& series : timeline.series) {
-      if (series.news != static_cast<News>(kind)) {
-        continue;
-      }
-      const bool is_failing = series.news == News::broke || series.news == News::still_failing;
-      std::string item =
-          fmt::format("{} <b>{}:</b> {} <small>{}</small>",
-                      is_failing ? dashboard::badge(series.last().verdict) : "", words.at(kind),
-                      link_to(series.key), escaped(dashboard::title_of(series.key).substr(0, 200)));
-      item += is_failing ? "<br>" + escaped(series.last().detail.substr(0, 400)) : "";
-      if (!series.changes.empty() &&
-          (series.changes.back().is_of_verdict ? is_failing : series.news == News::regressed)) {
-        item += "<br>" + dashboard::change_item(series, series.changes.back());
-      }
-      items.push_back(item);
-    }
-  }
-  return "<section id=\"news\"><h2>Since the last night</h2>" +
-         list_of(items, "&#10003; Nothing broke.") + "</section>";
-}
-
-std::string grid_cell(const Key& key, const Cell& cell) {
-  const std::string verdict = verdict_of(cell);
-  return fmt::format(R"(<td{}><a href="{}">{} {} <small>{}</small></a></td>)",
-                     verdict == "fail" ? R"( class="fail")" : "", address_of(key),
-                     dashboard::badge(verdict), dashboard::trend(main_series(cell), 30, true),
-                     dashboard::latest_value(main_series(cell)));
-}
-
-std::string grid_of(const Cells& cells) {
-  std::set<std::pair<std::string, std::string>> places;
-  std::set<std::pair<std::string, std::string>> rows;
-  std::string others;
-  for (const auto& [key, cell] : cells) {
-    if (key.kernel.empty()) {
-      others += fmt::format("<tr><th>{}</th>{}</tr>\n", link_to(key), grid_cell(key, cell));
-    } else {
-      places.emplace(key.device, key.arch);
-      rows.emplace(key.kernel, key.dtype);
-    }
-  }
-  std::string grid = "<tr><th>kernel</th><th>dtype</th>";
-  for (const auto& [device, arch] : places) {
-    grid += "<th>" + escaped(dashboard::place_of({"", "", device, arch})) + "</th>";
-  }
-  for (const auto& [kernel, dtype] : rows) {
-    grid += fmt::format("</tr>\n<tr><th>{}</th><td>{}</td>", escaped(kernel), escaped(dtype));
-    for (const auto& [device, arch] : places) {
-      const auto found = cells.find({kernel, dtype, device, arch});
-      grid += found == cells.end() ? "<td></td>" : grid_cell(found->first, found->second);
-    }
-  }
-  const auto table = [](const char* title, const std::string& body) {
-    return fmt::format(R"(<h2>{}</h2><div class="scroll"><table>{}</table></div>)", title, body);
-  };
-  return (rows.empty() ? ""
-                       : table("Kernels, and their share of the error budget", grid + "</tr>")) +
-         (others.empty() ? "" : table("Runs and benchmarks", others));
-}
-
-std::string changes_of(const Timeline& timeline) {
-  std::multimap<std::int64_t, std::pair<const Series*, const history::Change*>, std::greater<>> all;
-  for (const Series& series : timeline.series) {
-    for (const history::Change& change : series.changes) {
-      all.insert({series.moments[change.place].entry->time, {&series, &change}});
-    }
-  }
-  std::vector<std::string> items;
-  for (const auto& [time, found] : all) {
-    const auto& [series, change] = found;
-    items.push_back(items.size() >= max_listed
-                        ? ""
-                        : fmt::format("{} <small>{}</small><br>{}", link_to(series->key),
-                                      escaped(dashboard::title_of(series->key).substr(0, 200)),
-                                      dashboard::change_item(*series, *change)));
-  }
-  return "<h2>Change points</h2>" + list_of(items, "None so far.");
-}
-
-/// For as many cells as keep the page small, and the failing ones first.
-std::string details_of(const Cells& cells) {
-  constexpr std::size_t max_bytes = 900000;
-  std::string text;
-  for (const bool is_failing : {true, false}) {
-    for (const auto& [key, cell] : cells) {
-      if ((verdict_of(cell) == "fail") == is_failing && text.size() < max_bytes) {
-        const auto section = [](const Series* series) { return section_of(*series, 60); };
-        text += fmt::format(
-            R"(<details{}><summary>{} {}</summary><div class="charts">{}</div></details>)",
-            is_failing ? " open" : "", dashboard::badge(verdict_of(cell)), link_to(key),
-            join(std::span(cell).first(std::min<std::size_t>(cell.size(), 8)), section, ""));
-      }
-    }
-  }
-  return "<h2>The last 60 nights</h2>" + text +
-         (text.size() < max_bytes ? "" : "<p>The tables above link to the others.</p>");
+  const auto head = [](const std::string& place) { return "<th>" + escaped(place) + "</th>"; };
+  return rows.empty()
+             ? ""
+             : fmt::format(
+                   R"(<section id="budget"><h2>Error budget used</h2><div class="table" tabindex="0"><table class="map"><thead><tr><th>kernel</th><th>dtype</th>{}</tr></thead>{}</table></div></section>)",
+                   join(places, head, ""), body);
 }
 
 }  // namespace
 
-void write_dashboard(const Timeline& timeline, const Path& folder) {
-  Cells cells;
-  for (const Series& series : timeline.series) {
-    cells[cell_of(series.key)].push_back(&series);
-  }
-  for (const auto& [key, cell] : cells) {
-    write_atomically(folder / address_of(key), page_of(key, cell));
-  }
-  const history::Entry& latest = *timeline.latest;
-  write_atomically(
-      folder / "index.html",
-      dashboard::page(
-          "ulpgate nightly",
-          fmt::format(
-              R"(<h1>ulpgate nightly</h1><p class="dim">{}, at <code>{}</code> {} &middot; {} so far</p>{}{}{}{})",
-              runs::day_of(latest.time), escaped(latest.commit.substr(0, 12)),
-              escaped(latest.subject.substr(0, 100)),
-              counted(static_cast<std::int64_t>(timeline.nights), "night"), news_of(timeline),
-              grid_of(cells), changes_of(timeline), details_of(cells))));
-}
-
-std::string text_report(const Timeline& timeline, const Path& folder) {
-  std::int64_t changes = 0;
-  for (const Series& series : timeline.series) {
-    changes += std::ssize(series.changes);
-  }
-  return printable_lines(
-      fmt::format("Wrote {}: {} series over {}, with {}. {} broke since the last night, {} stay "
-                  "regressed, and {} did not run.\n",
-                  printable((folder / "index.html").string()), timeline.series.size(),
-                  counted(static_cast<std::int64_t>(timeline.nights), "night"),
-                  counted(changes, "change point"),
-                  std::ranges::count(timeline.series, News::broke, &Series::news),
-                  std::ranges::count(timeline.series, News::regressed, &Series::news),
-                  std::ranges::count(timeline.series, News::missing, &Series::news)));
-}
-
-std::string json_report(const Timeline& timeline, const Path& folder) {
-  using json::Json;
-  Json body = {{"page", (folder / "index.html").string()},
-               {"nights", timeline.nights},
-               {"series", timeline.series.size()},
-               {"news", Json::array()},
-               {"changes", Json::array()}};
-  for (const Series& series : timeline.series) {
-    const Key& key = series.key;
-    const auto add = [&](const char* list, const Json& facts) {
-      body[list].push_back({{"kernel", json::text_or_null(key.kernel)},
-                            {"dtype", json::text_or_null(key.dtype)},
-                            {"device", json::text_or_null(key.device)},
-                            {"arch", json::text_or_null(key.arch)},
-                            {"metric", key.metric},
-                            {"name", json::text_or_null(key.name)}});
-      body[list].back().update(facts);
-    };
-    if (series.news != News::none) {
-      add("news", {{"news", dashboard::name_of(series.news)}});
-    }
-    for (const history::Change& change : series.changes) {
-      add("changes", {{"date", runs::day_of(series.moments[change.place].entry->time)},
-                      {"from", series.moments[change.previous].entry->commit},
-                      {"to", series.moments[change.place].entry->commit},
-                      {"before", json::number(change.before)},
-                      {"after", json::number(change.after)},
-                      {"stopped_passing", change.is_of_verdict},
-                      {"bisect", json::text_or_null(history::bisect_command(series, change))}});
-    }
-  }
-  return json::finish(name_of(timeline.verdict()), body);
-}
-
-std::string json_of_additions(std::size_t added, std::size_t known,
-                              const std::vector<std::string>& unread) {
-  return json::finish("pass", {{"added", added}, {"known", known}, {"unread", unread}});
+std::string dashboard_page(const history::Timeline& timeline, const Alerts& alerts,
+                           const Path& database) {
+  const dashboard::Index index(timeline, alerts);
+  const history::Entry& latest = *timeline.nights.back();
+  const auto open = std::ranges::count(alerts, history::AlertState::open, &history::Alert::state);
+  const std::string title = open == 0 ? "all clear" : counted(open, "open alert");
+  const std::string map = budget_map(index);
+  const std::string header = fmt::format(
+      R"(<header><h1 class="{}">{}</h1><p class="dim">{}{} at {} {} · {} series over {}</p><nav><a href="#news">Alerts</a><a href="#explore" class="scripted" hidden>Explore</a><a href="#compare" class="scripted" hidden>Compare</a>{}</nav></header>)",
+      name_of(verdict_of(alerts)), title,
+      timeline.branch.empty() ? "" : escaped(timeline.branch) + ", ", runs::day_of(latest.time),
+      dashboard::commit_link(latest, latest.commit),
+      escaped(fmt::format("{:.100}", latest.subject)), timeline.series.size(),
+      counted(std::ssize(timeline.nights), "night"),
+      map.empty() ? "" : R"(<a href="#budget">Budget</a>)");
+  const std::string_view library = assets::chart_library;
+  return document(
+      title,
+      fmt::format(
+          "{}\n{}\n{}{}{}\n{}<script>{}</script>\n<script>{}</script>\n", header,
+          dashboard::alerts_section(index, alerts, database), explorer, map,
+          library.empty()
+              ? R"(<p class="dim">This ulpgate was built without Chart.js, so the page has no charts.</p>)"
+              : "",
+          dashboard::data_script(index, alerts), library, assets::dashboard_script),
+      assets::dashboard_style);
 }
 
 }  // namespace ulpgate

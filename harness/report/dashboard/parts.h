@@ -1,26 +1,40 @@
-// The pieces of the dashboard, as HTML unless they say otherwise.
+// The parts of the nightly page, as HTML.
 #pragma once
 
-#include "harness/history/timeline.h"
+#include "harness/report/dashboard/dashboard.h"
 
 namespace ulpgate::dashboard {
 
-// Plain text.
-std::string place_of(const history::Key& key);
-std::string title_of(const history::Key& key);
-std::string_view name_of(history::News news);
+/// Where each series stands, and on which of the page's nights each entry lies.
+class Index {
+ public:
+  Index(const history::Timeline& shown, const Alerts& alerts);
 
-std::string page(const std::string& title, const std::string& body);
+  [[nodiscard]] std::size_t night_of(const history::Entry& entry) const;
+  [[nodiscard]] std::size_t place_of(const history::Series& series) const {
+    return static_cast<std::size_t>(&series - timeline.series.data());
+  }
+  /// "pass", "known", "accepted", "fail", "regressed", "undecided" or "missing".
+  [[nodiscard]] const std::string& standing_of(const history::Series& series) const {
+    return standings_[place_of(series)];
+  }
+  /// That of its first open alert, from 0. After all of those, if it has none.
+  [[nodiscard]] std::size_t rank_of(const history::Series& series) const {
+    return ranks_[place_of(series)];
+  }
 
-/// A sign and a word, so that colour is not needed.
-std::string badge(const std::string& verdict);
+  const history::Timeline& timeline;
 
-/// Of the last `most` moments. With `is_small` it has no labels, and fits a cell of the grid.
-std::string trend(const history::Series& series, std::size_t most, bool is_small);
-std::string histogram(const history::Sample& sample);
-std::string latest_value(const history::Series& series);
+ private:
+  std::vector<std::string> standings_;
+  std::vector<std::size_t> ranks_;
+};
 
-/// What changed, between which commits, and the command that finds the commit.
-std::string change_item(const history::Series& series, const history::Change& change);
+/// A link, if the entry knows its repository's page.
+std::string commit_link(const history::Entry& entry, const std::string& commit);
+
+std::string alerts_section(const Index& index, const Alerts& alerts, const Path& database);
+/// What the script draws from.
+std::string data_script(const Index& index, const Alerts& alerts);
 
 }  // namespace ulpgate::dashboard

@@ -99,7 +99,7 @@ bool MetricLines::read(std::string_view line, PlainLines& plain) {
   const auto keep_in = [&](Kinds& kinds, const char* start) {
     const std::optional<Quantity> quantity =
         quantity_at(line.substr(static_cast<std::size_t>(number.data() - line.data())));
-    const std::string_view before(line.data(), start);
+    const std::string_view before = line.substr(0, static_cast<std::size_t>(start - line.data()));
     if (quantity) {
       Readings& readings =
           kinds[kind_in(before.substr(before.size() - std::min<std::size_t>(before.size(), 60)))];
