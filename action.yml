@@ -3,7 +3,7 @@ description: Gates GPU kernels on their numerics, and keeps their history. docs/
 
 inputs:
   command:
-    description: gate, review or nightly, as the scripts of those names in ci/
+    description: gate, review or nightly, as the scripts of those names in ci/; or alerts, which fails while one is open
     default: gate
   options:
     description: For that script, such as "--device sim --arch sm_90". It is split at blanks.
@@ -53,5 +53,6 @@ runs:
         case $COMMAND in
           gate | review) "$GITHUB_ACTION_PATH/ci/$COMMAND" results "${options[@]}" ;;
           nightly) "$GITHUB_ACTION_PATH/ci/nightly" results site "${options[@]}" ;;
-          *) echo "The command is gate, review or nightly."; exit 2 ;;
+          alerts) "$GITHUB_ACTION_PATH/ci/history" gate "${options[@]}" ;;
+          *) echo "The command is gate, review, nightly or alerts."; exit 2 ;;
         esac

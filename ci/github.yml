@@ -71,9 +71,10 @@ jobs:
       - uses: your-org/ulpgate@v0.1.0
         with:
           command: review
+          options: ${{ github.base_ref != github.event.repository.default_branch && format('--base {0}', github.base_ref) || '' }}
 
   page:
-    if: ${{ !cancelled() && github.event_name != 'pull_request' }}
+    if: ${{ !cancelled() && (github.event_name == 'schedule' || github.ref_name == github.event.repository.default_branch) }}
     needs: [simulator, hardware]
     runs-on: ubuntu-24.04
     concurrency: ulpgate-history
@@ -93,8 +94,11 @@ jobs:
       - uses: your-org/ulpgate@v0.1.0
         with:
           command: nightly
-          bisect-runs: 40
+          bisect-runs: 40 # on this runner, so only of what needs no GPU
       - uses: actions/upload-pages-artifact@v3
         with:
           path: site
       - uses: actions/deploy-pages@v4
+      - uses: your-org/ulpgate@v0.1.0
+        with:
+          command: alerts

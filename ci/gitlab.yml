@@ -3,8 +3,9 @@
 # Give these variables in that file, where a fork's pipeline gets them too:
 #   ULPGATE_WHEEL    the address of the wheel
 #   ULPGATE_SOURCE   the address of ulpgate's repository, for its scripts, and ULPGATE_REF its tag
-# And this one as a masked variable of the project:
-#   ULPGATE_TOKEN    an access token with the scopes api and write_repository
+# And these access tokens, as masked variables of the project:
+#   ULPGATE_PUSH_TOKEN      with the scope write_repository. Make it protected too.
+#   ULPGATE_COMMENT_TOKEN   with the scope api and the role Reporter, since merge requests can read it
 # The history is added to by a scheduled pipeline. For GPU runners, extend .ulpgate-gate with their tags.
 
 .ulpgate:
@@ -45,20 +46,30 @@ ulpgate-review:
     - if: $CI_PIPELINE_SOURCE == "merge_request_event"
       when: always
   script:
-    - COMMENT_TOKEN=$ULPGATE_TOKEN /tmp/ulpgate-source/ci/review results
+    - base=$CI_MERGE_REQUEST_TARGET_BRANCH_NAME; [ "$base" != "$CI_DEFAULT_BRANCH" ] || base=main
+    - COMMENT_TOKEN=$ULPGATE_COMMENT_TOKEN /tmp/ulpgate-source/ci/review results --base "$base"
 
 pages:
   extends: .ulpgate
   stage: deploy
   resource_group: ulpgate-history
   rules:
-    - if: $CI_PIPELINE_SOURCE == "schedule"
+    - if: $CI_PIPELINE_SOURCE == "schedule" && $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
       when: always
   variables:
     GIT_DEPTH: "0"
     BISECT_RUNS: "40"
   script:
-    - git remote set-url --push origin "https://ulpgate:$ULPGATE_TOKEN@$CI_SERVER_FQDN/$CI_PROJECT_PATH.git"
+    - git remote set-url --push origin "https://ulpgate:$ULPGATE_PUSH_TOKEN@$CI_SERVER_FQDN/$CI_PROJECT_PATH.git"
     - /tmp/ulpgate-source/ci/nightly results public --url "$CI_PROJECT_URL"
   artifacts:
     paths: [public]
+
+ulpgate-alerts:
+  extends: .ulpgate
+  stage: .post
+  rules:
+    - if: $CI_PIPELINE_SOURCE == "schedule" && $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
+      when: always
+  script:
+    - /tmp/ulpgate-source/ci/history gate

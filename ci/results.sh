@@ -8,4 +8,5 @@ find_results() {
   while IFS= read -r -d '' file; do
     [[ $file == *.xml && (-e ${file%.xml}.json || -e ${file%.xml}.error) ]] || files+=("$file")
   done < <(find "$1" -type f \( -name '*.json' -o -name '*.log' -o -name '*.xml' \) -print0 | sort -z)
+  ((${#files[@]})) || { echo "$1 holds no results: no job got as far as writing one." >&2; return 2; }
 }

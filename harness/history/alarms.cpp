@@ -93,6 +93,20 @@ class Watch {
             freedom};
   }
 
+  /// Where few values come before `first`, those from there on must show the noise too.
+  [[nodiscard]] std::pair<double, std::size_t> noise_around(std::size_t first) const {
+    const auto [deviation, freedom] = noise(first);
+    const std::size_t more = size() - first - 1;
+    if (freedom > 8 || more < 2) {
+      return {deviation, freedom};
+    }
+    const double own = runs::deviation(std::span(result_.values).subspan(first));
+    return {std::sqrt((deviation * deviation * static_cast<double>(freedom) +
+                       own * own * static_cast<double>(more)) /
+                      static_cast<double>(freedom + more)),
+            freedom + more};
+  }
+
   void replace(std::size_t place, double value) {
     values()[place] = value;
     for (std::size_t at = place; at < size(); ++at) {
@@ -109,8 +123,8 @@ class Watch {
     const double high = mean(alarm.place, last);
     const double deviation = noise(alarm.place).first;
     const double odds = std::pow(values()[last] - high, 2) - std::pow(values()[last] - old, 2);
-    if (last - alarm.place > 2 || alarm.raised > alarm.place + 1 ||
-        odds <= 12 * deviation * deviation) {
+    if (last - alarm.place > longest_outlier(alarm.is_rise == (worse_ > 0)) ||
+        alarm.raised > alarm.place + 1 || odds <= 12 * deviation * deviation) {
       return false;
     }
     alarm.passed = last;
@@ -166,7 +180,7 @@ class Watch {
   [[nodiscard]] double excess(std::size_t window) const {
     const std::size_t length = windows.at(window).length;
     const std::size_t first = size() - length;
-    const auto [deviation, freedom] = noise(first);
+    const auto [deviation, freedom] = noise_around(first);
     const double old = level(start(), first);
     const double sign = mean(first, size()) < old ? -1 : 1;
     if (std::abs(mean(first, size()) - old) < min_change_) {

@@ -14,6 +14,11 @@ struct Alarm {
   std::optional<std::size_t> passed{};  ///< the value that showed it to be an outlier
 };
 
+/// In values. Luck seldom makes a run better twice in a row, and a gain that is lost again is news.
+constexpr std::size_t longest_outlier(bool is_worse) {
+  return is_worse ? 2 : 1;
+}
+
 struct Alarms {
   std::vector<Alarm> all;  ///< without those that later values have taken back
   /// With each outlier drawn in to the level around it.

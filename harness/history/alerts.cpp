@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 #include <utility>
 
 #include "harness/base/hash.h"
@@ -69,7 +70,7 @@ std::pair<int, double> harm_of(const Member& member) {
     return {found->second, 1};
   }
   const auto found = by_metric.find(member.series->key.metric);
-  return {found == by_metric.end() ? 2 : found->second, std::abs(change.size())};
+  return {found == by_metric.end() ? 2 : found->second, std::abs(change.standing_size())};
 }
 
 std::string id_of(const Member& member) {
@@ -77,6 +78,11 @@ std::string id_of(const Member& member) {
                              night_at(member, member.change->raised),
                              static_cast<int>(member.change->kind)))
       .substr(0, 8);
+}
+
+std::string marked_name(const Member& member) {
+  return member.series->key.text() +
+         (member.change->kind == Change::Kind::missing ? " missing" : "");
 }
 
 struct Group {
@@ -179,24 +185,49 @@ void find_ends(const Span& span, Alert& alert) {
   }
 }
 
-const Mark* mark_on(const Alert& alert, const std::vector<Mark>& marks, const std::string& kind) {
-  for (const Member& member : alert.members) {
-    const std::string key = member.series->key.text();
-    const bool is_missing = member.change->kind == Change::Kind::missing;
-    for (const Mark& mark : marks) {
-      if (mark.kind == kind && mark.series == key + (is_missing ? " missing" : "") &&
-          night_at(member, member.change->earliest) <= mark.last_night &&
-          night_at(member, member.change->raised) >= mark.first_night &&
-          night_at(member, member.change->last_raised) <=
-              mark.last_night + (member.change->is_of_level() ? 2 : 0)) {
-        return &mark;
-      }
-    }
-  }
-  return nullptr;
+const Mark* mark_on(const Member& member, const std::vector<Mark>& marks, const std::string& kind) {
+  const Change& change = *member.change;
+  const std::string series = marked_name(member);
+  // Later nights may move the one on which a level was raised.
+  const std::int64_t slack = change.is_of_level() ? 2 : 0;
+  const auto found = std::ranges::find_if(marks, [&](const Mark& mark) {
+    return mark.kind == kind && mark.series == series &&
+           night_at(member, change.earliest) <= mark.last_night &&
+           night_at(member, change.raised) >= mark.first_night &&
+           night_at(member, change.last_raised) <= mark.last_night + slack;
+  });
+  return found == marks.end() ? nullptr : &*found;
 }
 
-void settle(const Span& span, const std::vector<Mark>& marks, Alert& alert) {
+/// Each series must have been accepted, but for a level that joins one of its own metric which was.
+void find_marks(const std::vector<Mark>& marks, Alert& alert) {
+  std::set<std::string> accepted_metrics;
+  std::vector<const Member*> others;
+  for (const Member& member : alert.members) {
+    alert.culprit = alert.culprit == nullptr ? mark_on(member, marks, "culprit") : alert.culprit;
+    if (const Mark* mark = mark_on(member, marks, "ack")) {
+      alert.acceptance = mark;
+      accepted_metrics.insert(member.change->is_of_level() ? member.series->key.metric : "");
+    } else if (!member.change->fixed) {
+      others.push_back(&member);
+    }
+  }
+  const auto is_covered = [&](const Member* each) {
+    return each->change->is_of_level() && accepted_metrics.contains(each->series->key.metric);
+  };
+  alert.acceptance = std::ranges::all_of(others, is_covered) ? alert.acceptance : nullptr;
+}
+
+/// A test runner's status cannot show one test's failure while another fails already.
+bool has_failed_before(const Alert& alert, const Timeline& timeline) {
+  return std::ranges::any_of(timeline.series, [&](const Series& series) {
+    const auto moment = std::ranges::find(series.moments, alert.good, &Moment::entry);
+    return series.key.metric == "test" && moment != series.moments.end() &&
+           moment->sample.verdict == "fail";
+  });
+}
+
+void settle(const Span& span, const Timeline& timeline, Alert& alert) {
   std::ranges::stable_sort(alert.members, std::greater(), [](const Member& each) {
     return std::pair(!each.change->fixed, harm_of(each));
   });
@@ -204,8 +235,9 @@ void settle(const Span& span, const std::vector<Mark>& marks, Alert& alert) {
     return std::pair(night_at(each, each.change->raised), each.series->key);
   }));
   find_ends(span, alert);
-  alert.acceptance = mark_on(alert, marks, "ack");
-  alert.culprit = mark_on(alert, marks, "culprit");
+  find_marks(timeline.marks, alert);
+  alert.good_end_fails =
+      alert.members.front().series->key.metric == "test" && has_failed_before(alert, timeline);
   const Change& lead = *alert.members.front().change;
   if (lead.fixed) {
     alert.state = lead.kind == Change::Kind::outlier ? AlertState::passed : AlertState::fixed;
@@ -224,7 +256,7 @@ bool Alert::is_new() const {
 }
 
 std::string Alert::bisect_command() const {
-  if (kind > AlertKind::step || good == nullptr) {
+  if (kind > AlertKind::step || good == nullptr || good_end_fails) {
     return "";
   }
   for (const Member& member : members) {
@@ -243,8 +275,7 @@ std::vector<Mark> Alert::marks(Mark mark) const {
   std::vector<Mark> all;
   for (const Member& member : members) {
     const Change& change = *member.change;
-    mark.series =
-        member.series->key.text() + (change.kind == Change::Kind::missing ? " missing" : "");
+    mark.series = marked_name(member);
     mark.first_night = night_at(member, change.earliest);
     mark.last_night =
         night_at(member, change.is_drift() ? std::max(change.last_raised, change.drift_last)
@@ -269,7 +300,7 @@ std::vector<Alert> alerts_of(const Timeline& timeline) {
   }
   std::vector<Alert> alerts;
   for (Group& group : groups_of(std::move(members))) {
-    settle(group.span, timeline.marks, group.alert);
+    settle(group.span, timeline, group.alert);
     alerts.push_back(std::move(group.alert));
   }
   std::ranges::stable_sort(alerts, std::greater(), [](const Alert& each) {

@@ -25,6 +25,7 @@ struct Alert {
   const Entry* first = nullptr;  ///< the likeliest first night
   const Mark* acceptance = nullptr;
   const Mark* culprit = nullptr;
+  bool good_end_fails = false;  ///< in another test of the same command
 
   /// Whether it is known to be a regression.
   [[nodiscard]] bool is_regression() const { return kind <= AlertKind::drift; }

@@ -220,6 +220,27 @@ TEST(Alerts, AJumpIsOpenOnItsFirstNightUntilItIsFixedOrAccepted) {
   EXPECT_EQ(verdict_of(page_of(values, marks).alerts), Verdict::fail);
 }
 
+std::vector<double> levels(const std::vector<std::pair<double, std::size_t>>& stretches) {
+  std::vector<double> values;
+  for (const auto& [level, nights] : stretches) {
+    for (std::size_t night = 0; night < nights; ++night) {
+      values.push_back(level *
+                       (1 + 0.005 * std::sin(std::pow(static_cast<double>(values.size()), 2))));
+    }
+  }
+  return values;
+}
+
+TEST(Alerts, WhatIsLeftOfARegressionStaysOpen) {
+  for (const auto& [values, size] : {std::pair(levels({{100, 20}, {300, 5}, {160, 10}}), 0.6),
+                                     {levels({{100, 3}, {140, 15}}), 0.4},
+                                     {levels({{100, 20}, {50, 2}, {100, 3}}), 1.0}}) {
+    const Page page = page_of(values);
+    ASSERT_EQ(verdict_of(page.alerts), Verdict::fail) << size;
+    EXPECT_NEAR(page.alerts.front().members.front().change->standing_size(), size, 0.02);
+  }
+}
+
 TEST(Alerts, AnAcceptedDriftThatGoesOnIsRaisedAgain) {
   std::vector<double> values;
   const auto drift_until = [&](std::size_t last) {

@@ -102,9 +102,12 @@ class Placer {
       for (std::size_t next = first + 1; next < alarms_.size() && may_join(first, next); ++next) {
         last = is_one_drift(first, next) ? next : last;
       }
-      found.push_back(change_of(first, last));
-      from_ = found.back().is_drift() ? std::max(found.back().drift_last, found.back().place)
-                                      : found.back().place;
+      const ChangePoint change = change_of(first, last);
+      // One that another has followed is never taken back by later nights, so it is weighed here.
+      if (last + 1 == alarms_.size() || is_clear(change, start_for(first), end_for(last))) {
+        found.push_back(change);
+        from_ = change.is_drift() ? std::max(change.drift_last, change.place) : change.place;
+      }
       first = last + 1;
     }
     return found;
@@ -118,6 +121,12 @@ class Placer {
   [[nodiscard]] std::size_t end_for(std::size_t last) const {
     return std::min(alarms_[last].raised + reach,
                     last + 1 < alarms_.size() ? alarms_[last + 1].place : values_.size());
+  }
+
+  [[nodiscard]] bool is_clear(const ChangePoint& change, std::size_t from, std::size_t to) const {
+    const double weight =
+        1 / static_cast<double>(change.place - from) + 1 / static_cast<double>(to - change.place);
+    return std::pow(change.after - change.before, 2) > 16 * variance_ * weight;
   }
 
   [[nodiscard]] bool may_join(std::size_t first, std::size_t next) const {
@@ -164,6 +173,7 @@ class Placer {
         change.latest = std::max(change.latest, place);
       }
     }
+    change.noise = std::sqrt(variance_);
     if (change.is_drift()) {
       change.place = change.earliest = change.latest = drift.first;
       change.before = drift.before;
@@ -179,12 +189,12 @@ class Placer {
   std::size_t from_ = 0;  ///< where the last change has come to rest
 };
 
-/// A level that is left again within two values was an outlier, though it was not seen as one then.
-void join_outliers(std::vector<ChangePoint>& changes) {
+/// A level that is left again at once was an outlier, though it was not seen as one then.
+void join_outliers(std::vector<ChangePoint>& changes, double worse) {
   for (std::size_t place = 0; place + 1 < changes.size(); ++place) {
     ChangePoint& leap = changes[place];
     const ChangePoint& next = changes[place + 1];
-    if (next.place <= leap.place + 2 &&
+    if (next.place <= leap.place + longest_outlier(worse * (leap.after - leap.before) > 0) &&
         std::abs(next.after - leap.before) < std::abs(leap.after - leap.before) / 3) {
       leap.passed = next.place;
       leap.drift_evidence = -HUGE_VAL;
@@ -209,7 +219,7 @@ std::vector<ChangePoint> change_points(const Values& values, const Sensitivity& 
   const Alarms alarms =
       watch(scaled, std::log1p(sensitivity.min_share), sensitivity.worse, sensitivity.series);
   std::vector<ChangePoint> changes = Placer(alarms, sensitivity).changes();
-  join_outliers(changes);
+  join_outliers(changes, sensitivity.worse);
   // All the values may show less than those that raised it.
   std::erase_if(changes, [&](const ChangePoint& each) {
     return std::abs(each.after - each.before) < sensitivity.min_share / 2;

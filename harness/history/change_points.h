@@ -23,6 +23,7 @@ struct ChangePoint {
   std::size_t drift_last = 0;
   /// Of an outlier: the value that was back at the old level, after one or two that were not.
   std::optional<std::size_t> passed{};
+  double noise = 0;  ///< of one value, as a share of the level
 
   [[nodiscard]] bool is_drift() const { return drift_evidence > clear_evidence; }
   /// Whether three of the series' `size` values lie on each side of it.

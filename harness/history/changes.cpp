@@ -45,16 +45,21 @@ void add_verdicts(Series& series) {
   }
 }
 
-/// A worsening is over once a later change has taken back two thirds of it.
-void find_fixes(std::span<Change> changes, double sign) {
+/// A worsening is over once a later change leaves less of it than counts, or than the noise hides.
+void find_fixes(std::span<Change> changes, const Sensitivity& sensitivity) {
   for (std::size_t place = 0; place < changes.size(); ++place) {
     Change& change = changes[place];
-    const auto fix = std::ranges::find_if(changes.subspan(place + 1), [&](const Change& later) {
-      return later.kind == Change::Kind::level &&
-             sign * (later.after - change.before) < sign * (change.after - change.before) / 3;
-    });
-    if (change.kind == Change::Kind::level && fix != changes.end()) {
-      change.fixed = fix->place;
+    const double slack =
+        std::max(sensitivity.min_share, std::min(std::abs(change.size()) / 2, 2 * change.noise)) *
+        std::abs(change.before);
+    for (const Change& later : changes.subspan(place + 1)) {
+      if (change.fixed || later.kind != Change::Kind::level ||
+          sensitivity.worse * (later.after - change.recovered.value_or(change.after)) >= 0) {
+        continue;
+      }
+      const bool is_back = sensitivity.worse * (later.after - change.before) <= slack;
+      change.fixed = is_back ? std::optional(later.place) : std::nullopt;
+      change.recovered = is_back ? std::nullopt : std::optional(later.after);
     }
   }
 }
@@ -86,10 +91,12 @@ void add_levels(Series& series, const Timeline& timeline, Sensitivity sensitivit
                                &change.last_raised, &change.drift_first, &change.drift_last}) {
       *place = places[*place];
     }
-    change.fixed = point.passed ? std::optional(places[*point.passed]) : std::nullopt;
+    if (const std::optional<std::size_t> passed = point.passed) {
+      change.fixed = places[*passed];
+    }
     series.changes.push_back(change);
   }
-  find_fixes(std::span(series.changes).subspan(known), series.key.sign());
+  find_fixes(std::span(series.changes).subspan(known), sensitivity);
 }
 
 Key on_any_machine(Key key) {

@@ -37,13 +37,12 @@ std::optional<std::vector<Sample>> samples_of_junit(const Path& path, const std:
       sample.detail =
           std::string(fault.attribute("message").as_string(fault.child_value())).substr(0, 1000);
     } else if (!test.child("skipped").empty()) {
-      sample.verdict = "known";
-      sample.detail = "skipped";
+      continue;  // it did not run, which is news if it used to
     }
     samples.push_back(std::move(sample));
   }
   if (samples.empty()) {
-    throw Error(path.string() + ": it holds no test");
+    throw Error(path.string() + ": it holds no test that ran");
   }
   return merged(std::move(samples));
 }

@@ -27,7 +27,7 @@ std::vector<std::string> possible_names(const Path& file) {
 std::vector<std::string> series_names(const std::vector<Path>& files,
                                       const std::vector<Entry>& known, const std::string& commit,
                                       std::int64_t time) {
-  std::set<std::string> in_use;
+  std::map<std::string, Path> in_use;  // with the file that had it last
   std::map<std::string, std::set<Path>> claims;
   for (const Entry& entry : known) {
     const bool is_of_tonight =
@@ -36,7 +36,7 @@ std::vector<std::string> series_names(const std::vector<Path>& files,
       if (sample.key.metric != "run") {
         continue;
       }
-      in_use.insert(sample.key.name);
+      in_use[sample.key.name] = entry.file;
       if (is_of_tonight && Path(entry.file).is_absolute()) {
         claims[sample.key.name].insert(entry.file);
       }
@@ -54,7 +54,9 @@ std::vector<std::string> series_names(const std::vector<Path>& files,
     std::string best = *std::find_if(names.begin(), names.end() - 1, is_own);
     // The longest that is in use stays so, on nights when the other job is absent.
     for (const std::string& name : names) {
-      best = in_use.contains(name) && is_own(name) ? name : best;
+      const auto used = in_use.find(name);
+      best =
+          used != in_use.end() && (is_own(name) || used->second == whole_path(file)) ? name : best;
     }
     chosen.push_back(best);
   }

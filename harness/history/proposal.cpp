@@ -20,11 +20,14 @@ Timeline timeline_with(History& history, std::vector<Entry> entries, const std::
   return timeline_of(history, branch);
 }
 
-Proposal judge_last_night(const Timeline& timeline) {
+Proposal judge_last_night(const Timeline& timeline, bool is_partial) {
+  const std::int64_t base_night = night_of(*timeline.nights.back()) - 1;
   Proposal proposal{alerts_of(timeline)};
   for (Alert& alert : proposal.alerts) {
-    // A pull request need not run all that a night does.
-    std::erase_if(alert.members, [](const Alert::Member& each) {
+    std::erase_if(alert.members, [&](const Alert::Member& each) {
+      if (each.change->kind == Change::Kind::missing) {
+        return is_partial || night_of(*each.series->moments.back().entry) < base_night;
+      }
       return !each.series->is_current || each.change->place + 1 < each.series->moments.size();
     });
   }

@@ -15,6 +15,7 @@ struct Proposal {
   Verdict verdict = Verdict::inconclusive;
 };
 
-Proposal judge_last_night(const Timeline& timeline);
+/// Unless it `is_partial`, it must have all the series of the base's last night.
+Proposal judge_last_night(const Timeline& timeline, bool is_partial);
 
 }  // namespace ulpgate::history

@@ -20,9 +20,15 @@ struct Change : ChangePoint {
   std::size_t last_good = 0;           ///< the last moment that is surely before it
   std::optional<std::size_t> fixed{};  ///< the moment from which the series is back
 
+  std::optional<double> recovered{};  ///< the level to which it has come part of the way back
+
   [[nodiscard]] bool is_of_level() const { return kind <= Kind::outlier; }
   /// As a share of the level before it.
   [[nodiscard]] double size() const;
+  /// The same, of what is left of it.
+  [[nodiscard]] double standing_size() const {
+    return recovered ? size() * (*recovered - before) / (after - before) : size();
+  }
 };
 
 struct Series {

@@ -35,10 +35,12 @@ def test_junit_is_xml_whatever_a_case_is_called(tmp_path, ulpgate):
     assert "budget" in found.find("failure").get("message")
 
 
-def test_the_workflow_passes_actionlint(root):
+def test_the_workflow_passes_actionlint(root, tmp_path):
     if not shutil.which("actionlint"):
         pytest.skip("actionlint is not installed")
-    subprocess.run(["actionlint", root / "ci/github.yml"], check=True)
+    settings = tmp_path / "actionlint.yaml"
+    settings.write_text("self-hosted-runner: {labels: [sm_90]}")
+    subprocess.run(["actionlint", "-config-file", settings, root / "ci/github.yml"], check=True)
 
 
 def test_the_action_runs_its_gate(root, tmp_path):

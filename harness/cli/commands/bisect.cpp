@@ -90,6 +90,11 @@ void read_ends(const Arguments& arguments, bisect::Request& request) {
         "name the two ends: --good REV and --bad REV, --values A,B,..., or --good-config FILE and "
         "--bad-config FILE. If no commit is known to be good, use --good auto.");
   }
+}
+
+/// Refuses the options of another kind of search.
+void vet_options(const Arguments& arguments, const bisect::Request& request) {
+  const bool has_configs = request.kind == Kind::configs;
   const bool reaches_commits =
       request.kind == Kind::commits ||
       (!has_configs &&
@@ -173,6 +178,7 @@ bisect::CommandWords words_of(const Arguments& arguments) {
 int bisect_main(const Arguments& arguments) {
   bisect::Request request;
   read_ends(arguments, request);
+  vet_options(arguments, request);
   read_executor(arguments, request);
   request.repositories = arguments.all("repo");
   request.range = {arguments.has("first-parent"), arguments.files("path"), read_within(arguments)};

@@ -19,9 +19,6 @@
 namespace ulpgate::cli {
 namespace {
 
-const Option history_option = {"db", "FILE", "the history"};
-const Option branch_option = {"branch", "NAME", "the branch (default: the main one)"};
-
 /// One branch of a database, with its alerts.
 class OpenHistory {
  public:
@@ -107,13 +104,20 @@ int find_culprits(const Arguments& arguments) {
   const OpenHistory open(arguments);
   std::size_t runs = parse_whole("--max-runs", arguments.single("max-runs").value_or("60"), 1);
   for (const history::Alert& alert : open.alerts) {
-    if (runs > 0 && alert.state == history::AlertState::open && alert.culprit == nullptr &&
-        !alert.bisect_command().empty()) {
-      std::cerr << printable(fmt::format("{}: {}", alert.id, alert.bisect_command())) << "\n";
-      if (std::optional<history::Mark> mark = history::bisect_alert(alert, runs)) {
-        mark->branch = open.timeline.branch;
-        history::add_marks(open.database, alert.marks(*mark));
-      }
+    if (runs == 0 || alert.state != history::AlertState::open || alert.culprit != nullptr ||
+        !alert.is_regression()) {
+      continue;
+    }
+    const std::string command = alert.bisect_command();
+    const char* why_not =
+        "not bisected. That needs one step between two commits, a good one that passes, and a "
+        "--run that holds no secret";
+    std::cerr << printable(fmt::format("{}: {}", alert.id, command.empty() ? why_not : command))
+              << "\n";
+    if (std::optional<history::Mark> mark =
+            command.empty() ? std::nullopt : history::bisect_alert(alert, runs)) {
+      mark->branch = open.timeline.branch;
+      history::add_marks(open.database, alert.marks(*mark));
     }
   }
   show(arguments, OpenHistory(arguments), "");
@@ -132,7 +136,7 @@ int compare_with_base(const Arguments& arguments) {
   } catch (const Error& error) {
     throw Error(database.string() + ": " + error.what());
   }
-  const history::Proposal proposal = history::judge_last_night(timeline);
+  const history::Proposal proposal = history::judge_last_night(timeline, arguments.has("partial"));
   const std::string summary = fmt::format(
       "{} series compared with {} of {}{}.", proposal.compared,
       counted(std::ssize(timeline.nights) - 1, "night"),
@@ -166,6 +170,8 @@ int write_page(const Arguments& arguments) {
 }  // namespace
 
 std::vector<Subcommand> history_commands() {
+  const Option history_option = {"db", "FILE", "the history"};
+  const Option branch_option = {"branch", "NAME", "the branch (default: the main one)"};
   return {
       {"history add", "Add ulpgate's reports, JUnit, or any log or benchmark, to a history",
        "FILE...",
@@ -199,8 +205,10 @@ std::vector<Subcommand> history_commands() {
        find_culprits},
       {"history compare", "Compare a pull request's results with its base branch's history",
        "FILE...",
-       entry_options() + Options{{"base", "NAME", "the base branch (default: the main one)"},
-                                 {"markdown", "FILE", "also write the report, as a comment"}},
+       entry_options() +
+           Options{{"base", "NAME", "the base branch (default: the main one)"},
+                   {"partial", "", "it is meant to run only a part of what a night does"},
+                   {"markdown", "FILE", "also write the report, as a comment"}},
        "ulpgate history compare check.json train.log --db nightly.db --markdown comment.md",
        compare_with_base},
       {"dashboard",

@@ -112,7 +112,7 @@ TEST_F(Gate, TheCiScriptsGateAndKeepTheHistoryOnABranch) {
       $source/ci/history gate >&2)");
   EXPECT_THAT(out, HasSubstr("gate 1"));
   EXPECT_THAT(out, HasSubstr("status 3\nstatus 1\nAdded 2 files"));
-  EXPECT_THAT(out, HasSubstr("2 series over 2 nights, with 1 open alert"));
+  EXPECT_THAT(out, HasSubstr("2 series over 2 nights up to 2026-01-02, with 1 open alert"));
   EXPECT_THAT(sh("cat summary"), HasSubstr("## ulpgate golden verify: PASS"));
   EXPECT_THAT(sh("cat r/site/index.html"),
               ::testing::AllOf(HasSubstr("sm_90 (simulated)"), HasSubstr("&#60;i&#62;Night"),

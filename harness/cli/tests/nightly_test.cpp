@@ -126,6 +126,36 @@ TEST_F(Nightly, FollowsJunitAndAnyLoggedNumber) {
   EXPECT_NEAR(alerts[1]["change"].get<double>(), 80.0 / 91 - 1, 1e-9);
 }
 
+TEST_F(Nightly, NoAckSkipOrAbsenceHidesATest) {
+  const auto add = [&](const std::string& a, const std::string& b, const std::string& facts) {
+    write_atomically(folder.path() / "unit.xml", "<testsuite><testcase name='a'>" + a +
+                                                     "</testcase><testcase name='b'>" + b +
+                                                     "</testcase></testsuite>");
+    sh("ulpgate history add unit.xml --db h.db --run pytest " + facts);
+  };
+  add("", "", "--commit c1 --date 2026-01-01");
+  sh("sed s/name=.b./name=\\'a\\'/ unit.xml >part.xml");
+  const std::string compare = "history compare part.xml --name unit --commit p --db h.db";
+  EXPECT_EQ(report(compare, 3)["alerts"][0]["kind"], "missing");
+  static_cast<void>(report(compare + " --partial", 0));
+  add("<failure/>", "", "--commit c2 --date 2026-01-02");
+  const Json first = report("history gate --db h.db", 1)["alerts"][0];
+  EXPECT_NE(first["bisect"], nullptr);
+  EXPECT_EQ(report("history ack --db h.db --reason known " + first["id"].get<std::string>(),
+                   0)["verdict"],
+            "pass");
+  add("<failure/>", "<error/>", "--commit c3 --date 2026-01-02T12:00");
+  static_cast<void>(report("history gate --db h.db", 1));
+  add("<failure/>", "<skipped/>", "--commit c4 --date 2026-01-03");
+  EXPECT_EQ(report("history gate --db h.db", 1)["alerts"][0]["bisect"], nullptr);
+}
+
+TEST_F(Nightly, ALogKeepsItsSeriesWhenAnotherOfItsNameComes) {
+  sh(R"(mkdir x y; sh log 100 2.5 >x/a.log; ulpgate history add x/a.log --db h.db --commit c --date 2026-01-01
+        sh log 200 2.5 >x/a.log; sh log 70 2.5 >y/a.log; ulpgate history add x/a.log y/a.log --db h.db --commit d --date 2026-01-02)");
+  EXPECT_EQ(report("history gate --db h.db", 1)["alerts"].size(), 1);
+}
+
 TEST_F(Nightly, WritersAtOnceKillsAndAFullDiskLoseNothing) {
   sh(R"(sh log 100 2.5 >a.log; add() { ulpgate history add a.log --db h.db --commit c --date "$@"; }
         for day in 1 2 3 4 5 6 7 8; do add 2026-01-0$day & ids="$ids $!"; done; for id in $ids; do wait $id; done

@@ -3,6 +3,10 @@
 "use strict";
 
 const { nights, series, curves } = JSON.parse(document.getElementById("data").textContent);
+for (const each of series) {
+  let units = 0;
+  each.values = each.values.map((difference) => (difference === null ? null : (units += difference)));
+}
 const byId = (id) => document.getElementById(id);
 const colours = ["#3b82d6", "#e0761b", "#1fa187", "#d6457c", "#8b6fd9", "#a08a12", "#22a3c4", "#8a8f99"];
 const facets = ["kernel", "dtype", "arch", "job", "metric"];
@@ -39,7 +43,8 @@ function valueText(each, value) {
   return `${short(value * scale)} ${unit}`;
 }
 
-const stateAt = (each, night) => each.verdicts[night] ?? valueText(each, valueAt(each, night));
+const stateAt = (each, night) => 
+  each.verdicts[night] ?? (each.values.length ? valueText(each, valueAt(each, night)) : "no failure");
 const percentText = (share) => `${share > 0 ? "+" : ""}${Number((100 * share).toPrecision(3))}%`;
 const nightText = (night) => `${nights[night].day} · ${nights[night].commit} ${nights[night].subject}`;
 
@@ -74,6 +79,7 @@ function newChart(canvas, scales, tooltip) {
 
 class Explorer {
   plotted = [];
+  boxes = new Map();
   range = [0, lastNight];
   cursor = lastNight;
 
@@ -115,10 +121,11 @@ class Explorer {
 
   show(listed) {
     const drawable = listed.filter((each) => each.values.length > 0);
-    const alike = drawable.filter((each) => each.metric === drawable[0].metric);
+    const alike = drawable.filter((each) => each.metric === drawable[0].metric && each.rank === drawable[0].rank);
     this.plotted = alike.slice(0, colours.length);
     const row = (each) => {
       const box = element("input", { type: "checkbox", checked: this.plotted.includes(each), disabled: !each.values.length });
+      this.boxes.set(each, box);
       box.addEventListener("change", () => {
         this.plotted = box.checked ? [...this.plotted, each] : this.plotted.filter((other) => other !== each);
         this.draw();
@@ -137,6 +144,10 @@ class Explorer {
       const start = each.values.filter((units) => units !== null).slice(0, 9).sort((a, b) => a - b);
       return start[start.length >> 1] * each.unit;
     };
+    byId("trend").closest(".card").hidden = this.plotted.length === 0;
+    // A phone has no room for a legend, and the list's boxes have the same colours.
+    this.chart.options.plugins.legend.display = innerWidth > 600;
+    for (const [each, box] of this.boxes) box.style.accentColor = colours[this.plotted.indexOf(each) % colours.length] ?? "";
     const levels = this.plotted.map(usual);
     const kinds = new Set(this.plotted.map((each) => each.metric));
     this.isRelative =

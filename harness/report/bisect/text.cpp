@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "harness/base/strings.h"
 #include "harness/report/bisect/report.h"
 #include "harness/report/bisect/wording.h"
 #include "harness/report/markup.h"

@@ -124,15 +124,13 @@ std::string card_of(const Index& index, const Alert& alert, const Path& database
       alert.members.size() == 1 ? "" : "<ul>" + join(shown, item, "") + more + "</ul>";
   const std::string commands =
       alert.state == AlertState::open ? commands_of(alert, index.timeline, database) : "";
-  const std::string touched =
-      alert.members.size() == 1 ? "" : fmt::format("{} series", alert.members.size());
+  std::string summary =
+      members.empty() ? "Commands" : fmt::format("{} series", alert.members.size());
+  summary += members.empty() || commands.empty() ? "" : ", and commands";
   const std::string fold =
       members.empty() && commands.empty()
           ? ""
-          : fmt::format("<details><summary>{}{}{}</summary>{}{}</details>", touched,
-                        !members.empty() && !commands.empty() ? ", and " : "",
-                        commands.empty() ? "" : (members.empty() ? "Commands" : "commands"),
-                        members, commands);
+          : fmt::format("<details><summary>{}</summary>{}{}</details>", summary, members, commands);
   return fmt::format(
       R"(<article class="card alert {}{}" id="alert-{}"><h3><b>{}</b> {}{}</h3><p>{}</p><p class="dim">{} <span class="scripted" hidden>· <a href="#explore" data-series="{}" data-from="{}" data-to="{}">chart</a></span></p>{}{}{}</article>)"
       "\n",

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 #include <set>
+#include <utility>
 
 #include "harness/base/strings.h"
 #include "harness/report/dashboard/parts.h"
@@ -46,16 +47,21 @@ Json json_of(const Series& series, const Index& index) {
   const bool has_values = key.metric != "run" && key.metric != "test" && key.metric != "coverage";
   const std::size_t first = index.night_of(*series.moments.front().entry);
   const double unit = unit_of(series);
-  Json values = Json::array();
+  std::map<std::size_t, std::int64_t> units;
   Json verdicts = Json::object();
   for (const auto& [entry, sample] : series.moments) {
     const std::size_t night = index.night_of(*entry);
     if (has_values && std::abs(sample.value / unit) < 1e15) {
-      values[night - first] = std::llround(sample.value / unit);
+      units[night - first] = std::llround(sample.value / unit);
     }
     if (history::severity_of(sample.verdict) > 1) {
       verdicts[std::to_string(night)] = sample.verdict;
     }
+  }
+  // As differences, which take half the room.
+  Json values = Json::array();
+  for (std::int64_t last = 0; const auto& [place, own] : units) {
+    values[place] = own - std::exchange(last, own);
   }
   Json changes = Json::array();
   for (const history::Change& change : series.changes) {
@@ -105,7 +111,8 @@ Json curves_of(const Index& index, const Alerts& alerts) {
   std::size_t bytes = 0;
   for (const auto& [priority, found] : all) {
     const auto& [series, entry] = found;
-    if (!entry->curve.empty() && (bytes += entry->curve.size()) < max_bytes) {
+    bytes += entry->curve.size();
+    if (!entry->curve.empty() && bytes < max_bytes) {
       curves[series->key.name][std::to_string(priority.second)] = Json::parse(entry->curve);
     }
   }

@@ -66,7 +66,7 @@ Json json_of(const Alert& alert) {
           {"kind", dashboard::name_of(alert.kind)},
           {"state", dashboard::name_of(alert.state)},
           {"title", size + " " + what},
-          {"change", lead.is_of_level() ? json::number(lead.size()) : Json()},
+          {"change", lead.is_of_level() ? json::number(lead.standing_size()) : Json()},
           {"date", runs::day_of(alert.first->time)},
           {"from", alert.good == nullptr ? Json() : Json(alert.good->commit)},
           {"to", alert.bad->commit},
@@ -105,8 +105,8 @@ Json changes_of(const history::Timeline& timeline) {
 
 std::string summary_of(const history::Timeline& timeline, const Alerts& alerts) {
   return fmt::format(
-      "{} series over {}, with {}", timeline.series.size(),
-      counted(std::ssize(timeline.nights), "night"),
+      "{} series over {} up to {}, with {}", timeline.series.size(),
+      counted(std::ssize(timeline.nights), "night"), runs::day_of(timeline.nights.back()->time),
       counted(std::ranges::count(alerts, AlertState::open, &Alert::state), "open alert"));
 }
 

@@ -61,7 +61,7 @@ std::pair<std::string, std::string> headline_of(const Alert& alert) {
   const std::string what =
       title_of(key) + (others == 0 ? "" : fmt::format(", and {} more", others));
   constexpr std::array words = {"Fails", "", "", "Undecided", "Did not run"};
-  return {lead.change->is_of_level() ? size_text(lead.change->size())
+  return {lead.change->is_of_level() ? size_text(lead.change->standing_size())
                                      : words.at(static_cast<std::size_t>(alert.kind)),
           what};
 }
@@ -70,8 +70,13 @@ std::string change_text(const Alert::Member& member) {
   const Change& change = *member.change;
   const Key& key = member.series->key;
   if (change.is_of_level()) {
-    return fmt::format("{} to {} ({})", value_text(key, change.before),
-                       value_text(key, change.after), size_text(change.size()));
+    return fmt::format(
+        "{} to {} ({}){}{}", value_text(key, change.before), value_text(key, change.after),
+        size_text(change.size()),
+        change.recovered ? ", and since back to " + value_text(key, *change.recovered) : "",
+        member.series->is_current || change.fixed
+            ? ""
+            : ". The series has stopped, so no night has shown it fixed");
   }
   const history::Sample& sample =
       change.fixed ? member.series->moments[change.place].sample : member.series->last();

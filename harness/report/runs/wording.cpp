@@ -236,7 +236,7 @@ std::string_view name_of(runs::MetricOutcome outcome) {
 std::string explain_metric(const runs::Goal& goal, const runs::MetricVerdict& verdict,
                            const std::string& unit) {
   constexpr std::array summaries = {"at its peak", "on average", "at the end"};
-  const std::string figures =
+  std::string figures =
       fmt::format("{} is {:.6g}{} {}, against the baseline's {:.6g}", goal.name, verdict.candidate,
                   unit.empty() ? "" : " " + unit,
                   summaries.at(static_cast<std::size_t>(goal.summary())), verdict.baseline);
