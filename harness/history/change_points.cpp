@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <span>
 
 #include "harness/history/alarms.h"
@@ -80,9 +81,23 @@ class Stretch {
   double squares_ = 0;
 };
 
+/// A series in whole units takes the same step time and again. Where its noise is under one unit,
+/// each such step looks like an alarm or an outlier, so what is left of it seems to have no noise.
+double variance_of_flicker(const Values& values) {
+  std::map<double, std::size_t> counts;
+  for (std::size_t place = 1; place < values.size(); ++place) {
+    ++counts[std::abs(values[place] - values[place - 1])];
+  }
+  double sum = 0;
+  for (const auto& [step, count] : counts) {
+    sum += count > 4 ? step * step / 2 * static_cast<double>(count) : 0;
+  }
+  return sum / static_cast<double>(values.size() - 1);
+}
+
 class Placer {
  public:
-  Placer(const Alarms& alarms, const Sensitivity& sensitivity)
+  Placer(const Alarms& alarms, const Sensitivity& sensitivity, double min_variance)
       : values_(alarms.values), sensitivity_(sensitivity) {
     std::ranges::copy_if(alarms.all, std::back_inserter(alarms_),
                          [](const Alarm& each) { return !each.passed; });
@@ -92,7 +107,7 @@ class Placer {
         steps.push_back(std::pow(values_[place] - values_[place - 1], 2) / 2);
       }
     }
-    variance_ = std::max(runs::mean(steps), 1e-14);
+    variance_ = std::max({runs::mean(steps), min_variance, 1e-14});
   }
 
   std::vector<ChangePoint> changes() {
@@ -218,7 +233,7 @@ std::vector<ChangePoint> change_points(const Values& values, const Sensitivity& 
   }
   const Alarms alarms =
       watch(scaled, std::log1p(sensitivity.min_share), sensitivity.worse, sensitivity.series);
-  std::vector<ChangePoint> changes = Placer(alarms, sensitivity).changes();
+  std::vector<ChangePoint> changes = Placer(alarms, sensitivity, variance_of_flicker(scaled)).changes();
   join_outliers(changes, sensitivity.worse);
   // All the values may show less than those that raised it.
   std::erase_if(changes, [&](const ChangePoint& each) {
