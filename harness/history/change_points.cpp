@@ -233,7 +233,8 @@ std::vector<ChangePoint> change_points(const Values& values, const Sensitivity& 
   }
   const Alarms alarms =
       watch(scaled, std::log1p(sensitivity.min_share), sensitivity.worse, sensitivity.series);
-  std::vector<ChangePoint> changes = Placer(alarms, sensitivity, variance_of_flicker(scaled)).changes();
+  std::vector<ChangePoint> changes =
+      Placer(alarms, sensitivity, variance_of_flicker(scaled)).changes();
   join_outliers(changes, sensitivity.worse);
   // All the values may show less than those that raised it.
   std::erase_if(changes, [&](const ChangePoint& each) {
