@@ -54,9 +54,11 @@ std::vector<std::string> series_names(const std::vector<Path>& files,
     std::string best = *std::find_if(names.begin(), names.end() - 1, is_own);
     // The longest that is in use stays so, on nights when the other job is absent.
     for (const std::string& name : names) {
-      const auto used = in_use.find(name);
-      best =
-          used != in_use.end() && (is_own(name) || used->second == whole_path(file)) ? name : best;
+      best = in_use.contains(name) && is_own(name) ? name : best;
+    }
+    // But a file keeps the name that it had, though another job's is free until that job has run.
+    for (const std::string& name : names) {
+      best = in_use.contains(name) && in_use.at(name) == whole_path(file) ? name : best;
     }
     chosen.push_back(best);
   }
@@ -64,9 +66,15 @@ std::vector<std::string> series_names(const std::vector<Path>& files,
 }
 
 bool is_copy(const Entry& entry, const std::vector<Entry>& known) {
-  const auto is_alike = [](const Sample& ours, const Sample& theirs) {
-    return ours.key.name.ends_with("/" + theirs.key.name) && ours.value == theirs.value &&
-           ours.detail == theirs.detail;
+  const std::string file = Path(entry.file).filename();
+  const auto is_alike = [&](const Sample& ours, const Sample& theirs) {
+    std::string name = ours.key.name;
+    const std::size_t place = name.find(file);
+    if (place != std::string::npos) {
+      name.replace(place, file.size(), Path(file).stem().string());
+    }
+    return ours.key.name != theirs.key.name && ("/" + name).ends_with("/" + theirs.key.name) &&
+           ours.value == theirs.value && ours.detail == theirs.detail;
   };
   return std::ranges::any_of(known, [&](const Entry& each) {
     return each.commit == entry.commit && each.branch == entry.branch &&

@@ -58,6 +58,16 @@ TEST_F(Nightly, LogsOfOneNameAnEmptyLogAndAMissingShardAreEachKept) {
   sh("! grep -r opensesame h.db site");
 }
 
+TEST_F(Nightly, JobsThatAddOneNameFromTheirOwnFoldersKeepTheirSeries) {
+  sh(R"(mkdir x y; sh log 100 2.5 >x/train.log; sh log 300 2.5 >y/train.log
+        for day in 1 2 3; do for job in x y; do
+          (cd $job; ulpgate history add train.log --db ../h.db --commit c$day --date 2026-01-0$day)
+        done; done)");
+  const Json gate = report("history gate --db h.db", 0);
+  EXPECT_EQ(gate["series"], 6);
+  EXPECT_EQ(gate["alerts"].size(), 0);
+}
+
 TEST_F(Nightly, AShortLogIsInconclusiveAndValidationIsFollowed) {
   sh(R"(for day in 1 2; do (sh log 100 2.5; echo step 5 val_loss $((3 * day)).5) >a.log; sh log 100 2.5 | head -$((7 - 2 * day)) >b.log
           ulpgate history add a.log b.log --db h.db --commit c --date 2026-01-0$day; done

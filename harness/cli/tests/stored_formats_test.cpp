@@ -61,5 +61,19 @@ TEST_F(Version1, AJournalIsResumed) {
   EXPECT_EQ(found["runs"].get<int>() - found["new_runs"].get<int>(), 2);
 }
 
+using Version2 = History;
+
+TEST_F(Version2, AHistoryKnowsItsEntriesAndWhatWasAccepted) {
+  sh("cp -R $source/harness/cli/test_data/version_2/. .");
+  const std::string add = "history add tests.xml train.log --db history.db --machine runner ";
+  EXPECT_EQ(report(add + "--commit first --date 2026-01-01", 0)["known"], 2);
+  EXPECT_EQ(report(add + "--commit second --date 2026-01-02", 0)["added"], 2);
+  const Json gate = report("history gate --db history.db", 0);
+  EXPECT_EQ(gate["series"], 4);
+  ASSERT_EQ(gate["alerts"].size(), 1);
+  EXPECT_EQ(gate["alerts"][0]["state"], "accepted");
+  EXPECT_EQ(gate["alerts"][0]["reason"], "known");
+}
+
 }  // namespace
 }  // namespace ulpgate::cli
