@@ -22,6 +22,22 @@ std::vector<std::string> possible_names(const Path& file) {
   return names;
 }
 
+std::string name_for(const Path& file, const std::map<std::string, Path>& in_use,
+                     const std::map<std::string, std::set<Path>>& claims) {
+  const std::vector<std::string> names = possible_names(file);
+  const auto is_own = [&](const std::string& name) { return claims.at(name).size() == 1; };
+  std::string best = *std::find_if(names.begin(), names.end() - 1, is_own);
+  // The longest that is in use stays so, on nights when the other job is absent.
+  for (const std::string& name : names) {
+    best = in_use.contains(name) && is_own(name) ? name : best;
+  }
+  // But a file keeps the name that it had, though another job's is free until that job has run.
+  for (const std::string& name : names) {
+    best = in_use.contains(name) && in_use.at(name) == whole_path(file) ? name : best;
+  }
+  return best;
+}
+
 }  // namespace
 
 std::vector<std::string> series_names(const std::vector<Path>& files,
@@ -49,18 +65,7 @@ std::vector<std::string> series_names(const std::vector<Path>& files,
   }
   std::vector<std::string> chosen;
   for (const Path& file : files) {
-    const std::vector<std::string> names = possible_names(file);
-    const auto is_own = [&](const std::string& name) { return claims[name].size() == 1; };
-    std::string best = *std::find_if(names.begin(), names.end() - 1, is_own);
-    // The longest that is in use stays so, on nights when the other job is absent.
-    for (const std::string& name : names) {
-      best = in_use.contains(name) && is_own(name) ? name : best;
-    }
-    // But a file keeps the name that it had, though another job's is free until that job has run.
-    for (const std::string& name : names) {
-      best = in_use.contains(name) && in_use.at(name) == whole_path(file) ? name : best;
-    }
-    chosen.push_back(best);
+    chosen.push_back(name_for(file, in_use, claims));
   }
   return chosen;
 }
