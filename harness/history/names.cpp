@@ -64,6 +64,7 @@ std::vector<std::string> series_names(const std::vector<Path>& files,
     }
   }
   std::vector<std::string> chosen;
+  chosen.reserve(files.size());
   for (const Path& file : files) {
     chosen.push_back(name_for(file, in_use, claims));
   }
