@@ -11,7 +11,6 @@
 #include "harness/base/error.h"
 #include "harness/base/format_version.h"
 #include "harness/base/hash.h"
-#include "harness/runs/date.h"
 
 namespace ulpgate::history {
 namespace {
@@ -262,8 +261,7 @@ std::size_t add_entries(const Path& path, const std::vector<Entry>& entries) {
                                  application_id, schema));
   }
   const auto identity = [](const Entry& entry) {
-    return std::tuple(entry.hash, entry.commit, entry.time / runs::seconds_a_day, entry.branch,
-                      entry.machine);
+    return std::tuple(entry.hash, entry.commit, night_of(entry), entry.branch, entry.machine);
   };
   std::set<decltype(identity(Entry()))> known;
   std::ranges::transform(read_all(database).entries, std::inserter(known, known.end()), identity);

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "harness/runs/date.h"
 #include "harness/runs/run.h"
 
 namespace ulpgate::history {
@@ -61,6 +62,11 @@ struct Entry {
   std::string url{};    ///< of the repository's page, to link its commits
   std::string curve{};  ///< of a log's loss, thinned: a JSON list of [step, loss]
 };
+
+/// In days since 1970.
+inline std::int64_t night_of(const Entry& entry) {
+  return entry.time / runs::seconds_a_day;
+}
 
 /// What a person or a bisection has said of one series' part in an alert.
 struct Mark {

@@ -47,7 +47,7 @@ std::vector<std::string> series_names(const std::vector<Path>& files,
   std::map<std::string, std::set<Path>> claims;
   for (const Entry& entry : known) {
     const bool is_of_tonight =
-        entry.commit == commit && entry.time / runs::seconds_a_day == time / runs::seconds_a_day;
+        entry.commit == commit && night_of(entry) == time / runs::seconds_a_day;
     for (const Sample& sample : entry.samples) {
       if (sample.key.metric != "run") {
         continue;
@@ -84,8 +84,7 @@ bool is_copy(const Entry& entry, const std::vector<Entry>& known) {
   };
   return std::ranges::any_of(known, [&](const Entry& each) {
     return each.commit == entry.commit && each.branch == entry.branch &&
-           each.machine == entry.machine &&
-           each.time / runs::seconds_a_day == entry.time / runs::seconds_a_day &&
+           each.machine == entry.machine && night_of(each) == night_of(entry) &&
            std::ranges::equal(entry.samples, each.samples, is_alike);
   });
 }

@@ -10,7 +10,6 @@
 #include "harness/base/error.h"
 #include "harness/base/text.h"
 #include "harness/history/changes.h"
-#include "harness/runs/date.h"
 #include "harness/runs/statistics.h"
 
 namespace ulpgate::history {
@@ -78,10 +77,6 @@ bool depends_on_machine(const std::string& metric) {
 
 double Change::size() const {
   return after == before ? 0 : (after - before) / std::abs(before == 0 ? after : before);
-}
-
-std::int64_t night_of(const Entry& entry) {
-  return entry.time / runs::seconds_a_day;
 }
 
 std::string keep_branch(History& history, std::string branch) {

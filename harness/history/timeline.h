@@ -48,8 +48,6 @@ struct Timeline {
   std::vector<Mark> marks{};
 };
 
-std::int64_t night_of(const Entry& entry);
-
 /// Drops the entries and marks of the other branches, and returns its name, which is empty for the
 /// main one.
 std::string keep_branch(History& history, std::string branch);
