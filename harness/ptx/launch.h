@@ -3,6 +3,7 @@
 
 #include <array>
 #include <functional>
+#include <optional>
 #include <string_view>
 
 #include "harness/ptx/counts.h"
@@ -25,6 +26,8 @@ struct Launch {
   bool is_cooperative = false;
   /// Takes what the kernel prints, in the order of the schedule. If empty, stdout does.
   std::function<void(std::string_view)> print{};
+  /// The blocks of a cluster, if the launch gives them. A kernel may also fix them itself.
+  std::optional<Extent> cluster{};
 
   [[nodiscard]] unsigned threads() const { return block[0] * block[1] * block[2]; }
   [[nodiscard]] std::uint64_t blocks() const { return std::uint64_t{grid[0]} * grid[1] * grid[2]; }
