@@ -13,6 +13,7 @@ class Fault : public std::runtime_error {
     unsupported,  ///< the simulator's shortcoming, and no finding about the kernel
     configuration,
     shared_size,
+    cluster_size,
     not_resident,  ///< a cooperative launch has more blocks than can run at once
     illegal_address,
     misaligned_address,

@@ -1,15 +1,17 @@
 ulpgate_library(fatbin SOURCES fatbin.cpp USES base PRIVATE PkgConfig::Compression)
 
 include(Names.cmake)
-file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} api/*.cpp state/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} api/*.cpp driver/*.cpp
+     state/*.cpp)
 add_library(runtime_functions OBJECT ${sources} hooks.cpp)
-target_link_libraries(runtime_functions PUBLIC cuda_headers fatbin ptx)
+target_link_libraries(runtime_functions PUBLIC cuda_headers fatbin ptx ${CMAKE_DL_LIBS})
 target_include_directories(runtime_functions SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 # None of it is hot, and it compiles in half the time.
 target_compile_options(runtime_functions PRIVATE -O1)
 ulpgate_compile_by_folder(runtime_functions)
 # It defines, as weak symbols, every function that the others may define.
-set_source_files_properties(api/missing.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+set_source_files_properties(api/missing.cpp driver/missing.cpp
+                            PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 # It takes the soname and the symbol version of NVIDIA's runtime. `hooks` is what else it exports.
 function(stand_in_runtime target folder hooks timing)

@@ -26,3 +26,28 @@ foreach(symbol ${symbols})
 endforeach()
 file(CONFIGURE OUTPUT function_names.inc CONTENT "${functions}")
 file(CONFIGURE OUTPUT aliases.ld CONTENT "${aliases}")
+
+# The driver is not part of the toolkit, so its names come from the headers. cudaTypedefs.h has a
+# type for each form of each function, named by the version of CUDA that brought it.
+set(typedefs ${CUDA_INCLUDE_DIR}/cudaTypedefs.h ${CUDA_INCLUDE_DIR}/cudaProfilerTypedefs.h)
+set(forms "")
+foreach(file ${typedefs})
+  if(EXISTS ${file})
+    file(STRINGS ${file} lines REGEX "^ *typedef .*PFN_cu[A-Za-z0-9]+_v[0-9]+\\)")
+    string(REGEX MATCHALL "PFN_cu[A-Za-z0-9]+_v[0-9]+" found "${lines}")
+    list(APPEND forms ${found})
+  endif()
+endforeach()
+list(TRANSFORM forms REPLACE "PFN_(.*)_v([0-9]+)" "ULPGATE_FORM(\\1, \\2)\n")
+string(JOIN "" forms ${forms})
+file(CONFIGURE OUTPUT driver_forms.inc CONTENT "${forms}")
+
+file(READ ${CUDA_INCLUDE_DIR}/cuda.h driver_header)
+string(REGEX MATCHALL "CUDAAPI +cu[A-Za-z0-9_]+|#define +cu[A-Za-z0-9_]+ +[A-Z_(]*cu[A-Za-z0-9_]+"
+       symbols "${driver_header}")
+list(TRANSFORM symbols REPLACE ".*[ (](cu[A-Za-z0-9_]+)$" "\\1")
+list(APPEND symbols cuProfilerStart cuProfilerStop)
+list(REMOVE_DUPLICATES symbols)
+list(TRANSFORM symbols REPLACE ".+" "ULPGATE_FUNCTION(\\0)\n" OUTPUT_VARIABLE functions)
+string(JOIN "" functions ${functions})
+file(CONFIGURE OUTPUT driver_names.inc CONTENT "${functions}")

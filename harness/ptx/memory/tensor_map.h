@@ -10,6 +10,8 @@ namespace ulpgate::ptx {
 struct TensorMap {
   static constexpr unsigned max_rank = 5;
   using Bytes = std::array<std::byte, 128>;
+  /// The bytes after these hold only what follows from them.
+  static constexpr std::size_t bytes_of_fields = 64;
 
   /// In the order of `tensormap.replace.elemtype`.
   enum class Element : std::uint8_t {
@@ -43,6 +45,9 @@ struct TensorMap {
   bool fills_with_nan = false;
 
   [[nodiscard]] unsigned element_bytes() const;
+  /// The size of the box as the driver reckons it, with each side divided by its step and rounded
+  /// down. With steps, a copy may move more.
+  [[nodiscard]] std::uint64_t nominal_box_bytes() const;
   /// The bytes that an H100's driver gives.
   [[nodiscard]] Bytes pack() const;
   /// Any bytes give a map, so that a kernel can build one from zeros, a field at a time.

@@ -66,6 +66,8 @@ constexpr auto meanings = std::to_array<ErrorText>({
     {cudaErrorStreamCaptureUnsupported, "operation not permitted when stream is capturing"},
     {cudaErrorStreamCaptureInvalidated, "operation failed due to a previous error during capture"},
     {cudaErrorStreamCaptureUnjoined, "capturing stream has unjoined work"},
+    {cudaErrorInvalidClusterSize,
+     "a kernel launch error has occurred due to cluster misconfiguration"},
     {cudaErrorUnknown, "unknown error"},
 });
 

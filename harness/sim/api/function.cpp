@@ -2,7 +2,7 @@
 #include <fmt/format.h>
 
 #include "harness/ptx/launch.h"
-#include "harness/sim/state/device.h"
+#include "harness/sim/state/clusters.h"
 
 namespace ulpgate::sim {
 namespace {
@@ -34,6 +34,12 @@ int resident_blocks(Device& gpu, const void* function, int threads, std::size_t 
   }
   return static_cast<int>(ptx::resident_blocks(program, static_cast<unsigned>(threads),
                                                shared_bytes, gpu.options.arch));
+}
+
+int resident_blocks(Device& gpu, const LaunchRequest& request) {
+  const dim3& block = request.block;
+  return resident_blocks(gpu, request.function, static_cast<int>(block.x * block.y * block.z),
+                         request.shared_bytes);
 }
 
 void opt_in_to_shared_memory(Device& gpu, const void* function, int bytes) {
@@ -69,6 +75,12 @@ cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void* fu
     a.binaryVersion = gpu.options.arch.number;
     a.maxDynamicSharedSizeBytes = static_cast<int>(max_dynamic_shared_bytes(kernel, program));
     a.preferredShmemCarveout = kernel.preferred_carveout;
+    const ptx::Extent cluster = required_cluster(gpu, function).value_or(ptx::Extent{});
+    a.requiredClusterWidth = static_cast<int>(cluster[0]);
+    a.requiredClusterHeight = static_cast<int>(cluster[1]);
+    a.requiredClusterDepth = static_cast<int>(cluster[2]);
+    a.nonPortableClusterSizeAllowed = kernel.allows_large_clusters ? 1 : 0;
+    a.clusterSchedulingPolicyPreference = kernel.cluster_policy;
   });
 }
 
@@ -83,8 +95,14 @@ cudaError_t cudaFuncSetAttribute(const void* function, cudaFuncAttribute attribu
       require(value >= cudaSharedmemCarveoutDefault && value <= cudaSharedmemCarveoutMaxShared);
       kernel.preferred_carveout = value;
     } else if (attribute >= cudaFuncAttributeRequiredClusterWidth &&
-               attribute <= cudaFuncAttributeRequiredClusterDepth && value > 1) {
-      throw ptx::unsupported("the simulator lacks clusters (cudaFuncSetAttribute)");
+               attribute <= cudaFuncAttributeRequiredClusterDepth) {
+      require(value >= 0);
+      kernel.required_cluster.at(attribute - cudaFuncAttributeRequiredClusterWidth) =
+          static_cast<unsigned>(value);
+    } else if (attribute == cudaFuncAttributeNonPortableClusterSizeAllowed) {
+      kernel.allows_large_clusters = value != 0;
+    } else if (attribute == cudaFuncAttributeClusterSchedulingPolicyPreference) {
+      kernel.cluster_policy = value;
     }
   });
 }
@@ -122,6 +140,27 @@ cudaError_t cudaOccupancyAvailableDynamicSMemPerBlock(std::size_t* shared_bytes,
       bytes += resident_blocks(gpu, function, threads, bytes + step) >= blocks ? step : 0;
     }
     given(shared_bytes) = bytes;
+  });
+}
+
+cudaError_t cudaOccupancyMaxActiveClusters(int* clusters, const void* function,
+                                           const cudaLaunchConfig_t* configuration) {
+  return call([&](Device& gpu) {
+    const LaunchRequest request = request_for(given(configuration), function, nullptr);
+    const std::optional<ptx::Extent> cluster = cluster_of(gpu, request);
+    require(cluster && blocks_in(*cluster) > 0, cudaErrorInvalidClusterSize);
+    given(clusters) =
+        resident_clusters(gpu.options.arch, resident_blocks(gpu, request), blocks_in(*cluster));
+  });
+}
+
+cudaError_t cudaOccupancyMaxPotentialClusterSize(int* blocks, const void* function,
+                                                 const cudaLaunchConfig_t* configuration) {
+  return call([&](Device& gpu) {
+    const LaunchRequest request = request_for(given(configuration), function, nullptr);
+    const std::optional<ptx::Extent> required = required_cluster(gpu, function);
+    const std::uint64_t most = required ? blocks_in(*required) : max_cluster_blocks(gpu, function);
+    given(blocks) = resident_blocks(gpu, request) == 0 ? 0 : static_cast<int>(most);
   });
 }
 

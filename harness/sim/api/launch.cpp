@@ -3,7 +3,6 @@
 #include "harness/ptx/launch.h"
 
 #include <algorithm>
-#include <span>
 #include <utility>
 #include <vector>
 
@@ -50,19 +49,6 @@ cudaError_t launch(const LaunchRequest& request, cudaStream_t stream) {
       throw;
     }
   });
-}
-
-/// All the others are advice, or allow an overlap that need not happen.
-void apply(const cudaLaunchAttribute& attribute, LaunchRequest& request) {
-  const cudaLaunchAttributeValue& value = attribute.val;
-  if (attribute.id == cudaLaunchAttributeCooperative) {
-    request.is_cooperative = value.cooperative != 0;
-  } else if (attribute.id == cudaLaunchAttributeClusterDimension &&
-             value.clusterDim.x * value.clusterDim.y * value.clusterDim.z > 1) {
-    throw ptx::unsupported("the simulator lacks clusters (cudaLaunchAttributeClusterDimension)");
-  } else if (attribute.id == cudaLaunchAttributeProgrammaticEvent) {
-    throw ptx::unsupported("the simulator lacks cudaLaunchAttributeProgrammaticEvent");
-  }
 }
 
 }  // namespace
@@ -129,12 +115,7 @@ cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* configuration, const v
                                 void** arguments) {
   return call([&](Device& gpu) {
     const cudaLaunchConfig_t& c = given(configuration);
-    LaunchRequest request{function, c.gridDim, c.blockDim, c.dynamicSmemBytes, arguments};
-    require(c.attrs != nullptr || c.numAttrs == 0);
-    for (const cudaLaunchAttribute& attribute : std::span(c.attrs, c.numAttrs)) {
-      apply(attribute, request);
-    }
-    gpu.enqueue(c.stream, launch_work(gpu, request));
+    gpu.enqueue(c.stream, launch_work(gpu, request_for(c, function, arguments)));
   });
 }
 

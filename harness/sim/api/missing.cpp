@@ -15,10 +15,7 @@ std::string_view family_of(std::string_view function) {
   if (has("Texture") || has("Surface") || has("Array") || has("ChannelDesc")) {
     return ", and all textures, surfaces and CUDA arrays";
   }
-  if (has("DriverEntryPoint") || has("ExportTable")) {
-    return ", and all of the driver API, which cuBLAS, cuDNN and TMA's tensor maps need";
-  }
-  return has("Cluster") ? ", and all clusters" : "";
+  return has("ExportTable") ? ", which NVIDIA's binary libraries need" : "";
 }
 
 cudaError_t refuse(std::string_view function) {

@@ -48,9 +48,10 @@ Meaning meaning_of(ptx::Fault::Kind kind) {
   using enum ptx::Fault::Kind;
   switch (kind) {
     case configuration:
-      return {cudaErrorInvalidConfiguration, ""};
     case shared_size:
       return {cudaErrorInvalidValue, ""};
+    case cluster_size:
+      return {cudaErrorInvalidClusterSize, ""};
     case not_resident:
       return {cudaErrorCooperativeLaunchTooLarge, ""};
     case illegal_address:
@@ -81,7 +82,7 @@ Meaning meaning_of(ptx::Fault::Kind kind) {
 bool is_refusal(const ptx::Fault& fault) {
   using enum ptx::Fault::Kind;
   return fault.kind() == configuration || fault.kind() == shared_size ||
-         fault.kind() == not_resident;
+         fault.kind() == cluster_size || fault.kind() == not_resident;
 }
 
 Device::Device() : journal(environment(journal_variable).value_or("")) {

@@ -22,6 +22,9 @@ struct Kernel {
   std::string name;
   std::int64_t opted_shared_bytes = -1;
   int preferred_carveout = -1;
+  std::array<unsigned, 3> required_cluster{};  ///< as cudaFuncSetAttribute gave it, or zeros
+  bool allows_large_clusters = false;
+  int cluster_policy = 0;
 };
 
 /// Kernels and variables go by the address of their stand-ins on the host.

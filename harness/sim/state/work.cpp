@@ -5,10 +5,12 @@
 #include <algorithm>
 #include <climits>
 #include <cstring>
+#include <span>
 #include <utility>
 
 #include "harness/base/text.h"
 #include "harness/ptx/launch.h"
+#include "harness/sim/state/clusters.h"
 
 namespace ulpgate::sim {
 namespace {
@@ -126,7 +128,32 @@ void run_kernel(Device& gpu, const ptx::Program& program, ptx::Launch launch) {
   }
 }
 
+/// All the others are advice.
+void apply(const cudaLaunchAttribute& attribute, LaunchRequest& request) {
+  const cudaLaunchAttributeValue& value = attribute.val;
+  if (attribute.id == cudaLaunchAttributeCooperative) {
+    request.is_cooperative = value.cooperative != 0;
+  } else if (attribute.id == cudaLaunchAttributeClusterDimension) {
+    request.cluster = {value.clusterDim.x, value.clusterDim.y, value.clusterDim.z};
+  } else if (attribute.id == cudaLaunchAttributeProgrammaticStreamSerialization) {
+    request.is_programmatic = value.programmaticStreamSerializationAllowed != 0;
+  } else if (attribute.id == cudaLaunchAttributeProgrammaticEvent) {
+    throw ptx::unsupported("the simulator lacks cudaLaunchAttributeProgrammaticEvent");
+  }
+}
+
 }  // namespace
+
+LaunchRequest request_for(const cudaLaunchConfig_t& configuration, const void* function,
+                          void** arguments) {
+  const cudaLaunchConfig_t& c = configuration;
+  LaunchRequest request{function, c.gridDim, c.blockDim, c.dynamicSmemBytes, arguments};
+  require(c.attrs != nullptr || c.numAttrs == 0);
+  for (const cudaLaunchAttribute& attribute : std::span(c.attrs, c.numAttrs)) {
+    apply(attribute, request);
+  }
+  return request;
+}
 
 Work launch_work(Device& gpu, const LaunchRequest& request) {
   const ptx::Program& program = gpu.modules.program(request.function);
@@ -143,6 +170,7 @@ Work launch_work(Device& gpu, const LaunchRequest& request) {
   launch.dynamic_shared_bytes = request.shared_bytes;
   launch.opted_shared_bytes = gpu.modules.kernel(request.function).opted_shared_bytes;
   launch.is_cooperative = request.is_cooperative;
+  launch.cluster = cluster_of(gpu, request);
   return {cudaGraphNodeTypeKernel, [=, &program](Device& device) {
             std::vector<const void*> arguments(values.size());
             std::ranges::transform(values, arguments.begin(), &std::string::c_str);

@@ -2,6 +2,7 @@
 // and throws the Failure that NVIDIA's runtime gives.
 #pragma once
 
+#include "harness/ptx/launch.h"
 #include "harness/sim/state/device.h"
 
 namespace ulpgate::sim {
@@ -13,7 +14,14 @@ struct LaunchRequest {
   std::size_t shared_bytes;
   void** arguments;
   bool is_cooperative = false;
+  std::optional<ptx::Extent> cluster{};
+  /// It may start before the kernel ahead of it in its stream has ended.
+  bool is_programmatic = false;
 };
+
+/// From the arguments of cudaLaunchKernelExC.
+LaunchRequest request_for(const cudaLaunchConfig_t& configuration, const void* function,
+                          void** arguments);
 
 /// Rows of bytes, in slices.
 struct Layout {

@@ -185,7 +185,7 @@ void sticky_errors() {
 void checked_launch() {
   add<<<1, 2048>>>(managed<int>(2048), 1);
   EXPECT_OK(cudaDeviceSynchronize());
-  EXPECT(cudaPeekAtLastError() == cudaErrorInvalidConfiguration);
+  EXPECT(cudaPeekAtLastError() == cudaErrorInvalidValue);
 }
 
 void unchecked_launch() {
