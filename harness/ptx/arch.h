@@ -31,6 +31,8 @@ inline constexpr int default_shared_bytes = 48 * 1024;
 inline constexpr int reserved_shared_bytes = 1024;
 inline constexpr unsigned max_local_bytes = 512 * 1024;
 inline constexpr unsigned max_block_threads = 1024;
+/// In blocks. A kernel must opt in to more than 8, which the runtime checks.
+inline constexpr unsigned largest_cluster = 16;
 inline constexpr std::array<unsigned, 3> largest_block = {1024, 1024, 64};
 inline constexpr std::array<unsigned, 3> largest_grid = {0x7fffffff, 65535, 65535};
 

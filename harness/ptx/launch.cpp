@@ -54,6 +54,34 @@ void check_limits(const Program& program, const Launch& launch, const Arch& arch
   }
 }
 
+void check_cluster(const Program& program, const Launch& launch, const Arch& arch) {
+  const auto refuse = [](const std::string& why) { throw Fault(Fault::Kind::cluster_size, why); };
+  const std::optional<Extent> cluster = cluster_of(program, launch);
+  if (!cluster) {
+    if (program.needs_cluster) {
+      refuse("the kernel needs a cluster size, and the launch gives none");
+    }
+    return;
+  }
+  if (launch.cluster && launch.cluster != cluster) {
+    refuse("the cluster is not the one that the kernel requires");
+  }
+  std::uint64_t blocks = 1;
+  for (std::size_t axis = 0; axis < cluster->size(); ++axis) {
+    const unsigned size = cluster->at(axis);
+    if (size == 0 || launch.grid.at(axis) % size != 0) {
+      refuse(fmt::format("gridDim.{} is {}, which clusters of {} do not divide", "xyz"[axis],
+                         launch.grid.at(axis), size));
+    }
+    blocks *= size;
+  }
+  std::uint64_t most = arch.number >= 90 ? largest_cluster : 1;
+  most = program.max_cluster_blocks == 0 ? most : std::min(most, program.max_cluster_blocks);
+  if (blocks > most) {
+    refuse(fmt::format("a cluster of {} blocks is beyond the limit of {}", blocks, most));
+  }
+}
+
 void check_residence(const Program& program, const Launch& launch, const Arch& arch) {
   const std::uint64_t most = max_resident(program, launch, arch);
   if (launch.is_cooperative && launch.blocks() > most) {
@@ -66,11 +94,21 @@ void check_residence(const Program& program, const Launch& launch, const Arch& a
 
 }  // namespace
 
+std::optional<Extent> cluster_of(const Program& program, const Launch& launch) {
+  if (program.required_cluster.empty()) {
+    return launch.cluster;
+  }
+  Extent required{};
+  std::ranges::copy(program.required_cluster, required.begin());
+  return required;
+}
+
 Counts run(const Program& program, const Launch& launch, GlobalMemory& memory,
            const Options& options) {
   Counts counts;
   try {
     check_limits(program, launch, options.arch);
+    check_cluster(program, launch, options.arch);
     check_residence(program, launch, options.arch);
     counts = run_blocks(program, launch, memory, options);
   } catch (const Fault& fault) {

@@ -33,6 +33,9 @@ struct Launch {
   [[nodiscard]] std::uint64_t blocks() const { return std::uint64_t{grid[0]} * grid[1] * grid[2]; }
 };
 
+/// The blocks of a cluster, if the kernel or the launch gives them.
+std::optional<Extent> cluster_of(const Program& program, const Launch& launch);
+
 /// Runs the blocks, and returns when they are done. Throws the Fault of the first
 /// block that has one, or before any runs if the arch would refuse the launch.
 Counts run(const Program& program, const Launch& launch, GlobalMemory& memory,

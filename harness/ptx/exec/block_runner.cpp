@@ -6,6 +6,8 @@
 #include <numeric>
 #include <utility>
 
+#include "harness/ptx/exec/cluster.h"
+#include "harness/ptx/hopper/state.h"
 #include "harness/ptx/lower/scopes.h"
 
 namespace ulpgate::ptx {
@@ -16,15 +18,9 @@ constexpr int loops_per_turn = 1 << 14;
 /// A seeded schedule also cuts turns short, at random up to this.
 constexpr int loops_per_seeded_turn = 64;
 
-// A block that communicates lets others run after so much work, or so many looks at a flag.
-constexpr std::uint64_t instructions_per_turn = 1U << 22U;
-constexpr std::uint64_t global_polls_per_turn = 64;
-/// What one such look counts for, when it comes to suspecting a loop.
-constexpr std::uint64_t work_per_poll = 1024;
-
 }  // namespace
 
-BlockRunner::BlockRunner(Grid& grid) : grid_(grid) {
+BlockRunner::BlockRunner(Grid& grid, Cluster& cluster, unsigned rank) : grid_(grid) {
   const Launch& launch = grid.launch;
   const std::uint64_t own_bytes = grid.program.static_shared_bytes + launch.dynamic_shared_bytes;
   const std::uint64_t reserved_start = rounded_up(own_bytes, 128);
@@ -38,14 +34,19 @@ BlockRunner::BlockRunner(Grid& grid) : grid_(grid) {
   block_.parameters = {window_of(Space::parameter), grid.parameters.size(), grid.parameters.data()};
   block_.shared = {window_of(Space::shared), shared_.size(), shared_.data(), shared_taint_.data()};
 
-  const unsigned warps = (launch.threads() + warp_size - 1) / warp_size;
-  if (grid.options.finds_races && !shared_.empty()) {
-    block_.races.emplace(shared_.size(), warps);
+  block_.cluster = &cluster;
+  block_.rank = rank;
+  block_.ordering = &cluster.ordering;
+  if (grid.program.has_async_state) {
+    async_ = std::make_unique<AsyncBlock>();
+    block_.async = async_.get();
   }
+
+  const unsigned warps = grid.block_warps();
   warps_.reserve(warps);
   order_.resize(warps);
   for (unsigned number = 0; number < warps; ++number) {
-    const Warp& warp = warps_.emplace_back(block_, number).warp();
+    const Warp& warp = *block_.warps.emplace_back(&warps_.emplace_back(block_, number).warp());
     for (unsigned lane = 0; lane < warp_size; ++lane) {
       const Extent thread = coordinates(warp.thread(lane), launch.block);
       for (unsigned axis = 0; axis < 3; ++axis) {
@@ -66,6 +67,8 @@ BlockRunner::BlockRunner(Grid& grid) : grid_(grid) {
   set_special(Special::workspace_low, 0, grid.workspace);
 }
 
+BlockRunner::~BlockRunner() = default;
+
 void BlockRunner::set_special(Special special, unsigned axis, std::uint64_t value) {
   for (const WarpRunner& runner : warps_) {
     std::fill_n(runner.warp().lanes<std::uint32_t>(place_of(special, axis)), warp_size,
@@ -73,26 +76,41 @@ void BlockRunner::set_special(Special special, unsigned axis, std::uint64_t valu
   }
 }
 
-void BlockRunner::start(std::uint64_t number, WriteBuffer& writes, AccessLog& log) {
+void BlockRunner::set_cluster_registers() {
+  for (unsigned axis = 0; axis < 3; ++axis) {
+    const unsigned size = grid_.cluster[axis];
+    set_special(Special::cluster, axis, block_.position[axis] / size);
+    set_special(Special::cluster_count, axis, grid_.launch.grid[axis] / size);
+    set_special(Special::block_in_cluster, axis, block_.position[axis] % size);
+    set_special(Special::cluster_size, axis, size);
+  }
+  set_special(Special::rank, 0, block_.rank);
+  set_special(Special::ranks, 0, grid_.cluster_blocks());
+  set_special(Special::has_clusters, 0, cluster_of(grid_.program, grid_.launch) ? 1 : 0);
+}
+
+void BlockRunner::start(const Extent& position, WriteBuffer& writes, AccessLog* log) {
+  const std::uint64_t number = number_of(position, grid_.launch.grid);
   // What a kernel reads before writing it is NaN, and not what the last block left.
   std::ranges::fill(shared_, unset);
   std::ranges::fill(shared_taint_, unset);
-  block_.position = coordinates(number, grid_.launch.grid);
+  block_.position = position;
   block_.writes = &writes;
-  if (grid_.races) {
-    log.start(*grid_.races, number);
-    block_.log = &log;
-  }
+  block_.log = log;
+  block_.has_ended = false;
+  block_.visits.clear();
+  block_.lock_clock.clear();
   for (Barrier& barrier : block_.barriers) {
     barrier.warps = 0;
+    barrier.clock.clear();
   }
   block_.open_votes = {};
   block_.counts = {};
   block_.global_polls = 0;
   block_.clock_reads = 0;
   block_.first_taint.clear();
-  if (block_.races) {
-    block_.races->meet_all();
+  if (async_) {
+    async_->start(block_);
   }
   for (unsigned warp = 0; warp < warps_.size(); ++warp) {
     const unsigned lanes = std::min(grid_.launch.threads() - warp * warp_size, warp_size);
@@ -101,11 +119,12 @@ void BlockRunner::start(std::uint64_t number, WriteBuffer& writes, AccessLog& lo
   for (unsigned axis = 0; axis < 3; ++axis) {
     set_special(Special::block, axis, block_.position[axis]);
   }
+  if (grid_.program.reads_cluster) {
+    set_cluster_registers();
+  }
   set_special(Special::multiprocessor, 0, number % grid_.options.arch.multiprocessors);
   random_ = grid_.options.schedule_seed == 0 ? 0 : random_bits(grid_.options.schedule_seed, number);
-  watch_ = {};
-  circling_at_.reset();
-}
+  }
 
 void BlockRunner::choose_order() {
   std::iota(order_.begin(), order_.end(), 0U);
@@ -154,59 +173,42 @@ bool BlockRunner::open_barriers() {
     barrier.warps -= std::max(wanted, 1U);
     block_.closed_votes.at(number) = std::exchange(block_.open_votes.at(number), {});
     for (unsigned warp = 0; warp < warps_.size(); ++warp) {
-      if (warps_[warp].release(number) && block_.races && barrier.threads != 0) {
-        block_.races->acquire(warp, barrier.clock);
+      if (warps_[warp].release(number) && barrier.threads != 0) {
+        block_.ordering->acquire(block_.warps[warp]->in_cluster, barrier.clock);
       }
     }
-    if (block_.races && barrier.threads == 0) {
-      block_.races->meet_all();
+    if (barrier.threads == 0) {
+      block_.ordering->meet_block(block_.rank);
     }
     opened = true;
   }
   return opened;
 }
 
-bool BlockRunner::run() {
-  const std::uint64_t instructions_before = block_.counts.instructions;
-  polls_before_turn_ = block_.global_polls;
-  block_.polls_host = false;
-  while (true) {
-    const bool moved = run_warps();
-    if (std::ranges::all_of(warps_, &WarpRunner::done)) {
-      return true;
-    }
-    const std::uint64_t instructions = block_.counts.instructions;
-    const std::uint64_t changes = block_.writes->changes;
-    if (watch_.observe(instructions + work_per_poll * block_.global_polls, changes,
-                       [this] { return state(); })) {
-      circling_at_ = changes;
-    }
-    if (instructions > grid_.options.instruction_limit ||
-        (is_circling() && !grid_.program.communicates)) {
-      throw endless(is_circling());
-    }
-    const bool pauses =
-        grid_.program.communicates &&
-        (is_circling() || instructions - instructions_before >= instructions_per_turn ||
-         block_.global_polls - polls_before_turn_ >= global_polls_per_turn);
-    if (!open_barriers() && !moved) {
-      throw deadlock();
-    }
-    if (pauses) {
-      return false;
-    }
+bool BlockRunner::run_round() {
+  const bool moved = run_warps();
+  if (!std::ranges::all_of(warps_, &WarpRunner::done)) {
+    return open_barriers() || moved;
   }
+  block_.has_ended = true;
+  if (async_) {
+    finish_async(block_);
+  }
+  check_visits_over(block_);
+  return true;
 }
 
-std::string BlockRunner::state() const {
-  std::string all(reinterpret_cast<const char*>(shared_.data()), shared_.size());
+void BlockRunner::append_state(std::string& state) const {
+  state.append(reinterpret_cast<const char*>(shared_.data()), shared_.size());
   for (const WarpRunner& runner : warps_) {
-    runner.append_state(all);
+    runner.append_state(state);
   }
   for (const Barrier& barrier : block_.barriers) {
-    all += static_cast<char>(barrier.warps);
+    state += static_cast<char>(barrier.warps);
   }
-  return all;
+  if (async_) {
+    async_->append_state(state);
+  }
 }
 
 std::vector<WarpRunner::Stand> BlockRunner::stands() const {
@@ -215,44 +217,6 @@ std::vector<WarpRunner::Stand> BlockRunner::stands() const {
     std::ranges::copy(runner.stands(), std::back_inserter(all));
   }
   return all;
-}
-
-Fault BlockRunner::deadlock() const {
-  const std::vector<WarpRunner::Stand> all = stands();
-  const WarpRunner::Stand& first = all.front();
-  const auto other =
-      std::ranges::find_if(all, [&](const auto& each) { return each.step != first.step; });
-  const std::string why =
-      other == all.end()
-          ? "it waits for threads that never arrive"
-          : fmt::format("{} waits elsewhere, at {}", block_.name_thread(other->thread),
-                        grid_.program.origins[other->step->origin].place());
-  return {Fault::Kind::deadlock, fmt::format("deadlock: a barrier can never complete, since {}; {}",
-                                             why, block_.whereabouts(*first.step, first.thread))};
-}
-
-Fault BlockRunner::endless(bool is_proven) const {
-  const std::vector<WarpRunner::Stand> all = stands();
-  const auto looping = std::ranges::find(all, false, &WarpRunner::Stand::waits);
-  const auto waiting = std::ranges::find(all, true, &WarpRunner::Stand::waits);
-  const WarpRunner::Stand& culprit = looping == all.end() ? all.front() : *looping;
-  const std::string place = block_.whereabouts(*culprit.step, culprit.thread);
-  if (polls_host()) {
-    return unsupported(
-        "it waits on pinned or managed memory, and the simulator cannot tell whether that ends, "
-        "since it runs a kernel to its end before the host goes on; " +
-        place);
-  }
-  std::string what = is_proven ? "an endless loop: the block keeps coming back to the same state"
-                               : fmt::format(
-                                     "probably an endless loop: no end after {} instructions "
-                                     "(--instruction-limit raises that)",
-                                     grid_.options.instruction_limit);
-  if (looping != all.end() && waiting != all.end()) {
-    what += fmt::format(", while {} waits at a barrier at {}", block_.name_thread(waiting->thread),
-                        grid_.program.origins[waiting->step->origin].place());
-  }
-  return {Fault::Kind::endless_loop, what + "; " + place};
 }
 
 }  // namespace ulpgate::ptx

@@ -10,7 +10,7 @@
 #include <numeric>
 
 #include "harness/base/parallel.h"
-#include "harness/ptx/exec/block_runner.h"
+#include "harness/ptx/exec/cluster_runner.h"
 
 namespace ulpgate::ptx {
 namespace {
@@ -31,14 +31,14 @@ class DefaultArithmetic {
 };
 
 /// Blocks change places only among as many as are resident at once, so that one may wait for an
-/// earlier one, as on a GPU.
+/// earlier one, as on a GPU. In the schedules, a cluster takes the place of its blocks.
 class BlockOrder {
  public:
   explicit BlockOrder(const Grid& grid)
-      : grid_(grid), resident_(max_resident(grid.program, grid.launch, grid.options.arch)) {}
+      : grid_(grid), resident_(std::max<std::uint64_t>(1, max_resident(grid.program, grid.launch, grid.options.arch) / grid.cluster_blocks())) {}
 
   [[nodiscard]] std::uint64_t resident() const { return resident_; }
-  [[nodiscard]] std::uint64_t left() const { return grid_.launch.blocks() - given_; }
+  [[nodiscard]] std::uint64_t left() const { return grid_.launch.blocks() / grid_.cluster_blocks() - given_; }
 
   std::uint64_t next() {
     if (given_ % resident_ == 0) {
@@ -89,7 +89,7 @@ class WaveSchedule {
     while (order_.left() > 0) {
       std::vector<Outcome> wave(next_size());
       for (Outcome& outcome : wave) {
-        outcome.block = order_.next();
+        outcome.cluster = order_.next();
       }
       run_wave(wave);
       if (has_unlogged_reads(wave)) {
@@ -115,7 +115,7 @@ class WaveSchedule {
   static constexpr std::uint64_t largest_wave = 256;
 
   struct Outcome {
-    std::uint64_t block = 0;
+    std::uint64_t cluster = 0;
     Counts counts;
     std::string printed;
     std::optional<Fault> fault;
@@ -140,12 +140,12 @@ class WaveSchedule {
     const std::size_t threads = std::min(runners_.size(), wave.size());
     parallel_for(threads, [&](std::size_t thread) {
       const DefaultArithmetic arithmetic;
-      std::unique_ptr<BlockRunner>& runner = runners_[thread];
-      runner = runner ? std::move(runner) : std::make_unique<BlockRunner>(grid_);
+      std::unique_ptr<ClusterRunner>& runner = runners_[thread];
+      runner = runner ? std::move(runner) : std::make_unique<ClusterRunner>(grid_);
       for (std::size_t place = next++; place < wave.size(); place = next++) {
         Outcome& outcome = wave[place];
         try {
-          runner->start(outcome.block, buffers_[place], logs_[place]);
+          runner->start(outcome.cluster, buffers_[place], logs_[place]);
           runner->run();
         } catch (const Fault& fault) {
           next = wave.size();
@@ -175,7 +175,7 @@ class WaveSchedule {
 
   Grid& grid_;
   BlockOrder order_;
-  std::vector<std::unique_ptr<BlockRunner>> runners_;  ///< by thread
+  std::vector<std::unique_ptr<ClusterRunner>> runners_;  ///< by thread
   std::vector<WriteBuffer> buffers_;                   ///< by place in the wave
   std::vector<AccessLog> logs_;                        ///< the same
 };
@@ -200,7 +200,7 @@ class SerialSchedule {
   }
 
  private:
-  using Runner = std::unique_ptr<BlockRunner>;
+  using Runner = std::unique_ptr<ClusterRunner>;
 
   void commit_writes() {
     writes_.commit_blames(grid_.memory);
@@ -213,16 +213,16 @@ class SerialSchedule {
   }
 
   Runner admit() {
-    Runner runner = spare_ ? std::move(spare_) : std::make_unique<BlockRunner>(grid_);
+    Runner runner = spare_ ? std::move(spare_) : std::make_unique<ClusterRunner>(grid_);
     runner->start(order_.next(), writes_, logs_[runner.get()]);
     return runner;
   }
 
   Runner take_waiting() {
-    const bool is_proven = std::ranges::all_of(waiting_, &BlockRunner::is_circling);
+    const bool is_proven = std::ranges::all_of(waiting_, &ClusterRunner::is_circling);
     if (is_proven || idle_instructions_ > grid_.options.instruction_limit) {
       // The others may be waiting for one that waits for the host.
-      const auto first = std::ranges::find_if(waiting_, &BlockRunner::polls_host);
+      const auto first = std::ranges::find_if(waiting_, &ClusterRunner::polls_host);
       throw(first == waiting_.end() ? waiting_.front() : *first)->endless(is_proven);
     }
     Runner runner = std::move(waiting_.front());
@@ -261,7 +261,7 @@ class SerialSchedule {
   WriteBuffer writes_;
   std::deque<Runner> waiting_;
   Runner spare_;
-  std::map<const BlockRunner*, AccessLog> logs_;
+  std::map<const ClusterRunner*, AccessLog> logs_;
   Counts counts_;
   std::uint64_t idle_instructions_ = 0;  ///< of all blocks, since one last got anywhere
 };
@@ -281,6 +281,7 @@ Counts run_blocks(const Program& program, const Launch& launch, GlobalMemory& me
     std::memcpy(grid.parameters.data() + program.parameters[i].offset, launch.arguments[i],
                 program.parameters[i].bytes);
   }
+  grid.cluster = cluster_of(program, launch).value_or(grid.cluster);
   if (launch.is_cooperative) {
     // Cooperative groups expect its size, and then a counter for their barrier.
     constexpr std::array<std::uint32_t, 2> workspace = {8, 0};

@@ -48,10 +48,16 @@ inline constexpr Lanes<Mask> lane_bits = [] {
 }();
 
 struct Warp {
+  /// A lane that spins on another's flag lets it run after so many looks.
+  static constexpr unsigned polls_per_turn = 32;
+
   std::byte* registers = nullptr;
   Mask active = 0;  ///< the lanes that run the current step
   Block* block = nullptr;
   unsigned number = 0;
+  unsigned in_cluster = 0;  ///< its number among all the cluster's warps
+  Mask living = 0;
+  bool must_wait = false;  ///< set by a step of Flow::wait
 
   // See sanitize/taint.h.
   std::byte* shadow = nullptr;
@@ -126,6 +132,13 @@ struct Warp {
   }
 
   [[nodiscard]] unsigned thread(unsigned lane) const { return number * warp_size + lane; }
+
+  [[nodiscard]] std::uint16_t cluster_thread(unsigned lane) const {
+    return static_cast<std::uint16_t>(in_cluster * warp_size + lane);
+  }
+
+  /// Has the next loop end the warp's turn, since it waits for something that others must do.
+  void yield() { polls += polls_per_turn; }
 
   [[noreturn]] void fault(unsigned lane, Fault::Kind kind, const std::string& message) {
     faulting_lane = lane;

@@ -8,9 +8,6 @@
 namespace ulpgate::ptx {
 namespace {
 
-/// A lane that spins on another's flag lets it run after so many looks.
-constexpr unsigned polls_per_turn = 32;
-
 void count(Warp& warp, const Step& step) {
   if (warp.active != 0) {
     warp.block->counts.instructions += step.origin == warp.last_origin ? 0 : 1;
@@ -61,6 +58,7 @@ WarpRunner::WarpRunner(Block& block, unsigned number)
     : registers_(block.program->registers.size() / sizeof(CacheLine)) {
   warp_.block = &block;
   warp_.number = number;
+  warp_.in_cluster = block.rank * block.ordering->block_warps() + number;
   warp_.registers = reinterpret_cast<std::byte*>(registers_.data());
   std::ranges::copy(block.program->registers, warp_.registers);
 }
@@ -82,7 +80,7 @@ void WarpRunner::start(Mask lanes) {
   tainted_branches_.start();
   current_ = program.steps.data();
   paths_ = {{current_, lanes}};
-  living_ = lanes;
+  warp_.living = lanes;
   arrived_ = false;
 }
 
@@ -105,7 +103,7 @@ void WarpRunner::add(const Path& path) {
 }
 
 bool WarpRunner::run(int loops_per_turn) {
-  bool moved = false;
+  bool moved = retry_blocked();
   loops_left_ = loops_per_turn;
   warp_.polls = 0;
   for (Path& path : paths_) {
@@ -150,12 +148,14 @@ bool WarpRunner::steer(Path& path) {
     case Flow::branch:
       return branch(path);
     case Flow::exit:
-      living_ &= ~warp_.active;
+      warp_.living &= ~warp_.active;
       path = {&step + 1, path.lanes & ~warp_.active};
       return false;
     case Flow::barrier:
       meet_barrier(path);
       return false;
+    case Flow::wait:
+      return try_to_pass(path);
     default:
       return gather(path);
   }
@@ -165,7 +165,7 @@ bool WarpRunner::branch(Path& path) {
   const Step* target = &warp_.block->program->steps[static_cast<std::size_t>(path.step->immediate)];
   add({path.step + 1, path.lanes & ~warp_.active});
   const bool loops = target <= path.step;
-  const bool tired = loops && (--loops_left_ <= 0 || warp_.polls >= polls_per_turn);
+  const bool tired = loops && (--loops_left_ <= 0 || warp_.polls >= Warp::polls_per_turn);
   // A loop may be a single instruction.
   warp_.last_origin = loops ? UINT32_MAX : warp_.last_origin;
   path = {target, warp_.active, tired ? State::resting : State::ready};
@@ -177,10 +177,10 @@ bool WarpRunner::gather(Path& path) {
   Mask awaited = 0;
   if (step.flow == Flow::arrive) {
     awaited = all_lanes;
-  } else if (path.lanes != living_) {
+  } else if (path.lanes != warp_.living) {
     for_each_lane(warp_.active, [&](unsigned lane) { awaited |= members_of(warp_, step, lane); });
   }
-  if ((awaited & living_ & ~path.lanes) != 0) {
+  if ((awaited & warp_.living & ~path.lanes) != 0) {
     path.state = State::gathering;
     path.awaited = awaited;
     return false;
@@ -202,11 +202,10 @@ bool WarpRunner::gather(Path& path) {
 }
 
 void WarpRunner::note_meeting(const Step& step, Mask lanes) {
-  std::optional<RaceFinder>& races = warp_.block->races;
-  while (races && lanes != 0) {
+  while (warp_.block->races != nullptr && lanes != 0) {
     const auto lane = static_cast<unsigned>(std::countr_zero(lanes));
     const Mask group = members_of(warp_, step, lane) | lane_bits[lane];
-    races->meet_lanes(warp_.number, group & (lanes | ~living_));
+    warp_.block->ordering->meet_lanes(warp_.in_cluster, group & (lanes | ~warp_.living));
     lanes &= ~group;
   }
 }
@@ -215,8 +214,8 @@ void WarpRunner::arrive(unsigned barrier, unsigned threads) const {
   Block& block = *warp_.block;
   ++block.barriers.at(barrier).warps;
   block.barriers.at(barrier).threads = threads;
-  if (block.races && threads != 0) {
-    block.races->release(warp_.number, block.barriers.at(barrier).clock);
+  if (threads != 0) {
+    block.ordering->release(warp_.in_cluster, block.barriers.at(barrier).clock);
   }
 }
 
@@ -231,6 +230,35 @@ void WarpRunner::meet_barrier(Path& path) {
   path = {&step, warp_.active, State::at_barrier, 0, numbers[lane]};
 }
 
+bool WarpRunner::try_to_pass(Path& path) {
+  const Step& step = *path.step;
+  step.handler(warp_, step);
+  if (!std::exchange(warp_.must_wait, false)) {
+    ++path.step;
+    return true;
+  }
+  add({&step + 1, path.lanes & ~warp_.active});
+  path = {&step, warp_.active, State::blocked};
+  return false;
+}
+
+bool WarpRunner::retry_blocked() {
+  if (std::ranges::find(paths_, State::blocked, &Path::state) == paths_.end()) {
+    return false;
+  }
+  bool moved = false;
+  for (Path path : std::exchange(paths_, {})) {
+    if (path.state == State::blocked) {
+      current_ = path.step;
+      warp_.active = path.lanes;
+      path.state = State::ready;
+      moved = try_to_pass(path) || moved;
+    }
+    add(path);
+  }
+  return moved;
+}
+
 void WarpRunner::wake_gathered() {
   const auto is_syncing = [](const Path& path) {
     return path.state == State::gathering && path.step->flow == Flow::warp_sync;
@@ -238,7 +266,7 @@ void WarpRunner::wake_gathered() {
   Mask syncing = 0;
   for (Path& path : paths_) {
     // The lanes that it waited for may have ended.
-    if (path.state == State::gathering && (path.awaited & living_ & ~path.lanes) == 0) {
+    if (path.state == State::gathering && (path.awaited & warp_.living & ~path.lanes) == 0) {
       path.state = State::ready;
     }
     syncing |= is_syncing(path) ? path.lanes : 0;
@@ -247,10 +275,8 @@ void WarpRunner::wake_gathered() {
     return;
   }
   for (Path path : std::exchange(paths_, {})) {
-    if (is_syncing(path) && (path.awaited & living_ & ~syncing) == 0) {
-      if (std::optional<RaceFinder>& races = warp_.block->races) {
-        races->meet_lanes(warp_.number, path.awaited);
-      }
+    if (is_syncing(path) && (path.awaited & warp_.living & ~syncing) == 0) {
+      warp_.block->ordering->meet_lanes(warp_.in_cluster, path.awaited);
       path = {path.step + 1, path.lanes};
     }
     add(path);
@@ -272,7 +298,7 @@ bool WarpRunner::join_gathered() {
                             other.step->immediate == step.immediate;
       lanes |= is_alike ? other.lanes : 0;
     }
-    if ((path.awaited & living_ & ~lanes) == 0) {
+    if ((path.awaited & warp_.living & ~lanes) == 0) {
       run_jointly(step, lanes);
       return true;
     }
@@ -335,7 +361,7 @@ std::vector<WarpRunner::Stand> WarpRunner::stands() const {
   all.reserve(paths_.size());
   for (const Path& path : paths_) {
     all.push_back({path.step, warp_.thread(static_cast<unsigned>(std::countr_zero(path.lanes))),
-                   path.state == State::gathering || path.state == State::at_barrier});
+                   path.state != State::ready && path.state != State::resting});
   }
   return all;
 }

@@ -22,6 +22,7 @@ class WarpRunner {
 
   [[nodiscard]] bool done() const { return paths_.empty(); }
   [[nodiscard]] const Warp& warp() const { return warp_; }
+  [[nodiscard]] Warp& warp() { return warp_; }
   /// The step that ran last.
   [[nodiscard]] const Step& current_step() const { return *current_; }
 
@@ -36,7 +37,7 @@ class WarpRunner {
   void append_state(std::string& state) const;
 
  private:
-  enum class State : std::uint8_t { ready, resting, gathering, at_barrier };
+  enum class State : std::uint8_t { ready, resting, gathering, at_barrier, blocked };
   struct Path {
     const Step* step;
     Mask lanes;
@@ -55,6 +56,8 @@ class WarpRunner {
   bool branch(Path& path);
   bool gather(Path& path);
   void meet_barrier(Path& path);
+  bool try_to_pass(Path& path);
+  bool retry_blocked();
   void wake_gathered();
   bool join_gathered();
   void run_jointly(const Step& first, Mask lanes);
@@ -67,7 +70,6 @@ class WarpRunner {
   std::vector<CacheLine> registers_;
   std::vector<Path> paths_;  ///< in the order of their steps
   const Step* current_ = nullptr;
-  Mask living_ = 0;
   int loops_left_ = 0;
   bool arrived_ = false;
 };

@@ -4,6 +4,7 @@
 
 #include <cstring>
 
+#include "harness/ptx/exec/cluster.h"
 #include "harness/ptx/instructions/spaces.h"
 #include "harness/ptx/sanitize/taint.h"
 
@@ -29,18 +30,6 @@ std::string describe_access(Space space, const Region& region, Address generic, 
 }
 
 }  // namespace
-
-void report_race(Warp& warp, unsigned lane, const Touch& earlier, std::uint64_t offset,
-                 bool writes) {
-  const Block& block = *warp.block;
-  warp.fault(
-      lane, Fault::Kind::race,
-      fmt::format("a race on shared memory at offset {}: no {} lies between the {} by {} at "
-                  "{} and this {}",
-                  offset, earlier.thread / warp_size == warp.number ? "__syncwarp" : "barrier",
-                  earlier.writes ? "write" : "read", block.name_thread(earlier.thread),
-                  block.program->origins[earlier.origin].place(), writes ? "write" : "read"));
-}
 
 Space space_of(Address generic) {
   for (const Space space : {Space::shared, Space::local, Space::parameter}) {
@@ -86,7 +75,8 @@ LaneAccess::LaneAccess(Warp& warp, const Step& step, unsigned lane, Space space,
       alignment_(alignment),
       generic_(to_generic(space, address)),
       space_(space == Space::generic ? space_of(generic_) : space),
-      region_(region_of(warp, lane, space_, generic_)) {}
+      owner_(space_ == Space::shared ? &resolve_shared(*warp.block, generic_, space == Space::generic || step.reaches_cluster) : warp.block),
+      region_(space_ == Space::shared ? owner_->shared : region_of(warp, lane, space_, generic_)) {}
 
 std::string_view LaneAccess::space_name() const {
   return name_of(space_);
@@ -106,6 +96,9 @@ bool LaneAccess::check(bool writes) const {
     warp_.fault(lane_, Fault::Kind::misaligned_address,
                 "misaligned " + describe_access(space_, region_, generic_, bytes_, writes));
   }
+  if (owner_ != warp_.block) {
+    visit(warp_, step_, lane_, *owner_);
+  }
   if (space_ == Space::global && is_counted) {
     count(warp_, writes, 1, bytes_);
   }
@@ -120,7 +113,7 @@ bool LaneAccess::read(void* value, void* taint) const {
   const std::byte* host = region_.host + offset;
   const std::byte* host_taint = region_.taint == nullptr ? nullptr : region_.taint + offset;
   if (space_ == Space::shared && !warp_.is_shadow) {
-    watch_read(warp_, lane_, touch_of(warp_, step_, lane_, manner), offset, bytes_);
+    watch_read(warp_, lane_, touch_of(warp_, step_, lane_, manner), owner_->shared_start + offset, bytes_);
   } else if (const WriteBuffer::Line* line = warp_.block->writes->find(region_, generic_)) {
     host = &line->bytes[generic_ % line_bytes];
     host_taint = &line->taint[generic_ % line_bytes];
@@ -164,7 +157,7 @@ bool LaneAccess::write(const void* value, const void* taint) const {
   }
   const bool is_tainted = taint != nullptr && has_taint(taint, bytes_);
   if (space_ == Space::shared) {
-    watch_write(warp_, lane_, touch_of(warp_, step_, lane_, manner), offset, bytes_, is_new);
+    watch_write(warp_, lane_, touch_of(warp_, step_, lane_, manner), owner_->shared_start + offset, bytes_, is_new);
   } else if (line != nullptr) {
     writes.changes += is_new ? 1 : 0;
     if (AccessLog* log = log_for(warp_, step_)) {

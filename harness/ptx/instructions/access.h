@@ -33,6 +33,9 @@ class LaneAccess {
   LaneAccess(Warp& warp, const Step& step, unsigned lane, Space space, Address address,
              unsigned bytes, unsigned alignment);
 
+  /// Checks the address alone. The shadow's accesses are not faults, since they never happen: it
+  /// returns false for one that is bad.
+  bool check(bool writes) const;  // NOLINT(modernize-use-nodiscard): or else it faults
   /// Returns whether any byte is tainted.
   bool read(void* value, void* taint) const;
   /// `taint` may be null. Returns whether the value is new there.
@@ -40,6 +43,9 @@ class LaneAccess {
   /// Notes that this was a floating-point atomic, which orders nothing.
   void log_sum() const;
 
+  /// For shared memory: whose it is, and where in it the access lies.
+  [[nodiscard]] Block& owner() const { return *owner_; }
+  [[nodiscard]] std::uint64_t offset() const { return generic_ - region_.start; }
   [[nodiscard]] Space space() const { return space_; }
   /// "shared memory", and so on.
   [[nodiscard]] std::string_view space_name() const;
@@ -48,9 +54,6 @@ class LaneAccess {
   bool is_counted = true;
 
  private:
-  /// The shadow's accesses are not faults, since they never happen. Returns false for one that is
-  /// bad.
-  [[nodiscard]] bool check(bool writes) const;
 
   Warp& warp_;
   const Step& step_;
@@ -59,6 +62,7 @@ class LaneAccess {
   unsigned alignment_;
   Address generic_;
   Space space_;
+  Block* owner_;
   Region region_;
 };
 

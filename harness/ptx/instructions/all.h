@@ -14,7 +14,6 @@ Opcodes conversion_opcodes();
 Opcodes transfer_opcodes();
 Opcodes atomic_opcodes();
 Opcodes async_copy_opcodes();
-Opcodes mbarrier_opcodes();
 Opcodes collective_opcodes();
 Opcodes matrix_opcodes();
 Opcodes wmma_opcodes();
@@ -22,8 +21,7 @@ Opcodes wmma_opcodes();
 /// A call of a function that has no body in the PTX, such as vprintf.
 void lower_library_call(Lowering& l, const std::string& name, const std::vector<Operand>& results,
                         const std::vector<Operand>& arguments);
-/// The arrival of cp.async.mbarrier.arrive, once the thread's copies have landed.
-void arrive_for_copies(Lowering& l);
+
 
 // Arithmetic opcodes are shared, and go to one of these by their type.
 void lower_integer(Lowering& l, const Type& type);

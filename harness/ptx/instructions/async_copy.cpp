@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "harness/ptx/hopper/opcodes.h"
 #include "harness/ptx/instructions/access.h"
 #include "harness/ptx/instructions/all.h"
 
@@ -59,7 +60,8 @@ void wait_for_groups(Warp& warp, const Step& step) {
 void copy_async(Lowering& l) {
   Lowering::require(l.take("async"));
   if (l.take("bulk")) {
-    throw unsupported("it has no TMA");
+    lower_bulk_copy(l);
+    return;
   }
   if (l.take("mbarrier")) {
     l.emit(wait_for_groups, {}, {}).immediate = -1;

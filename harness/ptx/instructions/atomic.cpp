@@ -2,8 +2,10 @@
 #include <algorithm>
 
 #include "harness/ptx/exec/block.h"
+#include "harness/ptx/hopper/opcodes.h"
 #include "harness/ptx/instructions/access.h"
 #include "harness/ptx/instructions/all.h"
+#include "harness/ptx/instructions/atomic_forms.h"
 #include "harness/ptx/instructions/spaces.h"
 #include "harness/ptx/sanitize/taint.h"
 
@@ -12,72 +14,16 @@ namespace {
 
 using U64 = std::uint64_t;
 
-/// The new value from the old one and the operands, which are zero-extended bits.
-using Update = U64 (*)(U64 old, U64 b, U64 c);
-
-template <Format Of, unsigned Elements, bool Flushes = false>
-U64 add_floating(U64 old, U64 b, U64 /*c*/) {
-  constexpr Layout format = layout(Of);
-  const auto settled = [](double x) {
-    return Flushes && std::abs(x) < 0x1p-126 ? std::copysign(0.0, x) : x;
-  };
-  U64 result = 0;
-  for (unsigned shift = 0; shift < Elements * format.bits; shift += format.bits) {
-    const U64 mask = ~U64{0} >> (64 - format.bits);
-    const double sum =
-        settled(decode(format, old >> shift & mask)) + settled(decode(format, b >> shift & mask));
-    result |= encode(format, settled(round_to(format, sum))) << shift;
-  }
-  return result;
-}
-
-template <class T, bool Largest>
-U64 extreme(U64 old, U64 b, U64 /*c*/) {
-  return (static_cast<T>(old) < static_cast<T>(b)) == Largest ? b : old;
-}
-
-struct Form {
-  std::string_view operation;
-  std::string_view type;  ///< empty for any that is not floating-point
-  Update update;
-  Update in_global_memory = update;
-};
-
-constexpr auto forms = std::to_array<Form>({
-    {"add", "f64", add_floating<Format::fp64, 1>},
-    {"add", "f32", add_floating<Format::fp32, 1>, add_floating<Format::fp32, 1, true>},
-    {"add", "f16", add_floating<Format::fp16, 1>},
-    {"add", "f16x2", add_floating<Format::fp16, 2>},
-    {"add", "bf16", add_floating<Format::bf16, 1>},
-    {"add", "bf16x2", add_floating<Format::bf16, 2>},
-    {"min", "s32", extreme<std::int32_t, false>},
-    {"max", "s32", extreme<std::int32_t, true>},
-    {"min", "s64", extreme<std::int64_t, false>},
-    {"max", "s64", extreme<std::int64_t, true>},
-    {"min", "", extreme<U64, false>},
-    {"max", "", extreme<U64, true>},
-    {"add", "", [](U64 old, U64 b, U64) { return old + b; }},
-    {"and", "", [](U64 old, U64 b, U64) { return old & b; }},
-    {"or", "", [](U64 old, U64 b, U64) { return old | b; }},
-    {"xor", "", [](U64 old, U64 b, U64) { return old ^ b; }},
-    {"exch", "", [](U64, U64 b, U64) { return b; }},
-    {"cas", "", [](U64 old, U64 b, U64 c) { return old == b ? c : old; }},
-    {"inc", "", [](U64 old, U64 b, U64) { return old >= b ? 0 : old + 1; }},
-    {"dec", "", [](U64 old, U64 b, U64) { return old == 0 || old > b ? b : old - 1; }},
-});
-
 /// Which word guards what is not followed: each swap in global memory is ordered after the last.
 void pass_lock(Warp& warp) {
-  if (std::optional<RaceFinder>& races = warp.block->races) {
-    races->release(warp.number, warp.block->lock_clock);
-    races->acquire(warp.number, warp.block->lock_clock);
-  }
+  warp.block->ordering->release(warp.in_cluster, warp.block->lock_clock);
+  warp.block->ordering->acquire(warp.in_cluster, warp.block->lock_clock);
 }
 
 /// Its operands are the result, the address, b, c and the form's number.
 template <class T>
 void update_lanes(Warp& warp, const Step& step) {
-  const Form& form = forms.at(*warp.lanes<std::uint32_t>(step.operands[4]));
+  const AtomicForm& form = atomic_form(*warp.lanes<std::uint32_t>(step.operands[4]));
   const Mask unsure = unsure_lanes(warp, step);
   Space space = Space::generic;
   const bool is_sum = form.operation == "add" && !form.type.empty();
@@ -90,7 +36,7 @@ void update_lanes(Warp& warp, const Step& step) {
         return static_cast<T>(
             reinterpret_cast<const U64*>(registers + step.operands[number])[lane]);
       };
-      const Update update = space == Space::global ? form.in_global_memory : form.update;
+      const AtomicForm::Update update = space == Space::global ? form.in_global_memory : form.update;
       return static_cast<T>(update(old, operand(2), operand(3)));
     };
     T old = 0;
@@ -135,6 +81,10 @@ Handler updater_for(const Type& type) {
 
 /// The elements of a vector are updated one by one.
 void atomic(Lowering& l) {
+  if (l.take("async")) {
+    lower_async_store(l);
+    return;
+  }
   const Type type = l.take_type();
   const std::size_t address = l.opcode() == "atom" ? 1 : 0;
   Location where = l.location(address, l.take_space());
@@ -143,13 +93,10 @@ void atomic(Lowering& l) {
   l.take("noftz");
   take_ordering(l);
   l.make_strong();
-  const auto* form = std::ranges::find_if(forms, [&](const Form& each) {
-    return each.operation == operation &&
-           (each.type == type.name || (each.type.empty() && !type.is_floating()));
-  });
+  const std::optional<unsigned> form = find_atomic_form(operation, type);
   const Registers values = l.sources(address + 1, type);
   const Registers targets = address == 1 ? l.targets() : Registers();
-  Lowering::require(form != forms.end() && (address == 0 || targets.size() == values.size()) &&
+  Lowering::require(form && (address == 0 || targets.size() == values.size()) &&
                     (values.size() == 1 || l.take("v" + std::to_string(values.size()))));
   l.program().has_float_atomics |= type.is_floating();
 
@@ -158,7 +105,7 @@ void atomic(Lowering& l) {
     const Register b = l.resized(value, true);
     const Register c = operation == "cas" ? l.resized(l.source(address + 2, type), true) : b;
     emit_access(l, updater_for(type), {olds.emplace_back(l.temporary(true))}, where,
-                {b, c, l.constant(static_cast<U64>(form - forms.begin()))})
+                {b, c, l.constant(form.value_or(0))})
         .is_transfer = true;
     where.offset += type.bits / 8;
   }

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "harness/ptx/exec/block.h"
+#include "harness/ptx/hopper/opcodes.h"
 #include "harness/ptx/instructions/all.h"
 #include "harness/ptx/sanitize/taint.h"
 
@@ -216,6 +217,10 @@ void count_votes(Warp& warp, const Step& step) {
 }
 
 void barrier(Lowering& l) {
+  if (l.take("cluster")) {
+    lower_cluster_barrier(l);
+    return;
+  }
   if (l.take("warp")) {
     emit_collective(l, nullptr, {}, {l.source(0)});
     l.last_step().flow = Flow::warp_sync;

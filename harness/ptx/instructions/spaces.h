@@ -4,6 +4,7 @@
 #include "harness/ptx/exec/block.h"
 #include "harness/ptx/exec/warp.h"
 #include "harness/ptx/sanitize/global_races.h"
+#include "harness/ptx/sanitize/race_findings.h"
 
 namespace ulpgate::ptx {
 
@@ -41,25 +42,34 @@ inline Touch::Manner manner_of(const Step& step) {
 
 inline Touch touch_of(const Warp& warp, const Step& step, unsigned lane, Touch::Manner manner) {
   return {.origin = step.origin,
-          .thread = static_cast<std::uint16_t>(warp.thread(lane)),
+          .thread = warp.cluster_thread(lane),
           .manner = manner};
 }
 
-[[noreturn]] void report_race(Warp& warp, unsigned lane, const Touch& earlier, std::uint64_t offset,
-                              bool writes);
+// For an access to shared memory. `offset` is as the race finders count.
+inline void watch_async(Warp& warp, unsigned lane, std::uint64_t offset, unsigned bytes,
+                        bool writes) {
+  if (AsyncRaceFinder* races = warp.block->async_races) {
+    if (const auto* earlier = races->access(warp.cluster_thread(lane), offset, bytes, writes)) {
+      report_race(warp, lane, *earlier, offset, writes);
+    }
+  }
+}
 
 inline void watch_read(Warp& warp, unsigned lane, const Touch& touch, std::uint64_t offset,
                        unsigned bytes) {
-  std::optional<RaceFinder>& races = warp.block->races;
-  if (const Touch* earlier = races ? races->read(touch, offset, bytes) : nullptr) {
+  watch_async(warp, lane, offset, bytes, false);
+  RaceFinder* races = warp.block->races;
+  if (const Touch* earlier = races != nullptr ? races->read(touch, offset, bytes) : nullptr) {
     report_race(warp, lane, *earlier, offset, false);
   }
 }
 
 inline void watch_write(Warp& warp, unsigned lane, const Touch& touch, std::uint64_t offset,
                         unsigned bytes, bool is_new) {
-  std::optional<RaceFinder>& races = warp.block->races;
-  if (const Touch* earlier = races ? races->write(touch, offset, bytes, is_new) : nullptr) {
+  watch_async(warp, lane, offset, bytes, true);
+  RaceFinder* races = warp.block->races;
+  if (const Touch* earlier = races != nullptr ? races->write(touch, offset, bytes, is_new) : nullptr) {
     report_race(warp, lane, *earlier, offset, true);
   }
 }

@@ -1,6 +1,7 @@
 // Loads, stores and the conversion of addresses between spaces.
 #include <cstring>
 
+#include "harness/ptx/hopper/opcodes.h"
 #include "harness/ptx/instructions/all.h"
 #include "harness/ptx/instructions/warp_access.h"
 
@@ -108,6 +109,10 @@ void load(Lowering& l) {
 }
 
 void store(Lowering& l) {
+  if (l.take("async")) {
+    lower_async_store(l);
+    return;
+  }
   const Type type = l.take_type();
   const Location where = l.location(0, l.take_space());
   const Registers values = l.sources(1, type);
@@ -129,17 +134,14 @@ void convert_address(Lowering& l) {
 void test_space(Lowering& l) {
   // Constants lie in global memory here, so the two cannot be told apart.
   Lowering::require(!l.take("const"));
+  if (lower_shared_test(l)) {
+    return;
+  }
   const auto is_within = [](Address address, std::uint32_t space) {
     return space_of(address) == static_cast<Space>(space);
   };
   l.assign(l.target(), is_within, l.source(1, "b64"),
            l.constant(static_cast<std::uint8_t>(l.take_space())));
-}
-
-/// Threads here see writes in the order in which they were made, so it only tells that blocks care.
-void fence(Lowering& l) {
-  l.program().communicates |= !l.take_any({"gl", "gpu", "sys"}).empty();
-  l.ignore({""});
 }
 
 void do_nothing(Lowering& l) {
@@ -185,12 +187,9 @@ Opcodes transfer_opcodes() {
           {"cvta", convert_address},
           {"isspacep", test_space},
           {"createpolicy", create_policy},
-          {"membar", fence},
-          {"fence", fence},
           {"prefetch", do_nothing},
           {"prefetchu", do_nothing},
           {"applypriority", do_nothing},
-          {"griddepcontrol", do_nothing},
           {"nanosleep", do_nothing}};
 }
 

@@ -72,7 +72,7 @@ void load_together(Warp& warp, const Step& step, const Together& at, WarpAccess<
     }
   } else if (at.space == Space::shared) {
     for_each_lane(warp.active, [&](unsigned lane) {
-      watch_read(warp, lane, touch_of(warp, step, lane, manner_of(step)), at.offsets[lane], Bytes);
+      watch_read(warp, lane, touch_of(warp, step, lane, manner_of(step)), warp.block->shared_start + at.offsets[lane], Bytes);
     });
   }
 }
@@ -105,7 +105,7 @@ void store_together(Warp& warp, const Step& step, const Together& at,
   for_each_lane(warp.active, [&](unsigned lane) {
     std::byte* host = at.region.host + at.offsets[lane];
     if (at.space == Space::shared) {
-      watch_write(warp, lane, touch_of(warp, step, lane, manner_of(step)), at.offsets[lane], Bytes,
+      watch_write(warp, lane, touch_of(warp, step, lane, manner_of(step)), warp.block->shared_start + at.offsets[lane], Bytes,
                   std::memcmp(host, &moved.values[lane], Bytes) != 0);
     }
     std::memcpy(host, &moved.values[lane], Bytes);

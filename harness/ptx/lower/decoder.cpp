@@ -4,6 +4,8 @@
 #include <numeric>
 
 #include "harness/ptx/exec/block.h"
+#include "harness/ptx/hopper/accumulators.h"
+#include "harness/ptx/hopper/opcodes.h"
 #include "harness/ptx/instructions/all.h"
 #include "harness/ptx/parse/line_table.h"
 
@@ -16,7 +18,7 @@ const Opcodes& all_opcodes() {
     for (const auto family :
          {arithmetic_opcodes, bit_opcodes, comparison_opcodes, conversion_opcodes, transfer_opcodes,
           atomic_opcodes, async_copy_opcodes, collective_opcodes, matrix_opcodes, carry_opcodes,
-          video_opcodes, wmma_opcodes, mbarrier_opcodes}) {
+          video_opcodes, wmma_opcodes, mbarrier_opcodes, cluster_opcodes, fence_opcodes, tensor_map_opcodes, warpgroup_opcodes}) {
       all.merge(family());
     }
     return all;
@@ -47,6 +49,14 @@ Program Decoder::decode(const Function& kernel) && {
     program.required_block = block->second;
     program.required_block.resize(3, 1);
   }
+  if (const auto size = kernel.directives.find("reqnctapercluster"); size != kernel.directives.end()) {
+    program.required_cluster = size->second;
+    program.required_cluster.resize(3, 1);
+  }
+  if (const auto most = kernel.directives.find("maxclusterrank"); most != kernel.directives.end()) {
+    program.max_cluster_blocks = most->second.empty() ? 0 : most->second.front();
+  }
+  program.needs_cluster = kernel.directives.contains("explicitcluster");
   for (const Declaration& parameter : kernel.parameters) {
     scopes_.declare_parameter(parameter);
   }
@@ -70,6 +80,7 @@ Program Decoder::decode(const Function& kernel) && {
   if (options_.contracts) {
     contract(draft_);
   }
+  watch_accumulators(draft_);
   return assign_places(std::move(draft_));
 }
 

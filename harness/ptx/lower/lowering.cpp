@@ -57,6 +57,7 @@ Space Lowering::take_space() {
   const std::string_view name =
       take_any({"global", "const", "shared", "shared::cta", "shared::cluster", "local", "param",
                 "param::entry", "param::func"});
+  blank_.reaches_cluster |= name == "shared::cluster";
   if (name.starts_with("shared")) {
     return Space::shared;
   }
@@ -187,8 +188,11 @@ Registers Lowering::targets(std::size_t index) {
 }
 
 Location Lowering::location(std::size_t index, Space space) {
-  const Operand& address = operand(index);
-  require(address.kind == Operand::Kind::address);
+  require(operand(index).kind == Operand::Kind::address);
+  return location_at(operand(index), space);
+}
+
+Location Lowering::location_at(const Operand& address, Space space) {
   Location where = address.name.empty() ? Location{constant(0, true), 0, space}
                                         : location_of(address.name, space);
   where.offset += static_cast<std::int64_t>(address.bits);

@@ -48,11 +48,14 @@ class Lowering {
   [[nodiscard]] const Operand& operand(std::size_t index) const;
   Register source(std::size_t index, const Type& type) { return value_of(operand(index), type); }
   Register source(std::size_t index, std::string_view type = "b32");
+  Register value_of(const Operand& operand, const Type& type);
   /// The items of a list, or the one operand.
   Registers sources(std::size_t index, const Type& type);
   Register target(std::size_t index = 0);
   Registers targets(std::size_t index = 0);
   Location location(std::size_t index, Space space);
+  /// For a name and an offset that are one item of a list.
+  Location location_at(const Operand& address, Space space);
   Location location_of(const std::string& name, Space space);
   /// A special register, or "%carry": the thread's carry flag.
   Register special(const std::string& name) { return scopes_.find(name).value; }
@@ -85,6 +88,7 @@ class Lowering {
     return result;
   }
 
+  [[nodiscard]] Draft& draft() { return draft_; }
   [[nodiscard]] Program& program() { return draft_.program; }
   [[nodiscard]] Step& last_step() { return draft_.program.steps.back(); }
   /// Takes ".ftz", and has the steps that follow flush fp32 subnormals if it was there.
@@ -93,7 +97,6 @@ class Lowering {
   void make_strong() { blank_.is_strong = true; }
 
  private:
-  Register value_of(const Operand& operand, const Type& type);
   Register read_clock(bool wide);
   Register target_of(const Operand& operand);
   void emit_lanewise(Handler handler, Register target, bool wide, bool is_signed, Registers inputs,

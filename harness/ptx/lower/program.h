@@ -39,6 +39,7 @@ enum class Flow : std::uint8_t {
   branch,      ///< to step `immediate`
   barrier,     ///< its operands are the barrier's number and its threads, or 0 for all
   arrive,      ///< the same, without waiting
+  wait,        ///< its handler runs again in each turn, for as long as it sets Warp::must_wait
   exit,
 };
 
@@ -60,7 +61,8 @@ struct Step {
   Flow flow = Flow::plain;
   Fusion fusion = Fusion::none;
   Space space = Space::generic;
-  bool guard_negated = false;
+  bool reaches_cluster : 1 = false;  ///< a shared address may be of another block
+  bool guard_negated : 1 = false;
   bool flush = false;      ///< fp32 subnormals are zero
   bool is_strong = false;  ///< an atomic or volatile access, through which threads may communicate
 
@@ -87,7 +89,15 @@ enum class Special : std::uint8_t {
   multiprocessors = 17,
   workspace_high = 18,
   workspace_low = 19,
-  scratch = 20,  ///< from here on, for a collective that lanes enter from different instructions
+  // The first four of these also have three axes.
+  cluster = 20,
+  cluster_count = 23,
+  block_in_cluster = 26,
+  cluster_size = 29,
+  rank = 32,
+  ranks = 33,
+  has_clusters = 34,
+  scratch = 35,  ///< from here on, for a collective that lanes enter from different instructions
 };
 inline constexpr unsigned scratch_count = 6;
 inline constexpr std::size_t special_count =
@@ -151,6 +161,15 @@ struct Program {
   std::uint64_t local_bytes = 0;          ///< for each thread
   std::uint64_t max_threads = 0;          ///< from __launch_bounds__
   std::vector<std::uint64_t> required_block;
+  std::vector<std::uint64_t> required_cluster;
+  std::uint64_t max_cluster_blocks = 0;
+  bool needs_cluster = false;    ///< to be given by the launch
+  bool reads_cluster = false;    ///< its special registers
+  bool maps_addresses = false;   ///< to other blocks
+  bool has_async_state = false;  ///< see hopper/state.h
+  bool has_async_proxy = false;  ///< bulk copies or wgmma
+  /// How many registers wgmma's results may pass through.
+  std::uint32_t tracked_registers = 0;
   bool has_float_atomics = false;
   bool uses_reserved_shared = false;
   /// Whether its blocks may have a way to wait for each other, through global memory.

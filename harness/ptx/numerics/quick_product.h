@@ -1,5 +1,5 @@
 // The usual mma.sync, several times as fast: 16-bit or tf32 factors and fp32 sums, none of them
-// near the ends of fp32's range. Then a product is exact in fp32, and so is its alignment.
+// near the ends of fp32's range.
 #pragma once
 
 #include <array>

@@ -131,6 +131,7 @@ void apply_special_values(const TensorCore& core, const TileProduct& tile, unsig
   }
 }
 
+/// A sum that rounds to zero gives +0, whatever its sign.
 ULPGATE_VECTORISED void multiply_natively(const TensorCore& core, TileProduct& tile) {
   const Layout input = layout(core.input);
   const Layout output = layout(core.accumulator);
@@ -153,13 +154,14 @@ ULPGATE_VECTORISED void multiply_natively(const TensorCore& core, TileProduct& t
     }
     if (core.accumulator == Format::fp16) {
       std::ranges::transform(sums, tile.sums.begin(), [](double sum) {
-        return static_cast<std::uint32_t>(encode(layout(Format::fp16), sum));
+        const auto bits = static_cast<std::uint32_t>(encode(layout(Format::fp16), sum));
+        return bits == 0x8000 ? 0 : bits;
       });
       continue;
     }
     for (std::size_t i = 0; i < cells; ++i) {
       const std::uint32_t bits = truncated_to_fp32(sums[i], result_bits);
-      tile.sums[i] = std::isnan(sums[i]) ? 0x7fffffff : bits;
+      tile.sums[i] = std::isnan(sums[i]) ? 0x7fffffff : (bits == 0x80000000 ? 0 : bits);
     }
   }
 }

@@ -134,12 +134,17 @@ std::size_t meeting_of(const std::vector<Step>& steps, std::size_t branch) {
 }  // namespace
 
 void start_shadow(Warp& warp, const Step& step, unsigned lane, std::string_view what) {
-  Block& block = *warp.block;
+  const Block& block = *warp.block;
   if (warp.shadow != nullptr || !block.options->finds_uninitialised) {
     return;
   }
   warp.shadow_store.assign(warp.registers, warp.registers + block.program->registers.size());
   warp.shadow = warp.shadow_store.data();
+  note_taint(warp, step, lane, what);
+}
+
+void note_taint(const Warp& warp, const Step& step, unsigned lane, std::string_view what) {
+  Block& block = *warp.block;
   if (block.first_taint.empty()) {
     block.first_taint =
         fmt::format("{}, which {} read at {}", what, block.name_thread(warp.thread(lane)),

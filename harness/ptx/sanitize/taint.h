@@ -17,6 +17,9 @@ namespace ulpgate::ptx {
 /// Gives the warp a shadow if it has none, unless the check is off. `what` is what the lane read.
 void start_shadow(Warp& warp, const Step& step, unsigned lane, std::string_view what);
 
+/// For a tainted value that moves without entering a register.
+void note_taint(const Warp& warp, const Step& step, unsigned lane, std::string_view what);
+
 /// The finding for a tainted value that leaves the kernel at this step.
 std::string taint_finding(const Warp& warp, const Step& step, unsigned lane);
 
