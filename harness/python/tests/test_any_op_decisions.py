@@ -182,6 +182,29 @@ def test_dropouts_mask_is_recovered_and_its_rate_tested():
     assert verdict(other_mask_going_back, reference, inputs, backward=True) == "fail"
 
 
+def test_a_reference_draws_from_a_gpus_generator_with_a_seed_of_its_own(monkeypatch):
+    generator, draws = torch.Generator(), set()
+    stand_ins = {
+        "is_initialized": lambda: True,
+        "device_count": lambda: 1,
+        "get_rng_state": lambda _: generator.get_state(),
+        "set_rng_state": lambda state, _: generator.set_state(state),
+        "manual_seed_all": generator.manual_seed,
+    }
+    for name, function in stand_ins.items():
+        monkeypatch.setattr(torch.cuda, name, function)
+
+    def reference(x):
+        draws.add(float(torch.rand((), generator=generator)))
+        return x * 2
+
+    for seed in (1, 2):
+        before = generator.manual_seed(seed).get_state()
+        ulpgate.check(lambda x: x * 2, reference=reference, inputs=X, cases="given")
+        assert torch.equal(generator.get_state(), before)
+    assert len(draws) == 1
+
+
 def test_a_mask_that_no_output_shows_is_inconclusive():
     def reference(x):
         return F.dropout(x.float(), 0.5).sum(-1)

@@ -10,6 +10,7 @@ from ulpgate._check.memory import Placed
 from ulpgate._frameworks import PyTorch
 from ulpgate._reference import modules
 from ulpgate._reference.arguments import Arguments, Tensors, is_number, returned_values
+from ulpgate._reference.seeds import seeded
 from ulpgate._reference.tape import Tape
 from ulpgate._reference.tracing import STALE_VIEW, Tracer
 from ulpgate._tensors import bits_of, short_name
@@ -93,14 +94,13 @@ def _forward(reference: Any, arguments: Arguments, tensors: Tensors, tracer: Tra
 
 
 def trace(reference: Any, arguments: Arguments, backward: Backward | None) -> Traced:
-    """It leaves a module's buffers and the random generator as they were."""
+    """It leaves a module's buffers and the random generators as they were."""
     with (
         torch.inference_mode(False),
         torch.set_grad_enabled(backward is not None),
-        torch.random.fork_rng([]),
+        seeded(0),
         modules.restoring(modules.module_of(reference)),
     ):
-        torch.default_generator.manual_seed(0)
         tracer = Tracer(Arguments.call.__code__)
         tensors = {name: place(tensor).tensor for name, tensor in arguments.tensors.items()}
         tracer.tape.inputs = {name: tracer.ref(each) for name, each in tensors.items()}

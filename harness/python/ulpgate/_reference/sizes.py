@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from ulpgate._reference.arguments import Arguments
+from ulpgate._reference.seeds import seeded
 
 #: Kernels and references often take only multiples of one of these.
 MULTIPLES = (1, 2, 8, 16, 32, 64, 128)
@@ -107,8 +108,5 @@ class Maker:
         }
 
     def __call__(self, **choices: Any) -> Any:
-        with torch.random.fork_rng(range(torch.cuda.device_count() * torch.cuda.is_initialized())):
-            torch.default_generator.manual_seed(self._seed)
-            if torch.cuda.is_initialized():
-                torch.cuda.manual_seed_all(self._seed)
+        with seeded(self._seed):
             return self._function(**choices)
