@@ -28,13 +28,14 @@ def test_bundle_is_small_and_validates_with_its_own_libraries(root, tmp_path):
         ("cuda", "sm_89"),
         ("sim", "sm_89"),
     }
-    assert sum("differs_from_sim" in case for case in report["cases"]) == 30
+    kernels = {path.name for path in (root / "goldens/sim-sm_80").iterdir()}
+    assert sum("differs_from_sim" in case for case in report["cases"]) == len(kernels)
 
-    assert len(list((tmp_path / "out/goldens/sm_89").iterdir())) == 30
-    assert len(json.loads((tmp_path / "out/bench.json").read_text())["benchmarks"]) == 30
-    assert (
-        "The reference of 30 cases ran on cuda:0" in (tmp_path / "out/references.txt").read_text()
-    )
+    assert {path.name for path in (tmp_path / "out/goldens/sm_89").iterdir()} == kernels
+    assert len(json.loads((tmp_path / "out/bench.json").read_text())["benchmarks"]) == len(kernels)
+    # The references of quantize and moe_route, in three dtypes each, stay on the CPU.
+    references = (tmp_path / "out/references.txt").read_text()
+    assert f"The reference of {len(kernels) - 6} cases ran on cuda:0" in references
     assert "Verdicts were not timed" in finished.stdout
 
     # The first run also unpacked the libraries, with programs of this machine's own.
