@@ -4,50 +4,21 @@
 // score so far, the sum of exp(score - largest) and the weighted sum of values, and rescales both
 // sums whenever the largest score rises. Scores are kept times log2(e), for exp2.
 #include <array>
-#include <cfloat>
 #include <numbers>
 
 #include "parts/attention.cuh"
 #include "parts/attention_backward.cuh"
 #include "parts/attention_features.cuh"
-#include "parts/tensor_core.cuh"
+#include "parts/hopper/attention.cuh"
+#include "parts/online_softmax.cuh"
 
 namespace {
 
 constexpr int block_threads = 128;
 constexpr int max_tokens = 1 << 30;
 
-/// One query's online softmax.
-struct Softmax {
-  float top = -FLT_MAX;  // finite, so that a block of masked keys never computes inf - inf
-  float sum = 0;         // of this lane's weights alone
-
-  /// Returns the factor for all that was accumulated under the old maximum.
-  __device__ float raise(float block_top) {
-    const float new_top = fmaxf(top, block_top);
-    const float factor = exp2f(top - new_top);
-    top = new_top;
-    sum *= factor;
-    return factor;
-  }
-  __device__ float weigh(float score) {
-    const float weight = exp2f(score - top);
-    sum += weight;
-    return weight;
-  }
-  /// Keeps the log-sum-exp for the backward pass, given the `total` of all lanes' sums. With no key
-  /// it is +inf, which makes every weight zero there.
-  template <class T>
-  __device__ void save(const Problem<T>& p, int query, float total) const {
-    if (p.log_sums != nullptr && query < p.seq) {
-      p.log_sums[query] = total == 0 ? INFINITY : top + log2f(total);
-    }
-  }
-};
-
-// The tensor-core kernel, for 16-bit types. Each of its four warps takes 16 queries.
-
-constexpr int flash_tile = 64;
+// The tensor-core kernel, for 16-bit types. Each of its four warps takes 16 queries. On Hopper it
+// gives way to the one in parts/hopper, if TMA can read the tensors.
 
 template <class T, int Dim>
 struct FlashTiles {
@@ -57,15 +28,13 @@ struct FlashTiles {
 };
 
 template <class T, int Dim>
-struct FlashWarp {
+struct FlashWarp : WarpSums<T, Dim> {
   Fragment q[Dim / 16];
-  float sums[Dim / 8][4] = {};
-  Softmax softmax[2];  // for this lane's two queries
 
   /// `query` and `key` are those of this lane's first score.
   __device__ void take_keys(const Problem<T>& p, const Tile<T, flash_tile, Dim>& keys,
                             const Tile<T, flash_tile, Dim>& values, int query, int key) {
-    float scores[flash_tile / 8][4] = {};
+    Scores scores = {};
 #pragma unroll
     for (int n = 0; n < flash_tile / 16; ++n) {
 #pragma unroll
@@ -75,68 +44,15 @@ struct FlashWarp {
         multiply_add<T>(scores[2 * n + 1], q[d], k, 1);
       }
     }
-    weigh<0>(p, scores, query, key);
-    weigh<1>(p, scores, query + 8, key);
+    this->weigh(p, scores, query, key);
 #pragma unroll
     for (int n = 0; n < flash_tile / 16; ++n) {
-      // Two accumulators side by side have the layout of one left factor.
-      const float(&left)[4] = scores[2 * n];
-      const float(&right)[4] = scores[2 * n + 1];
-      const Fragment weights = {{pack<T>(left[0], left[1]), pack<T>(left[2], left[3]),
-                                 pack<T>(right[0], right[1]), pack<T>(right[2], right[3])}};
+      const Fragment weights = left_factor_of<T>(scores, n);
 #pragma unroll
       for (int d = 0; d < Dim / 16; ++d) {
         const Fragment v = values.right_factors_transposed(16 * n, 16 * d);
-        multiply_add<T>(sums[2 * d], weights, v, 0);
-        multiply_add<T>(sums[2 * d + 1], weights, v, 1);
-      }
-    }
-  }
-
-  /// Turns one query's products into weights. Four neighbouring lanes share the query.
-  template <int Half>
-  __device__ void weigh(const Problem<T>& p, float (&scores)[flash_tile / 8][4], int query,
-                        int key) {
-    if (p.keep != nullptr) {
-#pragma unroll
-      for (int i = 0; i < flash_tile / 4; ++i) {
-        // The scale is positive, so this makes the score -inf.
-        if (p.drops(query, key + i / 2 * 8 + i % 2)) {
-          scores[i / 2][2 * Half + i % 2] = -INFINITY;
-        }
-      }
-    }
-    float top = -INFINITY;
-#pragma unroll
-    for (int i = 0; i < flash_tile / 4; ++i) {
-      float& score = scores[i / 2][2 * Half + i % 2];
-      score = p.score(score, query, key + i / 2 * 8 + i % 2);
-      top = fmaxf(top, score);
-    }
-    const float factor = softmax[Half].raise(warp_max<4>(top));
-#pragma unroll
-    for (int i = 0; i < flash_tile / 4; ++i) {
-      float& score = scores[i / 2][2 * Half + i % 2];
-      score = softmax[Half].weigh(score);
-    }
-#pragma unroll
-    for (int i = 0; i < Dim / 4; ++i) {
-      sums[i / 2][2 * Half + i % 2] *= factor;
-    }
-  }
-
-  template <int Half>
-  __device__ void store(const Problem<T>& p, int query, int first_col) const {
-    const float total = warp_sum<4>(softmax[Half].sum);
-    const float inverse = total == 0 ? 0 : 1 / total;
-    if (first_col == 0) {
-      softmax[Half].save(p, query, total);
-    }
-#pragma unroll
-    for (int i = 0; i < Dim / 4; ++i) {
-      const int col = first_col + i / 2 * 8 + i % 2;
-      if (query < p.seq && col < p.dim) {
-        p.out[p.at(query) + col] = static_cast<T>(sums[i / 2][2 * Half + i % 2] * inverse);
+        multiply_add<T>(this->sums[2 * d], weights, v, 0);
+        multiply_add<T>(this->sums[2 * d + 1], weights, v, 1);
       }
     }
   }
@@ -182,12 +98,14 @@ __global__ void __launch_bounds__(block_threads) flash_attention(const Problem<T
       warp.take_keys(p, tiles.k[stage], tiles.v[stage], query, key + lane % 4 * 2);
     }
   }
-  warp.template store<0>(p, query, lane % 4 * 2);
-  warp.template store<1>(p, query + 8, lane % 4 * 2);
+  warp.store(p, query, lane % 4 * 2);
 }
 
 template <class T, int Dim>
 void launch_flash(const Problem<T>& p, cudaStream_t stream) {
+  if (try_attend_on_hopper<std::max(Dim, swizzled_size)>(p, stream)) {
+    return;
+  }
   constexpr int shared_bytes = sizeof(FlashTiles<T, Dim>);
   ulpgate::check(cudaFuncSetAttribute(flash_attention<T, Dim>,
                                       cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes));

@@ -1,8 +1,9 @@
 // out = x weightᵀ, as one tiled product. With fp8 factors, each row of x and of weight has a scale,
 // which multiplies the fp32 sums. Blocks with scales of their own, and the gradients, go through a
-// product on CUDA cores.
+// product on CUDA cores. On Hopper, 16-bit factors take the product in parts/hopper.
 #include "parts/codes.cuh"
 #include "parts/gathered_product.cuh"
+#include "parts/hopper/product.cuh"
 #include "parts/product.cuh"
 
 namespace {
@@ -148,7 +149,11 @@ void launch_as(const ulpgate::Call& call) {
   } else if (call.has_input("x_scale")) {
     launch_fp8<T>(call);
   } else {
-    multiply(factors_of<T>(call), BiasedStore<T>{out.data<T>(), bias_of<T>(call)}, call.stream());
+    const Product<T, 1> factors = factors_of<T>(call);
+    const BiasedStore<T> store = {out.data<T>(), bias_of<T>(call)};
+    if (!try_multiply_on_hopper(factors, store, call.stream())) {
+      multiply(factors, store, call.stream());
+    }
   }
   if (call.has_input("grad_out")) {
     launch_backward<T>(call);

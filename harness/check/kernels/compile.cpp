@@ -29,7 +29,8 @@ std::string virtual_arch(const Command& flags, int gpu, ArchFeatures features) {
       best = std::max(best.value_or(arch), arch);
     }
   }
-  const std::string own_suffix = gpu >= 90 && features == ArchFeatures::all ? "a" : "";
+  const std::string own_suffix =
+      gpu == 90 || (gpu > 90 && features == ArchFeatures::all) ? "a" : "";
   const auto [number, suffix] = best.value_or(std::pair(gpu, own_suffix));
   return std::to_string(number) + suffix;
 }

@@ -10,8 +10,9 @@ namespace ulpgate {
 /// Throws an Error if there is none.
 Path find_nvcc();
 
-/// Whether code for sm_90 and later may use what that arch alone has, as sm_90a's does.
-enum class ArchFeatures : std::uint8_t { all, portable };
+/// The archs whose code may use what that arch alone has, as sm_90a's does: sm_90 and all later
+/// ones, or only sm_90, as CMake builds the built-in kernels.
+enum class ArchFeatures : std::uint8_t { all, hopper_only };
 
 /// Writes `library`, whose folder is scratch space. The build comes from the cache if the compiler,
 /// the flags and every file that it read are as they were. An Error holds nvcc's own message.

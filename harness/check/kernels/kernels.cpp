@@ -135,7 +135,7 @@ std::vector<Kernel> built_in_kernels(const std::vector<const Op*>& ops, bool are
     if (!fs::exists(libraries[i]) && fs::exists(source)) {
       libraries[i] = scratch / (file_name_part(stem) + ".so");
       if (!fs::exists(libraries[i])) {
-        compile(source, {}, devices, libraries[i], ArchFeatures::portable);
+        compile(source, {}, devices, libraries[i], ArchFeatures::hopper_only);
       }
     }
   });
