@@ -1,2 +1,5 @@
 ulpgate_library(modes COLD USES check)
 ulpgate_test(modes_test USES modes)
+if(ULPGATE_TESTS)
+  target_compile_definitions(modes_test PRIVATE ULPGATE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+endif()

@@ -55,6 +55,7 @@ struct FloatingMode {
   bool keeps_nan = false;
   bool of_magnitudes = false;
   bool xors_signs = false;
+  bool may_fuse = false;
 };
 FloatingMode take_floating_mode(Lowering& l);
 /// The instruction's operation, in fp64 if `target` is wide and otherwise in fp32.
@@ -65,8 +66,13 @@ void saturate(Lowering& l, Register target, Register value);
 
 /// The .approx form of the instruction, of one fp32 or fp64 value.
 void approximate(Lowering& l, Register target, Register x, bool flushes);
+/// The same for a 16-bit `format`, of a widened value. The result is still to be narrowed.
+void approximate_half(Lowering& l, Register target, Register x, Format format);
 /// div.approx, or div.full.
-void approximate_quotient(Lowering& l, Register target, Register a, Register b, bool full_range);
+void approximate_quotient(Lowering& l, Register target, Register a, Register b,
+                          const FloatingMode& mode);
+/// What a step that is marked `Fusion::approximate` becomes when its argument is a constant.
+Handler folded_handler(const Step& step);
 
 /// An fp16 or bf16 element as fp32. `index` picks one of a pair.
 void widen_half(Lowering& l, Register target, Register value, Format format, unsigned index = 0);

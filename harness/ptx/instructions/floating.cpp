@@ -67,6 +67,8 @@ void compute(Lowering& l, Register d, const Registers& in, const FloatingMode& m
     l.assign(d, [](T a, T b) { return a + b; }, in[0], in[1]);
   } else if (is("sub", 2)) {
     l.assign(d, [](T a, T b) { return a - b; }, in[0], in[1]);
+  } else if (is("mul", 2) && mode.flushes) {
+    l.assign(d, [](float a, float b) { return flushed_product(a, b); }, in[0], in[1]);
   } else if (is("mul", 2)) {
     l.assign(d, [](T a, T b) { return a * b; }, in[0], in[1]);
   } else if (is("fma", 3) || is("mad", 3)) {
@@ -201,7 +203,7 @@ void compute_floating(Lowering& l, Register target, const Registers& inputs,
     const bool divides = l.opcode() == "div";
     Lowering::require(!mode.saturates && inputs.size() == (divides ? 2 : 1));
     if (divides) {
-      approximate_quotient(l, target, inputs[0], inputs[1], mode.rounding == "full");
+      approximate_quotient(l, target, inputs[0], inputs[1], mode);
     } else {
       approximate(l, target, inputs[0], mode.flushes);
     }
@@ -218,6 +220,9 @@ void compute_floating(Lowering& l, Register target, const Registers& inputs,
     const DirectedRounding direction(l, mode.rounding);
     compute<float>(l, target, inputs, mode);
   }
+  if (mode.may_fuse) {
+    l.last_step().fusion = l.opcode() == "neg" ? Fusion::negate : fusion_of(l.opcode());
+  }
   if (mode.saturates) {
     saturate(l, target, target);
   }
@@ -225,7 +230,7 @@ void compute_floating(Lowering& l, Register target, const Registers& inputs,
 
 void lower_floating(Lowering& l, const Type& type) {
   Registers inputs = all_sources(l, type);
-  const FloatingMode mode = take_floating_mode(l);
+  FloatingMode mode = take_floating_mode(l);
   Lowering::require(l.target().wide == type.is_wide());
   if (type.is_pair()) {
     compute_pair(l, inputs, mode);
@@ -240,10 +245,8 @@ void lower_floating(Lowering& l, const Type& type) {
       inputs[i] = wide;
     }
   }
+  mode.may_fuse = mode.rounding.empty();
   compute_floating(l, l.target(), inputs, mode);
-  if (mode.rounding.empty() && !mode.saturates) {
-    l.last_step().fusion = fusion_of(l.opcode());
-  }
 }
 
 }  // namespace ulpgate::ptx

@@ -124,7 +124,12 @@ void lower_widened(Lowering& l, const Type& type, const Registers& inputs,
       }
     }
     results.push_back(l.temporary());
-    compute_floating(l, results.back(), elements, mode);
+    if (mode.rounding == "approx") {
+      Lowering::require(elements.size() == 1 && !mode.saturates);
+      approximate_half(l, results.back(), elements[0], type.format);
+    } else {
+      compute_floating(l, results.back(), elements, mode);
+    }
   }
   narrow_to_halves(l, l.target(), results, type.format);
 }

@@ -77,9 +77,7 @@ Program Decoder::decode(const Function& kernel) && {
     }
   }
   scopes_.finish();
-  if (options_.contracts) {
-    contract(draft_);
-  }
+  rewrite_as_ptxas(draft_, options_.contracts);
   watch_accumulators(draft_);
   return assign_places(std::move(draft_));
 }

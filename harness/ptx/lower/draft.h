@@ -38,8 +38,9 @@ struct Draft {
 /// For each step, the number of the straight run of steps that holds it.
 std::vector<std::uint32_t> basic_blocks(const std::vector<Step>& steps);
 
-/// Fuses each product whose only use is an addition, as ptxas does when neither carries ".rn".
-void contract(Draft& draft);
+/// Rounds the approximate functions of constants correctly. If `contracts`, it also fuses products
+/// with the sums that read them.
+void rewrite_as_ptxas(Draft& draft, bool contracts);
 
 /// Gives each register its place. Those that live within one basic block share places, which
 /// keeps an unrolled kernel's thousands of registers in the cache.

@@ -13,6 +13,12 @@ inline float flushed(float x) {
   return std::abs(x) < 0x1p-126F ? std::copysign(0.0F, x) : x;
 }
 
+/// a b with .ftz. An H100 rounds to 24 bits before it flushes, so a product that would only reach
+/// the least normal number by being rounded as a subnormal is zero.
+inline float flushed_product(float a, float b) {
+  return std::abs(2 * a * b) < 0x1p-125F ? std::copysign(0.0F, a * b) : a * b;
+}
+
 template <class Function, class Result, class... Arguments>
 class Lanewise {
  public:

@@ -241,6 +241,7 @@ void Lowering::copy(Register target, Register value, bool is_signed) {
   } else {
     assign(target, [](std::uint32_t x) { return std::uint64_t{x}; }, value);
   }
+  last_step().fusion = value.wide == target.wide ? Fusion::copy : Fusion::none;
 }
 
 Step& Lowering::emit(Handler handler, const Registers& outputs, const Registers& inputs) {

@@ -43,8 +43,8 @@ enum class Flow : std::uint8_t {
   exit,
 };
 
-/// Marks the steps that ptxas may contract into a fused multiply-add.
-enum class Fusion : std::uint8_t { none, multiply, add, subtract };
+/// Marks the steps that ptxas may rewrite in a way that changes bits, and those it sees through.
+enum class Fusion : std::uint8_t { none, copy, negate, approximate, multiply, add, subtract };
 
 /// One PTX instruction becomes one step or several.
 struct Step {

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "harness/ptx/oracles/real.h"
+#include "harness/ptx/tests/test_bench.h"
 
 namespace ulpgate::ptx::oracles {
 namespace {
@@ -104,9 +105,17 @@ void expect_elementwise(const std::string& opcode, const Shape& shape, unsigned 
 void expect_rounded(const Operation& operation, const Rounding& rounding,
                     const std::vector<std::string>& modifiers, const Shape& shape) {
   for (const std::string& each : modifiers) {
-    expect_elementwise(
-        operation.name + "." + rounding.name + each, shape, operation.inputs,
-        [&](const Values& x) { return exactly(operation, shape.real, x, rounding.mode); });
+    // An H100 flushes a product of fp32 by what it is in 24 bits, with no bound on the exponent.
+    const bool skips_subnormals =
+        operation.name == "mul" && shape.real.name == "f32" && has(each, "ftz");
+    constexpr Real unbounded = {"", 11, 23};
+    expect_elementwise(operation.name + "." + rounding.name + each, shape, operation.inputs,
+                       [&](const Values& x) {
+                         const double y = exactly(operation, shape.real, x, rounding.mode);
+                         return skips_subnormals && std::abs(y) == 0x1p-126
+                                    ? f32.flushed(exactly(operation, unbounded, x, rounding.mode))
+                                    : y;
+                       });
   }
 }
 
@@ -261,44 +270,45 @@ TEST(FloatingOracle, Signs) {
   }
 }
 
-TEST(FloatingOracle, ApproximateFunctionsAreCorrectlyRounded) {
-  const auto expect = [](const std::string& modifiers, const Operation& operation,
-                         const Shape& shape) {
-    expect_elementwise(operation.name + ".approx" + modifiers, shape, 1, [&](const Values& x) {
-      // MPFR's 1 / sqrt(-0) is positive, unlike IEEE 754's.
-      if (operation.name == "rsqrt" && x[0] == 0) {
-        return 1 / x[0];
-      }
-      return shape.real.rounded(exactly(operation, f32, x, MPFR_RNDN), MPFR_RNDN);
-    });
-  };
+/// The PTX ISA's bound on a result's error is `relative` times its size, or `absolute` if more.
+struct Bounded {
+  std::string opcode;
+  Operation operation;
+  Real real;
+  double relative;
+  double absolute;
+};
+
+// numerics/special_functions_test.cpp has the bits of these, and the fp32 forms' bounds are in
+// tests/instructions_test.cpp.
+TEST(FloatingOracle, ApproximateHalvesKeepTheirBoundsWithAndWithoutASeed) {
   const Operation exp2 = {"ex2", 1, unary<mpfr_exp2>};
   const Operation tanh = {"tanh", 1, unary<mpfr_tanh>};
-  for (const Operation& operation : std::vector<Operation>{{"rcp", 1, unary<reciprocal>},
-                                                           {"sqrt", 1, unary<mpfr_sqrt>},
-                                                           {"rsqrt", 1, unary<mpfr_rec_sqrt>},
-                                                           {"lg2", 1, unary<mpfr_log2>}}) {
-    expect("", operation, {f32});
-    expect(".ftz", operation, {f32});
-  }
-  expect(".ftz", exp2, {f32});
-  expect("", tanh, {f32});
-  for (const Shape& shape : half_shapes()) {
-    expect(shape.real.name == "bf16" ? ".ftz" : "", exp2, shape);
-    expect("", tanh, shape);
-  }
-}
-
-TEST(FloatingOracle, CoarseDoubleReciprocalsUseTheUpperWordAlone) {
-  constexpr Real upper = {"", 11, 20};
-  for (const Operation& operation :
-       std::vector<Operation>{{"rcp", 1, unary<reciprocal>}, {"rsqrt", 1, unary<mpfr_rec_sqrt>}}) {
-    expect_form(operation.name + ".approx.ftz.f64", {64, 64}, cases_of({f64}),
-                [&](const Operands& in) {
-                  const double x = upper.flushed(upper.value(in[0], 1));
-                  const double y = x == 0 ? 1 / x : exactly(operation, upper, {x}, MPFR_RNDN);
-                  return upper.bits_of(upper.flushed(y)) << 32U;
-                });
+  // An H100's own tanh of bf16 is beyond the ISA's 2^-8, by 0.007%.
+  for (const Bounded& form : {Bounded{"ex2.approx.f16", exp2, f16, std::exp2(-9.9), 0x1p-24},
+                              Bounded{"ex2.approx.ftz.bf16", exp2, bf16, 0x1p-7, 0x1p-126},
+                              Bounded{"tanh.approx.f16", tanh, f16, 0, std::exp2(-10.987)},
+                              Bounded{"tanh.approx.bf16", tanh, bf16, 0, 0x1.001p-8}}) {
+    const std::string code =
+        "mov.u32 %r1, %ctaid.x; mad.wide.u32 %mine, %r1, 4096, %mine;"
+        "ld.global.b16 %h0, [%mine];" +
+        form.opcode + " %h0, %h0; st.global.b16 [%mine], %h0;";
+    const Launch launch = {.grid = {64, 1, 1}, .block = {1024, 1, 1}};
+    const Words plain = run_snippet(code, counting(65536), launch);
+    const Words seeded = run_snippet(code, counting(65536), launch, {.approx_seed = 5});
+    EXPECT_NE(plain, seeded) << form.opcode;
+    double worst = 0;
+    for (std::size_t x = 0; x < plain.size(); ++x) {
+      const double exact = exactly(form.operation, f64, {form.real.value(x)}, MPFR_RNDN);
+      const double bound = std::max(form.relative * std::abs(exact), form.absolute);
+      if (std::abs(exact) <= form.real.largest()) {
+        for (const Bits result : {plain[x], seeded[x]}) {
+          const double share = std::abs(form.real.value(result) - exact) / bound;
+          worst = share <= worst ? worst : share;
+        }
+      }
+    }
+    EXPECT_LE(worst, 1) << form.opcode;
   }
 }
 

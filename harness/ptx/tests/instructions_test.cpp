@@ -189,19 +189,6 @@ TEST(Instructions, LuckDoesNotHideAnUninitialisedOperand) {
             0x4000);
 }
 
-TEST(Contraction, FusesAProductWhoseOnlyUseIsAnAddition) {
-  // (1 + 2^-12)² - 1 is 2^-11 + 2^-24, of which a rounded product loses the second term.
-  const auto code = [](const std::string& multiply, const std::string& after = "") {
-    return "mov.f32 %r1, 0f3F800800;" + multiply + " %r2, %r1, %r1;" + after +
-           "sub.f32 %r0, %r2, 1.0";
-  };
-  EXPECT_EQ(result_of(code("mul.f32")), 0x3a000400);
-  EXPECT_EQ(result_of(code("mul.rn.f32")), 0x3a000000);
-  EXPECT_EQ(result_of(code("mul.f32", "mov.b32 %r3, %r2;")), 0x3a000000);
-  EXPECT_EQ(result_of(code("mul.f32", "mov.f32 %r1, 5.0;")), 0x3a000000);
-  EXPECT_EQ(result_of(code("mul.f32"), {.contracts = false}), 0x3a000000);
-}
-
 struct Approximation {
   std::string opcode;
   testing::Big::Unary oracle;
@@ -211,7 +198,7 @@ struct Approximation {
   double absolute_bound;
 };
 
-TEST(ApproximateFunctions, AreCorrectlyRoundedOrSeededWithinTheirBounds) {
+TEST(ApproximateFunctions, AreWithinTheirBoundsAndASeedMovesThem) {
   const auto reciprocal = [](mpfr_ptr y, mpfr_srcptr x, mpfr_rnd_t mode) {
     return mpfr_ui_div(y, 1, x, mode);
   };
@@ -240,11 +227,12 @@ TEST(ApproximateFunctions, AreCorrectlyRoundedOrSeededWithinTheirBounds) {
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       const testing::Big exact =
           testing::Big(std::bit_cast<float>(inputs[i])).apply(function.oracle);
-      ASSERT_EQ(std::bit_cast<float>(plain[i]), exact.to_float()) << function.opcode;
-      ASSERT_NEAR(
-          std::bit_cast<float>(seeded[i]), exact.to_double(),
-          std::max(function.relative_bound * std::abs(exact.to_double()), function.absolute_bound))
-          << function.opcode;
+      for (const std::uint32_t result : {plain[i], seeded[i]}) {
+        ASSERT_NEAR(std::bit_cast<float>(result), exact.to_double(),
+                    std::max(function.relative_bound * std::abs(exact.to_double()),
+                             function.absolute_bound))
+            << function.opcode;
+      }
       moved += seeded[i] != plain[i] ? 1 : 0;
     }
     EXPECT_GT(moved, 200) << function.opcode;

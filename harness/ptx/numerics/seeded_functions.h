@@ -1,10 +1,10 @@
-// The functions behind PTX's .approx instructions.
+// The exact functions behind PTX's .approx instructions, for --approx-seed and for constants.
 //
 // Each is good to about 1e-15 in double, so that one more rounding gives the correctly rounded
-// float. They use IEEE 754's basic operations alone, because libm differs between hosts. They are
-// not the hardware's tables, whose last bits differ.
+// float. They use IEEE 754's basic operations alone, because libm differs between hosts.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <numbers>
 
@@ -100,16 +100,66 @@ inline double portable_sin(double x, int quarter_turns) {
   return std::abs(x) < infinity ? finite : not_a_number;
 }
 
+inline std::uint32_t seeded_hash(float argument, std::uint32_t seed) {
+  std::uint32_t hash = (std::bit_cast<std::uint32_t>(argument) ^ seed) * 0x9e3779b1U;
+  hash = (hash ^ (hash >> 15U)) * 0x85ebca6bU;
+  return hash ^ (hash >> 13U);
+}
+
 /// `exact` as a float that is at most `bound` away from it: the nearest one if `seed` is 0, and
 /// otherwise one that `seed` and the argument choose.
 inline float within(double exact, double bound, float argument, std::uint32_t seed) {
-  std::uint32_t hash = (std::bit_cast<std::uint32_t>(argument) ^ seed) * 0x9e3779b1U;
-  hash = (hash ^ (hash >> 15U)) * 0x85ebca6bU;
-  const double share = static_cast<std::int32_t>(hash ^ (hash >> 13U)) * 0x1p-31;
+  const double share = static_cast<std::int32_t>(seeded_hash(argument, seed)) * 0x1p-31;
   const auto moved = static_cast<float>(exact + share * bound);
   // The ISA fixes the results that are zero, one or not finite.
   const bool is_fixed = seed == 0 || exact == 0 || std::abs(exact) == 1;
   return !is_fixed && std::abs(moved - exact) <= bound ? moved : static_cast<float>(exact);
+}
+
+// Each function within the PTX ISA's error bound.
+
+inline double ulps(double count, double at) {
+  return count * ulp_at(layout(Format::fp32), at);
+}
+
+inline float seeded_exp2(float x, std::uint32_t seed) {
+  // A result that would be subnormal is the square of one that is not.
+  const bool tiny = x < -126;
+  const double exact = portable_exp2(tiny ? x / 2 : x);
+  const float result = within(exact, ulps(2, exact), x, seed);
+  return result * (tiny ? result : 1.0F);
+}
+
+inline float seeded_reciprocal(float x, std::uint32_t seed) {
+  const double exact = 1.0 / x;
+  return within(exact, ulps(1, exact), x, seed);
+}
+
+inline float seeded_rsqrt(float x, std::uint32_t seed) {
+  constexpr double bound = 0x1.125p-23;  // just under 2^-22.9
+  const double exact = 1 / std::sqrt(double{x});
+  return within(exact, bound * exact, x, seed);
+}
+
+inline float seeded_sqrt(float x, std::uint32_t seed) {
+  const double exact = std::sqrt(double{x});
+  return within(exact, 0x1p-23 * exact, x, seed);
+}
+
+inline float seeded_log2(float x, std::uint32_t seed) {
+  const double exact = portable_log2(x);
+  return within(exact, 0x1p-22 * std::max(std::abs(exact), 1.0), x, seed);
+}
+
+inline float seeded_tanh(float x, std::uint32_t seed) {
+  const double exact = portable_tanh(x);
+  return std::clamp(within(exact, 0x1p-11 * std::abs(exact), x, seed), -1.0F, 1.0F);
+}
+
+template <int QuarterTurns>
+float seeded_sin(float x, std::uint32_t seed) {
+  constexpr double bound = 0x1.6ap-21;  // just under 2^-20.5
+  return within(portable_sin(x, QuarterTurns), bound, x, seed);
 }
 
 }  // namespace ulpgate::ptx
