@@ -12,6 +12,7 @@
 namespace ulpgate::ptx {
 
 class AccessLog;
+class ClusterRaceFinder;
 struct AsyncBlock;
 struct Cluster;
 
@@ -56,7 +57,8 @@ struct Block {
   Ordering* ordering = nullptr;
   RaceFinder* races = nullptr;
   AsyncRaceFinder* async_races = nullptr;
-  std::uint64_t shared_start = 0;  ///< as they count
+  ClusterRaceFinder* cluster_races = nullptr;
+  std::uint64_t shared_start = 0;  ///< as those of shared memory count
   Ordering::Clock lock_clock{};  ///< for locks in global memory, which all count as one
 
   Counts counts;

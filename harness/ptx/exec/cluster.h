@@ -6,6 +6,7 @@
 
 #include "harness/ptx/exec/block.h"
 #include "harness/ptx/exec/warp.h"
+#include "harness/ptx/sanitize/cluster_races.h"
 
 namespace ulpgate::ptx {
 
@@ -18,6 +19,7 @@ struct Cluster {
   Ordering ordering;
   std::optional<RaceFinder> races;
   std::optional<AsyncRaceFinder> async_races;
+  std::optional<ClusterRaceFinder> cluster_races;
 
   // For barrier.cluster.
   bool has_arrivals = false;

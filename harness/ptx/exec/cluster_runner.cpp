@@ -27,16 +27,23 @@ ClusterRunner::ClusterRunner(Grid& grid)
   }
   cluster_.shared_stride = rounded_up(cluster_.blocks.front()->shared.size, 128);
   const std::uint64_t bytes = cluster_.shared_stride * blocks_.size();
-  if (!grid.options.finds_races || bytes == 0) {
+  if (!grid.options.finds_races) {
     return;
   }
-  RaceFinder& races = cluster_.races.emplace(bytes, cluster_.ordering);
-  AsyncRaceFinder* async_races = grid.program.has_async_proxy
-                                     ? &cluster_.async_races.emplace(bytes, cluster_.ordering, races)
-                                     : nullptr;
+  if (bytes != 0) {
+    RaceFinder& races = cluster_.races.emplace(bytes, cluster_.ordering);
+    if (grid.program.has_async_proxy) {
+      cluster_.async_races.emplace(bytes, cluster_.ordering, races);
+    }
+  }
+  if (blocks_.size() > 1 || grid.program.has_async_proxy) {
+    cluster_.cluster_races.emplace(cluster_.ordering, blocks_.size() > 1);
+  }
+  const auto or_null = [](auto& finder) { return finder ? &*finder : nullptr; };
   for (Block* block : cluster_.blocks) {
-    block->races = &races;
-    block->async_races = async_races;
+    block->races = or_null(cluster_.races);
+    block->async_races = or_null(cluster_.async_races);
+    block->cluster_races = or_null(cluster_.cluster_races);
     block->shared_start = block->rank * cluster_.shared_stride;
   }
 }
@@ -54,6 +61,9 @@ void ClusterRunner::start(std::uint64_t number, WriteBuffer& writes, AccessLog& 
   cluster_.ordering.start();
   if (cluster_.async_races) {
     cluster_.async_races->start();
+  }
+  if (cluster_.cluster_races) {
+    cluster_.cluster_races->start();
   }
   cluster_.has_arrivals = false;
   cluster_.arriving.clear();

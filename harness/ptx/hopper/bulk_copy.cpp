@@ -47,6 +47,7 @@ class Copy {
       const TensorBox box = box_of(source, /*is_store=*/false);
       delivery->pieces = box.pieces(target_offset(box.shared_bytes(), box_alignment));
       delivery->payload = box.load(starter_);
+      delivery->needs_fence = true;
     } else {
       delivery->pieces = pieces_in_a_row(target_offset(size(), bulk_alignment), size());
       check_plain_global(source, /*writes=*/false);
@@ -58,7 +59,7 @@ class Copy {
       return;
     }
     MbarrierUse barrier = target_mbarrier();
-    deliver(starter_, delivery, barrier, /*is_through_proxy=*/true);
+    deliver(starter_, delivery, barrier);
   }
 
   void store() const {
@@ -90,7 +91,7 @@ class Copy {
                            .thread = warp.cluster_thread(starter_.lane),
                            .wait = AsyncTouch::Wait::bulk_group};
     read_shared(starter_, pieces, touch, 1, store.payload);
-    async_of(warp).stores.push_back(std::move(store));
+    start_store(starter_, std::move(store));
   }
 
   void send() const {
@@ -101,8 +102,9 @@ class Copy {
     read_shared(starter_, pieces_in_a_row(source_offset(size(), bulk_alignment), size()), touch, 1,
                 delivery->payload);
     set_reduction(delivery->payload);
+    delivery->needs_fence = form_.reduction != 0;
     starter_.warp.block->async->lent[touch.queue] = touch;
-    deliver(starter_, delivery, barrier, /*is_through_proxy=*/true);
+    deliver(starter_, delivery, barrier);
   }
 
   /// The values stand in place of the size, each in a wide register.
@@ -124,7 +126,7 @@ class Copy {
     }
     set_reduction(payload);
     MbarrierUse barrier = target_mbarrier();
-    deliver(starter_, delivery, barrier, /*is_through_proxy=*/false);
+    deliver(starter_, delivery, barrier);
   }
 
  private:
@@ -204,7 +206,7 @@ class Copy {
     for_each_lane(ranks, [&](unsigned rank) {
       MbarrierUse barrier(starter_.warp, starter_.step, starter_.lane,
                           offset | Address{rank + 1} << rank_shift);
-      deliver(starter_, delivery, barrier, /*is_through_proxy=*/true);
+      deliver(starter_, delivery, barrier);
     });
   }
 

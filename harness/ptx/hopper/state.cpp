@@ -76,7 +76,11 @@ void finish_async(Block& block) {
   }
   for (Warp* warp : block.warps) {
     for (const PendingStore& store : async_of(*warp).stores) {
-      land_store(*warp, store);
+      try {
+        land_store(*warp, store);
+      } catch (const Fault& fault) {
+        throw Fault(fault.kind(), fmt::format("{}; {}", fault.what(), block.whereabouts(*store.step, warp->thread(store.lane))));
+      }
     }
   }
 }

@@ -41,6 +41,8 @@ struct Delivery {
   Pieces pieces;
   std::uint32_t origin = 0;
   unsigned thread = 0;  ///< in the cluster
+  /// To overwrite what threads have stored. cuda::memcpy_async makes plain bulk copies without one.
+  bool needs_fence = false;
 };
 
 struct Mbarrier {

@@ -111,12 +111,12 @@ bool read_shared(const Starter& starter, const Pieces& pieces, const AsyncTouch&
 }
 
 void deliver(const Starter& starter, const std::shared_ptr<const Delivery>& delivery,
-             MbarrierUse& barrier, bool is_through_proxy) {
+             MbarrierUse& barrier) {
   const Block& target = barrier.owner();
   const Pieces& pieces = delivery->pieces;
   AsyncTouch touch = barrier.touch_for_copy(/*writes=*/true);
   touch.reduces = delivery->payload.reduction != nullptr;
-  watch_pieces(starter, target, pieces, touch, {.is_through_proxy = is_through_proxy});
+  watch_pieces(starter, target, pieces, touch, {.needs_fence = delivery->needs_fence});
   // The race finder sees any use before it lands. Without one, such a use gives NaN.
   if (!touch.reduces && target.async_races == nullptr) {
     for (const std::uint32_t offset : pieces.offsets) {
@@ -141,11 +141,27 @@ void land(Block& target, const Delivery& delivery) {
   }
 }
 
+void start_store(const Starter& starter, PendingStore store) {
+  const Block& block = *starter.warp.block;
+  const Touch touch = touch_of(starter.warp, starter.step, starter.lane, Touch::Manner::plain);
+  for (const PendingStore::Run& run : store.runs) {
+    const Region region = block.global->region_near(run.address);
+    for_each_line(run.address, block.cluster_races == nullptr ? 0 : run.bytes, [&](Address to, unsigned part, std::uint64_t /*done*/) {
+      block.cluster_races->start_store(region, to, {marks_of(to, part), touch});
+    });
+  }
+  async_of(starter.warp).stores.push_back(std::move(store));
+}
+
 void land_store(Warp& warp, const PendingStore& store) {
   const Payload& payload = store.payload;
   for (const PendingStore::Run& run : store.runs) {
     for_each_line(run.address, run.bytes, [&](Address to, unsigned part, std::uint64_t done) {
       LaneAccess access(warp, *store.step, store.lane, Space::global, to, part, 1);
+      access.is_bulk_store = true;
+      if (ClusterRaceFinder* races = warp.block->cluster_races) {
+        races->end_store(to, marks_of(to, part));
+      }
       if (payload.reduction == nullptr) {
         access.write(&payload.bytes[run.start + done], &payload.taint[run.start + done]);
         return;

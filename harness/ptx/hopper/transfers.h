@@ -33,8 +33,9 @@ bool read_shared(const Starter& starter, const Pieces& pieces, const AsyncTouch&
 
 /// Sends a copy on its way to the block that has the mbarrier.
 void deliver(const Starter& starter, const std::shared_ptr<const Delivery>& delivery,
-             MbarrierUse& barrier, bool is_through_proxy);
+             MbarrierUse& barrier);
 void land(Block& target, const Delivery& delivery);
+void start_store(const Starter& starter, PendingStore store);
 void land_store(Warp& warp, const PendingStore& store);
 
 }  // namespace ulpgate::ptx

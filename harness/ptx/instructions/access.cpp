@@ -105,6 +105,23 @@ bool LaneAccess::check(bool writes) const {
   return true;
 }
 
+void LaneAccess::watch_in_cluster(bool writes, bool is_new) const {
+  if (space_ != Space::global || !is_watched_in_cluster(warp_, region_, writes)) {
+    return;
+  }
+  ClusterRaceFinder& races = *warp_.block->cluster_races;
+  ClusterRaceFinder::Use use{marks_of(generic_, bytes_), touch_of(warp_, step_, lane_, manner), is_new};
+  use.touch.writes = writes;
+  if (const auto* store = is_bulk_store ? nullptr : races.store_to(generic_, use.marks)) {
+    report_early_use(warp_, lane_, store->touch, region_, generic_, writes);
+  }
+  if (races.has_several_blocks() && !step_.is_strong) {
+    if (const auto* earlier = races.access(generic_, use)) {
+      report_race(warp_, lane_, earlier->touch, region_, generic_, writes);
+    }
+  }
+}
+
 bool LaneAccess::read(void* value, void* taint) const {
   if (!check(false)) {
     return false;
@@ -122,6 +139,7 @@ bool LaneAccess::read(void* value, void* taint) const {
       space_ == Space::global && log != nullptr && log->logs_reads_of(region_)) {
     log->read(generic_, bytes_, step_.origin);
   }
+  watch_in_cluster(/*writes=*/false, /*is_new=*/false);
   std::memcpy(value, host, bytes_);
   if (host_taint == nullptr) {
     std::memset(taint, 0, bytes_);
@@ -160,6 +178,7 @@ bool LaneAccess::write(const void* value, const void* taint) const {
     watch_write(warp_, lane_, touch_of(warp_, step_, lane_, manner), owner_->shared_start + offset, bytes_, is_new);
   } else if (line != nullptr) {
     writes.changes += is_new ? 1 : 0;
+    watch_in_cluster(/*writes=*/true, is_new);
     if (AccessLog* log = log_for(warp_, step_)) {
       log->write(region_, generic_, value, bytes_, is_new, step_.origin);
     }

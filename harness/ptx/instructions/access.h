@@ -52,8 +52,11 @@ class LaneAccess {
 
   Touch::Manner manner;
   bool is_counted = true;
+  bool is_bulk_store = false;
 
  private:
+
+  void watch_in_cluster(bool writes, bool is_new) const;
 
   Warp& warp_;
   const Step& step_;

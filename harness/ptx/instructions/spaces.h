@@ -3,6 +3,7 @@
 
 #include "harness/ptx/exec/block.h"
 #include "harness/ptx/exec/warp.h"
+#include "harness/ptx/sanitize/cluster_races.h"
 #include "harness/ptx/sanitize/global_races.h"
 #include "harness/ptx/sanitize/race_findings.h"
 
@@ -79,10 +80,21 @@ inline AccessLog* log_for(const Warp& warp, const Step& step) {
   return step.is_strong || warp.is_shadow ? nullptr : warp.block->log;
 }
 
+/// Whether the cluster's own race finder must see an access to this region of global memory.
+inline bool is_watched_in_cluster(const Warp& warp, const Region& region, bool writes) {
+  const ClusterRaceFinder* races = warp.block->cluster_races;
+  return races != nullptr && !warp.is_shadow &&
+         (races->has_stores_to(region) ||
+          (races->has_several_blocks() && (writes || warp.block->log->logs_reads_of(region))));
+}
+
 /// After a strong access, through which blocks may have told each other to go on.
 inline void synchronise_blocks(const Warp& warp, const Step& step) {
   if (step.space <= Space::global && !warp.is_shadow && warp.block->log != nullptr) {
     warp.block->log->synchronise();
+    if (warp.block->cluster_races != nullptr) {
+      warp.block->cluster_races->synchronise();
+    }
   }
 }
 

@@ -38,11 +38,12 @@ ULPGATE_VECTORISED bool find_offsets(const Address* bases, Address offset, Addre
   return strays == 0;
 }
 
-bool are_together(Warp& warp, const Step& step, unsigned bytes, Together& at) {
+bool are_together(Warp& warp, const Step& step, unsigned bytes, bool writes, Together& at) {
   const Address first = to_generic(step.space, address_of(warp, step, warp.first_lane()));
   at.space = step.space == Space::generic ? space_of(first) : step.space;
   at.region = region_of(warp, 0, at.space, first);
   return at.region.size >= bytes && !warp.is_shadow &&
+ (at.space != Space::global || !is_watched_in_cluster(warp, at.region, writes)) &&
          find_offsets(warp.lanes<Address>(step.operands[step.outputs]),
                       static_cast<Address>(step.immediate),
                       step.space > Space::global ? 0xffffffffU : ~Address{0}, warp.active, bytes,
@@ -144,7 +145,7 @@ void add_unsure(const Warp& warp, const Step& step, WarpAccess<Bytes>& moved) {
 template <std::size_t Bytes>
 void load_warp(Warp& warp, const Step& step, WarpAccess<Bytes>& moved) {
   Together at;
-  if (are_together(warp, step, Bytes, at) && !warp.block->writes->touches(at.region)) {
+  if (are_together(warp, step, Bytes, /*writes=*/false, at) && !warp.block->writes->touches(at.region)) {
     load_together(warp, step, at, moved);
   } else {
     moved = {};
@@ -180,7 +181,7 @@ void store_warp(Warp& warp, const Step& step, WarpAccess<Bytes>& moved) {
     agree_on_copies(warp, step, moved);
   }
   Together at;
-  if (!moved.has_taints && are_together(warp, step, Bytes, at) && at.space != Space::parameter) {
+  if (!moved.has_taints && are_together(warp, step, Bytes, /*writes=*/true, at) && at.space != Space::parameter) {
     store_together(warp, step, at, moved);
     return;
   }

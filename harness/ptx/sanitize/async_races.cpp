@@ -24,7 +24,7 @@ std::optional<AsyncRace> AsyncRaceFinder::race_with_threads(const AsyncTouch& to
       if (!races_.is_before(cell.write, thread)) {
         return AsyncRace{.offset = offset, .access = cell.write};
       }
-      if (own.is_stored && starters.is_through_proxy && needs_fence(cell.write, touch) &&
+      if (own.is_stored && starters.needs_fence && needs_fence(cell.write, touch) &&
           !ordering_.is_fenced(cell.write.time, cell.write.thread, thread)) {
         return AsyncRace{.offset = offset, .access = cell.write, .lacks_only_fence = true};
       }

@@ -53,7 +53,7 @@ class AsyncRaceFinder {
   /// waited for all that it depends on.
   struct Starters {
     unsigned warps = 1;
-    bool is_through_proxy = true;  ///< false for st.async, which needs no fence
+    bool needs_fence = true;
   };
   /// For one that touches `bytes` bytes at each of the offsets from `start`.
   std::optional<AsyncRace> start_operation(const AsyncTouch& touch, Starters starters,

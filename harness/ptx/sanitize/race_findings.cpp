@@ -90,4 +90,19 @@ void report_race(Warp& warp, unsigned lane, const AsyncRace& race, const AsyncTo
                                describe(block, race.access), name_of(touch)));
 }
 
+void report_race(Warp& warp, unsigned lane, const Touch& earlier, const Region& region, Address address, bool writes) {
+  warp.fault(lane, Fault::Kind::race,
+             fmt::format("a race between blocks on global memory, at offset {} of an allocation of {} "
+                         "bytes: no cluster barrier lies between {} and this {}",
+                         address - region.start, region.size, describe(*warp.block, earlier), writes ? "write" : "read"));
+}
+
+void report_early_use(Warp& warp, unsigned lane, const Touch& bulk_store, const Region& region, Address address, bool writes) {
+  warp.fault(lane, Fault::Kind::race,
+             fmt::format("a bulk store's target is used before its wait, at offset {} of an allocation "
+                         "of {} bytes: no cp.async.bulk.wait_group without .read lies between the copy by {} and this {}",
+                         address - region.start, region.size,
+                         warp.block->name_earlier(bulk_store.thread, bulk_store.origin), writes ? "write" : "read"));
+}
+
 }  // namespace ulpgate::ptx

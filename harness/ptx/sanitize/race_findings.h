@@ -1,5 +1,5 @@
-// The words for a race on shared memory. Each faults the lane that made the later access, and takes
-// an offset as the race finders do.
+// The words for a race within a cluster. Each faults the lane that made the later access. An offset
+// is one in shared memory, as the race finders count.
 #pragma once
 
 #include "harness/ptx/exec/warp.h"
@@ -15,5 +15,11 @@ namespace ulpgate::ptx {
 /// The operation that the lane starts comes too early.
 [[noreturn]] void report_race(Warp& warp, unsigned lane, const AsyncRace& race,
                               const AsyncTouch& touch);
+
+// On global memory.
+[[noreturn]] void report_race(Warp& warp, unsigned lane, const Touch& earlier, const Region& region,
+                              Address address, bool writes);
+[[noreturn]] void report_early_use(Warp& warp, unsigned lane, const Touch& bulk_store, const Region& region,
+                              Address address, bool writes);
 
 }  // namespace ulpgate::ptx
