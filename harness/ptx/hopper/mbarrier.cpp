@@ -148,16 +148,21 @@ void MbarrierUse::close_full_phase() {
   }
 }
 
-std::uint64_t MbarrierUse::arrive(std::uint32_t count, bool drops) {
+std::uint64_t MbarrierUse::arrive(std::uint32_t count, std::uint32_t bytes, bool drops) {
   Mbarrier& barrier = *barrier_;
   if (count != 0) {
     close_full_phase();
   }
+  if (count != 0 && barrier.pending == 0 && barrier.expected != 0) {
+    warp_.fault(lane_, Fault::Kind::race,
+                "an arrival comes before the last phase is over: an mbarrier wait is missing before "
+                "it, or there is " + wrong_count(*owner_, barrier));
+  }
   if (count > barrier.pending) {
-    warp_.fault(lane_, Fault::Kind::illegal_instruction,
-                barrier.pending == 0 && barrier.expected != 0
-                    ? wrong_count(*owner_, barrier) + ", so it cannot take this arrival"
-                    : "an mbarrier gets more arrivals than it expects");
+    warp_.fault(lane_, Fault::Kind::illegal_instruction, "an mbarrier gets more arrivals than it expects");
+  }
+  if (bytes != 0) {
+    expect_bytes(bytes);
   }
   const std::uint64_t token = std::uint64_t{barrier.parity} << 32U | barrier.pending;
   release();
@@ -236,6 +241,17 @@ bool complete_awaited_copies(Block& block, bool is_quiet) {
     }
   }
   return moved;
+}
+
+std::uint64_t unannounced_bytes(const Cluster& cluster, unsigned queue) {
+  for (const Block* block : cluster.blocks) {
+    for (const auto& [offset, barrier] : block->async->mbarriers) {
+      if (barrier.queue == queue && barrier.phases != 0) {
+        return std::max(brought_bytes(barrier), barrier.expected_bytes) - barrier.expected_bytes;
+      }
+    }
+  }
+  return 0;
 }
 
 bool is_polling(const Block& block, unsigned thread) {

@@ -17,8 +17,8 @@ class MbarrierUse {
                          std::uint32_t count);
   void invalidate();
 
-  /// Returns the token of the state before.
-  std::uint64_t arrive(std::uint32_t count, bool drops);
+  /// Expects `bytes` more, and arrives. Returns the token of the state before.
+  std::uint64_t arrive(std::uint32_t count, std::uint32_t bytes, bool drops);
   void expect_bytes(std::uint32_t bytes);
   void complete_bytes(std::uint32_t bytes);
   /// Whether the phase of that parity is over.

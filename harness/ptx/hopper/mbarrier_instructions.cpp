@@ -45,10 +45,7 @@ template <bool Drops, bool Expects>
 void arrive_lanes(Warp& warp, const Step& step) {
   for_each_use(warp, step, [&](MbarrierUse& use, unsigned lane) {
     const std::uint32_t number = number_for(warp, step, lane);
-    if (Expects) {
-      use.expect_bytes(number);
-    }
-    set_result(warp, step, lane, use.arrive(Expects ? 1 : number, Drops));
+    set_result(warp, step, lane, use.arrive(Expects ? 1 : number, Expects ? number : 0, Drops));
   });
 }
 

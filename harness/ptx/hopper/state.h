@@ -166,6 +166,8 @@ bool open_cluster_barrier(Cluster& cluster);
 /// `is_quiet` says that nothing arrived or started in the round.
 bool complete_awaited_copies(Block& block, bool is_quiet);
 
+/// What is on its way to the mbarrier with that queue beyond what it expects, once a phase is over.
+std::uint64_t unannounced_bytes(const Cluster& cluster, unsigned queue);
 /// Whether the thread's warp has just tested an mbarrier in vain.
 bool is_polling(const Block& block, unsigned thread);
 /// For a cluster in which all threads wait: throws if one waits for bytes that nothing brings.

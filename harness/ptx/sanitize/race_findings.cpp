@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "harness/ptx/exec/cluster.h"
+#include "harness/ptx/hopper/state.h"
 
 namespace ulpgate::ptx {
 namespace {
@@ -29,7 +29,9 @@ std::string missing_wait(const Block& block, const AsyncTouch& earlier, std::str
   const std::string operation = fmt::format("the {} by {}", name_of(earlier),
                                             block.name_earlier(earlier.thread, earlier.origin));
   if (earlier.wait == Wait::mbarrier) {
-    return fmt::format("no mbarrier wait lies between {} and this {}", operation, later);
+    const std::uint64_t bytes = unannounced_bytes(*block.cluster, earlier.queue);
+    return fmt::format("no mbarrier wait lies between {} and this {}{}", operation, later,
+                       bytes == 0 ? "" : fmt::format(", or a wrong count of bytes let it end early: no expect_tx announces {} that are on their way", bytes));
   }
   const std::string_view family = earlier.wait == Wait::wgmma ? "wgmma" : "cp.async.bulk";
   if (block.ordering->any_knows_complete(earlier.queue, earlier.number)) {
