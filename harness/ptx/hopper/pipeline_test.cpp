@@ -174,7 +174,7 @@ TEST(PipelinedGemm, EachWaitOrFenceThatIsTakenOutIsNamed) {
            {"init fence", "fence.mbarrier_init"},
            {"first cluster barrier", "barrier"},
            {"empty wait", "mbarrier wait"},
-           {"full wait", "mbarrier wait"},
+           {"full wait", "a tile is read before its wait"},
            {"wgmma fence", "a missing wgmma.fence"},
            {"commit", "wgmma.commit_group"},
            {"wait in the loop", "wgmma.wait_group"},

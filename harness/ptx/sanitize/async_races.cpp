@@ -67,14 +67,16 @@ std::optional<AsyncRace> AsyncRaceFinder::start_operation(const AsyncTouch& touc
   for (const std::uint32_t piece : offsets) {
     std::uint64_t offset = start + piece;
     for (Cell& cell : cells_.exactly(offset, bytes)) {
+      const bool is_first_write = touch.writes && !cell.is_stored && cell.write.number == 0;
       if (cell.is_stored || (cell.is_loaded && touch.writes)) {
         if (std::optional<AsyncRace> race = race_with_threads(touch, starters, offset)) {
+          race->is_first_write = is_first_write;
           return race;
         }
       }
       if (touch.writes || cell.write.number != cleared.number || cell.write.queue != cleared.queue) {
         if (const AsyncTouch* earlier = race_with_operations(cell, touch, starters.warps)) {
-          return AsyncRace{.offset = offset, .operation = *earlier};
+          return AsyncRace{.offset = offset, .operation = *earlier, .is_first_write = is_first_write};
         }
         cleared = cell.write;
       }

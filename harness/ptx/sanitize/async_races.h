@@ -29,6 +29,7 @@ struct AsyncRace {
   std::optional<AsyncTouch> operation{};
   Touch access{};
   bool lacks_only_fence = false;
+  bool is_first_write = false;  ///< so an earlier read has not waited for it
 };
 
 class AsyncRaceFinder {

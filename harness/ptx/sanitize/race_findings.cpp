@@ -77,6 +77,13 @@ void report_race(Warp& warp, unsigned lane, const AsyncTouch& earlier, std::uint
 
 void report_race(Warp& warp, unsigned lane, const AsyncRace& race, const AsyncTouch& touch) {
   const Block& block = *warp.block;
+  if (race.is_first_write) {
+    const std::string reader =
+        race.operation ? fmt::format("the {} by {}", name_of(*race.operation), block.name_earlier(race.operation->thread, race.operation->origin))
+                       : describe(block, race.access);
+    report_too_early(warp, lane, race.offset, /*writes=*/false,
+                     "no mbarrier wait lies between this copy and " + reader);
+  }
   if (race.operation) {
     report_too_early(warp, lane, race.offset, touch.writes,
                      missing_wait(block, *race.operation, name_of(touch)));
