@@ -184,7 +184,8 @@ TEST(Faults, WhatTheSimulatorLacksIsNamedWhenItRuns) {
   EXPECT_THAT(running("tcgen05.fence::before_thread_sync;"),
               faults_with(Kind::unsupported, "'tcgen05.fence::before_thread_sync'"));
   EXPECT_THAT(running("add.odd.u32 %r0, 1, 2;"), faults_with(Kind::unsupported, ".odd"));
-  EXPECT_THAT(running("cp.async.bulk.commit_group;"), faults_with(Kind::unsupported, "it needs sm_90, and this is sm_80"));
+  EXPECT_THAT(running("cp.async.bulk.commit_group;"),
+              faults_with(Kind::unsupported, "it needs sm_90, and this is sm_80"));
   EXPECT_THAT(running("mov.u32 %r0, %pm0;"), faults_with(Kind::unsupported, "%pm0"));
   EXPECT_THAT(running("add.u32 %r0, [[;"), faults_with(Kind::unsupported, "cannot read line"));
   EXPECT_NO_THROW(running("bra past; tcgen05.fence::before_thread_sync; past:")());

@@ -40,7 +40,7 @@ struct Block {
   Cluster* cluster = nullptr;
   unsigned rank = 0;
   bool has_ended = false;
-  std::vector<Touch> visits;  ///< the latest of each warp of the other blocks
+  std::vector<Touch> visits;    ///< the latest of each warp of the other blocks
   AsyncBlock* async = nullptr;  ///< if the kernel uses any of hopper/
 
   /// Only a kernel that communicates may change it, since it alone runs on one thread.
@@ -59,7 +59,7 @@ struct Block {
   AsyncRaceFinder* async_races = nullptr;
   ClusterRaceFinder* cluster_races = nullptr;
   std::uint64_t shared_start = 0;  ///< as those of shared memory count
-  Ordering::Clock lock_clock{};  ///< for locks in global memory, which all count as one
+  Ordering::Clock lock_clock{};    ///< for locks in global memory, which all count as one
 
   Counts counts;
   std::uint64_t global_polls = 0;  ///< strong accesses to global memory that changed nothing

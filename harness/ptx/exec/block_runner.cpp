@@ -124,7 +124,7 @@ void BlockRunner::start(const Extent& position, WriteBuffer& writes, AccessLog* 
   }
   set_special(Special::multiprocessor, 0, number % grid_.options.arch.multiprocessors);
   random_ = grid_.options.schedule_seed == 0 ? 0 : random_bits(grid_.options.schedule_seed, number);
-  }
+}
 
 void BlockRunner::choose_order() {
   std::iota(order_.begin(), order_.end(), 0U);

@@ -23,7 +23,9 @@ struct Grid {
   std::optional<GlobalRaceFinder> races{};
 
   [[nodiscard]] unsigned cluster_blocks() const { return cluster[0] * cluster[1] * cluster[2]; }
-  [[nodiscard]] unsigned block_warps() const { return (launch.threads() + warp_size - 1) / warp_size; }
+  [[nodiscard]] unsigned block_warps() const {
+    return (launch.threads() + warp_size - 1) / warp_size;
+  }
 };
 
 class BlockRunner {

@@ -194,9 +194,11 @@ Fault ClusterRunner::deadlock() const {
   const std::string why =
       other == all.end()
           ? "it waits for threads that never arrive"
-          : fmt::format("{}{} waits elsewhere, at {} ({})", other->block->name_thread(other->thread),
+          : fmt::format("{}{} waits elsewhere, at {} ({})",
+                        other->block->name_thread(other->thread),
                         other->block == first.block ? "" : " of " + other->block->name(),
-                        grid_.program.origins[other->step->origin].place(), grid_.program.origins[other->step->origin].text);
+                        grid_.program.origins[other->step->origin].place(),
+                        grid_.program.origins[other->step->origin].text);
   return {Fault::Kind::deadlock,
           fmt::format("deadlock: a barrier can never complete, since {}; {}", why,
                       first.block->whereabouts(*first.step, first.thread))};

@@ -35,10 +35,15 @@ class DefaultArithmetic {
 class BlockOrder {
  public:
   explicit BlockOrder(const Grid& grid)
-      : grid_(grid), resident_(std::max<std::uint64_t>(1, max_resident(grid.program, grid.launch, grid.options.arch) / grid.cluster_blocks())) {}
+      : grid_(grid),
+        resident_(std::max<std::uint64_t>(
+            1,
+            max_resident(grid.program, grid.launch, grid.options.arch) / grid.cluster_blocks())) {}
 
   [[nodiscard]] std::uint64_t resident() const { return resident_; }
-  [[nodiscard]] std::uint64_t left() const { return grid_.launch.blocks() / grid_.cluster_blocks() - given_; }
+  [[nodiscard]] std::uint64_t left() const {
+    return grid_.launch.blocks() / grid_.cluster_blocks() - given_;
+  }
 
   std::uint64_t next() {
     if (given_ % resident_ == 0) {
@@ -176,8 +181,8 @@ class WaveSchedule {
   Grid& grid_;
   BlockOrder order_;
   std::vector<std::unique_ptr<ClusterRunner>> runners_;  ///< by thread
-  std::vector<WriteBuffer> buffers_;                   ///< by place in the wave
-  std::vector<AccessLog> logs_;                        ///< the same
+  std::vector<WriteBuffer> buffers_;                     ///< by place in the wave
+  std::vector<AccessLog> logs_;                          ///< the same
 };
 
 /// For blocks that communicate. They run on one thread and see all stores at once. One that does

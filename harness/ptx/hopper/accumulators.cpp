@@ -36,10 +36,12 @@ void tag_use(Warp& warp, const Step& step) {
   for (const std::uint32_t number : tags_read(step)) {
     const RegisterTag& tag = products.tags[number];
     if (tag.product > products.complete) {
-      warp.fault(warp.first_lane(), Fault::Kind::race,
-                 fmt::format("an accumulator is read before its wait: no {} covers the wgmma at {}",
-                             tag.product > products.committed ? "wgmma.commit_group and wgmma.wait_group" : "wgmma.wait_group",
-                             warp.block->program->origins[tag.origin].place()));
+      warp.fault(
+          warp.first_lane(), Fault::Kind::race,
+          fmt::format("an accumulator is read before its wait: no {} covers the wgmma at {}",
+                      tag.product > products.committed ? "wgmma.commit_group and wgmma.wait_group"
+                                                       : "wgmma.wait_group",
+                      warp.block->program->origins[tag.origin].place()));
     }
   }
   set_tags(products, step, {0, step.origin, products.fences});
@@ -176,7 +178,8 @@ void stage_accumulators(Warp& warp, const Step& step) {
 void unstage_accumulators(Warp& warp, const Step& step) {
   const auto& [values, shadows] = async_of(warp).products.staged;
   for (std::size_t i = 0; i < step.outputs; ++i) {
-    const std::size_t start = (factor_registers + static_cast<std::size_t>(step.immediate) + i) * warp_size;
+    const std::size_t start =
+        (factor_registers + static_cast<std::size_t>(step.immediate) + i) * warp_size;
     std::memcpy(warp.registers + step.operands[i], &values[start], register_bytes);
     if (warp.shadow != nullptr) {
       std::memcpy(warp.shadow + step.operands[i], &shadows[start], register_bytes);
@@ -186,7 +189,8 @@ void unstage_accumulators(Warp& warp, const Step& step) {
 
 void watch_accumulators(Draft& draft) {
   Program& program = draft.program;
-  if (std::ranges::find(program.steps, &unstage_accumulators, &Step::handler) == program.steps.end()) {
+  if (std::ranges::find(program.steps, &unstage_accumulators, &Step::handler) ==
+      program.steps.end()) {
     return;
   }
   const std::vector<std::uint32_t> tags = number_tags(draft);

@@ -25,7 +25,8 @@ struct alignas(8) CopyForm {
   std::array<bool, 3> unused{};
 };
 
-// A copy's operands. For a tensor, the map stands for the global address and the corner for the size.
+// A copy's operands. For a tensor, the map stands for the global address and the corner for the
+// size.
 constexpr std::size_t target_operand = 0;
 constexpr std::size_t source_operand = 1;
 constexpr std::size_t mbarrier_operand = 2;
@@ -141,8 +142,9 @@ class Copy {
   [[nodiscard]] std::uint32_t size() const {
     const std::uint32_t bytes = word(size_operand);
     if (bytes % bulk_alignment != 0) {
-      starter_.fault(Fault::Kind::illegal_instruction,
-                     fmt::format("a bulk copy of {} bytes: its size must be a multiple of 16", bytes));
+      starter_.fault(
+          Fault::Kind::illegal_instruction,
+          fmt::format("a bulk copy of {} bytes: its size must be a multiple of 16", bytes));
     }
     return bytes;
   }
@@ -178,8 +180,10 @@ class Copy {
 
   [[nodiscard]] Address source_offset(std::uint64_t bytes, unsigned alignment) const {
     Address offset = address(source_operand);
-    if (&check_shared(starter_, offset, bytes, alignment, /*writes=*/false) != starter_.warp.block) {
-      starter_.fault(Fault::Kind::illegal_address, "a bulk copy cannot read another block's memory");
+    if (&check_shared(starter_, offset, bytes, alignment, /*writes=*/false) !=
+        starter_.warp.block) {
+      starter_.fault(Fault::Kind::illegal_address,
+                     "a bulk copy cannot read another block's memory");
     }
     return offset;
   }
@@ -199,8 +203,9 @@ class Copy {
     const Mask ranks = word(mask_operand) & 0xffffU;
     const std::size_t blocks = starter_.warp.block->cluster->blocks.size();
     if (ranks >> blocks != 0) {
-      starter_.fault(Fault::Kind::illegal_address,
-                     fmt::format("a multicast to the blocks {:#x}, in a cluster of {}", ranks, blocks));
+      starter_.fault(
+          Fault::Kind::illegal_address,
+          fmt::format("a multicast to the blocks {:#x}, in a cluster of {}", ranks, blocks));
     }
     const Address offset = address(mbarrier_operand) & ((Address{1} << rank_shift) - 1);
     for_each_lane(ranks, [&](unsigned rank) {
@@ -236,7 +241,8 @@ void wait_for_bulk_groups(Warp& warp, const Step& step) {
   Lanes<std::uint32_t> over{};
   for_each_lane(warp.active, [&](unsigned lane) {
     BulkGroups& groups = own.bulk_groups[lane];
-    over[lane] = static_cast<std::uint32_t>(std::max<std::int64_t>(groups.committed - step.immediate, 0));
+    over[lane] =
+        static_cast<std::uint32_t>(std::max<std::int64_t>(groups.committed - step.immediate, 0));
     groups.read = std::max(groups.read, over[lane]);
     if (groups.queue) {
       warp.block->ordering->learn_complete(warp.in_cluster, *groups.queue, over[lane]);
@@ -302,7 +308,8 @@ void lower_copy(Lowering& l, bool reduces) {
   const bool stores = to == Space::global;
   Lowering::require(stores ? from == Space::shared && l.take("bulk_group")
                            : to == Space::shared && l.take("mbarrier::complete_tx::bytes"));
-  Lowering::require(stores || from == Space::global ? !reduces || stores : from == Space::shared && form.rank == 0);
+  Lowering::require(stores || from == Space::global ? !reduces || stores
+                                                    : from == Space::shared && form.rank == 0);
   form.is_multicast = from == Space::global && l.take("multicast::cluster");
   l.take("L2::cache_hint");
   if (reduces) {

@@ -23,7 +23,8 @@ void acquire_tensor_map(Warp& warp, const Step& step) {
 }
 
 void proxy_fence(Lowering& l) {
-  const std::string_view proxy = l.take_any({"async", "async::generic", "tensormap::generic", "alias"});
+  const std::string_view proxy =
+      l.take_any({"async", "async::generic", "tensormap::generic", "alias"});
   Lowering::require(!proxy.empty());
   bool acquires = false;
   if (proxy.ends_with("::generic")) {

@@ -35,10 +35,10 @@ class MatrixDescriptor {
     for (unsigned i = 0; i < 2 * count; ++i) {
       const unsigned term = i % 16;
       const unsigned eight = first / 8 + i / 16;
-      const std::uint32_t offset =
-          swizzle_ == 0 ? eight * stride_ + term / 8 * leading_ + term % 8 * 16
-                        : 16 * eight % swizzle_ + 16 * eight / swizzle_ * leading_ +
-                              term % 8 * swizzle_ + term / 8 * stride_;
+      const std::uint32_t offset = swizzle_ == 0
+                                       ? eight * stride_ + term / 8 * leading_ + term % 8 * 16
+                                       : 16 * eight % swizzle_ + 16 * eight / swizzle_ * leading_ +
+                                             term % 8 * swizzle_ + term / 8 * stride_;
       pieces.offsets[i] = swizzled(start_ + offset, swizzle_, base_);
     }
   }

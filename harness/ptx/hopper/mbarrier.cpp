@@ -83,22 +83,27 @@ MbarrierUse::MbarrierUse(Warp& warp, const Step& step, unsigned lane, Address ad
   const auto found = owner_->async->mbarriers.find(static_cast<std::uint32_t>(access.offset()));
   barrier_ = found == owner_->async->mbarriers.end() ? nullptr : &found->second;
   const std::string_view missing =
-      owner_ == warp.block ? "barrier" : "cluster barrier, with a fence.mbarrier_init if it is relaxed,";
+      owner_ == warp.block ? "barrier"
+                           : "cluster barrier, with a fence.mbarrier_init if it is relaxed,";
   if (barrier_ != nullptr && owner_->races != nullptr &&
       !owner_->races->is_before(barrier_->init, warp.cluster_thread(lane))) {
     warp.fault(lane, Fault::Kind::race,
                fmt::format("an mbarrier is used before its init: no {} lies between the init by {} "
                            "and this use",
-                           missing, warp.block->name_earlier(barrier_->init.thread, barrier_->init.origin)));
+                           missing,
+                           warp.block->name_earlier(barrier_->init.thread, barrier_->init.origin)));
   }
   std::uint64_t mark = 0;
   std::uint64_t taint = 0;
-  if (access.read(&mark, &taint) || mark != valid_mark || barrier_ == nullptr || !barrier_->is_valid) {
-    warp.fault(lane, Fault::Kind::illegal_instruction,
-               barrier_ == nullptr
-                   ? fmt::format("an mbarrier is used before its init: no mbarrier.init and {} come "
-                                 "before this use", missing)
-                   : "an mbarrier is used after it was invalidated or overwritten");
+  if (access.read(&mark, &taint) || mark != valid_mark || barrier_ == nullptr ||
+      !barrier_->is_valid) {
+    warp.fault(
+        lane, Fault::Kind::illegal_instruction,
+        barrier_ == nullptr
+            ? fmt::format("an mbarrier is used before its init: no mbarrier.init and {} come "
+                          "before this use",
+                          missing)
+            : "an mbarrier is used after it was invalidated or overwritten");
   }
 }
 
@@ -154,12 +159,15 @@ std::uint64_t MbarrierUse::arrive(std::uint32_t count, std::uint32_t bytes, bool
     close_full_phase();
   }
   if (count != 0 && barrier.pending == 0 && barrier.expected != 0) {
-    warp_.fault(lane_, Fault::Kind::race,
-                "an arrival comes before the last phase is over: an mbarrier wait is missing before "
-                "it, or there is " + wrong_count(*owner_, barrier));
+    warp_.fault(
+        lane_, Fault::Kind::race,
+        "an arrival comes before the last phase is over: an mbarrier wait is missing before "
+        "it, or there is " +
+            wrong_count(*owner_, barrier));
   }
   if (count > barrier.pending) {
-    warp_.fault(lane_, Fault::Kind::illegal_instruction, "an mbarrier gets more arrivals than it expects");
+    warp_.fault(lane_, Fault::Kind::illegal_instruction,
+                "an mbarrier gets more arrivals than it expects");
   }
   if (bytes != 0) {
     expect_bytes(bytes);
@@ -268,10 +276,11 @@ void check_no_bytes_lost(const Block& block) {
     if (barrier != nullptr && barrier->pending == 0 &&
         brought_bytes(*barrier) < barrier->expected_bytes) {
       const Touch& poll = async_of(*warp).poll;
-      throw Fault(Fault::Kind::deadlock,
-                  fmt::format("{}, so the wait by {} never ends; {}", wrong_count(block, *barrier),
-                              block.name_earlier(poll.thread, poll.origin),
-                              block.locate(barrier->expectation.thread, barrier->expectation.origin)));
+      throw Fault(
+          Fault::Kind::deadlock,
+          fmt::format("{}, so the wait by {} never ends; {}", wrong_count(block, *barrier),
+                      block.name_earlier(poll.thread, poll.origin),
+                      block.locate(barrier->expectation.thread, barrier->expectation.origin)));
     }
   }
 }
@@ -288,7 +297,8 @@ std::optional<Fault> stuck_mbarriers(const Cluster& cluster) {
         first = &async_of(*warp);
       } else if (barrier != nullptr && others.empty() && barrier != first->awaited) {
         const Touch& poll = async_of(*warp).poll;
-        others = fmt::format(", while {} waits for {}", first_block->name_earlier(poll.thread, poll.origin),
+        others = fmt::format(", while {} waits for {}",
+                             first_block->name_earlier(poll.thread, poll.origin),
                              name_mbarrier(*block, *barrier));
       }
     }
@@ -297,11 +307,12 @@ std::optional<Fault> stuck_mbarriers(const Cluster& cluster) {
     return std::nullopt;
   }
   const Mbarrier& barrier = *first->awaited;
-  return Fault(Fault::Kind::deadlock,
-               fmt::format("deadlock: {} never gets {} of the {} arrivals of its phase of parity {}{}; {}",
-                           name_mbarrier(*first_block, barrier), barrier.pending, barrier.expected,
-                           barrier.parity, others,
-                           first_block->locate(first->poll.thread, first->poll.origin)));
+  return Fault(
+      Fault::Kind::deadlock,
+      fmt::format("deadlock: {} never gets {} of the {} arrivals of its phase of parity {}{}; {}",
+                  name_mbarrier(*first_block, barrier), barrier.pending, barrier.expected,
+                  barrier.parity, others,
+                  first_block->locate(first->poll.thread, first->poll.origin)));
 }
 
 }  // namespace ulpgate::ptx

@@ -16,7 +16,8 @@ std::uint32_t number_for(const Warp& warp, const Step& step, unsigned lane) {
   return operand_of<std::uint32_t>(warp, step, step.outputs + 1U, lane);
 }
 
-/// Calls `body` with the mbarrier and each lane. Neighbours that name the same one share its checks.
+/// Calls `body` with the mbarrier and each lane. Neighbours that name the same one share its
+/// checks.
 template <class Body>
 void for_each_use(Warp& warp, const Step& step, Body body) {
   std::optional<MbarrierUse> use;
@@ -33,7 +34,8 @@ void for_each_use(Warp& warp, const Step& step, Body body) {
 
 void initialise_mbarriers(Warp& warp, const Step& step) {
   for_each_lane(warp.active, [&](unsigned lane) {
-    MbarrierUse::initialise(warp, step, lane, address_of(warp, step, lane), number_for(warp, step, lane));
+    MbarrierUse::initialise(warp, step, lane, address_of(warp, step, lane),
+                            number_for(warp, step, lane));
   });
 }
 
@@ -105,9 +107,12 @@ void memory_barrier(Lowering& l) {
   } else if (action.starts_with("arrive")) {
     lower_arrival(l, action == "arrive_drop");
   } else if (action.ends_with("_tx")) {
-    emit_use(l, action == "complete_tx" ? count_bytes<true> : count_bytes<false>, {}, 0, l.source(1));
+    emit_use(l, action == "complete_tx" ? count_bytes<true> : count_bytes<false>, {}, 0,
+             l.source(1));
   } else if (action == "pending_count") {
-    l.assign(l.target(), [](std::uint64_t token) { return MbarrierUse::pending_of(token); }, l.source(1, "b64"));
+    l.assign(
+        l.target(), [](std::uint64_t token) { return MbarrierUse::pending_of(token); },
+        l.source(1, "b64"));
   } else {
     Lowering::require(!action.empty() && !l.target().wide);
     const auto parity_of = [](std::uint64_t token) { return MbarrierUse::parity_of(token); };
@@ -121,7 +126,8 @@ void memory_barrier(Lowering& l) {
 void arrive_for_copies(Lowering& l) {
   Lowering::require(l.take("arrive") && l.take("b64"));
   // Without .noinc the count of those pending rises first, and so stays as it is.
-  emit_use(l, arrive_lanes<false, false>, {l.temporary(true)}, 0, l.constant(l.take("noinc") ? 1 : 0));
+  emit_use(l, arrive_lanes<false, false>, {l.temporary(true)}, 0,
+           l.constant(l.take("noinc") ? 1 : 0));
 }
 
 Opcodes mbarrier_opcodes() {

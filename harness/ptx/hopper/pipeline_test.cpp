@@ -1,4 +1,5 @@
-// A warp-specialised GEMM with every wait and fence that one needs, and with each of them taken out.
+// A warp-specialised GEMM with every wait and fence that one needs, and with each of them taken
+// out.
 #include <fmt/format.h>
 #include <gmock/gmock.h>
 
@@ -120,7 +121,10 @@ std::vector<float> multiply(const std::string& text, const Options& options) {
                            map_of(out, f32, cols, rows, 64)};
   const std::array<const void*, 3> arguments = {maps.data(), &maps[1], &maps[2]};
   run(module.kernel("gemm"),
-      {.grid = {2, 1, 1}, .block = {384, 1, 1}, .dynamic_shared_bytes = 45088, .arguments = arguments.data()},
+      {.grid = {2, 1, 1},
+       .block = {384, 1, 1},
+       .dynamic_shared_bytes = 45088,
+       .arguments = arguments.data()},
       memory, options);
   memory.read(c.data(), out, 4 * c.size());
   return c;
@@ -151,7 +155,8 @@ std::string with(std::string_view from, std::string_view to) {
 void expect_finding(const std::string& text, const std::string& words) {
   for (const Options& options : schedules()) {
     EXPECT_THAT([&] { multiply(text, options); },
-                ::testing::ThrowsMessage<Fault>(AllOf(HasSubstr(words), HasSubstr("at PTX line"), HasSubstr("thread ("))))
+                ::testing::ThrowsMessage<Fault>(
+                    AllOf(HasSubstr(words), HasSubstr("at PTX line"), HasSubstr("thread ("))))
         << "seed " << options.schedule_seed;
   }
 }
@@ -160,7 +165,8 @@ TEST(PipelinedGemm, IsExactOnEverySchedule) {
   std::vector<float> exact(std::size_t{rows} * cols);
   for (std::size_t i = 0; i < exact.size(); ++i) {
     for (std::size_t k = 0; k < depth; ++k) {
-      exact[i] += static_cast<float>(small_integer(i / cols * depth + k, 0) * small_integer(i % cols * depth + k, 1));
+      exact[i] += static_cast<float>(small_integer(i / cols * depth + k, 0) *
+                                     small_integer(i % cols * depth + k, 1));
     }
   }
   for (Options options : schedules()) {
@@ -193,7 +199,8 @@ TEST(PipelinedGemm, EachWaitOrFenceThatIsTakenOutIsNamed) {
 TEST(PipelinedGemm, AWrongCountOfBytesIsFound) {
   for (const int bytes : {0, 16384, 17408, 18448}) {
     SCOPED_TRACE(bytes);
-    expect_finding(with("[%full], 18432", fmt::format("[%full], {}", bytes)), "a wrong count of bytes");
+    expect_finding(with("[%full], 18432", fmt::format("[%full], {}", bytes)),
+                   "a wrong count of bytes");
   }
 }
 

@@ -41,8 +41,9 @@ void check_copies_over(const Block& block) {
       const BulkGroups& groups = own.bulk_groups[store.lane];
       if (store.group > groups.read) {
         report_exit(block,
-                    store.group > groups.committed ? "cp.async.bulk.commit_group and cp.async.bulk.wait_group"
-                                                   : "cp.async.bulk.wait_group",
+                    store.group > groups.committed
+                        ? "cp.async.bulk.commit_group and cp.async.bulk.wait_group"
+                        : "cp.async.bulk.wait_group",
                     warp->cluster_thread(store.lane), store.step->origin);
       }
     }
@@ -79,7 +80,9 @@ void finish_async(Block& block) {
       try {
         land_store(*warp, store);
       } catch (const Fault& fault) {
-        throw Fault(fault.kind(), fmt::format("{}; {}", fault.what(), block.whereabouts(*store.step, warp->thread(store.lane))));
+        throw Fault(fault.kind(),
+                    fmt::format("{}; {}", fault.what(),
+                                block.whereabouts(*store.step, warp->thread(store.lane))));
       }
     }
   }

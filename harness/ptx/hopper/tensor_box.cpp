@@ -32,7 +32,10 @@ void round_to_tf32(std::span<std::byte> bytes) {
 
 TensorBox::TensorBox(const Starter& starter, const TensorMap& map, const Corner& corner,
                      bool is_store)
-    : map_(map), corner_(corner), is_store_(is_store), row_bytes_(map.box[0] * map.element_bytes()) {
+    : map_(map),
+      corner_(corner),
+      is_store_(is_store),
+      row_bytes_(map.box[0] * map.element_bytes()) {
   if (map.interleave_bytes != 0) {
     starter.fault(Fault::Kind::unsupported, "the simulator lacks interleaved tensor maps");
   }
@@ -123,7 +126,8 @@ void TensorBox::set_reduction(const Starter& starter, std::string_view operation
   }
   payload.reduction = &atomic_form(*form);
   payload.element_bytes = map_.element_bytes();
-  payload.flushes = map_.element == TensorMap::Element::f32_ftz || map_.element == TensorMap::Element::tf32_ftz;
+  payload.flushes =
+      map_.element == TensorMap::Element::f32_ftz || map_.element == TensorMap::Element::tf32_ftz;
 }
 
 }  // namespace ulpgate::ptx

@@ -31,7 +31,9 @@ class TensorBox {
 
  private:
   /// A row that is narrower than the swizzle is padded to it.
-  [[nodiscard]] std::uint64_t pitch() const { return std::max<std::uint64_t>(row_bytes_, map_.swizzle_bytes); }
+  [[nodiscard]] std::uint64_t pitch() const {
+    return std::max<std::uint64_t>(row_bytes_, map_.swizzle_bytes);
+  }
 
   TensorMap map_;
   Corner corner_;

@@ -49,20 +49,31 @@ struct Field {
 };
 
 constexpr auto fields = std::to_array<Field>({
-    {"global_address", 0, 0, UINT64_MAX, [](TensorMap& map, unsigned, std::uint64_t x) { map.address = x; }},
+    {"global_address", 0, 0, UINT64_MAX,
+     [](TensorMap& map, unsigned, std::uint64_t x) { map.address = x; }},
     {"rank", 0, 0, 4, [](TensorMap& map, unsigned, std::uint64_t x) { map.rank = x + 1; }},
-    {"box_dim", 5, 0, 256, [](TensorMap& map, unsigned axis, std::uint64_t x) { map.box.at(axis) = x; }},
-    {"global_dim", 5, 0, UINT32_MAX, [](TensorMap& map, unsigned axis, std::uint64_t x) { map.sizes.at(axis) = x; }},
-    {"global_stride", 5, 0, UINT64_MAX, [](TensorMap& map, unsigned axis, std::uint64_t x) {
+    {"box_dim", 5, 0, 256,
+     [](TensorMap& map, unsigned axis, std::uint64_t x) { map.box.at(axis) = x; }},
+    {"global_dim", 5, 0, UINT32_MAX,
+     [](TensorMap& map, unsigned axis, std::uint64_t x) { map.sizes.at(axis) = x; }},
+    {"global_stride", 5, 0, UINT64_MAX,
+     [](TensorMap& map, unsigned axis, std::uint64_t x) {
        if (axis < map.strides.size()) {
          map.strides.at(axis) = x;
        }
      }},
-    {"element_stride", 5, 1, 8, [](TensorMap& map, unsigned axis, std::uint64_t x) { map.steps.at(axis) = x; }},
-    {"elemtype", 0, 0, 12, [](TensorMap& map, unsigned, std::uint64_t x) { map.element = static_cast<TensorMap::Element>(x); }},
-    {"interleave_layout", 0, 0, 2, [](TensorMap& map, unsigned, std::uint64_t x) { map.interleave_bytes = 16 * x; }},
-    {"swizzle_mode", 0, 0, 3, [](TensorMap& map, unsigned, std::uint64_t x) { map.swizzle_bytes = x == 0 ? 0 : 16U << x; }},
-    {"fill_mode", 0, 0, 1, [](TensorMap& map, unsigned, std::uint64_t x) { map.fills_with_nan = x != 0; }},
+    {"element_stride", 5, 1, 8,
+     [](TensorMap& map, unsigned axis, std::uint64_t x) { map.steps.at(axis) = x; }},
+    {"elemtype", 0, 0, 12,
+     [](TensorMap& map, unsigned, std::uint64_t x) {
+       map.element = static_cast<TensorMap::Element>(x);
+     }},
+    {"interleave_layout", 0, 0, 2,
+     [](TensorMap& map, unsigned, std::uint64_t x) { map.interleave_bytes = 16 * x; }},
+    {"swizzle_mode", 0, 0, 3,
+     [](TensorMap& map, unsigned, std::uint64_t x) { map.swizzle_bytes = x == 0 ? 0 : 16U << x; }},
+    {"fill_mode", 0, 0, 1,
+     [](TensorMap& map, unsigned, std::uint64_t x) { map.fills_with_nan = x != 0; }},
 });
 
 /// Its operands are the address, the field's number, the axis and the value.
@@ -98,17 +109,21 @@ void tensor_map(Lowering& l) {
                       l.take("release") && l.take("sync") && l.take("aligned") &&
                       !l.take_any({"cta", "cluster", "gpu", "sys"}).empty());
     emit_for_warp(l, copy_map, {},
-                  {whole_address(l, l.location(0, Space::global)), whole_address(l, l.location(1, Space::shared))})
+                  {whole_address(l, l.location(0, Space::global)),
+                   whole_address(l, l.location(1, Space::shared))})
         .is_once = true;
     return;
   }
-  const auto* field = std::ranges::find_if(fields, [&](const Field& each) { return l.take(each.name); });
-  Lowering::require(field != fields.end() && l.take("replace") && l.take("tile") && l.take("b1024"));
+  const auto* field =
+      std::ranges::find_if(fields, [&](const Field& each) { return l.take(each.name); });
+  Lowering::require(field != fields.end() && l.take("replace") && l.take("tile") &&
+                    l.take("b1024"));
   const std::uint64_t axis = field->axes == 0 ? 0 : l.operand(1).bits;
   Lowering::require(axis < TensorMap::max_rank);
   const Register value = l.source(l.operand_count() - 1, l.take_type());
   emit_access(l, replace_field, {}, l.location(0, l.take_space()),
-              {l.constant(static_cast<std::uint64_t>(field - fields.begin())), l.constant(axis), l.resized(value, true)});
+              {l.constant(static_cast<std::uint64_t>(field - fields.begin())), l.constant(axis),
+               l.resized(value, true)});
 }
 
 }  // namespace

@@ -6,7 +6,8 @@
 
 namespace ulpgate::ptx {
 
-/// The map at a generic address, for a copy of that rank. Faults if the copy engine could not use it.
+/// The map at a generic address, for a copy of that rank. Faults if the copy engine could not use
+/// it.
 TensorMap read_tensor_map(const Starter& starter, Address address, unsigned rank);
 
 }  // namespace ulpgate::ptx

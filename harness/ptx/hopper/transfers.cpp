@@ -75,7 +75,8 @@ void read_global(const Starter& starter, Address address, std::uint64_t bytes, P
 Block& check_shared(const Starter& starter, Address& address, std::uint64_t bytes,
                     unsigned alignment, bool writes) {
   const LaneAccess access(starter.warp, starter.step, starter.lane, Space::shared, address,
-                          static_cast<unsigned>(std::min<std::uint64_t>(bytes, UINT32_MAX)), alignment);
+                          static_cast<unsigned>(std::min<std::uint64_t>(bytes, UINT32_MAX)),
+                          alignment);
   access.check(writes);
   address = access.offset();
   return access.owner();
@@ -146,9 +147,10 @@ void start_store(const Starter& starter, PendingStore store) {
   const Touch touch = touch_of(starter.warp, starter.step, starter.lane, Touch::Manner::plain);
   for (const PendingStore::Run& run : store.runs) {
     const Region region = block.global->region_near(run.address);
-    for_each_line(run.address, block.cluster_races == nullptr ? 0 : run.bytes, [&](Address to, unsigned part, std::uint64_t /*done*/) {
-      block.cluster_races->start_store(region, to, {marks_of(to, part), touch});
-    });
+    for_each_line(run.address, block.cluster_races == nullptr ? 0 : run.bytes,
+                  [&](Address to, unsigned part, std::uint64_t /*done*/) {
+                    block.cluster_races->start_store(region, to, {marks_of(to, part), touch});
+                  });
   }
   async_of(starter.warp).stores.push_back(std::move(store));
 }

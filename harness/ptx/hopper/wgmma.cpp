@@ -66,7 +66,8 @@ void wait_for_products(Warp& warp, const Step& step) {
 void check_fenced(Warp& warp, WarpProducts& products) {
   const std::optional<std::uint32_t> write = std::exchange(products.unfenced_write, std::nullopt);
   if (products.fences == 0) {
-    warp.fault(0, Fault::Kind::race, "a missing wgmma.fence: none comes before the warp's first wgmma");
+    warp.fault(0, Fault::Kind::race,
+               "a missing wgmma.fence: none comes before the warp's first wgmma");
   }
   if (write && !products.has_fence_since_commit) {
     warp.fault(0, Fault::Kind::race,
@@ -139,7 +140,8 @@ class WarpProduct {
     auto& [values, shadows] = products_.staged;
     SharedFactor a;
     if (!form_.is_a_in_registers) {
-      a = read_factor(0, warp_.number % warpgroup_warps * tile_rows, tile_rows, form_.transposes_a, 1);
+      a = read_factor(0, warp_.number % warpgroup_warps * tile_rows, tile_rows, form_.transposes_a,
+                      1);
     }
     if (a.is_tainted || group_.shadow_b) {
       start_shadow(warp_, step_, 0, "shared memory");
@@ -147,7 +149,8 @@ class WarpProduct {
     if (warp_.shadow != nullptr && !had_shadow_) {
       shadows = values;
     }
-    const bool differs = warp_.shadow != nullptr && (a.is_tainted || group_.shadow_b || shadows != values);
+    const bool differs =
+        warp_.shadow != nullptr && (a.is_tainted || group_.shadow_b || shadows != values);
     multiply(a.payload.bytes, group_.b, values);
     if (differs) {
       multiply(a.shadow(), group_.shadow_b ? *group_.shadow_b : group_.b, shadows);
@@ -162,7 +165,8 @@ class WarpProduct {
     Ordering& ordering = *warp_.block->ordering;
     group_.queue = group_.queue ? *group_.queue : ordering.add_queue();
     group_.started = products_.started;
-    const SharedFactor b = read_factor(1, 0, form_.tiles * tile_cols, form_.transposes_b, warpgroup_warps);
+    const SharedFactor b =
+        read_factor(1, 0, form_.tiles * tile_cols, form_.transposes_b, warpgroup_warps);
     group_.b.assign(form_.arithmetic, b.payload.bytes, form_.negates_b);
     group_.shadow_b.reset();
     if (b.is_tainted) {
@@ -174,7 +178,9 @@ class WarpProduct {
     ordering.mark_complete(group_.clock, *group_.queue, group_.started);
   }
 
-  [[nodiscard]] unsigned first_warp() const { return warp_.in_cluster - warp_.number % warpgroup_warps; }
+  [[nodiscard]] unsigned first_warp() const {
+    return warp_.in_cluster - warp_.number % warpgroup_warps;
+  }
 
   SharedFactor read_factor(std::size_t operand, unsigned first, unsigned lines, bool is_transposed,
                            unsigned warps) {
@@ -185,12 +191,12 @@ class WarpProduct {
                   : descriptor.find_lines(first, lines, pieces);
     Address last = std::ranges::max(pieces.offsets);
     check_shared(starter, last, pieces.bytes, pieces.bytes, /*writes=*/false);
-    const AsyncTouch touch{
-        .number = products_.started,
-        .origin = step_.origin,
-        .queue = static_cast<std::uint16_t>(group_.queue.value_or(0)),
-        .thread = static_cast<std::uint16_t>((warps == 1 ? warp_.in_cluster : first_warp()) * warp_size),
-        .wait = AsyncTouch::Wait::wgmma};
+    const AsyncTouch touch{.number = products_.started,
+                           .origin = step_.origin,
+                           .queue = static_cast<std::uint16_t>(group_.queue.value_or(0)),
+                           .thread = static_cast<std::uint16_t>(
+                               (warps == 1 ? warp_.in_cluster : first_warp()) * warp_size),
+                           .wait = AsyncTouch::Wait::wgmma};
     SharedFactor factor;
     factor.is_tainted = read_shared(starter, pieces, touch, warps, factor.payload);
     if (is_transposed) {
@@ -270,8 +276,9 @@ WideArithmetic take_arithmetic(Lowering& l, unsigned terms) {
   }
   const Type left = type_named(a);
   const Type right = type_named(b);
-  Lowering::require(terms * left.bits == 8 * line_term_bytes && (left.bits == 8 ? right.bits == 8 : a == b) &&
-                    left.is_floating() == right.is_floating() && left.is_floating() == (sum != "s32"));
+  Lowering::require(
+      terms * left.bits == 8 * line_term_bytes && (left.bits == 8 ? right.bits == 8 : a == b) &&
+      left.is_floating() == right.is_floating() && left.is_floating() == (sum != "s32"));
   if (!left.is_floating()) {
     arithmetic.kind = l.take("satfinite") ? Kind::saturating : Kind::wrapping;
   }
@@ -309,7 +316,8 @@ void in_batches(const Registers& registers, Emit emit) {
   Lowering::require(std::ranges::none_of(registers, &Register::wide));
   for (std::int64_t first = 0; first < std::ssize(registers); first += batch) {
     const auto start = registers.begin() + first;
-    emit(Registers(start, start + std::min(batch, std::ssize(registers) - first))).immediate = first;
+    emit(Registers(start, start + std::min(batch, std::ssize(registers) - first))).immediate =
+        first;
   }
 }
 
@@ -320,22 +328,29 @@ void lower_product(Lowering& l) {
   const Registers sums = l.targets();
   form.tiles = static_cast<std::uint8_t>(shape.n / tile_cols);
   form.is_a_in_registers = l.operand(1).kind == Operand::Kind::list;
-  Lowering::require(
-                    sums.size() == shape.n / (form.arithmetic.sum == Format::fp16 ? 4 : 2));
+  Lowering::require(sums.size() == shape.n / (form.arithmetic.sum == Format::fp16 ? 4 : 2));
   take_options(l, shape.k, form);
 
   if (form.is_a_in_registers) {
     const Registers a = l.sources(1, type_named("b32"));
     Lowering::require(a.size() == factor_registers);
-    in_batches(a, [&](const Registers& some) -> Step& { return emit_for_warpgroup(l, stage_factor, some); });
+    in_batches(a, [&](const Registers& some) -> Step& {
+      return emit_for_warpgroup(l, stage_factor, some);
+    });
   }
-  in_batches(sums, [&](const Registers& some) -> Step& { return emit_for_warpgroup(l, stage_accumulators, some); });
+  in_batches(sums, [&](const Registers& some) -> Step& {
+    return emit_for_warpgroup(l, stage_accumulators, some);
+  });
   emit_for_warpgroup(l, join_product);
   emit_async(l, wait_for_warpgroup, {}, {}).flow = Flow::wait;
-  const Register a = form.is_a_in_registers ? l.constant(0, true) : l.resized(l.source(1, "b64"), true);
-  Step& step = emit_async(l, run_product, {}, {a, l.resized(l.source(2, "b64"), true), l.resized(l.source(3), false)});
+  const Register a =
+      form.is_a_in_registers ? l.constant(0, true) : l.resized(l.source(1, "b64"), true);
+  Step& step = emit_async(l, run_product, {},
+                          {a, l.resized(l.source(2, "b64"), true), l.resized(l.source(3), false)});
   std::memcpy(&step.immediate, &form, sizeof form);
-  in_batches(sums, [&](const Registers& some) -> Step& { return emit_async(l, unstage_accumulators, some, {}); });
+  in_batches(sums, [&](const Registers& some) -> Step& {
+    return emit_async(l, unstage_accumulators, some, {});
+  });
   l.program().has_async_proxy = true;
 }
 
@@ -347,7 +362,8 @@ void warpgroup_product(Lowering& l) {
   } else if (l.take("commit_group")) {
     emit_for_warpgroup(l, commit_products);
   } else if (l.take("wait_group")) {
-    emit_for_warpgroup(l, wait_for_products).immediate = static_cast<std::int64_t>(l.operand(0).bits);
+    emit_for_warpgroup(l, wait_for_products).immediate =
+        static_cast<std::int64_t>(l.operand(0).bits);
   } else if (l.take("sp")) {
     throw unsupported("it has no sparse products");
   } else {
@@ -362,7 +378,9 @@ void take_registers(Warp& warp, const Step& step) {
   constexpr std::uint32_t pool = 65536 / warp_size;
   auto wanted = static_cast<std::uint32_t>(step.immediate);
   for (const Warp* other : warp.block->warps) {
-    wanted += other == &warp ? 0 : std::max(async_of(*other).max_registers, least) * (other->living != 0 ? 1 : 0);
+    wanted += other == &warp
+                  ? 0
+                  : std::max(async_of(*other).max_registers, least) * (other->living != 0 ? 1 : 0);
   }
   std::uint32_t& own = async_of(warp).max_registers;
   warp.must_wait = wanted > pool && step.immediate > own;
@@ -370,7 +388,8 @@ void take_registers(Warp& warp, const Step& step) {
 }
 
 void set_max_registers(Lowering& l) {
-  Lowering::require(!l.take_any({"inc", "dec"}).empty() && l.take("sync") && l.take("aligned") && l.take("u32"));
+  Lowering::require(!l.take_any({"inc", "dec"}).empty() && l.take("sync") && l.take("aligned") &&
+                    l.take("u32"));
   Step& step = emit_async(l, take_registers, {}, {});
   step.flow = Flow::wait;
   step.immediate = static_cast<std::int64_t>(l.operand(0).bits);

@@ -75,7 +75,10 @@ LaneAccess::LaneAccess(Warp& warp, const Step& step, unsigned lane, Space space,
       alignment_(alignment),
       generic_(to_generic(space, address)),
       space_(space == Space::generic ? space_of(generic_) : space),
-      owner_(space_ == Space::shared ? &resolve_shared(*warp.block, generic_, space == Space::generic || step.reaches_cluster) : warp.block),
+      owner_(space_ == Space::shared
+                 ? &resolve_shared(*warp.block, generic_,
+                                   space == Space::generic || step.reaches_cluster)
+                 : warp.block),
       region_(space_ == Space::shared ? owner_->shared : region_of(warp, lane, space_, generic_)) {}
 
 std::string_view LaneAccess::space_name() const {
@@ -110,7 +113,8 @@ void LaneAccess::watch_in_cluster(bool writes, bool is_new) const {
     return;
   }
   ClusterRaceFinder& races = *warp_.block->cluster_races;
-  ClusterRaceFinder::Use use{marks_of(generic_, bytes_), touch_of(warp_, step_, lane_, manner), is_new};
+  ClusterRaceFinder::Use use{marks_of(generic_, bytes_), touch_of(warp_, step_, lane_, manner),
+                             is_new};
   use.touch.writes = writes;
   if (const auto* store = is_bulk_store ? nullptr : races.store_to(generic_, use.marks)) {
     report_early_use(warp_, lane_, store->touch, region_, generic_, writes);
@@ -130,7 +134,8 @@ bool LaneAccess::read(void* value, void* taint) const {
   const std::byte* host = region_.host + offset;
   const std::byte* host_taint = region_.taint == nullptr ? nullptr : region_.taint + offset;
   if (space_ == Space::shared && !warp_.is_shadow) {
-    watch_read(warp_, lane_, touch_of(warp_, step_, lane_, manner), owner_->shared_start + offset, bytes_);
+    watch_read(warp_, lane_, touch_of(warp_, step_, lane_, manner), owner_->shared_start + offset,
+               bytes_);
   } else if (const WriteBuffer::Line* line = warp_.block->writes->find(region_, generic_)) {
     host = &line->bytes[generic_ % line_bytes];
     host_taint = &line->taint[generic_ % line_bytes];
@@ -175,7 +180,8 @@ bool LaneAccess::write(const void* value, const void* taint) const {
   }
   const bool is_tainted = taint != nullptr && has_taint(taint, bytes_);
   if (space_ == Space::shared) {
-    watch_write(warp_, lane_, touch_of(warp_, step_, lane_, manner), owner_->shared_start + offset, bytes_, is_new);
+    watch_write(warp_, lane_, touch_of(warp_, step_, lane_, manner), owner_->shared_start + offset,
+                bytes_, is_new);
   } else if (line != nullptr) {
     writes.changes += is_new ? 1 : 0;
     watch_in_cluster(/*writes=*/true, is_new);

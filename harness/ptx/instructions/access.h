@@ -55,7 +55,6 @@ class LaneAccess {
   bool is_bulk_store = false;
 
  private:
-
   void watch_in_cluster(bool writes, bool is_new) const;
 
   Warp& warp_;

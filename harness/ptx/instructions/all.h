@@ -22,7 +22,6 @@ Opcodes wmma_opcodes();
 void lower_library_call(Lowering& l, const std::string& name, const std::vector<Operand>& results,
                         const std::vector<Operand>& arguments);
 
-
 // Arithmetic opcodes are shared, and go to one of these by their type.
 void lower_integer(Lowering& l, const Type& type);
 void lower_floating(Lowering& l, const Type& type);

@@ -36,7 +36,8 @@ void update_lanes(Warp& warp, const Step& step) {
         return static_cast<T>(
             reinterpret_cast<const U64*>(registers + step.operands[number])[lane]);
       };
-      const AtomicForm::Update update = space == Space::global ? form.in_global_memory : form.update;
+      const AtomicForm::Update update =
+          space == Space::global ? form.in_global_memory : form.update;
       return static_cast<T>(update(old, operand(2), operand(3)));
     };
     T old = 0;

@@ -39,7 +39,8 @@ Word floating_extreme(Word old, Word b, Word /*c*/) {
     const double x = decode(format, old >> shift & mask);
     const double y = decode(format, b >> shift & mask);
     const bool is_less = x < y || (x == y && std::signbit(x));
-    result |= encode(format, std::isnan(x) || (!std::isnan(y) && is_less == Largest) ? y : x) << shift;
+    result |= encode(format, std::isnan(x) || (!std::isnan(y) && is_less == Largest) ? y : x)
+              << shift;
   }
   return result;
 }

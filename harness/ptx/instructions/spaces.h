@@ -42,9 +42,7 @@ inline Touch::Manner manner_of(const Step& step) {
 }
 
 inline Touch touch_of(const Warp& warp, const Step& step, unsigned lane, Touch::Manner manner) {
-  return {.origin = step.origin,
-          .thread = warp.cluster_thread(lane),
-          .manner = manner};
+  return {.origin = step.origin, .thread = warp.cluster_thread(lane), .manner = manner};
 }
 
 // For an access to shared memory. `offset` is as the race finders count.
@@ -70,7 +68,8 @@ inline void watch_write(Warp& warp, unsigned lane, const Touch& touch, std::uint
                         unsigned bytes, bool is_new) {
   watch_async(warp, lane, offset, bytes, true);
   RaceFinder* races = warp.block->races;
-  if (const Touch* earlier = races != nullptr ? races->write(touch, offset, bytes, is_new) : nullptr) {
+  if (const Touch* earlier =
+          races != nullptr ? races->write(touch, offset, bytes, is_new) : nullptr) {
     report_race(warp, lane, *earlier, offset, true);
   }
 }

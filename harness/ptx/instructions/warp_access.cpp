@@ -43,7 +43,7 @@ bool are_together(Warp& warp, const Step& step, unsigned bytes, bool writes, Tog
   at.space = step.space == Space::generic ? space_of(first) : step.space;
   at.region = region_of(warp, 0, at.space, first);
   return at.region.size >= bytes && !warp.is_shadow &&
- (at.space != Space::global || !is_watched_in_cluster(warp, at.region, writes)) &&
+         (at.space != Space::global || !is_watched_in_cluster(warp, at.region, writes)) &&
          find_offsets(warp.lanes<Address>(step.operands[step.outputs]),
                       static_cast<Address>(step.immediate),
                       step.space > Space::global ? 0xffffffffU : ~Address{0}, warp.active, bytes,
@@ -73,7 +73,8 @@ void load_together(Warp& warp, const Step& step, const Together& at, WarpAccess<
     }
   } else if (at.space == Space::shared) {
     for_each_lane(warp.active, [&](unsigned lane) {
-      watch_read(warp, lane, touch_of(warp, step, lane, manner_of(step)), warp.block->shared_start + at.offsets[lane], Bytes);
+      watch_read(warp, lane, touch_of(warp, step, lane, manner_of(step)),
+                 warp.block->shared_start + at.offsets[lane], Bytes);
     });
   }
 }
@@ -106,7 +107,8 @@ void store_together(Warp& warp, const Step& step, const Together& at,
   for_each_lane(warp.active, [&](unsigned lane) {
     std::byte* host = at.region.host + at.offsets[lane];
     if (at.space == Space::shared) {
-      watch_write(warp, lane, touch_of(warp, step, lane, manner_of(step)), warp.block->shared_start + at.offsets[lane], Bytes,
+      watch_write(warp, lane, touch_of(warp, step, lane, manner_of(step)),
+                  warp.block->shared_start + at.offsets[lane], Bytes,
                   std::memcmp(host, &moved.values[lane], Bytes) != 0);
     }
     std::memcpy(host, &moved.values[lane], Bytes);
@@ -145,7 +147,8 @@ void add_unsure(const Warp& warp, const Step& step, WarpAccess<Bytes>& moved) {
 template <std::size_t Bytes>
 void load_warp(Warp& warp, const Step& step, WarpAccess<Bytes>& moved) {
   Together at;
-  if (are_together(warp, step, Bytes, /*writes=*/false, at) && !warp.block->writes->touches(at.region)) {
+  if (are_together(warp, step, Bytes, /*writes=*/false, at) &&
+      !warp.block->writes->touches(at.region)) {
     load_together(warp, step, at, moved);
   } else {
     moved = {};
@@ -181,7 +184,8 @@ void store_warp(Warp& warp, const Step& step, WarpAccess<Bytes>& moved) {
     agree_on_copies(warp, step, moved);
   }
   Together at;
-  if (!moved.has_taints && are_together(warp, step, Bytes, /*writes=*/true, at) && at.space != Space::parameter) {
+  if (!moved.has_taints && are_together(warp, step, Bytes, /*writes=*/true, at) &&
+      at.space != Space::parameter) {
     store_together(warp, step, at, moved);
     return;
   }

@@ -18,7 +18,8 @@ const Opcodes& all_opcodes() {
     for (const auto family :
          {arithmetic_opcodes, bit_opcodes, comparison_opcodes, conversion_opcodes, transfer_opcodes,
           atomic_opcodes, async_copy_opcodes, collective_opcodes, matrix_opcodes, carry_opcodes,
-          video_opcodes, wmma_opcodes, mbarrier_opcodes, cluster_opcodes, fence_opcodes, tensor_map_opcodes, warpgroup_opcodes}) {
+          video_opcodes, wmma_opcodes, mbarrier_opcodes, cluster_opcodes, fence_opcodes,
+          tensor_map_opcodes, warpgroup_opcodes}) {
       all.merge(family());
     }
     return all;
@@ -49,7 +50,8 @@ Program Decoder::decode(const Function& kernel) && {
     program.required_block = block->second;
     program.required_block.resize(3, 1);
   }
-  if (const auto size = kernel.directives.find("reqnctapercluster"); size != kernel.directives.end()) {
+  if (const auto size = kernel.directives.find("reqnctapercluster");
+      size != kernel.directives.end()) {
     program.required_cluster = size->second;
     program.required_cluster.resize(3, 1);
   }

@@ -133,7 +133,22 @@ std::optional<Symbol> Scopes::find_special(const std::string& name) {
                                                              "%smid",
                                                              "%nsmid",
                                                              "%envreg1",
-                                                             "%envreg2", "%clusterid.x", "%clusterid.y", "%clusterid.z", "%nclusterid.x", "%nclusterid.y", "%nclusterid.z", "%cluster_ctaid.x", "%cluster_ctaid.y", "%cluster_ctaid.z", "%cluster_nctaid.x", "%cluster_nctaid.y", "%cluster_nctaid.z", "%cluster_ctarank", "%cluster_nctarank", "%is_explicit_cluster"});
+                                                             "%envreg2",
+                                                             "%clusterid.x",
+                                                             "%clusterid.y",
+                                                             "%clusterid.z",
+                                                             "%nclusterid.x",
+                                                             "%nclusterid.y",
+                                                             "%nclusterid.z",
+                                                             "%cluster_ctaid.x",
+                                                             "%cluster_ctaid.y",
+                                                             "%cluster_ctaid.z",
+                                                             "%cluster_nctaid.x",
+                                                             "%cluster_nctaid.y",
+                                                             "%cluster_nctaid.z",
+                                                             "%cluster_ctarank",
+                                                             "%cluster_nctarank",
+                                                             "%is_explicit_cluster"});
   static_assert(per_warp.size() == static_cast<std::size_t>(Special::scratch));
   if (const auto* found = std::ranges::find(per_warp, name); found != per_warp.end()) {
     draft_.program.uses_reserved_shared |= name.starts_with("%reserved");

@@ -83,15 +83,17 @@ inline float truncated(std::int32_t magnitude) {
 /// Adds one block to one column, from the piece `first` on. A piece is 4 terms, as [term][row] in a
 /// and as [col][term] in b. Returns 1 if a sum is too large for this way.
 template <std::size_t Pieces, class Left, class Right>
-std::uint32_t add_block(const Left& a, const Right& b, std::size_t first, std::size_t col, int kept_bits,
-              std::array<std::uint32_t, tile_rows>& sums) {
+std::uint32_t add_block(const Left& a, const Right& b, std::size_t first, std::size_t col,
+                        int kept_bits, std::array<std::uint32_t, tile_rows>& sums) {
   constexpr std::int32_t most = 0x70000000;  // leaves room for the accumulator
   const std::uint32_t shift = static_cast<std::uint32_t>(kept_bits) << 23U;
   std::uint32_t outside = 0;
 #pragma GCC unroll 1
   for (std::size_t row = 0; row < tile_rows; ++row) {
     const auto left = [&](std::size_t k) { return (first * 4 + k) * tile_rows + row; };
-    const auto right = [&](std::size_t k) { return (first + k / 4) * 4 * tile_cols + 4 * col + k % 4; };
+    const auto right = [&](std::size_t k) {
+      return (first + k / 4) * 4 * tile_cols + 4 * col + k % 4;
+    };
     // Positive floats compare as their bits do.
     std::uint32_t top = std::max(sums[row] & exponent_bits, bits_of(1 / sum_range));
 #pragma GCC unroll 16

@@ -12,24 +12,26 @@ using namespace float_blocks;
 using U32 = std::uint32_t;
 constexpr std::size_t lanes = 32;
 
-  /// From one element of each of `count` words. Returns 1 if any is out of range.
-  template <Format Input, std::size_t Size>
-U32 take_factors(FloatFactors<Size>& factors, std::size_t first, const U32* words, std::size_t count, unsigned element) {
-    U32 outside = 0;
-    for (std::size_t i = 0; i < count; ++i) {
-      const U32 high = Input == Format::fp32 ? words[i] & 0xffffe000
-                                             : words[i] << (16 - 16 * element) & 0xffff0000;
-      const float x = Input == Format::fp16
-                          ? as_float((high & sign_bit) | (high & ~sign_bit) >> 3U) * 0x1p112F
-                          : as_float(high);
-      const float binade = as_float(bits_of(x) & exponent_bits);
-      factors.value[first + i] = x;
-      // fp16's subnormals are not normalised.
-      factors.power[first + i] = Input == Format::fp16 && x != 0 ? std::max(binade, 0x1p-14F) : binade;
-      outside |= is_outside(x, 1 / factor_range, Input == Format::fp16 ? 0x1p16F : factor_range);
-    }
-    return outside;
+/// From one element of each of `count` words. Returns 1 if any is out of range.
+template <Format Input, std::size_t Size>
+U32 take_factors(FloatFactors<Size>& factors, std::size_t first, const U32* words,
+                 std::size_t count, unsigned element) {
+  U32 outside = 0;
+  for (std::size_t i = 0; i < count; ++i) {
+    const U32 high = Input == Format::fp32 ? words[i] & 0xffffe000
+                                           : words[i] << (16 - 16 * element) & 0xffff0000;
+    const float x = Input == Format::fp16
+                        ? as_float((high & sign_bit) | (high & ~sign_bit) >> 3U) * 0x1p112F
+                        : as_float(high);
+    const float binade = as_float(bits_of(x) & exponent_bits);
+    factors.value[first + i] = x;
+    // fp16's subnormals are not normalised.
+    factors.power[first + i] =
+        Input == Format::fp16 && x != 0 ? std::max(binade, 0x1p-14F) : binade;
+    outside |= is_outside(x, 1 / factor_range, Input == Format::fp16 ? 0x1p16F : factor_range);
   }
+  return outside;
+}
 
 /// The order of a block's terms does not matter, so they stay as the registers have them. A piece
 /// is one element of one register.
@@ -48,8 +50,8 @@ bool multiply_as(const TensorCore& core, const Fragments& fragments) {
     to_lines(fragments.a[2 * i], fragments.a[2 * i + 1], lines);
     for (unsigned element = 0; element < per_register; ++element) {
       const std::size_t piece = i * per_register + element;
-      outside |= take_factors<Input>(a, piece * 4 * tile_rows, reinterpret_cast<U32*>(&lines), 4 * tile_rows,
-                               element);
+      outside |= take_factors<Input>(a, piece * 4 * tile_rows, reinterpret_cast<U32*>(&lines),
+                                     4 * tile_rows, element);
       outside |= take_factors<Input>(b, piece * lanes, fragments.b[i], lanes, element);
     }
   }

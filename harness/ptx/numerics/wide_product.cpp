@@ -44,13 +44,15 @@ auto with_term(Format format, Body body) {
 
 /// Returns 1 if any value is beyond the range of the quick way.
 template <class Term, std::size_t Count, std::size_t Size>
-std::uint32_t take_terms(const std::array<Term, Count>& terms, Format input, FloatFactors<Size>& factors) {
+std::uint32_t take_terms(const std::array<Term, Count>& terms, Format input,
+                         FloatFactors<Size>& factors) {
   const Layout format = layout(input);
   constexpr unsigned sign_place = 8 * sizeof(Term) - 1;
   const auto shift = static_cast<unsigned>(23 - format.fraction_bits);
   const auto scale = static_cast<float>(power_of_two(126 + format.min_exponent));
   const auto least_normal = static_cast<float>(power_of_two(format.min_exponent));
-  const float beyond = std::nextafter(static_cast<float>(std::min<double>(format.largest, factor_range)), sum_range);
+  const float beyond =
+      std::nextafter(static_cast<float>(std::min<double>(format.largest, factor_range)), sum_range);
   std::uint32_t outside = 0;
   for (std::size_t i = 0; i < Count; ++i) {
     const std::uint32_t word = terms[i];
@@ -73,9 +75,10 @@ ULPGATE_VECTORISED bool take_columns(Format format, WideFactor& b) {
       alignas(64) std::array<Term, tile_term_bytes / sizeof(Term)> terms;
       for (std::size_t piece = 0; piece < line_term_bytes / piece_bytes; ++piece) {
         for (std::size_t col = 0; col < tile_cols; ++col) {
-          std::memcpy(&terms[4 * (piece * tile_cols + col)],
-                      &b.bytes[tile * tile_term_bytes + col * line_term_bytes + piece * piece_bytes],
-                      piece_bytes);
+          std::memcpy(
+              &terms[4 * (piece * tile_cols + col)],
+              &b.bytes[tile * tile_term_bytes + col * line_term_bytes + piece * piece_bytes],
+              piece_bytes);
         }
       }
       outside |= take_terms(terms, format, b.tiles[tile]);
@@ -113,7 +116,8 @@ ULPGATE_VECTORISED bool add_tile_quickly(const TensorCore& core, const WideLeft&
   }
   with_term(core.input, [&]<class Term>(Term) {
     for (std::size_t col = 0; col < tile_cols; ++col) {
-      outside |= add_block<line_term_bytes / sizeof(Term) / 4>(a, b, 0, col, core.kept_bits, sums[col % 2][col / 2]);
+      outside |= add_block<line_term_bytes / sizeof(Term) / 4>(a, b, 0, col, core.kept_bits,
+                                                               sums[col % 2][col / 2]);
     }
   });
   if (outside != 0) {
@@ -148,7 +152,8 @@ constexpr std::size_t register_place(std::size_t cell) {
 }
 
 /// `tile` has its `a`. Two registers of fp16 pairs lie in the order of the tile itself.
-void add_tile(const TensorCore& core, TileProduct& tile, const std::byte* columns, std::uint32_t* registers) {
+void add_tile(const TensorCore& core, TileProduct& tile, const std::byte* columns,
+              std::uint32_t* registers) {
   spread<tile_cols>(core.right, columns, tile.b.data());
   if (core.accumulator == Format::fp16) {
     std::array<std::uint16_t, tile_rows * tile_cols> halves;
@@ -187,7 +192,8 @@ ULPGATE_VECTORISED void multiply_wide_integers(const WideArithmetic& arithmetic,
   using Kind = WideArithmetic::Kind;
   const auto rows = integer_lines<tile_rows>(a.data(), arithmetic.is_a_signed);
   for (std::size_t tile = 0; tile < b.bytes.size() / tile_term_bytes; ++tile) {
-    const auto cols = integer_lines<tile_cols>(&b.bytes[tile * tile_term_bytes], arithmetic.is_b_signed);
+    const auto cols =
+        integer_lines<tile_cols>(&b.bytes[tile * tile_term_bytes], arithmetic.is_b_signed);
     for (std::size_t cell = 0; cell < tile_rows * tile_cols; ++cell) {
       const IntegerLine& row = rows[cell / tile_cols];
       const IntegerLine& col = cols[cell % tile_cols];
@@ -203,8 +209,9 @@ ULPGATE_VECTORISED void multiply_wide_integers(const WideArithmetic& arithmetic,
       }
       std::uint32_t& sum = sums[tile * tile_rows * tile_cols + register_place(cell)];
       const std::int64_t total = std::int64_t{products} + static_cast<std::int32_t>(sum);
-      sum = static_cast<std::uint32_t>(
-          arithmetic.kind == Kind::saturating ? std::clamp<std::int64_t>(total, INT32_MIN, INT32_MAX) : total);
+      sum = static_cast<std::uint32_t>(arithmetic.kind == Kind::saturating
+                                           ? std::clamp<std::int64_t>(total, INT32_MIN, INT32_MAX)
+                                           : total);
     }
   }
 }
@@ -217,15 +224,16 @@ void WideFactor::assign(const WideArithmetic& arithmetic, std::span<const std::b
   if (negates) {
     negate(bytes, arithmetic.b);
   }
-  const bool may_be_quick = arithmetic.kind == WideArithmetic::Kind::floating && arithmetic.sum == Format::fp32;
+  const bool may_be_quick =
+      arithmetic.kind == WideArithmetic::Kind::floating && arithmetic.sum == Format::fp32;
   tiles.resize(may_be_quick ? bytes.size() / tile_term_bytes : 0);
   if (!take_columns(arithmetic.b, *this)) {
     tiles.clear();
   }
 }
 
-void multiply_wide(const WideArithmetic& arithmetic, WarpRows a, bool negates_a, const WideFactor& b,
-                   std::uint32_t* sums) {
+void multiply_wide(const WideArithmetic& arithmetic, WarpRows a, bool negates_a,
+                   const WideFactor& b, std::uint32_t* sums) {
   if (arithmetic.kind != WideArithmetic::Kind::floating) {
     multiply_wide_integers(arithmetic, a, b, sums);
     return;

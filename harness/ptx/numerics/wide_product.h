@@ -38,7 +38,7 @@ struct WideFactor {
 };
 
 /// `sums` are the accumulator's registers, each of 32 lanes.
-void multiply_wide(const WideArithmetic& arithmetic, WarpRows a, bool negates_a, const WideFactor& b,
-                   std::uint32_t* sums);
+void multiply_wide(const WideArithmetic& arithmetic, WarpRows a, bool negates_a,
+                   const WideFactor& b, std::uint32_t* sums);
 
 }  // namespace ulpgate::ptx

@@ -50,7 +50,8 @@ void AsyncRaceFinder::note_read(Cell& cell, const AsyncTouch& touch) const {
   *slot = touch;
 }
 
-const AsyncTouch* AsyncRaceFinder::race_with_operations(const Cell& cell, const AsyncTouch& touch, unsigned warps) const {
+const AsyncTouch* AsyncRaceFinder::race_with_operations(const Cell& cell, const AsyncTouch& touch,
+                                                        unsigned warps) const {
   for (unsigned warp = 0; warp < warps; ++warp) {
     const AsyncTouch* earlier = unfinished(cell, touch.thread / warp_size + warp, touch.writes);
     if (earlier != nullptr && !(earlier->reduces && touch.reduces)) {
@@ -60,8 +61,10 @@ const AsyncTouch* AsyncRaceFinder::race_with_operations(const Cell& cell, const 
   return nullptr;
 }
 
-std::optional<AsyncRace> AsyncRaceFinder::start_operation(const AsyncTouch& touch, Starters starters,
-    std::uint64_t start, std::span<const std::uint32_t> offsets, unsigned bytes) {
+std::optional<AsyncRace> AsyncRaceFinder::start_operation(const AsyncTouch& touch,
+                                                          Starters starters, std::uint64_t start,
+                                                          std::span<const std::uint32_t> offsets,
+                                                          unsigned bytes) {
   // Neighbours were mostly written by one copy, so a read need not ask about each.
   AsyncTouch cleared;
   for (const std::uint32_t piece : offsets) {
@@ -74,9 +77,11 @@ std::optional<AsyncRace> AsyncRaceFinder::start_operation(const AsyncTouch& touc
           return race;
         }
       }
-      if (touch.writes || cell.write.number != cleared.number || cell.write.queue != cleared.queue) {
+      if (touch.writes || cell.write.number != cleared.number ||
+          cell.write.queue != cleared.queue) {
         if (const AsyncTouch* earlier = race_with_operations(cell, touch, starters.warps)) {
-          return AsyncRace{.offset = offset, .operation = *earlier, .is_first_write = is_first_write};
+          return AsyncRace{
+              .offset = offset, .operation = *earlier, .is_first_write = is_first_write};
         }
         cleared = cell.write;
       }

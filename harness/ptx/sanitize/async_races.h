@@ -58,7 +58,8 @@ class AsyncRaceFinder {
   };
   /// For one that touches `bytes` bytes at each of the offsets from `start`.
   std::optional<AsyncRace> start_operation(const AsyncTouch& touch, Starters starters,
-                                           std::uint64_t start, std::span<const std::uint32_t> offsets, unsigned bytes);
+                                           std::uint64_t start,
+                                           std::span<const std::uint32_t> offsets, unsigned bytes);
 
  private:
   struct Cell {
@@ -82,7 +83,8 @@ class AsyncRaceFinder {
   }
   std::optional<AsyncRace> race_with_threads(const AsyncTouch& touch, Starters starters,
                                              std::uint64_t offset);
-  [[nodiscard]] const AsyncTouch* race_with_operations(const Cell& cell, const AsyncTouch& touch, unsigned warps) const;
+  [[nodiscard]] const AsyncTouch* race_with_operations(const Cell& cell, const AsyncTouch& touch,
+                                                       unsigned warps) const;
   void note_read(Cell& cell, const AsyncTouch& touch) const;
 
   Ordering& ordering_;

@@ -17,7 +17,8 @@ const ClusterRaceFinder::Use* ClusterRaceFinder::access(Address address, Use use
   use.touch.time = ordering_.now();
   std::vector<Use>& uses = uses_[address / line_bytes];
   for (const Use& earlier : uses) {
-    if ((earlier.marks & use.marks) != 0 && (use.changes || (earlier.changes && !use.touch.writes)) &&
+    if ((earlier.marks & use.marks) != 0 &&
+        (use.changes || (earlier.changes && !use.touch.writes)) &&
         earlier.touch.thread / block_threads != thread / block_threads &&
         !ordering_.is_before(earlier.touch.time, earlier.touch.thread, thread)) {
       return &earlier;
@@ -32,7 +33,8 @@ const ClusterRaceFinder::Use* ClusterRaceFinder::access(Address address, Use use
     uses.back().marks |= use.marks;
     return nullptr;
   }
-  std::erase_if(uses, [&](const Use& other) { return is_alike(other) && (other.marks & ~use.marks) == 0; });
+  std::erase_if(
+      uses, [&](const Use& other) { return is_alike(other) && (other.marks & ~use.marks) == 0; });
   if (uses.size() == max_uses) {
     uses.erase(uses.begin());
   }
@@ -52,12 +54,14 @@ void ClusterRaceFinder::end_store(Address address, std::uint64_t marks) {
   }
 }
 
-const ClusterRaceFinder::Use* ClusterRaceFinder::store_to(Address address, std::uint64_t marks) const {
+const ClusterRaceFinder::Use* ClusterRaceFinder::store_to(Address address,
+                                                          std::uint64_t marks) const {
   const auto line = stores_.find(address / line_bytes);
   if (line == stores_.end()) {
     return nullptr;
   }
-  const auto store = std::ranges::find_if(line->second, [&](const Use& each) { return (each.marks & marks) != 0; });
+  const auto store = std::ranges::find_if(
+      line->second, [&](const Use& each) { return (each.marks & marks) != 0; });
   return store == line->second.end() ? nullptr : &*store;
 }
 

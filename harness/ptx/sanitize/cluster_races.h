@@ -30,7 +30,8 @@ class ClusterRaceFinder {
 
   /// Returns an access by another block that this one races with, or null.
   const Use* access(Address address, Use use);
-  /// After an atomic or volatile access, through which the blocks may have told each other to go on.
+  /// After an atomic or volatile access, through which the blocks may have told each other to go
+  /// on.
   void synchronise() { uses_ = {}; }
 
   void start_store(const Region& region, Address address, const Use& use);

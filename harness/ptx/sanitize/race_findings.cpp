@@ -31,7 +31,10 @@ std::string missing_wait(const Block& block, const AsyncTouch& earlier, std::str
   if (earlier.wait == Wait::mbarrier) {
     const std::uint64_t bytes = unannounced_bytes(*block.cluster, earlier.queue);
     return fmt::format("no mbarrier wait lies between {} and this {}{}", operation, later,
-                       bytes == 0 ? "" : fmt::format(", or a wrong count of bytes let it end early: no expect_tx announces {} that are on their way", bytes));
+                       bytes == 0 ? ""
+                                  : fmt::format(", or a wrong count of bytes let it end early: no "
+                                                "expect_tx announces {} that are on their way",
+                                                bytes));
   }
   const std::string_view family = earlier.wait == Wait::wgmma ? "wgmma" : "cp.async.bulk";
   if (block.ordering->any_knows_complete(earlier.queue, earlier.number)) {
@@ -61,12 +64,14 @@ void report_race(Warp& warp, unsigned lane, const Touch& earlier, std::uint64_t 
                  bool writes) {
   const Block& block = *warp.block;
   const Block& owner = *block.cluster->blocks[offset / block.cluster->shared_stride];
-  std::string_view missing = earlier.thread / warp_size == warp.in_cluster ? "__syncwarp" : "barrier";
+  std::string_view missing =
+      earlier.thread / warp_size == warp.in_cluster ? "__syncwarp" : "barrier";
   missing = &block.cluster->block_of(earlier.thread) == &block ? missing : "cluster barrier";
-  warp.fault(lane, Fault::Kind::race,
-             fmt::format("a race on shared memory at offset {}{}: no {} lies between {} and this {}",
-                         offset - owner.shared_start, &owner == &block ? "" : " of " + owner.name(),
-                         missing, describe(block, earlier), writes ? "write" : "read"));
+  warp.fault(
+      lane, Fault::Kind::race,
+      fmt::format("a race on shared memory at offset {}{}: no {} lies between {} and this {}",
+                  offset - owner.shared_start, &owner == &block ? "" : " of " + owner.name(),
+                  missing, describe(block, earlier), writes ? "write" : "read"));
 }
 
 void report_race(Warp& warp, unsigned lane, const AsyncTouch& earlier, std::uint64_t offset,
@@ -79,8 +84,10 @@ void report_race(Warp& warp, unsigned lane, const AsyncRace& race, const AsyncTo
   const Block& block = *warp.block;
   if (race.is_first_write) {
     const std::string reader =
-        race.operation ? fmt::format("the {} by {}", name_of(*race.operation), block.name_earlier(race.operation->thread, race.operation->origin))
-                       : describe(block, race.access);
+        race.operation
+            ? fmt::format("the {} by {}", name_of(*race.operation),
+                          block.name_earlier(race.operation->thread, race.operation->origin))
+            : describe(block, race.access);
     report_too_early(warp, lane, race.offset, /*writes=*/false,
                      "no mbarrier wait lies between this copy and " + reader);
   }
@@ -99,19 +106,26 @@ void report_race(Warp& warp, unsigned lane, const AsyncRace& race, const AsyncTo
                                describe(block, race.access), name_of(touch)));
 }
 
-void report_race(Warp& warp, unsigned lane, const Touch& earlier, const Region& region, Address address, bool writes) {
-  warp.fault(lane, Fault::Kind::race,
-             fmt::format("a race between blocks on global memory, at offset {} of an allocation of {} "
-                         "bytes: no cluster barrier lies between {} and this {}",
-                         address - region.start, region.size, describe(*warp.block, earlier), writes ? "write" : "read"));
+void report_race(Warp& warp, unsigned lane, const Touch& earlier, const Region& region,
+                 Address address, bool writes) {
+  warp.fault(
+      lane, Fault::Kind::race,
+      fmt::format("a race between blocks on global memory, at offset {} of an allocation of {} "
+                  "bytes: no cluster barrier lies between {} and this {}",
+                  address - region.start, region.size, describe(*warp.block, earlier),
+                  writes ? "write" : "read"));
 }
 
-void report_early_use(Warp& warp, unsigned lane, const Touch& bulk_store, const Region& region, Address address, bool writes) {
-  warp.fault(lane, Fault::Kind::race,
-             fmt::format("a bulk store's target is used before its wait, at offset {} of an allocation "
-                         "of {} bytes: no cp.async.bulk.wait_group without .read lies between the copy by {} and this {}",
-                         address - region.start, region.size,
-                         warp.block->name_earlier(bulk_store.thread, bulk_store.origin), writes ? "write" : "read"));
+void report_early_use(Warp& warp, unsigned lane, const Touch& bulk_store, const Region& region,
+                      Address address, bool writes) {
+  warp.fault(
+      lane, Fault::Kind::race,
+      fmt::format("a bulk store's target is used before its wait, at offset {} of an allocation "
+                  "of {} bytes: no cp.async.bulk.wait_group without .read lies between the copy by "
+                  "{} and this {}",
+                  address - region.start, region.size,
+                  warp.block->name_earlier(bulk_store.thread, bulk_store.origin),
+                  writes ? "write" : "read"));
 }
 
 }  // namespace ulpgate::ptx

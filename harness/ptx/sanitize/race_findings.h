@@ -19,7 +19,7 @@ namespace ulpgate::ptx {
 // On global memory.
 [[noreturn]] void report_race(Warp& warp, unsigned lane, const Touch& earlier, const Region& region,
                               Address address, bool writes);
-[[noreturn]] void report_early_use(Warp& warp, unsigned lane, const Touch& bulk_store, const Region& region,
-                              Address address, bool writes);
+[[noreturn]] void report_early_use(Warp& warp, unsigned lane, const Touch& bulk_store,
+                                   const Region& region, Address address, bool writes);
 
 }  // namespace ulpgate::ptx
