@@ -3,6 +3,43 @@
 #include <algorithm>
 
 namespace ulpgate {
+namespace {
+
+/// Empty if the target can run it. A kernel's name says what it needs, after its op's.
+std::string why_not_run(const Kernel& kernel, const Target& target) {
+  const bool is_async = kernel.info.name.starts_with(kernel.info.op + "_async_");
+  const bool needs_hopper = is_async || kernel.info.name.starts_with(kernel.info.op + "_hopper_");
+  if (needs_hopper && build_target(kernel, target.arch) != "sm_90a") {
+    return "they need sm_90a";
+  }
+  return is_async && !target.simulated ? "on a GPU they may pass or hang" : "";
+}
+
+std::vector<NotRun> find_not_run(const std::vector<Kernel>& kernels,
+                                 const std::vector<Target>& targets) {
+  std::vector<NotRun> all;
+  for (const Target& target : targets) {
+    std::map<std::string, std::vector<std::string>> by_reason;
+    for (const Kernel& kernel : kernels) {
+      if (const std::string reason = why_not_run(kernel, target); !reason.empty()) {
+        by_reason[reason].push_back(kernel.info.name);
+      }
+    }
+    for (const auto& [reason, names] : by_reason) {
+      all.push_back({std::string(target.device()), target.arch, reason, names});
+    }
+  }
+  return all;
+}
+
+bool is_listed(const std::vector<NotRun>& not_run, const Task& task) {
+  return std::ranges::any_of(not_run, [&](const NotRun& each) {
+    return each.arch == task.target.arch &&
+           std::ranges::count(each.kernels, task.kernel.info.name) > 0;
+  });
+}
+
+}  // namespace
 
 Verdict verdict_of(const std::vector<SelftestResult>& catches) {
   Coverage coverage;
@@ -12,9 +49,8 @@ Verdict verdict_of(const std::vector<SelftestResult>& catches) {
   return verdict_of(coverage);
 }
 
-std::vector<SelftestResult> run_selftest(const DeviceChoice& devices,
-                                         const std::vector<const Op*>& ops,
-                                         const Progress& progress) {
+Selftest run_selftest(const DeviceChoice& devices, const std::vector<const Op*>& ops,
+                      const Progress& progress) {
   Pipeline pipeline({.devices = devices, .nvcc_flags = {}, .plan = {}, .shard = {}, .checks = {}});
   pipeline.request.checks.required = {Property::deterministic, Property::batch_invariant};
   pipeline.request.checks.failures.reset();
@@ -42,6 +78,7 @@ std::vector<SelftestResult> run_selftest(const DeviceChoice& devices,
       pipeline.jobs.push_back(std::move(job));
     }
   }
+  const std::vector<NotRun> not_run = find_not_run(pipeline.kernels, pipeline.targets);
   std::mutex mutex;
   std::map<std::pair<std::string, std::string>, std::size_t> first_failures;  // by kernel and arch
   const auto comes_after_failure = [&](const std::string& kernel, const std::string& arch,
@@ -51,7 +88,8 @@ std::vector<SelftestResult> run_selftest(const DeviceChoice& devices,
     return first != first_failures.end() && first->second < job;
   };
   const auto skips = [&](const Task& task) {
-    return comes_after_failure(task.kernel.info.name, task.target.arch, task.job_number);
+    return is_listed(not_run, task) ||
+           comes_after_failure(task.kernel.info.name, task.target.arch, task.job_number);
   };
   const auto note_failure = [&](const Task& task, const Problem&, Checker& checker) {
     const std::scoped_lock lock(mutex);
@@ -77,7 +115,7 @@ std::vector<SelftestResult> run_selftest(const DeviceChoice& devices,
       known->result = std::move(result);
     }
   }
-  return catches;
+  return {std::move(catches), not_run};
 }
 
 }  // namespace ulpgate

@@ -15,10 +15,22 @@ struct SelftestResult {
   }
 };
 
+/// The kernels that one target did not run, for one reason. They count neither way.
+struct NotRun {
+  std::string device;
+  std::string arch;
+  std::string reason;
+  std::vector<std::string> kernels{};
+};
+
+struct Selftest {
+  std::vector<SelftestResult> catches;
+  std::vector<NotRun> not_run;
+};
+
 Verdict verdict_of(const std::vector<SelftestResult>& catches);
 
-std::vector<SelftestResult> run_selftest(const DeviceChoice& devices,
-                                         const std::vector<const Op*>& ops,
-                                         const Progress& progress);
+Selftest run_selftest(const DeviceChoice& devices, const std::vector<const Op*>& ops,
+                      const Progress& progress);
 
 }  // namespace ulpgate

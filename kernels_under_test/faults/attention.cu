@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "attention_features.cuh"
+#include "attention_hopper.cuh"
 #include "flawed.cuh"
 
 namespace {
@@ -33,7 +34,7 @@ struct Strided {
 };
 
 template <class T>
-struct Problem {
+struct StridedProblem {
   Strided<T> q;
   Strided<T> k;
   Strided<T> v;
@@ -46,7 +47,7 @@ struct Problem {
 };
 
 template <class T>
-__device__ float masked(const Problem<T>& p, float score, int query, int key, Flaw flaw) {
+__device__ float masked(const StridedProblem<T>& p, float score, int query, int key, Flaw flaw) {
   if (key >= p.seq) {
     return flaw == Flaw::unmasked_padding && !p.causal ? 0 : -INFINITY;
   }
@@ -58,7 +59,7 @@ __device__ float masked(const Problem<T>& p, float score, int query, int key, Fl
 }
 
 template <class T>
-__global__ void attention(const Problem<T> p, Flaw flaw) {
+__global__ void attention(const StridedProblem<T> p, Flaw flaw) {
   const auto query = static_cast<int>(blockIdx.x % p.seq);
   const int64_t head = blockIdx.x / p.seq % p.heads;
   const int64_t batch = blockIdx.x / p.seq / p.heads;
@@ -167,3 +168,9 @@ ULPGATE_KERNEL(slipped("attention_varlen_one_alignment", Slip::varlen_one_alignm
 ULPGATE_KERNEL(slipped("attention_varlen_one_past", Slip::varlen_one_past, {"only_varlen"}));
 ULPGATE_KERNEL(slipped("attention_pages_in_order", Slip::pages_in_order, {"only_paged"}));
 ULPGATE_KERNEL(slipped("attention_page_in_16_bits", Slip::page_in_16_bits, {"only_paged"}));
+// On Hopper. `selftest` reads these names: "hopper" needs sm_90a, and so does "async", which on a
+// GPU may also pass or hang.
+ULPGATE_KERNEL(pipelined("attention_hopper_control", PipelineFlaw::none));
+ULPGATE_KERNEL(pipelined("attention_hopper_unswizzled_queries", PipelineFlaw::unswizzled_queries));
+ULPGATE_KERNEL(pipelined("attention_async_no_proxy_fence", PipelineFlaw::no_proxy_fence));
+ULPGATE_KERNEL(pipelined("attention_async_no_score_wait", PipelineFlaw::no_score_wait));

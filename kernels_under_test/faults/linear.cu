@@ -3,6 +3,7 @@
 
 #include "flawed.cuh"
 #include "linear_features.cuh"
+#include "linear_hopper.cuh"
 
 namespace {
 
@@ -98,3 +99,15 @@ ULPGATE_KERNEL(slipped("linear_gradient_as_e4m3", Slip::gradient_as_e4m3,
                        {"only_fp8_backward", "backward"}));
 ULPGATE_KERNEL(slipped("linear_gradient_unscaled", Slip::gradient_unscaled,
                        {"only_fp8_backward", "backward"}));
+// On Hopper. `selftest` reads these names: "hopper" needs sm_90a, and so does "async", which on a
+// GPU may also pass or hang.
+ULPGATE_KERNEL(pipelined("linear_hopper_control", PipelineFlaw::none));
+ULPGATE_KERNEL(pipelined("linear_hopper_wrong_swizzle", PipelineFlaw::wrong_swizzle));
+ULPGATE_KERNEL(pipelined("linear_async_no_tile_wait", PipelineFlaw::no_tile_wait));
+ULPGATE_KERNEL(pipelined("linear_async_no_stage_wait", PipelineFlaw::no_stage_wait));
+ULPGATE_KERNEL(pipelined("linear_async_no_sum_wait", PipelineFlaw::no_sum_wait));
+ULPGATE_KERNEL(pipelined("linear_async_no_wgmma_fence", PipelineFlaw::no_wgmma_fence));
+ULPGATE_KERNEL(pipelined("linear_async_stale_phase", PipelineFlaw::stale_phase));
+ULPGATE_KERNEL(pipelined("linear_async_early_release", PipelineFlaw::early_release));
+ULPGATE_KERNEL(pipelined("linear_async_too_few_bytes", PipelineFlaw::too_few_bytes));
+ULPGATE_KERNEL(pipelined("linear_async_too_many_bytes", PipelineFlaw::too_many_bytes));

@@ -11,11 +11,10 @@ int selftest_main(const Arguments& arguments) {
   DeviceChoice devices;
   devices.device = arguments.single("device").value_or("auto");
   devices.archs = arguments.list("arch");
-  const std::vector<SelftestResult> catches =
-      run_selftest(devices, read_ops(arguments), progress_on_stderr());
-  std::cout << (arguments.has("json") ? json_report(catches)
-                                      : text_report(catches, read_style(arguments)));
-  return status_of(verdict_of(catches));
+  const Selftest selftest = run_selftest(devices, read_ops(arguments), progress_on_stderr());
+  std::cout << (arguments.has("json") ? json_report(selftest)
+                                      : text_report(selftest, read_style(arguments)));
+  return status_of(verdict_of(selftest.catches));
 }
 
 }  // namespace

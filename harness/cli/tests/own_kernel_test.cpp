@@ -119,12 +119,31 @@ TEST_F(OwnKernel, WholeSuiteCatchesEveryFaultAndPassesTheControls) {
   EXPECT_EQ(result["caught"], result["faults"]);
   EXPECT_EQ(result["controls_passed"], result["controls"]);
   std::map<std::string, std::string> cases;
+  std::map<std::string, std::string> messages;
   for (const Json& each : result["cases"]) {
     cases[each["kernel"]] = each["case"];
+    messages[each["kernel"]] = each["message"].dump();
   }
   EXPECT_EQ(cases.at("rms_norm_row_in_16_bits"), "many_rows");
   EXPECT_EQ(cases.at("attention_finite_mask"), "low_scores");
   EXPECT_FALSE(std::filesystem::exists(folder.path() / "ulpgate-failures"));
+
+  // The simulator's default arch runs Hopper's faults too, and names what each has left out.
+  EXPECT_EQ(result["not_run"], Json::array());
+  const std::map<std::string, std::string> findings = {
+      {"linear_async_no_stage_wait", "a stage is overwritten while it is in use"},
+      {"linear_async_early_release", "a stage is overwritten while it is in use"},
+      {"linear_async_no_tile_wait", "mbarrier wait"},
+      {"linear_async_stale_phase", "a tile is read before its wait"},
+      {"linear_async_no_sum_wait", "an accumulator is read before its wait"},
+      {"linear_async_no_wgmma_fence", "a missing wgmma.fence"},
+      {"linear_async_too_few_bytes", "a wrong count of bytes"},
+      {"linear_async_too_many_bytes", "a wrong count of bytes"},
+      {"attention_async_no_score_wait", "an accumulator is read before its wait"},
+      {"attention_async_no_proxy_fence", "a missing fence.proxy.async"}};
+  for (const auto& [kernel, finding] : findings) {
+    EXPECT_THAT(messages[kernel], HasSubstr(finding)) << kernel;
+  }
 }
 
 }  // namespace

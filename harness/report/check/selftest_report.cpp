@@ -41,9 +41,20 @@ std::string finding(const SelftestResult& each) {
   return judgement.location.elements > 0 ? describe(judgement.location) : explain(result, {});
 }
 
+std::string not_run_lines(const std::vector<NotRun>& not_run) {
+  std::string text;
+  for (const NotRun& each : not_run) {
+    text += fmt::format("Not run on {} {}, since {}: {}.\n", each.device, each.arch, each.reason,
+                        join(each.kernels));
+  }
+  return text.empty() ? ""
+                      : "\n" + text + "`ulpgate selftest --device sim --arch sm_90` runs those.\n";
+}
+
 }  // namespace
 
-std::string text_report(const std::vector<SelftestResult>& catches, const TextStyle& style) {
+std::string text_report(const Selftest& selftest, const TextStyle& style) {
+  const std::vector<SelftestResult>& catches = selftest.catches;
   std::vector<TableRow> rows = {{"", "kernel", "device", "dtype", "case", "finding"}};
   std::vector<Verdict> verdicts;
   for (const SelftestResult& each : catches) {
@@ -57,20 +68,33 @@ std::string text_report(const std::vector<SelftestResult>& catches, const TextSt
   const Score faults = score(catches, false);
   const Score controls = score(catches, true);
   const Verdict verdict = verdict_of(catches);
-  return painted(fmt::format("{}  {} of {} caught, and {} of {} passed.", heading(verdict),
+  std::size_t left_out = 0;
+  for (const NotRun& each : selftest.not_run) {
+    left_out += each.kernels.size();
+  }
+  return painted(fmt::format("{}  {} of {} caught, and {} of {} passed.{}", heading(verdict),
                              faults.right, counted(faults.all, "fault"), controls.right,
-                             counted(controls.all, "control")),
+                             counted(controls.all, "control"),
+                             left_out == 0 ? "" : fmt::format(" {} more did not run.", left_out)),
                  verdict, style) +
-         "\n" + verdict_table(rows, "<<<<<<", verdicts, style);
+         "\n" + verdict_table(rows, "<<<<<<", verdicts, style) + not_run_lines(selftest.not_run);
 }
 
-std::string json_report(const std::vector<SelftestResult>& catches) {
+std::string json_report(const Selftest& selftest) {
+  const std::vector<SelftestResult>& catches = selftest.catches;
   const Score faults = score(catches, false);
   const Score controls = score(catches, true);
   json::Json body = {{"faults", faults.all},
                      {"caught", faults.right},
                      {"controls", controls.all},
-                     {"controls_passed", controls.right}};
+                     {"controls_passed", controls.right},
+                     {"not_run", json::Json::array()}};
+  for (const NotRun& each : selftest.not_run) {
+    body["not_run"].push_back({{"device", each.device},
+                               {"arch", each.arch},
+                               {"reason", each.reason},
+                               {"kernels", each.kernels}});
+  }
   for (const SelftestResult& each : catches) {
     json::Json object = json_of(record_of(each.result, {}));
     object["control"] = each.is_control;

@@ -5,7 +5,7 @@
 
 namespace ulpgate {
 
-std::string text_report(const std::vector<SelftestResult>& catches, const TextStyle& style);
-std::string json_report(const std::vector<SelftestResult>& catches);
+std::string text_report(const Selftest& selftest, const TextStyle& style);
+std::string json_report(const Selftest& selftest);
 
 }  // namespace ulpgate

@@ -14,6 +14,25 @@ struct AttentionMaps {
   CUtensorMap v;
 };
 
+/// A block's part of the problem, and this lane's place in it.
+template <class T>
+struct AttentionBlock {
+  int head;
+  Problem<T> p;  // from that head on
+  int first_query;
+  int steps;      // tiles of keys; not positive if the queries see none
+  int query;      // the first of the lane's two
+  int first_col;  // of the lane's scores and sums
+
+  __device__ explicit AttentionBlock(const Problem<T>& whole)
+      : head(static_cast<int>(blockIdx.x / ceil_div(whole.seq, flash_tile))),
+        p(whole.for_head(head)),
+        first_query(static_cast<int>(blockIdx.x % ceil_div(p.seq, flash_tile)) * flash_tile),
+        steps(static_cast<int>(ceil_div(p.key_end(first_query + flash_tile), flash_tile))),
+        query(first_query + own_first_row()),
+        first_col(own_first_col()) {}
+};
+
 /// 64 tokens of a head, as tiles of 64 channels.
 template <class T, int Dim>
 struct TokenTiles {
@@ -40,10 +59,14 @@ struct AttentionShared {
   Pipeline<KeysAndValues, 2> pipeline;
   Mbarrier q_landed;
 
-  __device__ void fetch_keys(const AttentionMaps& maps, int head, int step) {
-    Mbarrier& landed = pipeline.acquire(step, sizeof(KeysAndValues));
-    pipeline.stage(step).k.fetch(maps.k, head, step * flash_tile, landed);
-    pipeline.stage(step).v.fetch(maps.v, head, step * flash_tile, landed);
+  /// The first thread starts the copies for `step`, if there is such a step.
+  __device__ void fetch_keys(const AttentionMaps& maps, const AttentionBlock<T>& block, int step) {
+    if (threadIdx.x == 0 && step < block.steps) {
+      const int head = block.head / block.p.group;
+      Mbarrier& landed = pipeline.acquire(step, sizeof(KeysAndValues));
+      pipeline.stage(step).k.fetch(maps.k, head, step * flash_tile, landed);
+      pipeline.stage(step).v.fetch(maps.v, head, step * flash_tile, landed);
+    }
   }
 };
 
@@ -81,45 +104,33 @@ __global__ void __launch_bounds__(hopper_bound<warpgroup_threads>)
     hopper_attention(const __grid_constant__ AttentionMaps maps, const Problem<T> whole) {
   if constexpr (has_wgmma) {
     auto& shared = aligned_shared<AttentionShared<T, Dim>>();
-    const int64_t tiles_per_head = ceil_div(whole.seq, flash_tile);
-    const int head = static_cast<int>(blockIdx.x / tiles_per_head);
-    const Problem<T> p = whole.for_head(head);
-    const int first_query = static_cast<int>(blockIdx.x % tiles_per_head) * flash_tile;
-    const int lane = static_cast<int>(threadIdx.x) % warp_lanes;
-    const int query = first_query + static_cast<int>(threadIdx.x) / warp_lanes * 16 + lane / 4;
-    const int steps = static_cast<int>(ceil_div(p.key_end(first_query + flash_tile), flash_tile));
-    const auto fetch_keys = [&](int step) {
-      if (threadIdx.x == 0 && step < steps) {
-        shared.fetch_keys(maps, head / p.group, step);
-      }
-    };
-
+    const AttentionBlock<T> block(whole);
     if (threadIdx.x == 0) {
       shared.pipeline.init(warpgroup_threads);
       shared.q_landed.init(1);
       fence_async_proxy();
       shared.q_landed.arrive_expecting(sizeof(shared.q));
-      shared.q.fetch(maps.q, head, first_query, shared.q_landed);
+      shared.q.fetch(maps.q, block.head, block.first_query, shared.q_landed);
     }
-    fetch_keys(0);
+    shared.fetch_keys(maps, block, 0);
     __syncthreads();
     // Even with no keys to see: a block must not exit while a copy to it is under way.
     shared.q_landed.wait(0);
 
     WarpSums<T, Dim> warp;
 #pragma unroll 1
-    for (int step = 0; step < steps; ++step) {
-      fetch_keys(step + 1);
+    for (int step = 0; step < block.steps; ++step) {
+      shared.fetch_keys(maps, block, step + 1);
       shared.pipeline.await(step);
       Scores scores = {};
       start_scores(scores, shared.q, shared.pipeline.stage(step).k);
       await_products(scores);
-      warp.weigh(p, scores, query, step * flash_tile + lane % 4 * 2);
+      warp.weigh(block.p, scores, block.query, step * flash_tile + block.first_col);
       start_sums(warp.sums, scores, shared.pipeline.stage(step).v);
       await_products(warp.sums);
       shared.pipeline.release(step);
     }
-    warp.store(p, query, lane % 4 * 2);
+    warp.store(block.p, block.query, block.first_col);
   }
 }
 

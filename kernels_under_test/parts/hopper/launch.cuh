@@ -24,6 +24,14 @@ bool is_built_for_hopper(Kernel kernel) {
   return attributes.maxThreadsPerBlock > 1;
 }
 
+/// For a launcher that has no other path.
+template <class Kernel>
+void require_hopper(Kernel kernel) {
+  if (!is_built_for_hopper(kernel)) {
+    throw std::runtime_error("this kernel runs only on sm_90, and must be built as sm_90a");
+  }
+}
+
 /// The block's dynamic shared memory as a `Shared`, whose alignment may be more than a launch
 /// promises.
 template <class Shared>

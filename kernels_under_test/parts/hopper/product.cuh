@@ -16,9 +16,11 @@ struct ProductStage {
   SwizzledTile<T> weight;
 };
 
-/// Four stages take 96 KiB, so two blocks fit on a multiprocessor.
+/// These take 96 KiB, so two blocks fit on a multiprocessor.
+constexpr int product_stages = 4;
+
 template <class T>
-using ProductPipeline = Pipeline<ProductStage<T>, 4>;
+using ProductPipeline = Pipeline<ProductStage<T>, product_stages>;
 
 /// A block's part of the product.
 struct ProductBlock {
@@ -33,19 +35,29 @@ struct ProductBlock {
         col(static_cast<int>(blockIdx.x % ceil_div(p.n, swizzled_size)) * swizzled_size),
         warpgroups(min(product_warpgroups, static_cast<int>(ceil_div(p.m - row, swizzled_size)))),
         steps(static_cast<int>(ceil_div(p.k, swizzled_size))) {}
+
+  template <class T>
+  static int64_t count(const Product<T, 1>& p) {
+    return ceil_div(p.m, hopper_product_rows) * ceil_div(p.n, swizzled_size);
+  }
 };
+
+template <class T>
+__device__ void fetch_stage(ProductStage<T>& stage, const ProductBlock& block, const CUtensorMap& a,
+                            const CUtensorMap& weight, int step, Mbarrier& landed) {
+  const int term = step * swizzled_size;
+  for (int group = 0; group < block.warpgroups; ++group) {
+    stage.a[group].fetch(a, 0, block.row + group * swizzled_size, term, landed);
+  }
+  stage.weight.fetch(weight, 0, block.col, term, landed);
+}
 
 template <class T>
 __device__ void fetch_factors(ProductPipeline<T>& pipeline, const ProductBlock& block,
                               const CUtensorMap& a, const CUtensorMap& weight) {
   for (int step = 0; step < block.steps; ++step) {
     Mbarrier& landed = pipeline.acquire(step, (block.warpgroups + 1) * sizeof(SwizzledTile<T>));
-    ProductStage<T>& stage = pipeline.stage(step);
-    const int term = step * swizzled_size;
-    for (int group = 0; group < block.warpgroups; ++group) {
-      stage.a[group].fetch(a, 0, block.row + group * swizzled_size, term, landed);
-    }
-    stage.weight.fetch(weight, 0, block.col, term, landed);
+    fetch_stage(pipeline.stage(step), block, a, weight, step, landed);
   }
 }
 
@@ -81,8 +93,7 @@ __global__ void __launch_bounds__(hopper_bound<hopper_product_threads>)
     }
     __syncthreads();
 
-    // The shuffle tells the compiler that a warp's lanes all take the same branch.
-    const int group = __shfl_sync(all_lanes, static_cast<int>(threadIdx.x) / warpgroup_threads, 0);
+    const int group = own_warpgroup();
     if (group < block.warpgroups) {
       float sums[wgmma_accumulators][4] = {};
       multiply_factors(pipeline, block.steps, group, sums);
@@ -103,10 +114,9 @@ bool try_multiply_on_hopper(const Product<T, 1>& p, const Store& store, cudaStre
     const Matrices a = {p.a, 1, p.m, p.k};
     const Matrices weight = {p.weights[0], 1, p.n, p.k};
     if (a.suit_tma() && weight.suit_tma() && is_built_for_hopper(hopper_product<T, Store>)) {
-      launch_with_shared<ProductPipeline<T>>(
-          hopper_product<T, Store>,
-          ceil_div(p.m, hopper_product_rows) * ceil_div(p.n, swizzled_size), hopper_product_threads,
-          stream, a.tensor_map(), weight.tensor_map(), p, store);
+      launch_with_shared<ProductPipeline<T>>(hopper_product<T, Store>, ProductBlock::count(p),
+                                             hopper_product_threads, stream, a.tensor_map(),
+                                             weight.tensor_map(), p, store);
       return true;
     }
   }

@@ -16,6 +16,11 @@ constexpr int warpgroup_threads = 4 * warp_lanes;
 constexpr int wgmma_steps = swizzled_size / 16;
 constexpr int wgmma_accumulators = swizzled_size / 8;
 
+/// The shuffle tells the compiler that a warp's lanes agree, and so take the same branches.
+__device__ inline int own_warpgroup() {
+  return __shfl_sync(all_lanes, static_cast<int>(threadIdx.x) / warpgroup_threads, 0);
+}
+
 /// How wgmma finds the part of a tile that starts at (row, col), for a row that is a multiple of 8.
 template <class T>
 __device__ uint64_t descriptor_of(const SwizzledTile<T>& tile, int row, int col) {
@@ -115,13 +120,21 @@ __device__ void start_product(float (*sums)[4], const Fragment (&a)[wgmma_steps]
 #undef ULPGATE_WGMMA
 #undef ULPGATE_FOUR
 
-/// Calls `visit(row, col, sum)` for each of this thread's sums of a warpgroup's product.
+/// Where this thread's first sum lies in its warpgroup's product.
+__device__ inline int own_first_row() {
+  const int thread = static_cast<int>(threadIdx.x) % warpgroup_threads;
+  return thread / warp_lanes * 16 + thread % warp_lanes / 4;
+}
+
+__device__ inline int own_first_col() {
+  return static_cast<int>(threadIdx.x) % 4 * 2;
+}
+
+/// Calls `visit(row, col, sum)` for each of this thread's sums.
 template <class Visit>
 __device__ void for_each_sum(const float (&sums)[wgmma_accumulators][4], Visit visit) {
-  const int thread = static_cast<int>(threadIdx.x) % warpgroup_threads;
-  const int row = thread / warp_lanes * 16 + thread % warp_lanes / 4;
 #pragma unroll
   for (int i = 0; i < 4 * wgmma_accumulators; ++i) {
-    visit(row + i % 4 / 2 * 8, i / 4 * 8 + thread % 4 * 2 + i % 2, sums[i / 4][i % 4]);
+    visit(own_first_row() + i % 4 / 2 * 8, own_first_col() + i / 4 * 8 + i % 2, sums[i / 4][i % 4]);
   }
 }
