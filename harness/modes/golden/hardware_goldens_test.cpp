@@ -12,7 +12,8 @@ namespace {
 TEST(HardwareGoldens, TheSimulatorHasTheBitsOfAnH100InEveryCase) {
   const Path folder = Path(ULPGATE_SOURCE_DIR) / "goldens";
   std::size_t cases = 0;
-  for (const Path file : std::filesystem::directory_iterator(folder / "sm_90")) {
+  for (const auto& entry : std::filesystem::directory_iterator(folder / "sm_90")) {
+    const Path& file = entry.path();
     const Hdf5Contents hardware = read_hdf5(file);
     const Goldens simulated = read_goldens(
         folder,
