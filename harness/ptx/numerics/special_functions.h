@@ -30,6 +30,13 @@ float look_up(const SegmentTable<Count>& table, std::uint32_t position) {
   return static_cast<float>(truncated(interpolate(table, position)));
 }
 
+/// For a table whose values all lie in [2^Exponent, 2^(Exponent + 1)).
+template <int Exponent, std::size_t Count>
+float look_up_in_binade(const SegmentTable<Count>& table, std::uint32_t position) {
+  const std::int32_t significand = interpolate_coarsely(table, position) >> (3 + Exponent);
+  return std::bit_cast<float>(significand + ((126 + Exponent) << 23));
+}
+
 /// x 2^exponent, if that is a normal number.
 inline float scaled(float x, std::int32_t exponent) {
   return std::bit_cast<float>(std::bit_cast<std::uint32_t>(x) +
@@ -38,7 +45,7 @@ inline float scaled(float x, std::int32_t exponent) {
 
 inline float reciprocal(float x) {
   const float size = std::abs(x);
-  const float found = look_up(reciprocal_table, fraction_of(x) << 1U);
+  const float found = look_up_in_binade<-1>(reciprocal_table, fraction_of(x) << 1U);
   const float normal = scaled(fraction_of(x) == 0 ? 1 : found, -exponent_of(x));
   const float bounded = size > 0x1p126F ? 0 : normal;
   return std::isnan(x) ? invalid : std::copysign(size < min_normal ? infinite : bounded, x);
@@ -50,7 +57,7 @@ inline std::uint32_t root_position(float x) {
 }
 
 inline float rsqrt(float x) {
-  const float found = look_up(rsqrt_table, root_position(x));
+  const float found = look_up_in_binade<-1>(rsqrt_table, root_position(x));
   const float normal = scaled(root_position(x) == 0 ? 1 : found, -(exponent_of(x) >> 1));
   const float positive = x == infinite ? 0 : normal;
   const float not_zero = x > 0 ? positive : invalid;
@@ -58,7 +65,8 @@ inline float rsqrt(float x) {
 }
 
 inline float sqrt(float x) {
-  const float normal = scaled(look_up(sqrt_table, root_position(x)), exponent_of(x) >> 1);
+  const float normal =
+      scaled(look_up_in_binade<0>(sqrt_table, root_position(x)), exponent_of(x) >> 1);
   const float positive = x == infinite ? x : normal;
   const float not_zero = x > 0 ? positive : invalid;
   return std::abs(x) < min_normal ? std::copysign(0.0F, x) : not_zero;
@@ -70,7 +78,7 @@ inline float exp2(float x) {
   // A fraction is negated by inverting its bits, which leaves it one unit too low.
   const std::int32_t negated = (fixed & fraction_mask) == 0 ? -fixed : ~fixed;
   const std::int32_t power = x < 0 ? negated : fixed;
-  const float normal = scaled(look_up(exp2_table, power & fraction_mask), power >> 23);
+  const float normal = scaled(look_up_in_binade<0>(exp2_table, power & fraction_mask), power >> 23);
   const float bounded = x < -126 ? 0 : normal;
   return std::isnan(x) ? invalid : bounded;
 }
@@ -88,14 +96,18 @@ inline float log2(float x) {
 
 /// The sine of |turns| + quarters / 4 whole turns, which it cuts to 25 bits after the point.
 inline float sine_of_size(float turns, std::uint32_t quarters) {
-  const float size = std::abs(turns) < 0x1p23F ? std::abs(turns) : 0;
+  // From 2^23 on, all are whole turns. Comparing bits takes NaN there too.
+  const auto size = std::bit_cast<float>(
+      std::min(std::bit_cast<std::int32_t>(std::abs(turns)), std::bit_cast<std::int32_t>(0x1p23F)));
   const float part = size - static_cast<float>(static_cast<std::int32_t>(size));
   const auto fixed = static_cast<std::uint32_t>(static_cast<std::int32_t>(part * 0x1p25F));
   const std::uint32_t angle = fixed + (quarters << 23U);
-  const std::uint32_t mirrored = (angle >> 23U & 1U) != 0 ? ~angle : angle;
+  const std::uint32_t mirrored = angle ^ (0U - (angle >> 23U & 1U));
   const float found = look_up(sine_table, mirrored & fraction_mask);
-  const float finite = (angle >> 24U & 1U) != 0 ? -found : found;
-  return std::abs(turns) < infinite ? finite : invalid;
+  const auto finite =
+      std::bit_cast<float>(std::bit_cast<std::uint32_t>(found) | angle >> 24U << 31U);
+  // The factor is NaN if `turns` is not finite.
+  return finite * (turns * 0 + 1);
 }
 
 inline float sin(float turns) {
