@@ -3,9 +3,12 @@
 
 #include <cstring>
 #include <numeric>
+#include <span>
 
 #include "harness/base/file.h"
 #include "harness/base/process.h"
+#include "harness/ptx/exec/warp.h"
+#include "harness/ptx/module.h"
 #include "harness/ptx/tests/test_bench.h"
 
 namespace ulpgate::ptx {
@@ -42,10 +45,14 @@ std::vector<CapturedForm> forms_of_words() {
 }
 
 /// The hash from which the captures' inputs and checksums are made.
-std::uint64_t mix(std::uint64_t x) {
+inline std::uint64_t mix(std::uint64_t x) {
   x = (x + 0x9e3779b97f4a7c15) * 0xd6e8feb86659fd93;
   x = (x ^ (x >> 32U)) * 0xd6e8feb86659fd93;
   return x ^ (x >> 32U);
+}
+
+inline std::uint32_t partner_of(std::uint32_t x) {
+  return static_cast<std::uint32_t>(mix(x) >> 32U);
 }
 
 const Options unchecked = {.finds_races = false, .finds_uninitialised = false};
@@ -66,8 +73,7 @@ Words results_of(const std::string& code, const Words& arguments, const Words& o
 
 Words results_of(const std::string& code, const Words& arguments) {
   Words partners(arguments.size());
-  std::ranges::transform(arguments, partners.begin(),
-                         [](std::uint32_t x) { return static_cast<std::uint32_t>(mix(x) >> 32U); });
+  std::ranges::transform(arguments, partners.begin(), partner_of);
   return results_of(code, arguments, partners);
 }
 
@@ -129,24 +135,44 @@ class CapturedFunctions : public ::testing::TestWithParam<CapturedForm> {
   Path archive_;
 };
 
-/// The checksum of the results for the 2^23 arguments whose upper 9 bits are `upper_bits`.
+/// The checksum of the results for the 2^23 arguments whose upper 9 bits are `upper_bits`. It calls
+/// the steps of `code` itself, since a launch that hashed its results would take much longer.
 std::uint64_t checksum_of(const std::string& code, std::uint32_t upper_bits) {
-  const std::string mixed =
-      "mad.lo.u64 %d4, %d4, 0xd6e8feb86659fd93, " +
-      std::to_string(0x9e3779b97f4a7c15 * 0xd6e8feb86659fd93) +
-      "; shr.u64 %d5, %d4, 32; xor.b64 %d4, %d4, %d5; mul.lo.u64 %d4, %d4, 0xd6e8feb86659fd93;"
-      "shr.u64 %d5, %d4, 32;";
-  const std::string partner = code.find("%r2") == std::string::npos
-                                  ? ""
-                                  : "cvt.u64.u32 %d4, %r1;" + mixed + "cvt.u32.u64 %r2, %d5;";
-  const Words sum =
-      run_snippet("add.u32 %r1, %thread, " + std::to_string(upper_bits << 23U) +
-                      "; add.u32 %r3, %r1, 0x800000; mov.u64 %d6, 0; next:" + partner + code +
-                      "mov.b64 %d4, {%r0, %r1};" + mixed +
-                      "xor.b64 %d4, %d4, %d5; add.u64 %d6, %d6, %d4; add.u32 %r1, %r1, 32;"
-                      "setp.ne.u32 %p0, %r1, %r3; @%p0 bra next; red.global.add.u64 [%data], %d6;",
-                  {0, 0}, block_of(32), unchecked);
-  return std::uint64_t{sum[1]} << 32U | sum[0];
+  GlobalMemory memory;
+  Module module(
+      ".version 8.0\n.target sm_80\n.address_size 64\n.entry form(.param .u32 a, .param .u32 b) {"
+      ".reg .b32 %r<3>; .reg .b64 %d<2>; ld.param.b32 %r1, [a]; ld.param.b32 %r2, [b];" +
+          code + "st.global.b32 [%d1], %r0; }",
+      memory, {});
+  const Program& program = module.kernel("form");
+  const std::span steps(program.steps.begin() + 2, program.steps.end() - 2);
+  const std::uint32_t result = program.steps[steps.size() + 2].operands[1];
+  std::vector<std::byte> registers = program.registers;
+  Warp warp;
+  warp.registers = registers.data();
+  warp.active = all_lanes;
+  const bool needs_partner = code.find("%r2") != std::string::npos;
+
+  std::uint64_t sum = 0;
+  Lanes<std::uint32_t> arguments{};
+  Lanes<std::uint32_t> partners{};
+  for (std::uint32_t first = 0; first < 1U << 23U; first += warp_size) {
+    std::iota(arguments.begin(), arguments.end(), upper_bits << 23U | first);
+    warp.write(program.steps[0].operands[0], arguments);
+    if (needs_partner) {
+      std::ranges::transform(arguments, partners.begin(),
+                             [](std::uint32_t x) { return partner_of(x); });
+      warp.write(program.steps[1].operands[0], partners);
+    }
+    for (const Step& step : steps) {
+      step.handler(warp, step);
+    }
+    const auto results = warp.read<std::uint32_t>(result);
+    for (unsigned lane = 0; lane < warp_size; ++lane) {
+      sum += mix(std::uint64_t{arguments[lane]} << 32U | results[lane]);
+    }
+  }
+  return sum;
 }
 
 TEST_P(CapturedFunctions, GiveTheSamplesOfEveryBinade) {
