@@ -192,7 +192,7 @@ TEST_P(CapturedFunctions, GiveTheSamplesOfEveryBinade) {
 TEST_P(CapturedFunctions, GiveTheChecksums) {
   const auto expected = captured<std::uint64_t>("classes." + GetParam().name + ".sums");
   ASSERT_EQ(expected.size(), 512);
-  // All 2^32 arguments take half a minute for each form, so only `scripts/test --full` has them.
+  // All 2^32 arguments take up to a minute for each form, so only `scripts/test --full` has them.
   const Words binades = environment("ULPGATE_ALL_ARGUMENTS") ? counting(512) : Words{127, 382};
   for (const std::uint32_t upper_bits : binades) {
     EXPECT_EQ(checksum_of(GetParam().code, upper_bits), expected[upper_bits])
