@@ -133,7 +133,7 @@ TEST_F(OwnKernel, WholeSuiteCatchesEveryFaultAndPassesTheControls) {
   const std::map<std::string, std::string> findings = {
       {"linear_async_no_stage_wait", "a stage is overwritten while it is in use"},
       {"linear_async_early_release", "a stage is overwritten while it is in use"},
-      {"linear_async_no_tile_wait", "mbarrier wait"},
+      {"linear_async_no_tile_wait", "a tile is read before its wait"},
       {"linear_async_stale_phase", "a tile is read before its wait"},
       {"linear_async_no_sum_wait", "an accumulator is read before its wait"},
       {"linear_async_no_wgmma_fence", "a missing wgmma.fence"},

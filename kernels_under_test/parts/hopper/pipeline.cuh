@@ -14,6 +14,7 @@ __device__ inline void fence_async_proxy() {
 
 class Mbarrier {
  public:
+  // NOLINTBEGIN(readability-make-member-function-const): the instructions change the state.
   /// By one thread. The others may use it after fence_async_proxy and a barrier.
   __device__ void init(int arrivals) {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;"
@@ -33,26 +34,32 @@ class Mbarrier {
                  : "r"(address()), "r"(bytes)
                  : "memory");
   }
+  // NOLINTEND(readability-make-member-function-const)
 
   /// Waits for the end of `phase`, which must be the current one or the one before it.
-  __device__ void wait(int phase) {
-    uint32_t is_complete = 0;
-    while (is_complete == 0) {
-      asm volatile(
-          "{\n"
-          ".reg .pred complete;\n"
-          "mbarrier.try_wait.parity.shared::cta.b64 complete, [%1], %2;\n"
-          "selp.u32 %0, 1, 0, complete;\n"
-          "}"
-          : "=r"(is_complete)
-          : "r"(address()), "r"(phase & 1)
-          : "memory");
+  __device__ void wait(int phase) const {
+    while (!try_wait(phase)) {
     }
   }
 
   [[nodiscard]] __device__ uint32_t address() const { return shared_address(&state_); }
 
  private:
+  /// It may sleep for a while, and then give up.
+  [[nodiscard]] __device__ bool try_wait(int phase) const {
+    uint32_t is_complete = 0;
+    asm volatile(
+        "{\n"
+        ".reg .pred complete;\n"
+        "mbarrier.try_wait.parity.shared::cta.b64 complete, [%1], %2;\n"
+        "selp.u32 %0, 1, 0, complete;\n"
+        "}"
+        : "=r"(is_complete)
+        : "r"(address()), "r"(phase & 1)
+        : "memory");
+    return is_complete != 0;
+  }
+
   uint64_t state_;
 };
 
