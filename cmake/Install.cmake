@@ -9,6 +9,8 @@ install(TARGETS ulpgate DESTINATION bin)
 install(TARGETS ulpgate-loader-hook ulpgate-worker ulpgate-probe DESTINATION lib/ulpgate)
 install(PROGRAMS ${ULPGATE_PRIVATE_DIR}/cuda_backend.so DESTINATION lib/ulpgate)
 install(TARGETS sim DESTINATION lib/ulpgate/sim)
+install(TARGETS sim_driver DESTINATION lib/ulpgate/sim_driver)
+install(TARGETS driver_stub DESTINATION lib/ulpgate/stubs)
 # The kernels go in for every arch, so that `check` needs no compiler there.
 install(CODE "execute_process(COMMAND \"${CMAKE_COMMAND}\" --build \"${PROJECT_BINARY_DIR}\"
                               --target kernels COMMAND_ERROR_IS_FATAL ANY)")

@@ -52,11 +52,15 @@ const Program& Module::kernel(const std::string& name) {
   if (const auto known = kernels_.find(name); known != kernels_.end()) {
     return known->second;
   }
-  const auto function = source_.functions.find(name);
-  if (function == source_.functions.end() || !function->second.is_entry) {
+  if (!has_kernel(name)) {
     throw unsupported("the PTX holds no kernel named " + name);
   }
-  return kernels_[name] = Decoder(source_, globals_, options_).decode(function->second);
+  return kernels_[name] = Decoder(source_, globals_, options_).decode(source_.functions.at(name));
+}
+
+bool Module::has_kernel(const std::string& name) const {
+  const auto function = source_.functions.find(name);
+  return function != source_.functions.end() && function->second.is_entry;
 }
 
 }  // namespace ulpgate::ptx

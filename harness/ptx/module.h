@@ -17,6 +17,7 @@ class Module {
 
   /// Decodes the kernel when it is first asked for.
   const Program& kernel(const std::string& name);
+  [[nodiscard]] bool has_kernel(const std::string& name) const;
   [[nodiscard]] const Globals& globals() const { return globals_; }
 
  private:

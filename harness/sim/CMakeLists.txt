@@ -9,24 +9,39 @@ target_include_directories(runtime_functions SYSTEM PRIVATE ${CMAKE_CURRENT_BINA
 # None of it is hot, and it compiles in half the time.
 target_compile_options(runtime_functions PRIVATE -O1)
 ulpgate_compile_by_folder(runtime_functions)
-# It defines, as weak symbols, every function that the others may define.
-set_source_files_properties(api/missing.cpp driver/missing.cpp
+# These name, by labels, functions that the others may define.
+set_source_files_properties(api/missing.cpp api/per_thread.cpp driver/missing.cpp
                             PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 # It takes the soname and the symbol version of NVIDIA's runtime. `hooks` is what else it exports.
 function(stand_in_runtime target folder hooks timing)
   set(HOOKS "${hooks}")
   set(exports ${CMAKE_CURRENT_BINARY_DIR}/${target}.map)
-  set(aliases ${CMAKE_CURRENT_BINARY_DIR}/aliases.ld)
   configure_file(exports.map.in ${exports} @ONLY)
   add_library(${target} SHARED ${timing})
   target_link_libraries(${target} PRIVATE runtime_functions)
-  target_link_options(${target} PRIVATE -Wl,--version-script=${exports} -Wl,-Bsymbolic ${aliases})
+  target_link_options(${target} PRIVATE -Wl,--version-script=${exports} -Wl,-Bsymbolic)
   set_target_properties(${target} PROPERTIES OUTPUT_NAME cudart SUFFIX .so.${CUDA_MAJOR}
-                        LIBRARY_OUTPUT_DIRECTORY ${folder} LINK_DEPENDS "${exports};${aliases}")
+                        LIBRARY_OUTPUT_DIRECTORY ${folder} LINK_DEPENDS ${exports})
 endfunction()
 
 stand_in_runtime(sim ${ULPGATE_PRIVATE_DIR}/sim "ulpgate_sim_*;" timing.cpp)
+
+# The stand-in runtime has the driver's functions too, so the stand-in driver only needs it.
+file(CONFIGURE OUTPUT empty.cpp CONTENT "")
+add_library(sim_driver SHARED ${CMAKE_CURRENT_BINARY_DIR}/empty.cpp)
+target_link_libraries(sim_driver PRIVATE sim)
+target_link_options(sim_driver PRIVATE -Wl,--no-as-needed)
+set_target_properties(sim_driver PROPERTIES OUTPUT_NAME cuda SUFFIX .so.1
+                      LIBRARY_OUTPUT_DIRECTORY ${ULPGATE_PRIVATE_DIR}/sim_driver)
+
+# NVIDIA's wheels have nothing for -lcuda to find. This is linked against, and never loaded.
+add_library(driver_stub SHARED driver_stub.cpp)
+target_include_directories(driver_stub SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+target_compile_options(driver_stub PRIVATE -O0 -fno-sanitize=all)
+target_link_options(driver_stub PRIVATE -fno-sanitize=all -Wl,-soname,libcuda.so.1)
+set_target_properties(driver_stub PROPERTIES OUTPUT_NAME cuda NO_SONAME ON
+                      LIBRARY_OUTPUT_DIRECTORY ${ULPGATE_PRIVATE_DIR}/stubs)
 
 # It runs inside the loader, before a sanitizer could start, and needs only the C library.
 add_library(ulpgate-loader-hook MODULE loader_hook.cpp)
@@ -36,7 +51,7 @@ set_target_properties(ulpgate-loader-hook PROPERTIES PREFIX ""
                       LIBRARY_OUTPUT_DIRECTORY ${ULPGATE_PRIVATE_DIR})
 
 ulpgate_library(simulation SOURCES simulation.cpp USES base)
-add_dependencies(simulation sim ulpgate-loader-hook)
+add_dependencies(simulation sim sim_driver driver_stub ulpgate-loader-hook)
 foreach(target simulation ulpgate-loader-hook)
   target_compile_definitions(${target} PRIVATE ULPGATE_CUDART_NAME="${CUDART_NAME}")
 endforeach()

@@ -4,6 +4,7 @@
 #include <lz4.h>
 #include <zstd.h>
 
+#include <charconv>
 #include <cstdint>
 #include <cstring>
 #include <functional>
@@ -17,6 +18,7 @@ namespace {
 
 constexpr std::uint32_t wrapper_magic = 0x466243b1;
 constexpr std::uint32_t container_magic = 0xba55ed50;
+constexpr std::uint32_t elf_magic = 0x464c457f;
 constexpr std::size_t min_entry_header = 64;
 constexpr std::uint64_t largest_ptx = std::uint64_t{1} << 30U;
 constexpr std::uint16_t ptx_kind = 1;
@@ -128,6 +130,24 @@ EmbeddedPtx ptx_in(const char* container, int arch) {
   return {unpack(*best), best->arch(), !has_option("fmad=false") && !has_option("fmad false")};
 }
 
+EmbeddedPtx ptx_of_text(const std::string& text, int arch) {
+  constexpr std::string_view directive = ".target";
+  for (std::size_t at = text.find(directive); at != std::string::npos;
+       at = text.find(directive, at + 1)) {
+    const std::size_t name = text.find_first_not_of(" \t", at + directive.size());
+    if (name != std::string::npos && text.compare(name, 3, "sm_") == 0) {
+      int target = 0;
+      const char suffix = *std::from_chars(&text[name + 3], text.data() + text.size(), target).ptr;
+      if (target > arch || (suffix == 'a' && target != arch)) {
+        throw ptx::unsupported(fmt::format("the PTX is for sm_{}{}, which sm_{} cannot run", target,
+                                           suffix == 'a' ? "a" : "", arch));
+      }
+      return {text, target};
+    }
+  }
+  return {};
+}
+
 void for_each_container(std::string_view library, const std::function<void(const char*)>& visit) {
   // The container's magic number, its version and the size of its header.
   constexpr std::string_view start("\x50\xed\x55\xba\x01\x00\x10\x00", 8);
@@ -154,6 +174,24 @@ EmbeddedPtx extract_ptx(const void* wrapper, int arch) {
         "the simulator cannot run relocatable device code. Build with -rdc=false.");
   }
   return ptx_in(field<const char*>(start, 8), arch);
+}
+
+EmbeddedPtx ptx_of_image(const void* image, int arch) {
+  const auto* start = static_cast<const char*>(image);
+  // No magic number holds a zero byte, and PTX may be shorter than one.
+  const auto magic = ::strnlen(start, 4) == 4 ? field<std::uint32_t>(start, 0) : 0;
+  if (magic == wrapper_magic) {
+    return extract_ptx(image, arch);
+  }
+  if (magic == container_magic) {
+    return ptx_in(start, arch);
+  }
+  if (magic == elf_magic) {
+    throw ptx::unsupported(
+        "the simulator cannot run a cubin, which is machine code. Load PTX, or a fatbin that "
+        "holds some.");
+  }
+  return ptx_of_text(start, arch);
 }
 
 std::string ptx_of_library(std::string_view library, int arch) {

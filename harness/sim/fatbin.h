@@ -16,6 +16,10 @@ struct EmbeddedPtx {
 /// Throws an unsupported Fault that gives the nvcc flag to use if there is none.
 EmbeddedPtx extract_ptx(const void* wrapper, int arch);
 
+/// The same, from what cuModuleLoadData takes: a fatbin, with or without its wrapper, or PTX. Its
+/// text is empty if the image is none of those.
+EmbeddedPtx ptx_of_image(const void* image, int arch);
+
 /// All the PTX for `arch` in the bytes of a library's file.
 std::string ptx_of_library(std::string_view library, int arch);
 

@@ -15,8 +15,9 @@ namespace ulpgate::sim {
 
 /// Holds the journal's path.
 inline constexpr const char* journal_variable = "ULPGATE_SIM_JOURNAL";
-/// Holds the path of the stand-in runtime, for the loader's hook.
+/// These hold the paths of the stand-in runtime and driver, for the loader's hook.
 inline constexpr const char* runtime_variable = "ULPGATE_SIM_RUNTIME";
+inline constexpr const char* driver_variable = "ULPGATE_SIM_DRIVER";
 
 /// All are of one size, and small enough that one write appends one whole.
 struct JournalEntry {
@@ -27,7 +28,7 @@ struct JournalEntry {
     note,            ///< decides nothing
     refused_launch,  ///< of the <<<>>> form, which returns no status
     error_read,      ///< the thread has asked for its last error
-    driver_probe,    ///< the file in `text` looked for the driver, and may do without it
+    driver_probe,    ///< the file in `text` looked for the driver, and was told of none
   };
   Kind kind = Kind::note;
   pid_t thread = 0;

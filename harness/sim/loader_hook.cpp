@@ -1,6 +1,7 @@
 // An LD_AUDIT library, which sees each library that a program under `ulpgate simulate` asks for.
-// It hands out the stand-in runtime whatever the program's RPATH says, and stops the program at
-// what needs a GPU. Unlike LD_PRELOAD, it puts nothing into the shells and test runners on the way.
+// It hands out the stand-in runtime and driver whatever the program's RPATH says, and stops the
+// program at what needs a GPU. Unlike LD_PRELOAD, it puts nothing into the shells and test runners
+// on the way.
 #include <link.h>
 #include <sys/mman.h>
 
@@ -35,11 +36,19 @@ constexpr auto vendor_libraries = std::to_array<VendorLibrary>({
     {"libnvshmem", "NVSHMEM"},
 });
 
+/// These look for a driver in case there is a GPU, and do without one. Given one, they would go on
+/// to IPC and other things that the simulator lacks.
+constexpr auto probing_libraries = std::to_array<std::string_view>({
+    "libc10", "libfabric", "libhwloc", "libmca_", "libmpi", "libopen-pal", "libpsm", "libtorch",
+    "libucc", "libucm", "libucp", "libucs", "libuct", "mca_",
+});
+
 /// Until the loader has found them all, the libraries that are asked for are those of the link.
 bool has_started = false;
 /// Copied as the process starts, since the program may change its environment.
 const char* journal = nullptr;
 const char* runtime = nullptr;
+const char* driver = nullptr;
 
 const char* copy_of_variable(const char* name) {
   const char* value = std::getenv(name);
@@ -59,7 +68,8 @@ const char* path_of(const link_map& object) {
   return is_program ? program.data() : object.l_name;
 }
 
-/// A runtime that was linked into a file brings the names of its errors along.
+/// A runtime that was linked into a file brings the strings of its errors along. Their names
+/// would not do, since debugging information has those too.
 bool holds_a_runtime(const char* path) {
   const int file = ::open(path, O_RDONLY | O_CLOEXEC);
   if (file < 0) {
@@ -71,7 +81,7 @@ bool holds_a_runtime(const char* path) {
   if (bytes == MAP_FAILED) {
     return false;
   }
-  constexpr std::string_view mark = "cudaErrorInsufficientDriver";
+  constexpr std::string_view mark = "driver version is insufficient for CUDA runtime";
   const bool holds = ::memmem(bytes, size, mark.data(), mark.size()) != nullptr;
   ::munmap(bytes, size);
   return holds;
@@ -85,12 +95,13 @@ template <class... Texts>
   ::_exit(2);
 }
 
-void answer_for_the_driver(const char* user) {
-  if (!has_started) {
-    refuse(
-        "%s is linked with the CUDA driver API (libcuda), which the simulator lacks. "
-        "Use the runtime API, and link without -lcuda.",
-        user);
+/// The stand-in, or null for none. Never NVIDIA's, so that nothing runs on a real GPU and passes
+/// for simulated.
+const char* driver_for(const char* user) {
+  const auto is_user = [&](std::string_view prefix) { return file_name(user).starts_with(prefix); };
+  if (has_started && std::ranges::any_of(probing_libraries, is_user)) {
+    ulpgate::sim::append_to_journal(journal, JournalEntry::Kind::driver_probe, user);
+    return nullptr;
   }
   if (holds_a_runtime(user)) {
     refuse(
@@ -98,7 +109,7 @@ void answer_for_the_driver(const char* user) {
         "-cudart=shared (in CMake, -DCMAKE_CUDA_RUNTIME_LIBRARY=Shared).",
         user);
   }
-  ulpgate::sim::append_to_journal(journal, JournalEntry::Kind::driver_probe, user);
+  return driver;
 }
 
 }  // namespace
@@ -108,6 +119,7 @@ extern "C" {
 unsigned la_version(unsigned /*newest*/) {
   journal = copy_of_variable(ulpgate::sim::journal_variable);
   runtime = copy_of_variable(ulpgate::sim::runtime_variable);
+  driver = copy_of_variable(ulpgate::sim::driver_variable);
   return 1;
 }
 
@@ -139,8 +151,7 @@ char* la_objsearch(const char* name, uintptr_t* cookie, unsigned stage) {
     }
   }
   if (wanted.starts_with("libcuda.so")) {
-    answer_for_the_driver(path_of(user));
-    return nullptr;  // so that nothing runs on a real GPU and passes for simulated
+    return const_cast<char*>(driver_for(path_of(user)));
   }
   return const_cast<char*>(name);
 }

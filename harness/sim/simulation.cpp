@@ -82,6 +82,7 @@ ProcessOptions process_options_for(const ptx::Options& options, const Path& jour
                              {"LD_AUDIT", put_first(hook, "LD_AUDIT")},
                              {"GLIBC_TUNABLES", put_first(room, "GLIBC_TUNABLES")},
                              {runtime_variable, installed(Path("sim") / ULPGATE_CUDART_NAME)},
+                             {driver_variable, installed("sim_driver/libcuda.so.1")},
                              {journal_variable, std::filesystem::absolute(journal)},
                          }};
   for (const auto& [name, value] : variables_for(options, options.arch.name())) {
@@ -141,7 +142,7 @@ void read_journal(const Path& path, Simulation& simulation) {
         }
         break;
       case driver_probe:
-        add_once(probes, text + " looked for the CUDA driver API, which the simulator lacks");
+        add_once(probes, text + " looked for the CUDA driver, and was told that there is none");
         break;
     }
   }

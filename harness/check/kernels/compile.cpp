@@ -69,6 +69,8 @@ Command nvcc_command(const Command& flags, const std::deque<Device>& devices,
     }
     command.push_back(flag);
   }
+  // For -lcuda, unless the flags name a folder that has it.
+  command.insert(command.end(), {"-L", installation_root() / "lib/ulpgate/stubs"});
   return command;
 }
 
@@ -121,7 +123,7 @@ std::optional<Path> cache_entry(const Command& command, const Command& flags, co
   std::string key = join(command, {}, "\n") + fs::absolute(source).string() +
                     run({command.front(), "--version"}).out;
   for (const std::string& flag : flags) {
-    if (flag == "-lineinfo") {
+    if (flag == "-lineinfo" || flag == "-lcuda") {
       continue;
     }
     std::error_code ignored;

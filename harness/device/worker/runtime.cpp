@@ -4,6 +4,7 @@
 
 #include <cstdlib>
 
+#include "harness/base/file.h"
 #include "harness/base/strings.h"
 #include "harness/sim/hooks.h"
 
@@ -32,6 +33,16 @@ SharedLibrary load(const OpenRuntime& request) {
   throw Error(reason);
 }
 
+/// So that a kernel library may call the driver, whether or not it was linked with -lcuda.
+void make_driver_visible(const OpenRuntime& request) {
+  if (request.simulated) {
+    const Path own = Path(request.candidates.front()).parent_path().parent_path();
+    const SharedLibrary driver(own / "sim_driver/libcuda.so.1", RTLD_GLOBAL);
+  } else {
+    ::dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD | RTLD_GLOBAL);  // the runtime has loaded it
+  }
+}
+
 }  // namespace
 
 template <class Function, class... Arguments>
@@ -53,6 +64,7 @@ Runtime::Runtime(const OpenRuntime& request)
   if (request.ordinal >= 0) {
     ULPGATE_CHECKED(cudaSetDevice, request.ordinal);
     ULPGATE_CHECKED(cudaStreamCreate, &stream_);
+    make_driver_visible(request);
   }
 }
 

@@ -97,15 +97,16 @@ cudaError_t cudaGetDeviceFlags(unsigned* flags) {
 
 cudaError_t cudaDeviceSetLimit(cudaLimit limit, std::size_t value) {
   return call([&](Device& gpu) {
-    require(gpu.context.limits.contains(limit), cudaErrorUnsupportedLimit);
+    require(properties_of(gpu.options.arch).limits.contains(limit), cudaErrorUnsupportedLimit);
     gpu.context.limits[limit] = value;
   });
 }
 
 cudaError_t cudaDeviceGetLimit(std::size_t* value, cudaLimit limit) {
   return call([&](const Device& gpu) {
-    require(gpu.context.limits.contains(limit), cudaErrorUnsupportedLimit);
-    given(value) = gpu.context.limits.at(limit);
+    const auto& initial = properties_of(gpu.options.arch).limits;
+    require(initial.contains(limit), cudaErrorUnsupportedLimit);
+    given(value) = (gpu.context.limits.contains(limit) ? gpu.context.limits : initial).at(limit);
   });
 }
 

@@ -74,12 +74,7 @@ cudaStreamCaptureStatus status_of(const Capture* capture) {
 extern "C" {
 
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode mode) {
-  return call([&](Device& gpu) { gpu.context.streams.begin_capture(stream, mode, false); });
-}
-
-/// Only a capture can tell the two kinds of null stream apart, so no other alias differs.
-cudaError_t cudaStreamBeginCapture_ptsz(cudaStream_t stream, cudaStreamCaptureMode mode) {
-  return call([&](Device& gpu) { gpu.context.streams.begin_capture(stream, mode, true); });
+  return call([&](Device& gpu) { gpu.context.streams.begin_capture(stream, mode); });
 }
 
 cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {

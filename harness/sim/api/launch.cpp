@@ -95,6 +95,13 @@ cudaError_t cudaGetKernel(cudaKernel_t* handle, const void* function) {
 }
 #endif
 
+cudaError_t cudaGetFuncBySymbol(cudaFunction_t* handle, const void* function) {
+  return call([&](Device& gpu) {
+    gpu.modules.kernel(function);
+    given(handle) = static_cast<cudaFunction_t>(const_cast<void*>(function));
+  });
+}
+
 cudaError_t cudaLaunchKernel(const void* function, dim3 grid, dim3 block, void** arguments,
                              std::size_t shared_bytes, cudaStream_t stream) {
   return launch({function, grid, block, shared_bytes, arguments}, stream);

@@ -12,6 +12,12 @@ namespace ulpgate::sim {
 /// error stays as it was.
 CUresult as_driver(const std::function<cudaError_t()>& body);
 
+/// The same for one function of the runtime.
+template <class... Parameters, class... Arguments>
+CUresult through(cudaError_t (*function)(Parameters...), Arguments... arguments) {
+  return as_driver([&] { return function(arguments...); });
+}
+
 /// As `call`, for a function of the driver.
 inline CUresult driver_call(const std::function<void(Device&)>& body) {
   return as_driver([&] { return call(body); });
@@ -20,5 +26,8 @@ inline CUresult driver_call(const std::function<void(Device&)>& body) {
 inline CUresult driver_call_without_context(const std::function<void(Device&)>& body) {
   return as_driver([&] { return call_without_context(body); });
 }
+
+/// This thread's, or else the primary one. Call it with the device's lock held.
+CUcontext current_context();
 
 }  // namespace ulpgate::sim

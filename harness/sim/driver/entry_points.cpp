@@ -68,8 +68,10 @@ cudaError_t get_entry_point(const char* name, void** address, unsigned version, 
                         flags <= cudaEnablePerThreadDefaultStream;
   // Outside the device's lock: a library that is being loaded holds the loader's, and calls CUDA.
   if (is_valid) {
-    const EntryPoint found = find_entry_point(name, static_cast<int>(version),
-                                              flags == cudaEnablePerThreadDefaultStream);
+    const bool is_per_thread = flags == cudaEnableDefault
+                                   ? is_null_stream_per_thread()
+                                   : flags == cudaEnablePerThreadDefaultStream;
+    const EntryPoint found = find_entry_point(name, static_cast<int>(version), is_per_thread);
     *address = found.address;
     set_if_wanted(result, static_cast<Result>(found.result));
   }
@@ -96,6 +98,14 @@ CUresult cuGetProcAddress(const char* name, void** address, int version, cuuint6
   return as_driver([&] {
     return get_entry_point(name, address, static_cast<unsigned>(version), flags, result);
   });
+}
+
+/// The form of CUDA 11, whose name the header now gives to the one above.
+CUresult first_get_proc_address(const char* name, void** address, int version,
+                                cuuint64_t flags) asm("cuGetProcAddress");
+CUresult first_get_proc_address(const char* name, void** address, int version, cuuint64_t flags) {
+  const CUresult status = cuGetProcAddress(name, address, version, flags, nullptr);
+  return status == CUDA_SUCCESS && *address == nullptr ? CUDA_ERROR_NOT_FOUND : status;
 }
 
 }  // extern "C"

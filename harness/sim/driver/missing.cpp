@@ -6,7 +6,11 @@ namespace {
 
 CUresult refuse(const std::string& function) {
   return driver_call_without_context([&](Device& /*gpu*/) {
-    throw ptx::unsupported("the simulator lacks " + function + " of the driver API");
+    const char* hint = function == "cuGetExportTable"
+                           ? ", which a static CUDA runtime and NVIDIA's binary libraries need. "
+                             "Link with -cudart=shared."
+                           : "";
+    throw ptx::unsupported("the simulator lacks " + function + " of the driver API" + hint);
   });
 }
 

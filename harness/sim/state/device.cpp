@@ -181,6 +181,7 @@ cudaError_t call(const std::function<void(Device&)>& body) {
     if (this_thread().is_in_callback) {
       throw Failure(cudaErrorNotPermitted, "a host function in a stream called CUDA");
     }
+    this_thread().has_used_context = true;
     gpu.flush_printed();
     gpu.context.is_error_pending = false;
     require(gpu.context.sticky_error == cudaSuccess, gpu.context.sticky_error);

@@ -34,10 +34,7 @@ struct Context {
   cudaMemPool_t current_pool = default_pool;
   unsigned flags = cudaDeviceMapHost;
   cudaFuncCache cache_preference = cudaFuncCachePreferNone;
-  std::map<cudaLimit, std::size_t> limits = {
-      {cudaLimitStackSize, 1024},           {cudaLimitPrintfFifoSize, 1U << 20U},
-      {cudaLimitMallocHeapSize, 8U << 20U}, {cudaLimitDevRuntimePendingLaunchCount, 2048},
-      {cudaLimitMaxL2FetchGranularity, 64}, {cudaLimitPersistingL2CacheSize, 0}};
+  std::map<cudaLimit, std::size_t> limits;  ///< those that have been set
 };
 
 struct Device {
@@ -80,6 +77,7 @@ struct ThreadState {
   /// It has made a <<<>>> launch that was refused, and has not asked for its last error since.
   bool has_unread_refusal = false;
   bool is_in_callback = false;
+  bool has_used_context = false;
 };
 ThreadState& this_thread();
 

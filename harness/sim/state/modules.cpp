@@ -1,11 +1,40 @@
 #include "harness/sim/state/modules.h"
 
+#include <algorithm>
+
 #include "harness/ptx/fault.h"
-#include "harness/sim/fatbin.h"
 #include "harness/sim/state/allocations.h"
 #include "harness/sim/state/failure.h"
+#include "harness/sim/state/handles.h"
 
 namespace ulpgate::sim {
+
+Fatbin& Modules::add_image(const void* image) {
+  require(image != nullptr);
+  EmbeddedPtx embedded = ptx_of_image(image, options_.arch.number);
+  require(!embedded.text.empty(), cudaErrorInvalidKernelImage);
+  Fatbin& fatbin = add(nullptr);
+  fatbin.image = std::move(embedded);
+  load(fatbin);
+  return fatbin;
+}
+
+Fatbin& Modules::image_at(const void* handle) {
+  const auto found =
+      std::ranges::find_if(fatbins_, [&](const Fatbin& each) { return &each == handle; });
+  require(found != fatbins_.end(), cudaErrorInvalidResourceHandle);
+  return *found;
+}
+
+const void* Modules::function_in(Fatbin& fatbin, const std::string& name) {
+  require(load(fatbin).has_kernel(name), cudaErrorSymbolNotFound);
+  const void*& handle = fatbin.functions[name];
+  if (handle == nullptr) {
+    handle = fresh_handle();
+    add_kernel(fatbin, handle, name.c_str());
+  }
+  return handle;
+}
 
 void Modules::add_kernel(Fatbin& fatbin, const void* host, const char* name) {
   kernels_.insert_or_assign(host, Kernel{&fatbin, name});
@@ -26,7 +55,8 @@ ptx::Module& Modules::load(Fatbin& fatbin) {
   if (fatbin.module != nullptr) {
     return *fatbin.module;
   }
-  const EmbeddedPtx embedded = extract_ptx(fatbin.wrapper, options_.arch.number);
+  const EmbeddedPtx embedded =
+      fatbin.image ? *fatbin.image : extract_ptx(fatbin.wrapper, options_.arch.number);
   ptx::Options own = options_;
   own.contracts = embedded.contracts;
   ptx::Module& module = loaded_.emplace_back(embedded.text, memory_, own);

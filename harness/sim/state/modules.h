@@ -3,9 +3,11 @@
 
 #include <list>
 #include <map>
+#include <optional>
 #include <string>
 
 #include "harness/ptx/module.h"
+#include "harness/sim/fatbin.h"
 
 namespace ulpgate::sim {
 
@@ -15,6 +17,10 @@ struct Fatbin {
   int ptx_arch = 0;
   /// The pointers through which the host reaches its __managed__ variables, by their names.
   std::map<std::string, void**> managed{};
+  /// In place of a wrapper, for an image that the program gave the driver and may since have freed.
+  std::optional<EmbeddedPtx> image{};
+  /// The handles that the driver has given out for its kernels, by their names.
+  std::map<std::string, const void*> functions{};
 };
 
 struct Kernel {
@@ -34,6 +40,12 @@ class Modules {
       : memory_(memory), options_(options) {}
 
   Fatbin& add(const void* wrapper) { return fatbins_.emplace_back(Fatbin{wrapper}); }
+  /// Loads the image, and returns its handle.
+  Fatbin& add_image(const void* image);
+  /// Checks a handle that `add_image` gave.
+  Fatbin& image_at(const void* handle);
+  /// The handle of one of an image's kernels.
+  const void* function_in(Fatbin& fatbin, const std::string& name);
   void add_kernel(Fatbin& fatbin, const void* host, const char* name);
   void add_variable(Fatbin& fatbin, const void* host, const char* name);
   void remove(const Fatbin& fatbin);

@@ -13,6 +13,7 @@ namespace ulpgate::sim {
 struct Properties {
   cudaDeviceProp fields{};
   std::map<cudaDeviceAttr, int> attributes;  ///< those that are missing are 0
+  std::map<cudaLimit, std::size_t> limits;   ///< until the program sets them
 };
 
 const Properties& properties_of(const ptx::Arch& arch);

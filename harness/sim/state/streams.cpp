@@ -20,11 +20,12 @@ Stream& Streams::at(cudaStream_t handle) {
   if (handle != nullptr && handle != cudaStreamLegacy && handle != cudaStreamPerThread) {
     return created_.at(handle);
   }
+  if (handle == cudaStreamLegacy || (handle == nullptr && !is_null_stream_per_thread())) {
+    return legacy_;
+  }
   Stream& own = of_threads_[std::this_thread::get_id()];
   own.id = own.id == 0 ? ++last_id_ : own.id;
-  const bool means_own = handle == nullptr ? own.point.capture && own.point.capture->is_per_thread
-                                           : handle == cudaStreamPerThread;
-  return means_own ? own : legacy_;
+  return own;
 }
 
 std::vector<Stream*> Streams::captured_streams() {
@@ -45,7 +46,7 @@ bool Streams::capture(cudaStream_t handle, const Work& work) {
   Stream& stream = at(handle);
   if (&stream == &legacy_) {
     for (const Stream* other : captured_streams()) {
-      if (other->flags != cudaStreamNonBlocking && !other->point.capture->is_per_thread) {
+      if (other->flags != cudaStreamNonBlocking) {
         throw invalidate(*other->point.capture, cudaErrorStreamCaptureImplicit,
                          "the legacy stream was used while a blocking stream was being captured");
       }
@@ -59,14 +60,14 @@ bool Streams::capture(cudaStream_t handle, const Work& work) {
   return capture != nullptr;
 }
 
-void Streams::begin_capture(cudaStream_t handle, cudaStreamCaptureMode mode, bool is_per_thread) {
-  Stream& stream = at(handle == nullptr && is_per_thread ? cudaStreamPerThread : handle);
+void Streams::begin_capture(cudaStream_t handle, cudaStreamCaptureMode mode) {
+  Stream& stream = at(handle);
   require(mode <= cudaStreamCaptureModeRelaxed);
   require(&stream != &legacy_, cudaErrorStreamCaptureUnsupported);
   require(!stream.point.capture, cudaErrorIllegalState);
   stream.began_capture = true;
   stream.point.capture = std::make_shared<Capture>(Capture{
-      .id = ++last_id_, .graph = graphs.add({}), .mode = mode, .is_per_thread = is_per_thread});
+      .id = ++last_id_, .graph = graphs.add({}), .mode = mode});
 }
 
 cudaGraph_t Streams::end_capture(cudaStream_t handle) {
@@ -135,6 +136,11 @@ void Streams::require_no_capture() {
                        "a call that waits for the device was made during a capture");
     }
   }
+}
+
+bool& is_null_stream_per_thread() {
+  thread_local bool is_per_thread = false;
+  return is_per_thread;
 }
 
 cudaStreamCaptureMode& thread_capture_mode() {

@@ -17,9 +17,6 @@ struct Capture {
   cudaGraph_t graph = nullptr;
   cudaStreamCaptureMode mode = cudaStreamCaptureModeGlobal;
   std::thread::id thread = std::this_thread::get_id();
-  /// The program was built with --default-stream=per-thread, so its null stream is not the legacy
-  /// one.
-  bool is_per_thread = false;
   bool is_invalidated = false;
 };
 
@@ -53,7 +50,7 @@ class Streams {
 
   /// Adds the work to the stream's graph and returns true, if the stream is being captured.
   bool capture(cudaStream_t handle, const Work& work);
-  void begin_capture(cudaStream_t handle, cudaStreamCaptureMode mode, bool is_per_thread);
+  void begin_capture(cudaStream_t handle, cudaStreamCaptureMode mode);
   cudaGraph_t end_capture(cudaStream_t handle);
   void wait(cudaStream_t handle, const Event& event);
   /// For a call that waits for a stream, which it cannot do during a capture.
@@ -73,6 +70,10 @@ class Streams {
   std::map<std::thread::id, Stream> of_threads_;
   unsigned long long last_id_ = 1;
 };
+
+/// Whether the call under way is from code that was built with --default-stream=per-thread, whose
+/// null stream is not the legacy one.
+bool& is_null_stream_per_thread();
 
 /// How strictly this thread's calls are held to other captures.
 cudaStreamCaptureMode& thread_capture_mode();
