@@ -2,7 +2,7 @@ ulpgate_library(fatbin SOURCES fatbin.cpp USES base PRIVATE PkgConfig::Compressi
 
 include(Names.cmake)
 file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} api/*.cpp driver/*.cpp
-     state/*.cpp)
+     races/*.cpp state/*.cpp)
 add_library(runtime_functions OBJECT ${sources} hooks.cpp)
 target_link_libraries(runtime_functions PUBLIC cuda_headers fatbin ptx ${CMAKE_DL_LIBS})
 target_include_directories(runtime_functions SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

@@ -208,7 +208,122 @@ TEST_F(Simulate, RefusesWhatItLacksByNameAndWithTheRemedy) {
               AllOf(HasSubstr("static_runtime"), HasSubstr("-cudart=shared")));
   EXPECT_THAT(says(2, "-- sh -c 'cubin_only; true'"), HasSubstr("code=compute_90"));
   EXPECT_THAT(says(2, "-- runtime_use texture"), HasSubstr("lacks cudaMallocArray"));
-  EXPECT_THAT(says(2, "-- runtime_use cluster"), HasSubstr("lacks clusters"));
+  EXPECT_THAT(says(2, "-- static_with_driver"), HasSubstr("-cudart=shared"));
+  EXPECT_THAT(says(2, "-- driver_use lacking"), HasSubstr("lacks cuMemAddressReserve"));
+  EXPECT_THAT(says(2, "-- driver_use module_file \"$kernels/../programs/smallest.cubin\""),
+              HasSubstr("cannot run a cubin"));
+}
+
+TEST_F(Simulate, ProgramsUseTheDriver) {
+  exits(0, "ulpgate simulate -- driver_use modules");
+  EXPECT_EQ(passes("-- driver_use module_file \"$kernels/../programs/smallest.fatbin\""), "800\n");
+}
+
+TEST_F(Simulate, ProgramsEncodeTensorMapsAndLaunchClusters) {
+  passes("-- driver_use tensor_map");
+  exits(0, "ulpgate simulate -- driver_use clusters");
+}
+
+TEST_F(Simulate, GivesTheDriverToWhoeverOpensItButForThoseWhoOnlyProbe) {
+  write_atomically(folder.path() / "opens.c", R"(
+    #include <dlfcn.h>
+    #include <stdio.h>
+    __attribute__((constructor)) static void count_devices(void) {
+      void* driver = dlopen("libcuda.so.1", RTLD_NOW);
+      int count = 0;
+      if (driver) ((int (*)(int*))dlsym(driver, "cuDeviceGetCount"))(&count);
+      printf("%d devices, ", count);
+    })");
+  exits(0, "for name in libmine libmpi; do cc -shared -fPIC opens.c -ldl -o $name.so; done");
+  EXPECT_EQ(passes("-- env LD_PRELOAD=./libmine.so with_rpath"), "1 devices, 800\n");
+  const Finished probing = exits(0, "ulpgate simulate -- env LD_PRELOAD=./libmpi.so with_rpath");
+  EXPECT_EQ(probing.out, "0 devices, 800\n");
+  EXPECT_THAT(probing.err, StartsWith("note: ./libmpi.so looked for the CUDA driver"));
+}
+
+struct MissingWait {
+  std::string scenario;
+  std::string earlier;
+  std::string later;
+};
+
+std::ostream& operator<<(std::ostream& stream, const MissingWait& wait) {
+  return stream << wait.scenario;
+}
+
+// NOLINTNEXTLINE(misc-multiple-inheritance): GoogleTest gives a fixture parameters so.
+class SimulateWaits : public Simulate, public ::testing::WithParamInterface<MissingWait> {};
+
+TEST_P(SimulateWaits, NameBothOperationsAndLetTheTwinPass) {
+  const auto& [scenario, earlier, later] = GetParam();
+  const std::string program = "-- waits " + scenario;
+  const std::string finding = says(1, program + " faulty");
+  EXPECT_THAT(finding, StartsWith("FAIL  waits  sim sm_90  race\n"));
+  EXPECT_EQ(finding.rfind("FAIL"), 0U);
+  EXPECT_THAT(finding, HasSubstr("no wait lies between the " + earlier + " and the " + later));
+  EXPECT_THAT(passes(program), Not(HasSubstr("cudaError")));
+  passes("--skip-check race " + program + " faulty");
+}
+
+INSTANTIATE_TEST_SUITE_P(
+    Each, SimulateWaits,
+    ::testing::ValuesIn(std::vector<MissingWait>{
+        {"event_between_streams", "write by the kernel produce in stream 1",
+         "read by the kernel consume in stream 2"},
+        {"overwritten_input", "read by the kernel consume in stream 1",
+         "write by the copy of 8192 bytes to the device in stream 2"},
+        {"legacy_stream", "write by the kernel produce in stream 1",
+         "read by the copy of 8192 bytes to the host in the default stream"},
+        {"two_blocking_streams", "write by the kernel produce in stream 1",
+         "read by the kernel consume in stream 2"},
+        {"per_thread_streams", "write by the kernel produce in the default stream of thread 1",
+         "read by the kernel consume in the default stream of thread 2"},
+        {"slices", "write by the kernel produce in stream 1",
+         "write by the kernel produce in stream 2"},
+        {"interleaved", "write by the kernel produce in stream 1",
+         "write by the kernel produce in stream 2"},
+        {"same_values", "write by the kernel produce in stream 2",
+         "write by the kernel produce in stream 1"},
+        {"cleared_counter", "write by the memset of 4 bytes in the default stream",
+         "atomic write by the kernel tally in stream 1"},
+        {"pageable_copies", "write by the copy of 8192 bytes to the device in stream 1",
+         "read by the kernel consume in stream 2"},
+        {"pooled_memory", "write by the kernel produce in stream 2",
+         "write by cudaFreeAsync in stream 1"},
+        {"graph_branches", "write by the kernel produce in a graph in stream 1",
+         "read by the kernel consume in a graph in stream 1"},
+        {"external_event", "write by the kernel produce in stream 1",
+         "read by the kernel consume in a graph in stream 2"},
+        {"dependent_launch", "write by the kernel produce in stream 1",
+         "read by the kernel consume in stream 2"},
+        {"managed_result", "write by the kernel tally in the default stream",
+         "host's access at waits+0x"},
+        {"pinned_result", "write by the copy of 8192 bytes to the host in stream 1",
+         "host's access at waits+0x"},
+        {"reused_staging", "read by the copy of 8192 bytes to the device in stream 1",
+         "host's write at waits+0x"},
+        {"registered_result", "write by the kernel produce in stream 1", "host's access"},
+        {"host_function", "write by the kernel produce in stream 1", "host's access"}}),
+    ::testing::PrintToStringParamName());
+
+TEST_F(Simulate, TheHostLearnsOfFinishedWorkInManyWays) {
+  EXPECT_EQ(passes("-- waits other_waits"), "cudaSuccess\n");
+  EXPECT_EQ(passes("-- waits flags"), "cudaSuccess\n");
+}
+
+TEST_F(Simulate, OnlyTheLegacyNullStreamOrdersOthers) {
+  passes("-- waits null_stream");
+  EXPECT_THAT(says(1, "-- waits_per_thread null_stream"), HasSubstr("default stream of thread 1"));
+  passes("-- waits_per_thread pageable_copies");
+  passes("-- waits_per_thread other_waits");
+}
+
+TEST_F(Simulate, AMissingWaitFailsLaterCallsAndACrashStaysACrash) {
+  for (const std::string scenario : {"event_between_streams", "pinned_result"}) {
+    EXPECT_EQ(exits(1, "ulpgate simulate -- waits " + scenario + " faulty").out,
+              "cudaErrorLaunchFailure\n");
+  }
+  EXPECT_THAT(says(139, "-- waits crash"), HasSubstr("killed by signal 11"));
 }
 
 TEST_F(Simulate, CannotTellWhetherAWaitForTheHostEnds) {
@@ -221,7 +336,6 @@ TEST_F(Simulate, RefusesLibrariesThatNeedAGpuEvenIfTheyAreMissing) {
   for (const auto& [library, words] :
        std::map<std::string, std::string>{{"libcublas.so.13", "cuBLAS"},
                                           {"libcudnn.so.9", "cuDNN"},
-                                          {"libcuda.so.1", "driver API"},
                                           {"libcudart.so.11.0", "same major version"}}) {
     exits(0, "cc -shared -x c /dev/null -o lib.so -Wl,-soname," + library +
                  " && echo 'int main(void) { return 0; }' |"

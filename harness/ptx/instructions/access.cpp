@@ -6,6 +6,7 @@
 
 #include "harness/ptx/exec/cluster.h"
 #include "harness/ptx/instructions/spaces.h"
+#include "harness/ptx/memory/footprint.h"
 #include "harness/ptx/sanitize/taint.h"
 
 namespace ulpgate::ptx {
@@ -145,6 +146,10 @@ bool LaneAccess::read(void* value, void* taint) const {
     log->read(generic_, bytes_, step_.origin);
   }
   watch_in_cluster(/*writes=*/false, /*is_new=*/false);
+  if (FootprintRecorder* recorder = warp_.block->global->recorder;
+      space_ == Space::global && recorder != nullptr && !warp_.is_shadow) {
+    recorder->note_reads(region_.start, {&offset, 1}, bytes_, step_.is_strong);
+  }
   std::memcpy(value, host, bytes_);
   if (host_taint == nullptr) {
     std::memset(taint, 0, bytes_);
@@ -187,6 +192,9 @@ bool LaneAccess::write(const void* value, const void* taint) const {
     watch_in_cluster(/*writes=*/true, is_new);
     if (AccessLog* log = log_for(warp_, step_)) {
       log->write(region_, generic_, value, bytes_, is_new, step_.origin);
+    }
+    if (FootprintRecorder* recorder = warp_.block->global->recorder) {
+      recorder->note_writes(region_.start, {&offset, 1}, bytes_, step_.is_strong, is_new);
     }
     if (is_tainted) {
       writes.blame(generic_, bytes_, [&] { return taint_finding(warp_, step_, lane_); });

@@ -18,16 +18,20 @@ constexpr std::size_t max_allocations = std::size_t{1} << 23U;
 constexpr std::uint64_t alignment = 256;
 constexpr std::uint64_t min_sparse_bytes = std::uint64_t{1} << 31U;
 
-std::shared_ptr<std::byte> zeros(std::uint64_t bytes) {
-  if (bytes < min_sparse_bytes) {
-    return {static_cast<std::byte*>(std::calloc(bytes + 1, 1)), std::free};
-  }
+std::shared_ptr<std::byte> pages_of_zeros(std::uint64_t bytes) {
   void* host = ::mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (host == MAP_FAILED) {
     return nullptr;
   }
   return {static_cast<std::byte*>(host), [bytes](std::byte* start) { ::munmap(start, bytes); }};
+}
+
+std::shared_ptr<std::byte> zeros(std::uint64_t bytes) {
+  if (bytes < min_sparse_bytes) {
+    return {static_cast<std::byte*>(std::calloc(bytes + 1, 1)), std::free};
+  }
+  return pages_of_zeros(bytes);
 }
 
 Address line_of(Address address) {
@@ -91,11 +95,12 @@ bool GlobalMemory::adopt(void* host, std::uint64_t bytes) {
 }
 
 Address GlobalMemory::allocate_managed(std::uint64_t bytes) {
-  const std::shared_ptr<std::byte> host = zeros(bytes + alignment);
+  // The bytes to spare keep an overrun out of the next allocation.
+  const std::shared_ptr<std::byte> host = pages_of_zeros(bytes + alignment);
   if (host == nullptr) {
     return 0;
   }
-  std::byte* start = host.get() + alignment - reinterpret_cast<Address>(host.get()) % alignment;
+  std::byte* start = host.get();
   adopt(start, bytes);
   adopted_.at(reinterpret_cast<Address>(start)).memory = host;
   return reinterpret_cast<Address>(start);
@@ -153,6 +158,11 @@ Region GlobalMemory::region_near(Address address) const {
 Region GlobalMemory::allocation_of(Address address) const {
   const Allocation* found = holding(address, 1);
   return found == nullptr ? Region() : found->whole;
+}
+
+bool GlobalMemory::has_own_pages(Address address) const {
+  const Allocation* found = holding(address, 1);
+  return found != nullptr && found->memory != nullptr && !is_device_address(address);
 }
 
 bool GlobalMemory::is_device_address(Address address) {

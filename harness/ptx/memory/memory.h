@@ -55,6 +55,8 @@ struct Blame {
   std::string finding;
 };
 
+class FootprintRecorder;
+
 /// Not for use from several threads, except that a launch may read it from many. A function that
 /// takes a range returns false, having done nothing, unless the range lies in one allocation.
 class GlobalMemory {
@@ -65,7 +67,7 @@ class GlobalMemory {
   /// Lets kernels reach host memory at its own address. The host's writes cannot be seen, so it
   /// counts as initialised. Returns false if it overlaps other such memory.
   bool adopt(void* host, std::uint64_t bytes);
-  /// Zeros that the host and kernels reach at the same address.
+  /// Zeros that the host and kernels reach at the same address, from the start of a page.
   Address allocate_managed(std::uint64_t bytes);
   /// Returns whether `start` was the start of an allocation. Adopted memory is not freed.
   bool release(Address start);
@@ -76,6 +78,8 @@ class GlobalMemory {
   [[nodiscard]] Region region_near(Address address) const;
   /// Empty if no allocation holds the address.
   [[nodiscard]] Region allocation_of(Address address) const;
+  /// Whether the address is in memory of `allocate_managed`, whose pages hold nothing else.
+  [[nodiscard]] bool has_own_pages(Address address) const;
   [[nodiscard]] static bool is_device_address(Address address);
 
   bool write(Address target, const void* source, std::uint64_t bytes);
@@ -92,6 +96,9 @@ class GlobalMemory {
   void blame(Address address, const Blame& blame);
   /// The host can see adopted memory as soon as a kernel ends, so this throws as `read` does.
   void hand_back_adopted();
+
+  /// If it is set, launches note there what they read and write.
+  FootprintRecorder* recorder = nullptr;
 
  private:
   struct Allocation {

@@ -2,6 +2,7 @@
 #include "harness/sim/state/device.h"
 
 #include <cstdio>
+#include <tuple>
 
 #include "harness/sim/state/properties.h"
 
@@ -123,7 +124,10 @@ cudaError_t cudaDeviceGetSharedMemConfig(cudaSharedMemConfig* banks) {
 }
 
 cudaError_t cudaDeviceSynchronize() {
-  return call([](Device& gpu) { gpu.context.streams.require_no_capture(); });
+  return call([](Device& gpu) {
+    gpu.context.streams.require_no_capture();
+    gpu.wait_for_all();
+  });
 }
 
 cudaError_t cudaDeviceReset() {
@@ -131,6 +135,8 @@ cudaError_t cudaDeviceReset() {
     // What the simulator lacks, it still lacks afterwards.
     require(gpu.context.sticky_error != cudaErrorNotSupported, cudaErrorNotSupported);
     gpu.flush_printed();
+    gpu.wait_for_all();
+    std::ignore = take_host_race();
     gpu.allocations.release_all();
     gpu.modules.reset();
     gpu.context = {};

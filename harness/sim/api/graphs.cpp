@@ -228,7 +228,8 @@ cudaError_t cudaGraphInstantiate(cudaGraphExec_t* executable, cudaGraph_t handle
   return call([&](Device& gpu) {
     const Graph& graph = gpu.context.streams.graphs.at(handle);
     std::ignore = graph.as_work();  // refuses a cycle
-    given(executable) = gpu.context.streams.executables.add(graph);
+    given(executable) =
+        gpu.context.streams.executables.add({graph.nodes, std::make_shared<Clock>()});
   });
 }
 

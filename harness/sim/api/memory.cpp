@@ -110,6 +110,7 @@ cudaError_t cudaFree(void* pointer) {
   return call([&](Device& gpu) {
     if (pointer != nullptr) {
       gpu.context.streams.require_no_capture();
+      gpu.wait_for_all();
       gpu.allocations.free_on_device(pointer);
     }
   });
@@ -140,6 +141,7 @@ cudaError_t cudaFreeHost(void* pointer) {
                     "cudaFreeHost was given a pointer that is not from cudaMallocHost, or was "
                     "freed before");
     }
+    gpu.wait_for_all();
     gpu.allocations.release(pointer);
   });
 }
@@ -157,6 +159,7 @@ cudaError_t cudaHostUnregister(void* pointer) {
     require(pointer != nullptr);
     require(gpu.allocations.holding(pointer) != nullptr, cudaErrorHostMemoryNotRegistered);
     require(given(gpu.allocations.starting_at(pointer)).kind == Kind::registered);
+    gpu.wait_for_all();
     gpu.allocations.release(pointer);
   });
 }

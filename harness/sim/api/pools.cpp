@@ -16,10 +16,21 @@ void require_attribute(cudaMemPoolAttr attribute) {
           attribute <= cudaMemPoolAttrUsedMemHigh);
 }
 
+/// To allocate or to free counts as a write, since the memory may be another's before and after.
 /// A graph's allocation keeps its address from one launch to the next, and not its contents.
-Work graph_memory_work(cudaGraphNodeType type, const void* pointer) {
-  return {type, [start = address_of(pointer)](Device& gpu) {
-            gpu.memory.forget(start, gpu.memory.allocation_of(start).size);
+Work pool_work(Device& gpu, cudaGraphNodeType type, const void* pointer, cudaStream_t stream) {
+  const bool is_captured = gpu.context.streams.at(stream).point.capture != nullptr;
+  return {type, [=](Device& device, Operation& operation) {
+            const ptx::Region region = device.memory.allocation_of(address_of(pointer));
+            if (is_captured) {
+              device.memory.forget(address_of(pointer), region.size);
+            }
+            operation.name =
+                type == cudaGraphNodeTypeMemAlloc ? "cudaMallocAsync" : "cudaFreeAsync";
+            if (ptx::GlobalMemory::is_device_address(region.start)) {
+              operation.footprint.changed.add_range(region.start, region.size);
+              operation.footprint.written = operation.footprint.changed;
+            }
           }};
 }
 
@@ -31,7 +42,7 @@ void* allocate_from(Device& gpu, cudaMemPool_t handle, std::size_t bytes, cudaSt
   for (const cudaMemPoolAttr high : {cudaMemPoolAttrUsedMemHigh, cudaMemPoolAttrReservedMemHigh}) {
     pool[high] = std::max<std::uint64_t>(pool[high], gpu.allocations.bytes_from(handle));
   }
-  gpu.context.streams.capture(stream, graph_memory_work(cudaGraphNodeTypeMemAlloc, pointer));
+  gpu.enqueue(stream, pool_work(gpu, cudaGraphNodeTypeMemAlloc, pointer, stream));
   return pointer;
 }
 
@@ -56,8 +67,14 @@ cudaError_t cudaMallocAsync(void** pointer, std::size_t bytes, cudaStream_t stre
 
 cudaError_t cudaFreeAsync(void* pointer, cudaStream_t stream) {
   return call([&](Device& gpu) {
-    if (pointer != nullptr && !gpu.context.streams.capture(
-                                  stream, graph_memory_work(cudaGraphNodeTypeMemFree, pointer))) {
+    if (pointer == nullptr) {
+      return;
+    }
+    gpu.enqueue(stream, pool_work(gpu, cudaGraphNodeTypeMemFree, pointer, stream));
+    if (!gpu.context.streams.at(stream).point.capture) {
+      if (!ptx::GlobalMemory::is_device_address(address_of(pointer))) {
+        gpu.wait_for_all();  // no page may stay guarded once it is given back
+      }
       gpu.allocations.free_on_device(pointer);
     }
   });

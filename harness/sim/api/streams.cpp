@@ -7,10 +7,26 @@
 namespace ulpgate::sim {
 namespace {
 
-const Event& uncaptured_event(Device& gpu, cudaEvent_t handle) {
+/// Work is always done by the time that it is asked about, so a query counts as a wait.
+const Event& wait_for_event(Device& gpu, cudaEvent_t handle) {
   const Event& event = gpu.context.streams.events.at(handle);
   require(!event.point.capture, cudaErrorCapturedEvent);
+  gpu.wait_for(event.clock);
   return event;
+}
+
+Work external_wait(cudaEvent_t event) {
+  return {cudaGraphNodeTypeWaitEvent, [event](Device& gpu, Operation& operation) {
+            operation.clock.join(gpu.context.streams.events.at(event).clock);
+          }};
+}
+
+Work recording_of(cudaEvent_t handle) {
+  return {cudaGraphNodeTypeEventRecord, [handle](Device& gpu, const Operation& operation) {
+            Event& event = gpu.context.streams.events.at(handle);
+            event.recorded = gpu.progress;
+            event.clock = operation.clock;
+          }};
 }
 
 Progress time_of(const Event& event) {
@@ -83,7 +99,10 @@ cudaError_t cudaStreamGetAttribute(cudaStream_t stream, cudaStreamAttrID attribu
 }
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
-  return call([&](Device& gpu) { gpu.context.streams.require_not_captured(stream); });
+  return call([&](Device& gpu) {
+    gpu.context.streams.require_not_captured(stream);
+    gpu.wait_for(gpu.context.streams.start_of_next(stream));
+  });
 }
 
 cudaError_t cudaStreamQuery(cudaStream_t stream) {
@@ -93,7 +112,13 @@ cudaError_t cudaStreamQuery(cudaStream_t stream) {
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned flags) {
   return call([&](Device& gpu) {
     require_only_flags(flags, cudaEventWaitExternal);
-    gpu.context.streams.wait(stream, gpu.context.streams.events.at(event));
+    Streams& streams = gpu.context.streams;
+    const Event& awaited = streams.events.at(event);
+    // A graph looks at such an event each time that it is launched.
+    const bool is_external = !awaited.point.capture && flags == cudaEventWaitExternal;
+    if (!is_external || !streams.capture(stream, external_wait(event))) {
+      streams.wait(stream, awaited);
+    }
   });
 }
 
@@ -141,9 +166,7 @@ cudaError_t cudaEventRecordWithFlags(cudaEvent_t handle, cudaStream_t stream, un
       event.recorded.reset();
       return;
     }
-    gpu.enqueue(stream, {cudaGraphNodeTypeEventRecord, [handle](Device& device) {
-                           device.context.streams.events.at(handle).recorded = device.progress;
-                         }});
+    gpu.enqueue(stream, recording_of(handle));
   });
 }
 
@@ -152,7 +175,7 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
 }
 
 cudaError_t cudaEventSynchronize(cudaEvent_t event) {
-  return call([&](Device& gpu) { uncaptured_event(gpu, event); });
+  return call([&](Device& gpu) { wait_for_event(gpu, event); });
 }
 
 cudaError_t cudaEventQuery(cudaEvent_t event) {
@@ -162,8 +185,8 @@ cudaError_t cudaEventQuery(cudaEvent_t event) {
 cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEvent_t end) {
   return call([&](Device& gpu) {
     require(milliseconds != nullptr);
-    *milliseconds = milliseconds_between(time_of(uncaptured_event(gpu, start)),
-                                         time_of(uncaptured_event(gpu, end)));
+    *milliseconds = milliseconds_between(time_of(wait_for_event(gpu, start)),
+                                         time_of(wait_for_event(gpu, end)));
   });
 }
 

@@ -138,6 +138,7 @@ CUresult cuDevicePrimaryCtxRelease(CUdevice ordinal) {
     require(contexts().primary_users > 0, cudaErrorDeviceUninitialized);
     --contexts().primary_users;
     gpu.flush_printed();
+    gpu.wait_for_all();
   });
 }
 
@@ -179,6 +180,7 @@ CUresult cuCtxDestroy(CUcontext context) {
     require(contexts().created.erase(context) == 1, cudaErrorDeviceUninitialized);
     std::erase(context_stack(), context);
     gpu.flush_printed();
+    gpu.wait_for_all();
   });
 }
 

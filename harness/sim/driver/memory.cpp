@@ -23,7 +23,7 @@ CUresult fill_rows(CUdeviceptr target, std::size_t pitch, unsigned value, unsign
                    std::size_t width, std::size_t height, std::optional<CUstream> stream) {
   return driver_call([&](Device& gpu) {
     require(target % value_bytes == 0 && width <= SIZE_MAX / value_bytes);
-    gpu.enqueue(stream.value_or(nullptr), fill_work(gpu, {pointer_to(target), pitch},
+    gpu.enqueue(stream, fill_work(gpu, {pointer_to(target), pitch},
                                   {width * value_bytes, height, 1}, value, value_bytes));
   });
 }
@@ -41,7 +41,7 @@ Rows rows_of(CUmemorytype type, const void* host, CUdeviceptr device, std::size_
 }
 
 template <class Copy, class... Stream>
-CUresult copy_rows(Copy copy, const CUDA_MEMCPY2D* c, Stream... stream) {
+CUresult copy_between(Copy copy, const CUDA_MEMCPY2D* c, Stream... stream) {
   if (c == nullptr) {
     return CUDA_ERROR_INVALID_VALUE;
   }
@@ -217,7 +217,7 @@ CUresult cuMemcpyDtoDAsync(CUdeviceptr target, CUdeviceptr source, std::size_t b
 }
 
 CUresult cuMemcpy2D(const CUDA_MEMCPY2D* copy) {
-  return copy_rows(cudaMemcpy2D, copy);
+  return copy_between(cudaMemcpy2D, copy);
 }
 
 CUresult cuMemcpy2DUnaligned(const CUDA_MEMCPY2D* copy) {
@@ -225,25 +225,25 @@ CUresult cuMemcpy2DUnaligned(const CUDA_MEMCPY2D* copy) {
 }
 
 CUresult cuMemcpy2DAsync(const CUDA_MEMCPY2D* copy, CUstream stream) {
-  return copy_rows(cudaMemcpy2DAsync, copy, stream);
+  return copy_between(cudaMemcpy2DAsync, copy, stream);
 }
 
 // Each width of value has four functions: for one row or several, with a stream or without.
-#define ULPGATE_FILLS(bits, Value)                                                                \
-  CUresult cuMemsetD##bits##_v2(CUdeviceptr target, Value value, std::size_t count) {             \
-    return fill_rows(target, 0, value, sizeof value, count, 1, std::nullopt);                     \
-  }                                                                                               \
-  CUresult cuMemsetD##bits##Async(CUdeviceptr target, Value value, std::size_t count,             \
-                                  CUstream stream) {                                              \
-    return fill_rows(target, 0, value, sizeof value, count, 1, stream);                           \
-  }                                                                                               \
-  CUresult cuMemsetD2D##bits##_v2(CUdeviceptr target, std::size_t pitch, Value value,             \
-                                  std::size_t width, std::size_t height) {                        \
-    return fill_rows(target, pitch, value, sizeof value, width, height, std::nullopt);            \
-  }                                                                                               \
-  CUresult cuMemsetD2D##bits##Async(CUdeviceptr target, std::size_t pitch, Value value,           \
-                                    std::size_t width, std::size_t height, CUstream stream) {     \
-    return fill_rows(target, pitch, value, sizeof value, width, height, stream);                  \
+#define ULPGATE_FILLS(bits, Value)                                                            \
+  CUresult cuMemsetD##bits##_v2(CUdeviceptr target, Value value, std::size_t count) {         \
+    return fill_rows(target, 0, value, sizeof value, count, 1, std::nullopt);                 \
+  }                                                                                           \
+  CUresult cuMemsetD##bits##Async(CUdeviceptr target, Value value, std::size_t count,         \
+                                  CUstream stream) {                                          \
+    return fill_rows(target, 0, value, sizeof value, count, 1, stream);                       \
+  }                                                                                           \
+  CUresult cuMemsetD2D##bits##_v2(CUdeviceptr target, std::size_t pitch, Value value,         \
+                                  std::size_t width, std::size_t height) {                    \
+    return fill_rows(target, pitch, value, sizeof value, width, height, std::nullopt);        \
+  }                                                                                           \
+  CUresult cuMemsetD2D##bits##Async(CUdeviceptr target, std::size_t pitch, Value value,       \
+                                    std::size_t width, std::size_t height, CUstream stream) { \
+    return fill_rows(target, pitch, value, sizeof value, width, height, stream);              \
   }
 ULPGATE_FILLS(8, unsigned char)
 ULPGATE_FILLS(16, unsigned short)

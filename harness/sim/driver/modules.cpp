@@ -48,7 +48,10 @@ CUresult find_global(CUdeviceptr* address, std::size_t* bytes, const void* modul
 }
 
 CUresult unload(const void* module) {
-  return driver_call([&](Device& gpu) { gpu.modules.remove(gpu.modules.image_at(module)); });
+  return driver_call([&](Device& gpu) {
+    gpu.modules.remove(gpu.modules.image_at(module));
+    gpu.wait_for_all();
+  });
 }
 
 /// The options steer a compiler that is not run here, so its logs are empty.
@@ -106,7 +109,8 @@ CUresult cuModuleGetGlobal(CUdeviceptr* address, std::size_t* bytes, CUmodule mo
 }
 
 CUresult cuModuleGetLoadingMode(CUmoduleLoadingMode* mode) {
-  return driver_call_without_context([&](Device& /*gpu*/) { given(mode) = CU_MODULE_LAZY_LOADING; });
+  return driver_call_without_context(
+      [&](Device& /*gpu*/) { given(mode) = CU_MODULE_LAZY_LOADING; });
 }
 
 CUresult cuLibraryLoadData(CUlibrary* library, const void* image, CUjit_option* /*options*/,

@@ -93,20 +93,61 @@ Device::Device() : journal(environment(journal_variable).value_or("")) {
   }
 }
 
-void Device::enqueue(cudaStream_t stream, const Work& work) {
-  if (!context.streams.capture(stream, work)) {
-    perform(work);
+void Device::enqueue(std::optional<cudaStream_t> stream, const Work& work) {
+  cudaStream_t handle = stream.value_or(nullptr);
+  if (context.streams.capture(handle, work)) {
+    return;
+  }
+  const Stream queue = context.streams.at(handle);
+  Operation operation{queue.name, context.streams.start_of_next(handle)};
+  perform(work, operation);
+  context.streams.note_end(queue, operation.clock);
+  if (work.host_wait == HostWait::always ||
+      (work.host_wait == HostWait::without_stream && !stream)) {
+    wait_for(operation.clock);
   }
 }
 
-void Device::perform(const Work& work) {
-  if (context.sticky_error == cudaSuccess) {
-    ++progress.operations;
-    activity |= 1U;
-    const auto end = [](Device* gpu) { gpu->activity = (gpu->activity | 1U) + 1; };
-    const std::unique_ptr<Device, decltype(end)> at_work(this, end);
-    work.perform(*this);
+void Device::perform(const Work& work, Operation& operation) {
+  if (context.sticky_error != cudaSuccess) {
+    return;
   }
+  ++progress.operations;
+  activity |= 1U;
+  guard_against_host({}, nullptr);
+  const auto end = [](Device* gpu) {
+    gpu->activity = (gpu->activity | 1U) + 1;
+    gpu->guard_pending_work();
+  };
+  const std::unique_ptr<Device, decltype(end)> at_work(this, end);
+  operation.clock.join(pending.known_to_host());
+  work.perform(*this, operation);
+  if (options.finds_races && context.sticky_error == cudaSuccess) {
+    if (const std::optional<std::string> race = pending.add(operation)) {
+      record({ptx::Fault::Kind::race, *race});
+      context.is_error_pending = true;
+    }
+  }
+}
+
+void Device::wait_for(const Clock& clock) {
+  pending.wait_for(clock);
+  guard_pending_work();
+}
+
+void Device::wait_for_all() {
+  pending.wait_for_all();
+  guard_pending_work();
+}
+
+void Device::guard_pending_work() {
+  // After a fault every wait fails, and the host is free to read what it likes.
+  guard_against_host(context.sticky_error == cudaSuccess ? pending.claims() : Claims(),
+                     [](const std::string& race) {
+                       // At once, since the program may make no further call.
+                       device().tell(JournalEntry::Kind::finding, race,
+                                     meaning_of(ptx::Fault::Kind::race).check);
+                     });
 }
 
 cudaError_t Device::record(const ptx::Fault& fault) {
@@ -114,6 +155,7 @@ cudaError_t Device::record(const ptx::Fault& fault) {
   finding = fault.what();
   if (!is_refusal(fault)) {
     context.sticky_error = status;
+    guard_pending_work();
     tell(check.empty() ? JournalEntry::Kind::lack : JournalEntry::Kind::finding, finding, check);
   } else if (!this_thread().has_unread_refusal) {
     note("refused", "a launch was refused: " + finding);
@@ -183,6 +225,9 @@ cudaError_t call(const std::function<void(Device&)>& body) {
     }
     this_thread().has_used_context = true;
     gpu.flush_printed();
+    if (const std::optional<std::string> race = take_host_race()) {
+      gpu.record({ptx::Fault::Kind::race, *race});
+    }
     gpu.context.is_error_pending = false;
     require(gpu.context.sticky_error == cudaSuccess, gpu.context.sticky_error);
     body(gpu);

@@ -13,6 +13,7 @@
 #include "harness/ptx/counts.h"
 #include "harness/ptx/fault.h"
 #include "harness/sim/journal.h"
+#include "harness/sim/races/pending_work.h"
 #include "harness/sim/state/allocations.h"
 #include "harness/sim/state/modules.h"
 #include "harness/sim/state/streams.h"
@@ -40,10 +41,17 @@ struct Context {
 struct Device {
   Device();
 
-  /// Does the work now, or adds it to the graph that the stream is being captured into.
-  void enqueue(cudaStream_t stream, const Work& work);
+  /// Does the work now, or adds it to the graph that the stream is being captured into. A function
+  /// that takes no stream, such as cudaMemcpy, gives none, and uses the null stream.
+  void enqueue(std::optional<cudaStream_t> stream, const Work& work);
   /// Does nothing after a fault.
-  void perform(const Work& work);
+  void perform(const Work& work, Operation& operation);
+
+  // The host learns that some work is done.
+  void wait_for(const Clock& clock);
+  void wait_for_all();
+  /// Keeps the host from the memory of the work that it has not waited for.
+  void guard_pending_work();
 
   /// Keeps the fault's words, and returns the status that a GPU gives for it.
   cudaError_t record(const ptx::Fault& fault);
@@ -60,6 +68,7 @@ struct Device {
   Modules modules{memory, options};
   Allocations allocations{memory};
   Context context;
+  PendingWork pending{memory};
   Progress progress;
   std::atomic<std::uint64_t> activity = 0;  ///< see ulpgate_sim_activity
   ptx::Counts counts;                       ///< since a hook last took them

@@ -45,23 +45,41 @@ Graph Graph::clone() const {
 }
 
 Work Graph::as_work() const {
-  std::vector<Work> in_order;
-  std::set<cudaGraphNode_t> placed;
-  const auto is_placed = [&](cudaGraphNode_t handle) { return placed.contains(handle); };
-  while (placed.size() < nodes.size()) {
-    const std::size_t before = placed.size();
+  struct Stage {
+    Work work;
+    std::vector<std::size_t> after;
+  };
+  std::vector<Stage> in_order;
+  std::map<cudaGraphNode_t, std::size_t> places;
+  const auto is_placed = [&](cudaGraphNode_t handle) { return places.contains(handle); };
+  while (places.size() < nodes.size()) {
+    const std::size_t before = places.size();
     for (const Node& node : nodes) {
       if (!is_placed(node.handle) && std::ranges::all_of(node.after, is_placed)) {
-        placed.insert(node.handle);
-        in_order.push_back(node.work);
+        places[node.handle] = in_order.size();
+        Stage& stage = in_order.emplace_back(Stage{node.work, {}});
+        for (cudaGraphNode_t earlier : node.after) {
+          stage.after.push_back(places.at(earlier));
+        }
       }
     }
-    require(placed.size() > before);
+    require(places.size() > before);
   }
-  return {cudaGraphNodeTypeGraph, [in_order](Device& gpu) {
-            for (const Work& work : in_order) {
-              gpu.perform(work);
+  const std::shared_ptr<Clock> last = last_launch ? last_launch : std::make_shared<Clock>();
+  return {cudaGraphNodeTypeGraph, [in_order, last](Device& gpu, Operation& whole) {
+            whole.clock.join(*last);
+            const Clock start = whole.clock;
+            std::vector<Clock> ends;
+            for (const Stage& stage : in_order) {
+              Operation part{"a graph in " + whole.stream, start};
+              for (const std::size_t earlier : stage.after) {
+                part.clock.join(ends[earlier]);
+              }
+              gpu.perform(stage.work, part);
+              whole.clock.join(part.clock);
+              ends.push_back(std::move(part.clock));
             }
+            last->join(whole.clock);
           }};
 }
 

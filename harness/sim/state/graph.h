@@ -4,16 +4,24 @@
 #include <cuda_runtime_api.h>
 
 #include <functional>
+#include <memory>
 #include <vector>
+
+#include "harness/sim/races/operation.h"
 
 namespace ulpgate::sim {
 
 struct Device;
 
+/// Whether the call that queues some work returns only when that is done.
+enum class HostWait : std::uint8_t { never, without_stream, always };
+
 /// A launch, a copy, a fill or a call of the host. It owns all that it needs.
 struct Work {
   cudaGraphNodeType type = cudaGraphNodeTypeEmpty;
-  std::function<void(Device&)> perform = [](Device& /*gpu*/) {};
+  /// It gives the operation its name and its footprint.
+  std::function<void(Device&, Operation&)> perform = [](Device& /*gpu*/, Operation& /*own*/) {};
+  HostWait host_wait = HostWait::never;
 };
 
 using Nodes = std::vector<cudaGraphNode_t>;
@@ -36,6 +44,8 @@ struct Graph {
   [[nodiscard]] Work as_work() const;
 
   std::vector<Node> nodes;  ///< in the order of their making, and so of their handles
+  /// Of an executable graph, whose launches never overlap: the end of the last.
+  std::shared_ptr<Clock> last_launch{};
 };
 
 }  // namespace ulpgate::sim

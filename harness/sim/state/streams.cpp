@@ -13,7 +13,8 @@ Failure invalidate(Capture& capture, cudaError_t status, const std::string& reas
 }  // namespace
 
 cudaStream_t Streams::create(unsigned flags, int priority) {
-  return created_.add({++last_id_, flags, priority});
+  has_non_blocking_ = has_non_blocking_ || flags == cudaStreamNonBlocking;
+  return created_.add({++last_id_, flags, priority, "stream " + std::to_string(++created_count_)});
 }
 
 Stream& Streams::at(cudaStream_t handle) {
@@ -24,8 +25,32 @@ Stream& Streams::at(cudaStream_t handle) {
     return legacy_;
   }
   Stream& own = of_threads_[std::this_thread::get_id()];
-  own.id = own.id == 0 ? ++last_id_ : own.id;
+  if (own.id == 0) {
+    own.id = ++last_id_;
+    own.name = "the default stream of thread " + std::to_string(of_threads_.size());
+  }
   return own;
+}
+
+Clock Streams::start_of_next(cudaStream_t handle) {
+  const Stream& stream = at(handle);
+  Clock start = *stream.clock;
+  if (stream.flags != cudaStreamNonBlocking) {
+    start.join(&stream == &legacy_ ? of_blocking_streams_ : *legacy_.clock);
+  }
+  return start;
+}
+
+bool Streams::can_overlap() {
+  return has_non_blocking_ || created_count_ + of_threads_.size() > 1 ||
+         executables.begin() != executables.end();
+}
+
+void Streams::note_end(const Stream& stream, const Clock& end) {
+  stream.clock->join(end);
+  if (stream.flags != cudaStreamNonBlocking) {
+    of_blocking_streams_.join(end);
+  }
 }
 
 std::vector<Stream*> Streams::captured_streams() {
@@ -66,8 +91,8 @@ void Streams::begin_capture(cudaStream_t handle, cudaStreamCaptureMode mode) {
   require(&stream != &legacy_, cudaErrorStreamCaptureUnsupported);
   require(!stream.point.capture, cudaErrorIllegalState);
   stream.began_capture = true;
-  stream.point.capture = std::make_shared<Capture>(Capture{
-      .id = ++last_id_, .graph = graphs.add({}), .mode = mode});
+  stream.point.capture =
+      std::make_shared<Capture>(Capture{.id = ++last_id_, .graph = graphs.add({}), .mode = mode});
 }
 
 cudaGraph_t Streams::end_capture(cudaStream_t handle) {
@@ -102,6 +127,9 @@ void Streams::wait(cudaStream_t handle, const Event& event) {
   Stream& stream = at(handle);
   auto& [capture, tails] = stream.point;
   if (!event.point.capture) {
+    Clock end = start_of_next(handle);
+    end.join(event.clock);
+    note_end(stream, end);
     return;
   }
   if (&stream == &legacy_) {

@@ -1,5 +1,5 @@
 // Streams and events. Work is done as it is queued, which is one of the orders that a GPU may
-// choose. So a stream holds nothing, unless it is being captured into a graph.
+// choose. So a stream holds only a clock, unless it is being captured into a graph.
 #pragma once
 
 #include <memory>
@@ -30,6 +30,9 @@ struct Stream {
   unsigned long long id = 0;
   unsigned flags = cudaStreamDefault;
   int priority = 0;
+  std::string name{};
+  /// The end of its work. Shared, since a host function lets other threads destroy the stream.
+  std::shared_ptr<Clock> clock = std::make_shared<Clock>();
   std::map<cudaStreamAttrID, cudaStreamAttrValue> attributes{};
   CapturePoint point{};
   bool began_capture = false;
@@ -38,6 +41,7 @@ struct Stream {
 struct Event {
   unsigned flags = cudaEventDefault;
   std::optional<Progress> recorded{};
+  Clock clock{};
   CapturePoint point{};
 };
 
@@ -47,6 +51,14 @@ class Streams {
   void destroy(cudaStream_t handle) { created_.remove(handle); }
   /// Also takes the null stream, cudaStreamLegacy and cudaStreamPerThread.
   Stream& at(cudaStream_t handle);
+
+  /// What work that is queued in the stream now is ordered after. The legacy stream waits for all
+  /// the blocking ones, and they for it.
+  Clock start_of_next(cudaStream_t handle);
+  /// Whether the streams and graphs that have been made so far let any two operations overlap.
+  [[nodiscard]] bool can_overlap();
+  /// For work that has been queued in the stream.
+  void note_end(const Stream& stream, const Clock& end);
 
   /// Adds the work to the stream's graph and returns true, if the stream is being captured.
   bool capture(cudaStream_t handle, const Work& work);
@@ -66,9 +78,12 @@ class Streams {
   std::vector<Stream*> captured_streams();
 
   Handles<cudaStream_t, Stream> created_;
-  Stream legacy_{.id = 1};
+  Stream legacy_{.id = 1, .name = "the default stream"};
+  Clock of_blocking_streams_;
   std::map<std::thread::id, Stream> of_threads_;
   unsigned long long last_id_ = 1;
+  unsigned long long created_count_ = 0;
+  bool has_non_blocking_ = false;
 };
 
 /// Whether the call under way is from code that was built with --default-stream=per-thread, whose

@@ -88,6 +88,65 @@ void copy_to_host(Device& gpu, Address target, Address source, std::size_t bytes
   }
 }
 
+bool is_pageable(const Device& gpu, const Layout& layout) {
+  return gpu.memory.allocation_of(address_of(layout.start)).size == 0;
+}
+
+bool lies_on_device(const Layout& layout) {
+  return GlobalMemory::is_device_address(address_of(layout.start));
+}
+
+/// As "API synchronization behavior" in CUDA's manual has it. Where that leaves a choice, it is
+/// the one that finds no race.
+HostWait wait_for_copy(const Device& gpu, const Layout& target, const Layout& source) {
+  if (lies_on_device(target)) {
+    return lies_on_device(source) ? HostWait::never : HostWait::without_stream;
+  }
+  return is_pageable(gpu, target) || !lies_on_device(source) ? HostWait::always
+                                                             : HostWait::without_stream;
+}
+
+/// Null for memory that has been freed since the work was made.
+const std::byte* bytes_at(const Device& gpu, Address address) {
+  if (!GlobalMemory::is_device_address(address)) {
+    return static_cast<const std::byte*>(pointer_to(address));
+  }
+  const ptx::Region allocation = gpu.memory.allocation_of(address);
+  return allocation.size == 0 ? nullptr : allocation.host + (address - allocation.start);
+}
+
+/// Before the row is written. `holds_it_already` takes its present bytes.
+template <class Compare>
+void note_row_written(const Device& gpu, Address start, std::size_t bytes, Compare holds_it_already,
+                      ptx::Footprint& footprint) {
+  if (gpu.options.finds_races && gpu.memory.allocation_of(start).size != 0) {
+    footprint.written.add_range(start, bytes);
+    if (!holds_it_already(bytes_at(gpu, start))) {
+      footprint.changed.add_range(start, bytes);
+    }
+  }
+}
+
+/// Pageable memory has no footprint, since the host is done with it when the call returns.
+void note_row_copied(const Device& gpu, Address target, Address source, std::size_t bytes,
+                     ptx::Footprint& footprint) {
+  const std::byte* fresh = bytes_at(gpu, source);
+  const auto is_fresh = [&](const std::byte* present) {
+    return fresh != nullptr && std::memcmp(present, fresh, bytes) == 0;
+  };
+  note_row_written(gpu, target, bytes, is_fresh, footprint);
+  if (gpu.options.finds_races && gpu.memory.allocation_of(source).size != 0) {
+    footprint.read.add_range(source, bytes);
+  }
+}
+
+std::string name_of_copy(const Layout& target, const Layout& source, const cudaExtent& extent) {
+  const char* direction = lies_on_device(target) ? "to the device" : "to the host";
+  return fmt::format(
+      "the copy of {} {}", count_of_bytes(extent.width * extent.height * extent.depth),
+      lies_on_device(target) && lies_on_device(source) ? "on the device" : direction);
+}
+
 void copy_row(Device& gpu, Address target, Address source, std::size_t bytes) {
   const bool to_device = GlobalMemory::is_device_address(target);
   const bool from_device = GlobalMemory::is_device_address(source);
@@ -110,13 +169,34 @@ Layout layout_of(const cudaPitchedPtr& pointer, const cudaPos& position, const c
   return layout;
 }
 
-void run_kernel(Device& gpu, const ptx::Program& program, ptx::Launch launch) {
+/// Whether the kernel may have set a flag for which the host spins. A plain atomic is taken for a
+/// result, and a volatile store or anything with the system's scope for a flag.
+bool signals_host(const ptx::Program& program, const ptx::Footprint& footprint) {
+  const auto has = [&](std::string_view part) {
+    return std::ranges::any_of(program.origins, [&](const ptx::Program::Origin& origin) {
+      return origin.text.find(part) != std::string::npos;
+    });
+  };
+  const bool updates = reaches_host(footprint.updated);
+  return ((updates || reaches_host(footprint.written)) && has(".sys")) ||
+         (updates && has("st.volatile"));
+}
+
+void run_kernel(Device& gpu, const ptx::Program& program, ptx::Launch launch,
+                Operation& operation) {
   if (!std::exchange(gpu.has_launched, true)) {
     gpu.tell(JournalEntry::Kind::launch);
   }
   launch.print = [&gpu](std::string_view text) { gpu.printed += text; };
+  ptx::FootprintRecorder recorder(gpu.context.streams.can_overlap());
+  gpu.memory.recorder = gpu.options.finds_races ? &recorder : nullptr;
+  const auto detach = [](GlobalMemory* memory) { memory->recorder = nullptr; };
+  const std::unique_ptr<GlobalMemory, decltype(detach)> recording(&gpu.memory, detach);
   try {
     const ptx::Counts counts = ptx::run(program, launch, gpu.memory, gpu.options);
+    operation.name = "the kernel " + ptx::readable_name(program.name);
+    operation.footprint = recorder.result();
+    operation.signals_host = signals_host(program, operation.footprint);
     gpu.counts += counts;
     gpu.progress.instructions += counts.instructions;
   } catch (const ptx::Fault& fault) {
@@ -128,15 +208,13 @@ void run_kernel(Device& gpu, const ptx::Program& program, ptx::Launch launch) {
   }
 }
 
-/// All the others are advice.
+/// All the others are advice, or allow an overlap that need not happen.
 void apply(const cudaLaunchAttribute& attribute, LaunchRequest& request) {
   const cudaLaunchAttributeValue& value = attribute.val;
   if (attribute.id == cudaLaunchAttributeCooperative) {
     request.is_cooperative = value.cooperative != 0;
   } else if (attribute.id == cudaLaunchAttributeClusterDimension) {
     request.cluster = {value.clusterDim.x, value.clusterDim.y, value.clusterDim.z};
-  } else if (attribute.id == cudaLaunchAttributeProgrammaticStreamSerialization) {
-    request.is_programmatic = value.programmaticStreamSerializationAllowed != 0;
   } else if (attribute.id == cudaLaunchAttributeProgrammaticEvent) {
     throw ptx::unsupported("the simulator lacks cudaLaunchAttributeProgrammaticEvent");
   }
@@ -171,12 +249,12 @@ Work launch_work(Device& gpu, const LaunchRequest& request) {
   launch.opted_shared_bytes = gpu.modules.kernel(request.function).opted_shared_bytes;
   launch.is_cooperative = request.is_cooperative;
   launch.cluster = cluster_of(gpu, request);
-  return {cudaGraphNodeTypeKernel, [=, &program](Device& device) {
+  return {cudaGraphNodeTypeKernel, [=, &program](Device& device, Operation& operation) {
             std::vector<const void*> arguments(values.size());
             std::ranges::transform(values, arguments.begin(), &std::string::c_str);
             ptx::Launch bound = launch;
             bound.arguments = arguments.data();
-            run_kernel(device, program, std::move(bound));
+            run_kernel(device, program, std::move(bound), operation);
           }};
 }
 
@@ -194,12 +272,16 @@ Work copy_work(const Device& gpu, Layout target, Layout source, cudaExtent exten
   };
   check_range(gpu, target, extent, side(cudaMemcpyHostToDevice), "a copy's target");
   check_range(gpu, source, extent, side(cudaMemcpyDeviceToHost), "a copy's source");
-  return {cudaGraphNodeTypeMemcpy, [=](Device& device) {
-            for_each_row(extent, [&](std::size_t row, std::size_t slice) {
-              copy_row(device, row_of(target, row, slice), row_of(source, row, slice),
-                       extent.width);
-            });
-          }};
+  const auto perform = [=](Device& device, Operation& operation) {
+    operation.name = name_of_copy(target, source, extent);
+    for_each_row(extent, [&](std::size_t row, std::size_t slice) {
+      const Address to = row_of(target, row, slice);
+      const Address from = row_of(source, row, slice);
+      note_row_copied(device, to, from, extent.width, operation.footprint);
+      copy_row(device, to, from, extent.width);
+    });
+  };
+  return {cudaGraphNodeTypeMemcpy, perform, wait_for_copy(gpu, target, source)};
 }
 
 Work copy_work(const Device& gpu, const cudaMemcpy3DParms& copy) {
@@ -219,21 +301,33 @@ Work fill_work(const Device& gpu, Layout target, cudaExtent extent, unsigned val
   for (std::size_t i = 0; i < pattern.size(); ++i) {
     pattern[i] = static_cast<std::byte>(value >> (i % value_bytes * CHAR_BIT));
   }
-  return {cudaGraphNodeTypeMemset, [=](Device& device) {
-            ++device.progress.fills;
-            for_each_row(extent, [&](std::size_t row, std::size_t slice) {
-              const Address start = row_of(target, row, slice);
-              device.progress.bytes += extent.width;
-              require(pattern.empty()
-                          ? device.memory.fill(start, static_cast<std::byte>(value), extent.width)
-                          : device.memory.write(start, pattern.data(), extent.width));
-            });
-          }};
+  const auto perform = [=](Device& device, Operation& operation) {
+    const auto byte = static_cast<std::byte>(value);
+    const auto is_filled = [&](const std::byte* present) {
+      // Bytes are all alike if they equal themselves, moved along by one.
+      return pattern.empty()
+                 ? *present == byte && std::memcmp(present, present + 1, extent.width - 1) == 0
+                 : std::memcmp(present, pattern.data(), extent.width) == 0;
+    };
+    operation.name = "the memset of " + count_of_bytes(extent.width * extent.height * extent.depth);
+    ++device.progress.fills;
+    for_each_row(extent, [&](std::size_t row, std::size_t slice) {
+      const Address start = row_of(target, row, slice);
+      note_row_written(device, start, extent.width, is_filled, operation.footprint);
+      device.progress.bytes += extent.width;
+      require(pattern.empty() ? device.memory.fill(start, byte, extent.width)
+                              : device.memory.write(start, pattern.data(), extent.width));
+    });
+  };
+  return {cudaGraphNodeTypeMemset, perform,
+          lies_on_device(target) ? HostWait::never : HostWait::without_stream};
 }
 
 Work host_work(const std::function<void()>& function) {
-  return {cudaGraphNodeTypeHost, [function](Device& gpu) {
+  return {cudaGraphNodeTypeHost, [function](Device& gpu, const Operation& operation) {
             gpu.flush_printed();
+            // It can tell the host's other threads that the work before it is done.
+            gpu.wait_for(operation.clock);
             // It may wait for a thread that calls CUDA.
             gpu.mutex.unlock();
             this_thread().is_in_callback = true;

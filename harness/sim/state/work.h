@@ -15,8 +15,6 @@ struct LaunchRequest {
   void** arguments;
   bool is_cooperative = false;
   std::optional<ptx::Extent> cluster{};
-  /// It may start before the kernel ahead of it in its stream has ended.
-  bool is_programmatic = false;
 };
 
 /// From the arguments of cudaLaunchKernelExC.

@@ -25,6 +25,10 @@ set(usual -cudart=shared -arch=compute_80)
 cuda_program(faults faults.cu ${usual} -lineinfo)
 cuda_program(runtime_use runtime_use.cu ${usual} -Xlinker=-z,now)
 cuda_program(per_thread runtime_use.cu ${usual} --default-stream=per-thread)
+cuda_program(waits waits.cu ${usual})
+cuda_program(waits_per_thread waits.cu ${usual} --default-stream=per-thread)
+cuda_program(driver_use driver_use.cu -cudart=shared -gencode=arch=compute_90a,code=compute_90a
+             -L${ULPGATE_PRIVATE_DIR}/stubs -lcuda)
 cuda_program(language language.cu ${usual} -lineinfo)
 cuda_program(fast_math language.cu ${usual} --use_fast_math)
 cuda_program(dot_products dot_products.cu -cudart=shared -gencode=arch=compute_80,code=compute_80
@@ -35,3 +39,9 @@ cuda_program(with_rpath smallest.cu -cudart=shared -arch=sm_80
              -Xlinker=--disable-new-dtags,-rpath,${real_runtime})
 cuda_program(static_runtime smallest.cu -arch=compute_80)
 cuda_program(cubin_only smallest.cu -cudart=shared -gencode=arch=compute_90,code=sm_90)
+cuda_program(static_with_driver smallest.cu -arch=compute_80 -L${ULPGATE_PRIVATE_DIR}/stubs
+             -Xlinker=--no-as-needed -lcuda)
+cuda_program(smallest.fatbin smallest.cu -fatbin -arch=sm_80)
+cuda_program(smallest.cubin smallest.cu -cubin -arch=sm_90)
+add_dependencies(driver_use_program driver_stub)
+add_dependencies(static_with_driver_program driver_stub)

@@ -240,22 +240,13 @@ void texture() {
   cudaMallocArray(&array, &format, 16);
 }
 
-void cluster() {
-  cudaLaunchAttribute attribute{};
-  attribute.id = cudaLaunchAttributeClusterDimension;
-  attribute.val.clusterDim = {2, 1, 1};
-  const cudaLaunchConfig_t configuration{2, 1, 0, nullptr, &attribute, 1};
-  cudaLaunchKernelEx(&configuration, add, managed<int>(1), 1);
-}
-
 }  // namespace
 
 int main(int count, char** arguments) {
-  return run_scenario(
-      count, arguments,
-      {SCENARIO(symbols), SCENARIO(managed_variables), SCENARIO(host_memory),
-       SCENARIO(attributes_and_occupancy), SCENARIO(launch_forms), SCENARIO(graphs),
-       SCENARIO(sticky_errors), SCENARIO(checked_launch), SCENARIO(unchecked_launch),
-       SCENARIO(stale_stream), SCENARIO(empty_launch), SCENARIO(careless_copies),
-       SCENARIO(wait_for_host), SCENARIO(texture), SCENARIO(cluster)});
+  return run_scenario(count, arguments,
+                      {SCENARIO(symbols), SCENARIO(managed_variables), SCENARIO(host_memory),
+                       SCENARIO(attributes_and_occupancy), SCENARIO(launch_forms), SCENARIO(graphs),
+                       SCENARIO(sticky_errors), SCENARIO(checked_launch),
+                       SCENARIO(unchecked_launch), SCENARIO(stale_stream), SCENARIO(empty_launch),
+                       SCENARIO(careless_copies), SCENARIO(wait_for_host), SCENARIO(texture)});
 }

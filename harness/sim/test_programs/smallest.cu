@@ -1,15 +1,11 @@
 // Prints the arch that its kernel was built for. With an argument, the kernel stores out of bounds.
 #include <cstdio>
 
-namespace {
-
-__global__ void store_arch(int* arch) {
+extern "C" __global__ void store_arch(int* arch) {
 #ifdef __CUDA_ARCH__
   arch[threadIdx.x] = __CUDA_ARCH__;
 #endif
 }
-
-}  // namespace
 
 int main(int count, char** /*arguments*/) {
   int* on_device = nullptr;
