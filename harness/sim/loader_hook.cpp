@@ -39,8 +39,20 @@ constexpr auto vendor_libraries = std::to_array<VendorLibrary>({
 /// These look for a driver in case there is a GPU, and do without one. Given one, they would go on
 /// to IPC and other things that the simulator lacks.
 constexpr auto probing_libraries = std::to_array<std::string_view>({
-    "libc10", "libfabric", "libhwloc", "libmca_", "libmpi", "libopen-pal", "libpsm", "libtorch",
-    "libucc", "libucm", "libucp", "libucs", "libuct", "mca_",
+    "libc10",
+    "libfabric",
+    "libhwloc",
+    "libmca_",
+    "libmpi",
+    "libopen-pal",
+    "libpsm",
+    "libtorch",
+    "libucc",
+    "libucm",
+    "libucp",
+    "libucs",
+    "libuct",
+    "mca_",
 });
 
 /// Until the loader has found them all, the libraries that are asked for are those of the link.

@@ -47,7 +47,8 @@ def test_triton_matmul(arch, dtype):
     a, b, c = torch.randint(-9, 9, (m, k)), torch.randint(-9, 9, (k, n)), torch.zeros(m, n)
     with ulpgate.simulate(arch):
         kernel = triton_matmul.launch(a.to(dtype), b.to(dtype), c)
-    assert all(word in kernel.asm["ptx"] for word in ("ldmatrix", "mma.sync", "cp.async"))
+    product = ["wgmma"] if arch == "sm_90" else ["ldmatrix", "mma.sync"]
+    assert all(word in kernel.asm["ptx"] for word in (*product, "cp.async"))
     assert torch.equal(c, (a @ b).float())
 
 

@@ -177,6 +177,7 @@ def test_the_fp8_quantiser_rounds_twice_and_floors_amax():
     quantiser = functools.partial(check, fn=fp8_groups, op="quantize", arch="sm_89")
     # For sm_89, Triton casts fp32 to fp8 through fp16, toward zero: cvt.rz.f16.f32.
     assert "first cut to fp16" in quantiser("fail", cases="normal")
+    quantiser("pass", cases="normal", arch="sm_90")
     # _absmax = tl.maximum(tl.max(tl.abs(y)), eps)
     assert "min_amax=1e-10" in quantiser("fail", cases="tiny", allow="scaled")
     quantiser("pass", cases="normal tiny zero_blocks", allow="scaled", min_amax=1e-10)

@@ -1,5 +1,7 @@
 """Triton's ways of launching a kernel, inside `simulate`."""
 
+import contextvars
+
 import pytest
 import torch
 import triton
@@ -59,12 +61,44 @@ def transpose(source, out):
     tl.store(out + places[:, None] + 16 * places[None, :], source.load([16, 0]))
 
 
-def test_a_tensor_descriptor_needs_no_tma():
+@pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
+def test_a_tensor_descriptor_takes_tma_where_there_is_one(arch):
     descriptors = pytest.importorskip("triton.tools.tensor_descriptor")
     x, out = torch.arange(512.0).view(32, 16), torch.zeros(16, 16)
-    with ulpgate.simulate("sm_90"):
-        transpose[(1,)](descriptors.TensorDescriptor.from_tensor(x, [16, 16]), out)
+    with ulpgate.simulate(arch):
+        kernel = transpose[(1,)](descriptors.TensorDescriptor.from_tensor(x, [16, 16]), out)
     assert torch.equal(out, x[16:].T)
+    assert ("cp.async.bulk.tensor" in kernel.asm["ptx"]) == (arch == "sm_90")
+
+
+@triton.jit
+def transpose_with_own_descriptor(x, out):
+    transpose(tl.make_tensor_descriptor(x, [24, 16], [16, 1], [16, 16]), out)
+
+
+@pytest.mark.parametrize("allocator", ["none", "cpu", "cuda", "short"])
+def test_a_kernel_makes_its_own_descriptor_in_scratch_memory(allocator):
+    x, out, buffers = torch.arange(384.0).view(24, 16), torch.ones(16, 16), []
+
+    def allocate(size, alignment, stream):
+        memory = torch.zeros(size + alignment, dtype=torch.int8, device=device)
+        buffers.append(memory[-memory.data_ptr() % alignment :][: size - (allocator == "short")])
+        return buffers[-1]
+
+    def launch():
+        if allocator != "none":
+            triton.set_allocator(allocate)
+        with ulpgate.simulate("sm_90"):
+            transpose_with_own_descriptor[(1,)](x, out)
+
+    device = "cuda" if allocator == "cuda" else "cpu"
+    if allocator == "short":
+        with pytest.raises(ulpgate.SetupError, match="asked for 128 bytes, and gave 127"):
+            contextvars.copy_context().run(launch)
+        return
+    contextvars.copy_context().run(launch)
+    assert torch.equal(out, torch.cat([x[16:], torch.zeros(8, 16)]).T)
+    assert allocator != "cpu" or buffers[0].any()
 
 
 @triton.jit
@@ -94,7 +128,7 @@ def compiled_scale(arch):
 
 def test_a_kernel_that_was_compiled_ahead_of_time_runs():
     kernel, x, out = compiled_scale(89), torch.arange(100.0), torch.zeros(100)
-    with ulpgate.simulate("sm_90"):
+    with ulpgate.simulate("sm_90"), pytest.warns(UserWarning, match="code for sm_89"):
         kernel[(2, 1, 1)](x, out, 100, 2.0, 64)
     assert torch.equal(out, 2 * x)
     with ulpgate.simulate("sm_80"), pytest.raises(ulpgate.SetupError, match="is for sm_89"):
@@ -107,31 +141,63 @@ def square(x, out):
     tl.store(out + places, tl.dot(tl.load(x + places), tl.load(x + places)))
 
 
-def test_wgmma_is_an_error_and_no_verdict():
-    source = ASTSource(square, {"x": "*fp16", "out": "*fp32"})
-    kernel, x = triton.compile(source, GPUTarget("cuda", 90, 32)), torch.eye(64).half()
-
-    @ulpgate.simulate("sm_90")
+def check_square(arch, launch=square[(1,)], **options):
+    @ulpgate.simulate(arch)
     def squared(x):
         out = torch.empty(64, 64)
-        kernel[(1, 1, 1)](x, out)
+        launch(x, out, **options)
         return out
 
-    with pytest.raises(ulpgate.SetupError, match=r"wgmma|fence\.proxy"):
-        ulpgate.check(squared, reference=lambda x: x.float() @ x.float(), inputs=x)
+    def reference(x):
+        return x.float() @ x.float()
+
+    x = torch.randn(64, 64, generator=torch.Generator().manual_seed(0)).half()
+    return ulpgate.check(squared, reference=reference, inputs=x, features="fixed_sizes")
 
 
-def test_a_kernel_that_needs_a_later_arch_is_an_error_only_there():
-    def clustered(x):
-        scale[(1,)](x, x, len(x), 1.0, 64, num_ctas=2)
+@pytest.mark.parametrize("arch", ["sm_90", "sm_100"])
+def test_a_report_names_the_arch_whose_code_ran_if_it_is_another(arch):
+    report = check_square(arch)
+    assert {(case.verdict, case.arch) for case in report.cases} == {("pass", arch)}
+    note = "square ran as Triton's code for sm_89, and its code for sm_100 was not tested."
+    assert (note in report.json["notes"]) == (note in str(report)) == (arch == "sm_100")
 
-    def check(arch):
-        with ulpgate.simulate(arch):
-            return ulpgate.check(clustered, reference=torch.neg, inputs=torch.ones(8))
 
-    assert "num_ctas" in check("sm_80").cases[0].message
-    with pytest.raises(ulpgate.SetupError, match="only for a later arch"):
-        check("sm_90")
+def test_sm_100_runs_its_own_code_where_it_can():
+    x = torch.arange(64.0)
+    with ulpgate.simulate("sm_100"):
+        assert scale[(1,)](x, x, 64, 2.0, 64).metadata.target.arch == 100
+    assert torch.equal(x, 2 * torch.arange(64.0))
+
+
+def test_tcgen05_is_an_error_of_one_line_and_no_verdict(capfd):
+    source = ASTSource(square, {"x": "*fp16", "out": "*fp32"})
+    ahead_of_time = triton.compile(source, GPUTarget("cuda", 100, 32))
+
+    def launch(*arguments):
+        ahead_of_time[(1, 1, 1)](*arguments)
+
+    for arguments in ({"launch": launch}, {"num_ctas": 2}):
+        with pytest.raises(ulpgate.SetupError, match=r"^[^\n]*lacks[^\n]*tcgen05[^\n]*$"):
+            check_square("sm_100", **arguments)
+    assert capfd.readouterr() == ("", "")
+
+
+@triton.jit
+def square_each(x, out):
+    places = tl.program_id(0) * 128 * 128 + 128 * tl.arange(0, 128)[:, None] + tl.arange(0, 128)
+    tl.store(out + places, tl.dot(tl.load(x + places), tl.load(x + places)))
+
+
+@pytest.mark.parametrize("blocks", [2, 4])
+def test_a_program_may_be_a_cluster_from_sm_90_on(blocks):
+    x = torch.randint(-9, 9, (3, 128, 128), generator=torch.Generator().manual_seed(0)).float()
+    out = torch.empty_like(x)
+    with ulpgate.simulate("sm_90"):
+        kernel = square_each[(3,)](x.half(), out, num_ctas=blocks)
+    assert "cluster" in kernel.asm["ptx"]
+    assert torch.equal(out, x @ x)
+    assert "num_ctas" in check_square("sm_80", num_ctas=2).cases[0].message
 
 
 class Tripled(torch.autograd.Function):

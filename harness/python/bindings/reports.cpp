@@ -47,6 +47,7 @@ void bind_reports(nb::module_& module) {
                     results.report.leave_unchecked({what, reason});
                     return results;
                   })
+      .def("note", [](Results& results, const std::string& text) { results.report.note(text); })
       .def("text", [](const Results& results) { return text_report(results, {}); })
       .def("json", [](const Results& results) { return json_report(report_of(results)); })
       .def("json_in_test", &json_in_test);

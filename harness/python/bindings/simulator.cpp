@@ -8,6 +8,7 @@
 #include "harness/base/text.h"
 #include "harness/ptx/fault.h"
 #include "harness/ptx/launch.h"
+#include "harness/ptx/memory/tiled_encoding.h"
 #include "harness/ptx/module.h"
 #include "harness/ptx/parse/type.h"
 #include "harness/python/bindings/bindings.h"
@@ -115,6 +116,17 @@ class LoadedModule {
     return counts;
   }
 
+  /// What the kernel's first instruction that cannot run would say.
+  std::optional<std::string> lack_in(const std::string& kernel) {
+    const std::scoped_lock lock(mutex_);
+    for (const ptx::Program::Origin& origin : module_.kernel(kernel).origins) {
+      if (origin.text.starts_with("the simulator lacks")) {
+        return origin.text;
+      }
+    }
+    return std::nullopt;
+  }
+
  private:
   std::mutex mutex_;
   ptx::GlobalMemory memory_;
@@ -140,14 +152,33 @@ ptx::Options make_options(const std::string& arch, std::uint64_t schedule_seed,
 
 /// It opts in to the shared memory that it asks for.
 ptx::Launch make_launch(const ptx::Extent& grid, const ptx::Extent& block,
-                        std::uint32_t shared_bytes, bool is_cooperative) {
+                        std::uint32_t shared_bytes, bool is_cooperative,
+                        const std::optional<ptx::Extent>& cluster) {
   ptx::Launch launch;
   launch.grid = grid;
   launch.block = block;
   launch.dynamic_shared_bytes = shared_bytes;
   launch.opted_shared_bytes = shared_bytes;
   launch.is_cooperative = is_cooperative;
+  launch.cluster = cluster;
   return launch;
+}
+
+nb::bytes encode_tensor_map(const std::string& arch, unsigned type, std::uint64_t address,
+                            const std::vector<std::uint64_t>& sizes,
+                            const std::vector<std::uint64_t>& strides,
+                            const std::vector<std::uint32_t>& box,
+                            const std::vector<std::uint32_t>& steps, unsigned swizzle,
+                            bool fills_with_nan) {
+  ptx::TensorMap::Bytes map{};
+  try {
+    ptx::encode_tiled(
+        {type, address, sizes, strides, box, steps, 0, swizzle, 0, fills_with_nan ? 1U : 0U},
+        arch_named(arch), map);
+  } catch (const ptx::BadTensorMap& rule) {
+    throw Error(rule.what());
+  }
+  return nb::bytes(map.data(), map.size());
 }
 
 void translate_faults(nb::module_& module) {
@@ -181,14 +212,17 @@ void bind_simulator(nb::module_& module) {
            "instruction_limit"_a.none(), "threads"_a, "finds_races"_a, "finds_uninitialised"_a,
            "contracts"_a, "turns_warps"_a);
   nb::class_<ptx::Launch>(module, "Launch")
-      .def(nb::new_(&make_launch), "grid"_a, "block"_a, "shared_bytes"_a, "is_cooperative"_a);
+      .def(nb::new_(&make_launch), "grid"_a, "block"_a, "shared_bytes"_a, "is_cooperative"_a,
+           "cluster"_a.none());
   nb::class_<ptx::Counts>(module, "Counts")
       .def_ro("instructions", &ptx::Counts::instructions)
       .def_ro("bytes_loaded", &ptx::Counts::bytes_loaded)
       .def_ro("bytes_stored", &ptx::Counts::bytes_stored);
   nb::class_<LoadedModule>(module, "Module")
       .def(nb::init<const std::string&, const ptx::Options&>(), WithoutGil())
-      .def("run", &LoadedModule::run);
+      .def("run", &LoadedModule::run)
+      .def("lack_in", &LoadedModule::lack_in, WithoutGil());
+  module.def("encode_tensor_map", &encode_tensor_map);
   module.def("kernels_in", &kernels_in, WithoutGil());
   module.def("readable_name", &ptx::readable_name);
 }

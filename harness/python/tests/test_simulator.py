@@ -353,3 +353,57 @@ def test_a_file_reads_the_same_as_windows_saves_it(tmp_path):
     x, out = np.arange(32, dtype=np.float32), np.zeros(32, np.float32)
     ulpgate.Ptx(path).launch("k", 1, 32, x, out, 2.0)
     assert np.array_equal(out, 2 * x)
+
+
+#: Loads the box at row 2, column 4, which is of 128 bytes, and stores it as it lies.
+LOAD_BOX = kernel(
+    [".align 64 .b8 {}[128]", POINTER],
+    f"""mov.u64 %a0, p0; cvta.param.u64 %a0, %a0; setp.eq.u32 %p, %i, 0;
+    @%p mbarrier.init.shared.b64 [full], 1;
+    fence.proxy.async;
+    bar.sync 0;
+    @%p mbarrier.arrive.expect_tx.shared.b64 _, [full], 128;
+    @%p cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes
+        [box], [%a0, {{4, 2}}], [full];
+    again: mbarrier.try_wait.parity.shared.b64 %p, [full], 0; @!%p bra again;
+    mov.u32 %r0, box; mad.lo.u32 %r0, %i, 4, %r0; ld.shared.b32 %r1, [%r0];
+    {element("%a1", "p1")} st.global.b32 [%a1], %r1;""",
+    target="sm_90a",
+    variables=".shared .align 128 .b8 box[128]; .shared .align 8 .b64 full;",
+)
+
+
+def test_a_tensor_map_is_in_the_tensors_order_of_dimensions():
+    x, out = np.arange(80, dtype=np.float32).reshape(5, 16), np.zeros((4, 8), np.float32)
+    with ulpgate.simulate("sm_90"):
+        ulpgate.Ptx(LOAD_BOX).launch("k", 1, 32, ulpgate.TensorMap(x, (4, 8), fill="nan"), out)
+    assert np.array_equal(out[:3], x[2:, 4:12])
+    assert np.isnan(out[3]).all()
+
+
+@pytest.mark.parametrize(
+    ("view", "arguments", "words"),
+    [
+        (np.s_[:], {"box": (4, 3)}, "a row of the box must be a multiple of 16 bytes"),
+        (np.s_[:], {"box": (8,)}, "must have the tensor's rank"),
+        (np.s_[:], {"box": 8}, "box is a sequence"),
+        (np.s_[:], {"box": (4, 8), "swizzle": 3}, "swizzle is 0, 32, 64 or 128"),
+        (np.s_[:], {"box": (4, 8), "element": "tf32"}, "tfloat32"),
+        (np.s_[:, ::2], {"box": (4, 8)}, "contiguous"),
+        (np.s_[:, 1:], {"box": (4, 8)}, "the address must be a multiple of 16"),
+    ],
+)
+def test_a_bad_tensor_map_names_the_rule(view, arguments, words):
+    x = np.zeros((5, 16), np.float32)
+    with ulpgate.simulate("sm_90"), pytest.raises(ulpgate.SetupError, match=words):
+        ulpgate.Ptx(LOAD_BOX).launch("k", 1, 32, ulpgate.TensorMap(x[view], **arguments), x)
+
+
+def test_a_launch_takes_a_cluster():
+    body = f"{element('%a0', 'p0')} mov.u32 %r0, %cluster_ctarank; st.global.u32 [%a0], %r0;"
+    ptx, ranks = ulpgate.Ptx(kernel([POINTER], body, target="sm_90")), np.zeros(6, np.int32)
+    with ulpgate.simulate("sm_90"):
+        ptx.launch("k", 6, 1, ranks, cluster=3)
+        with pytest.raises(ulpgate.Fault, match="clusters of 4 do not divide"):
+            ptx.launch("k", 6, 1, ranks, cluster=4)
+    assert ranks.tolist() == [0, 1, 2, 0, 1, 2]

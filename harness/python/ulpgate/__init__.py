@@ -10,6 +10,7 @@ from ulpgate._reference.fp64 import reference
 from ulpgate._report import Case, Report
 from ulpgate._sim.ptx import Counts, Ptx
 from ulpgate._sim.simulate import simulate
+from ulpgate._sim.tensor_map import TensorMap
 from ulpgate._solution.check import check_solution
 
 __all__ = [
@@ -21,6 +22,7 @@ __all__ = [
     "Ptx",
     "Report",
     "SetupError",
+    "TensorMap",
     "assert_close",
     "assert_kernel",
     "assert_output",

@@ -37,6 +37,7 @@ class Target:
 class Results:
     @staticmethod
     def without(what: str, reason: str, /) -> Results: ...
+    def note(self, text: str, /) -> None: ...
     def text(self) -> str: ...
     def json(self) -> str: ...
     def json_in_test(self, test: str, excuse: str, /) -> str: ...
@@ -207,7 +208,12 @@ class Options:
 
 class Launch:
     def __init__(
-        self, grid: Sequence[int], block: Sequence[int], shared_bytes: int, is_cooperative: bool
+        self,
+        grid: Sequence[int],
+        block: Sequence[int],
+        shared_bytes: int,
+        is_cooperative: bool,
+        cluster: Sequence[int] | None,
     ) -> None: ...
 
 class Counts:
@@ -230,7 +236,20 @@ class Module:
         print: Callable[[bytes], object],
         /,
     ) -> Counts: ...
+    def lack_in(self, kernel: str, /) -> str | None: ...
 
+def encode_tensor_map(
+    arch: str,
+    type: int,
+    address: int,
+    sizes: Sequence[int],
+    strides: Sequence[int],
+    box: Sequence[int],
+    steps: Sequence[int],
+    swizzle: int,
+    fills_with_nan: bool,
+    /,
+) -> bytes: ...
 def reference_device(ordinal: int | None, stream: int) -> ReferenceDevice | None: ...
 def compare(pairs: Sequence[tuple[str, View, View]], ulp: float | None) -> str | None: ...
 def dimensions_of(op: str, /) -> list[str]: ...

@@ -137,7 +137,7 @@ std::vector<std::string> notes_of(const Report& report) {
     } else if (device == "sim") {
       all.note("sim is the simulator: those results are not from a GPU.");
       all.note(
-          "Untested there: register limits, fences, waits between streams, and the errors of "
+          "Untested there: register limits, fences, and the errors of "
           "approximate functions (--approx-seed).");
     }
   }

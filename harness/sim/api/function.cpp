@@ -76,6 +76,7 @@ cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void* fu
     a.maxDynamicSharedSizeBytes = static_cast<int>(max_dynamic_shared_bytes(kernel, program));
     a.preferredShmemCarveout = kernel.preferred_carveout;
     const ptx::Extent cluster = required_cluster(gpu, function).value_or(ptx::Extent{});
+    a.clusterDimMustBeSet = program.needs_cluster ? 1 : 0;
     a.requiredClusterWidth = static_cast<int>(cluster[0]);
     a.requiredClusterHeight = static_cast<int>(cluster[1]);
     a.requiredClusterDepth = static_cast<int>(cluster[2]);

@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "harness/base/text.h"
 #include "harness/ptx/memory/footprint.h"
 #include "harness/sim/races/clock.h"
 
@@ -28,7 +29,7 @@ inline bool reaches_host(const ptx::ByteSet& bytes) {
 /// "offset 8 of an allocation of 64 bytes"
 inline std::string place_of(const ptx::Region& allocation, ptx::Address address) {
   return "offset " + std::to_string(address - allocation.start) + " of an allocation of " +
-         std::to_string(allocation.size) + " bytes";
+         counted(static_cast<std::int64_t>(allocation.size), "byte");
 }
 
 }  // namespace ulpgate::sim

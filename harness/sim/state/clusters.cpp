@@ -17,6 +17,9 @@ std::uint64_t blocks_in(const ptx::Extent& cluster) {
 }
 
 std::optional<ptx::Extent> required_cluster(Device& gpu, const void* function) {
+  if (const std::optional<ptx::Extent> fixed = ptx::cluster_of(gpu.modules.program(function), {})) {
+    return fixed;
+  }
   const ptx::Extent& set = gpu.modules.kernel(function).required_cluster;
   return set == ptx::Extent{} ? std::nullopt : std::optional(set);
 }
@@ -25,7 +28,11 @@ std::uint64_t max_cluster_blocks(Device& gpu, const void* function) {
   if (gpu.options.arch.number < 90) {
     return 1;
   }
-  return max_portable_blocks * (gpu.modules.kernel(function).allows_large_clusters ? 2 : 1);
+  const std::uint64_t most = gpu.modules.kernel(function).allows_large_clusters
+                                 ? ptx::largest_cluster
+                                 : max_portable_blocks;
+  const std::uint64_t own = gpu.modules.program(function).max_cluster_blocks;
+  return own == 0 ? most : std::min(own, most);
 }
 
 std::optional<ptx::Extent> cluster_of(Device& gpu, const LaunchRequest& request) {
@@ -49,7 +56,7 @@ std::optional<ptx::Extent> cluster_of(Device& gpu, const LaunchRequest& request)
                              ? " (16 with cudaFuncAttributeNonPortableClusterSizeAllowed)"
                              : "";
     throw refusal(
-        fmt::format("beyond the {} that {} allows{}", most, gpu.options.arch.name(), remedy));
+        fmt::format("beyond its limit of {} on {}{}", most, gpu.options.arch.name(), remedy));
   }
   return cluster;
 }

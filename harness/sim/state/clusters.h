@@ -12,7 +12,7 @@ std::uint64_t blocks_in(const ptx::Extent& cluster);
 /// The cluster that the kernel's code or cudaFuncSetAttribute has fixed, if either has.
 std::optional<ptx::Extent> required_cluster(Device& gpu, const void* function);
 
-/// 8, or 16 once the kernel has opted in. 1 on an arch without clusters.
+/// 8, or 16 once the kernel has opted in. Fewer if its code says so, or the arch has no clusters.
 std::uint64_t max_cluster_blocks(Device& gpu, const void* function);
 
 /// The launch's own cluster, or else the kernel's. Throws a Fault if the kernel cannot have it.

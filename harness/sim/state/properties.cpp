@@ -25,11 +25,11 @@ struct Board {
 constexpr std::size_t gib = std::size_t{1} << 20U;
 
 constexpr auto boards = std::to_array<Board>({
-    {80, 80 * gib, 40, 1410, 1593, 5120, 2},  // A100
-    {86, 48 * gib, 6, 1740, 7251, 384, 64},   // A40
-    {89, 48 * gib, 96, 2520, 9001, 384, 64},  // L40S
+    {80, 80 * gib, 40, 1410, 1593, 5120, 2},                            // A100
+    {86, 48 * gib, 6, 1740, 7251, 384, 64},                             // A40
+    {89, 48 * gib, 96, 2520, 9001, 384, 64},                            // L40S
     {90, 83'024'896, 50, 1980, 2619, 5120, 2, 0x233010de, 0x16c110de},  // H100, as one says
-    {100, 180 * gib, 126, 1965, 3996, 7680, 2},  // B200
+    {100, 180 * gib, 126, 1965, 3996, 7680, 2},                         // B200
 });
 static_assert(std::ranges::equal(boards, ptx::all_archs, {}, &Board::arch, &ptx::Arch::number));
 
@@ -234,12 +234,10 @@ class Description {
 
   void describe_limits() {
     const auto cache = static_cast<std::size_t>(properties.fields.l2CacheSize);
-    properties.limits = {{cudaLimitStackSize, 1024},
-                         {cudaLimitPrintfFifoSize, 8448U << 10U},
-                         {cudaLimitMallocHeapSize, 8U << 20U},
-                         {cudaLimitDevRuntimePendingLaunchCount, 2048},
-                         {cudaLimitMaxL2FetchGranularity, 64},
-                         {cudaLimitPersistingL2CacheSize, cache / 16 * 3}};
+    properties.limits = {
+        {cudaLimitStackSize, 1024},           {cudaLimitPrintfFifoSize, 8448U << 10U},
+        {cudaLimitMallocHeapSize, 8U << 20U}, {cudaLimitDevRuntimePendingLaunchCount, 2048},
+        {cudaLimitMaxL2FetchGranularity, 64}, {cudaLimitPersistingL2CacheSize, cache / 16 * 3}};
   }
 };
 

@@ -295,7 +295,9 @@ void reused_staging() {
   int* staging = pinned();
   cudaStream_t stream = new_stream();
   staging[5] = 6;
-  EXPECT_OK(cudaMemcpyAsync(on_device(), staging, bytes, cudaMemcpyHostToDevice, stream));
+  int* values = on_device();
+  EXPECT_OK(cudaMemcpyAsync(values, staging, bytes, cudaMemcpyHostToDevice, stream));
+  use(values, stream);
   expect_filled(staging);
   if (!is_faulty) {
     EXPECT_OK(cudaStreamSynchronize(stream));

@@ -5,6 +5,7 @@ as if it will not, and starts again under the right name at the first launch.
 """
 
 import contextlib
+import warnings
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -26,6 +27,8 @@ class Call:
     #: The first that it entered.
     simulation: settings.Simulation | None = None
     archs: set[str] = field(default_factory=set)
+    #: For the report.
+    notes: list[str] = field(default_factory=list)
     errors: list[SetupError] = field(default_factory=list)
     faults: list[Fault] = field(default_factory=list)
     #: For a CudaKernel: the names of the arguments, and the dtypes and the shape of each output.
@@ -39,6 +42,14 @@ _call: ContextVar[Call] = ContextVar("call")
 def current_call() -> Call:
     """Outside a check, one that nobody reads."""
     return _call.get(Call())
+
+
+def tell(note: str) -> None:
+    """In the report of the check that is running, or else as a warning."""
+    if (call := _call.get(None)) is not None:
+        call.notes.append(note)
+    else:
+        warnings.warn(note, stacklevel=1)
 
 
 @contextlib.contextmanager
@@ -72,6 +83,7 @@ class _Misnamed(Exception):
 class LaunchMonitor:
     #: The simulated one that the report names, if any.
     arch: str | None
+    notes: set[str] = field(default_factory=set)
 
     def device_for(self, device: Any) -> Any:
         return "cpu" if device is None and self.arch is not None else device
@@ -87,6 +99,7 @@ class LaunchMonitor:
             result = action()
         finally:
             _call.reset(token)
+        self.notes.update(call.notes)
         if self.arch is None and call.archs:
             raise _Misnamed(min(call.archs))
         if others := call.archs - {self.arch}:
@@ -103,4 +116,8 @@ def monitored(check: Callable[[LaunchMonitor], _core.Results]) -> _core.Results:
         return check(LaunchMonitor(None))
     except _Misnamed as misnamed:
         arch = misnamed.arch
-    return check(LaunchMonitor(arch))
+    monitor = LaunchMonitor(arch)
+    results = check(monitor)
+    for note in sorted(monitor.notes):
+        results.note(note)
+    return results

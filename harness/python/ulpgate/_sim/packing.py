@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ulpgate._core import SetupError
+from ulpgate._sim.tensor_map import TensorMap
 from ulpgate._tensors import is_torch
 
 POINTER_BYTES = 8
+TENSOR_MAP_ALIGNMENT = 64
 
 
 class Parameter(NamedTuple):
@@ -59,6 +61,9 @@ def _sized(value: Any, spans: list[Span]) -> tuple[bytes, int]:
         return bytes(POINTER_BYTES), POINTER_BYTES
     if isinstance(value, np.ndarray) or is_torch(value):
         return _pointer_to(value, spans), POINTER_BYTES
+    if isinstance(value, TensorMap):
+        spans += spans_of([value.tensor])
+        return value.encode(*_layout_of(value.tensor)), TENSOR_MAP_ALIGNMENT
     if isinstance(value, np.generic):
         return value.tobytes(), value.dtype.alignment
     if isinstance(value, bool):

@@ -95,6 +95,7 @@ class Ptx:
         *arguments: Any,
         shared_bytes: int = 0,
         cooperative: bool = False,
+        cluster: Extent | None = None,
     ) -> Counts:
         """Runs a kernel to its end, on the tensors' own memory.
 
@@ -102,8 +103,9 @@ class Ptx:
             kernel: its name in the PTX, or in C++ if no other kernel shares that.
             arguments: a tensor or an array is a pointer, and None a null one. A Python number takes
                 its parameter's type. NumPy scalars and bytes go as they are, and a tuple of such
-                things is a C struct.
+                things is a C struct. A `TensorMap` is a CUtensorMap, passed by value.
             shared_bytes: of dynamic shared memory, up to all that the arch has.
+            cluster: its size in blocks, unless the kernel fixes that itself.
 
         Raises:
             Fault: for a finding, such as an access outside the tensors.
@@ -117,6 +119,7 @@ class Ptx:
                 _extent("the block", block),
                 _unsigned("shared_bytes", shared_bytes),
                 bool(cooperative),
+                None if cluster is None else _extent("the cluster", cluster),
             )
             spans = spans_of(simulation.reachable)
             values = self._pack(name, arguments, spans)
@@ -125,6 +128,14 @@ class Ptx:
             simulation.has_launched = True
             counts = module.run(name, launch, values, merged(spans), options, _print)
         return Counts(counts.instructions, counts.bytes_loaded, counts.bytes_stored)
+
+    def lack_in(self, kernel: str) -> str | None:
+        """The refusal of the kernel's first instruction that the simulator lacks, if it has one."""
+        simulation = settings.current()
+        try:
+            return self._module(simulation, simulation.options(self._fmad)).lack_in(kernel)
+        except SetupError as error:
+            return str(error)
 
     def _find(self, kernel: str) -> str:
         if kernel in self._kernels:

@@ -42,7 +42,7 @@ def simulate(
     It is a decorator too. It holds for the whole process, so only one thread may enter it.
 
     Args:
-        arch: whose arithmetic and limits apply.
+        arch: which Triton compiles for, and whose arithmetic and limits apply.
         schedule_seed: unless 0, reorders warps and blocks.
         approx_seed: unless 0, moves approximate functions within their documented bounds.
         autotune: which of its configs a tuned kernel takes. Those that do not fit are passed over.
