@@ -28,6 +28,8 @@ struct Launch {
   std::function<void(std::string_view)> print{};
   /// The blocks of a cluster, if the launch gives them. A kernel may also fix them itself.
   std::optional<Extent> cluster{};
+  /// If set, it takes the place of the memory's recorder until a block's griddepcontrol.wait.
+  FootprintRecorder* before_wait = nullptr;
 
   [[nodiscard]] unsigned threads() const { return block[0] * block[1] * block[2]; }
   [[nodiscard]] std::uint64_t blocks() const { return std::uint64_t{grid[0]} * grid[1] * grid[2]; }

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import subprocess
+import tarfile
 from pathlib import Path
 
 import pytest
@@ -42,3 +43,22 @@ def zoo():
     if not (folder / "zoo.py").exists():
         pytest.skip("ULPGATE_CORPUS names no folder with verdict/zoo.py")
     return load_zoo(folder)
+
+
+@pytest.fixture(scope="session")
+def hopper():
+    folder = Path(os.environ.get("ULPGATE_CORPUS", "")) / "simulator/hopper"
+    if not (folder / "captures.tar.xz").exists():
+        pytest.skip("ULPGATE_CORPUS names no folder with simulator/hopper/captures.tar.xz")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def captures(hopper):
+    """The bytes of an H100's files, by their paths."""
+    with tarfile.open(hopper / "captures.tar.xz") as archive:
+        return {
+            member.name.partition("captures/")[2]: archive.extractfile(member).read()
+            for member in archive
+            if member.isfile()
+        }

@@ -1,6 +1,6 @@
 """Hopper's instructions beside what an H100 gave, and in code that others wrote."""
 
-import importlib.util
+import importlib.metadata
 import shutil
 from pathlib import Path
 
@@ -57,25 +57,18 @@ def test_a_gemm_without_one_wait_or_fence(root, hopper, tmp_path, text, replacem
         assert str(tmp_path) in said
 
 
-COOPERATIVE = ["KernelTmaWarpSpecializedCooperative", "TmaWarpSpecializedCooperative"]
+def installed(package, folder):
+    return Path(importlib.metadata.distribution(package).locate_file(folder))
 
 
-@pytest.mark.parametrize(
-    "choices",
-    [
-        ["bfloat16_t", 128, 2, 1, *COOPERATIVE, "void"],
-        ["half_t", 64, 2, 2, "KernelTmaWarpSpecializedPingpong", "TmaWarpSpecialized", "void"],
-        ["float_e4m3_t", 128, 1, 2, *COOPERATIVE, "cutlass::gemm::StreamKScheduler"],
-    ],
-    ids=["cooperative", "pingpong", "stream_k"],
-)
-def test_a_warp_specialised_cutlass_gemm(root, tmp_path, choices):
-    source = Path(importlib.util.find_spec("cutlass_library").origin).parent / "source"
-    names = ["INPUT", "TILE_M", "CLUSTER_M", "CLUSTER_N", "MAINLOOP", "EPILOGUE", "SCHEDULER"]
-    flags = [f"-D{name}={choice}" for name, choice in zip(names, choices, strict=True)]
-    flags += [f"-I{source}/include", f"-I{source}/tools/util/include", "--expt-relaxed-constexpr"]
-    program = tmp_path / "gemm"
-    build(root, root / "tests/full/cutlass/gemm.cu", TARGET, program, "-DNDEBUG", "-w", *flags)
-    for order in "forward", "reverse":
-        finished = simulated(root, program, options=[f"--warp-order={order}"])
-        assert (finished.returncode, finished.stdout) == (0, "0 wrong of 203840\n"), finished.stderr
+def test_cutlasss_warp_specialised_gemm(root, tmp_path):
+    """The example checks its result against a plain kernel."""
+    source = installed("nvidia-cutlass", "cutlass_library/source")
+    folders = [source / each for each in ("include", "tools/util/include", "examples/common")]
+    folders.append(installed("nvidia-curand", "nvidia/cu13/include"))
+    flags = ["-DNDEBUG", "-w", "--expt-relaxed-constexpr", *(f"-I{each}" for each in folders)]
+    (example,) = source.glob("examples/48_hopper_warp_specialized_gemm/*.cu")
+    program = build(root, example, TARGET, tmp_path / "gemm", *flags)
+    finished = simulated(root, program, "--m=264", "--n=392", "--k=200", "--iterations=0")
+    assert finished.returncode == 0, finished.stderr
+    assert "Disposition: Passed" in finished.stdout

@@ -1,14 +1,11 @@
 """The runtime, the driver and Triton's launches on sm_90, beside what an H100 gave."""
 
 import json
-import os
-import subprocess
-import tarfile
-from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from hopper_programs import build, simulated
 
 from ulpgate import Ptx, TensorMap, simulate
 
@@ -22,39 +19,6 @@ TRITON_CASES = [
     "rms_norm",
     "softmax",
 ]
-
-
-@pytest.fixture(scope="module")
-def hopper():
-    folder = Path(os.environ.get("ULPGATE_CORPUS", "")) / "simulator/hopper"
-    if not (folder / "captures.tar.xz").exists():
-        pytest.skip("ULPGATE_CORPUS names no folder with simulator/hopper/captures.tar.xz")
-    return folder
-
-
-@pytest.fixture(scope="module")
-def captures(hopper):
-    """The bytes of the files under probe/ and triton/, by their paths."""
-    with tarfile.open(hopper / "captures.tar.xz") as archive:
-        return {
-            member.name.partition("captures/")[2]: archive.extractfile(member).read()
-            for member in archive
-            if member.isfile() and ("/probe/" in member.name or "/triton/" in member.name)
-        }
-
-
-def build(root, source, target, program):
-    cuda = root / "build/lib/ulpgate/cuda"
-    (runtime,) = cuda.glob("libcudart.so.*")
-    flags = ["-std=c++17", f"-gencode=arch=compute_{target}", "-cudart=none", f"-L{cuda}"]
-    nvcc = (cuda / "nvcc").resolve()
-    subprocess.run([nvcc, *flags, source, f"-l:{runtime.name}", "-o", program], check=True)
-    return program
-
-
-def simulated(root, *command):
-    command = [root / "build/bin/ulpgate", "simulate", "--arch", "sm_90", "--", *command]
-    return subprocess.run(command, capture_output=True, text=True, check=False)
 
 
 @pytest.fixture(scope="module")

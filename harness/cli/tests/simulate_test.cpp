@@ -294,8 +294,6 @@ INSTANTIATE_TEST_SUITE_P(
          "read by the kernel consume in a graph in stream 1"},
         {"external_event", "write by the kernel produce in stream 1",
          "read by the kernel consume in a graph in stream 2"},
-        {"dependent_launch", "write by the kernel produce in stream 1",
-         "read by the kernel consume in stream 2"},
         {"managed_result", "write by the kernel tally in the default stream",
          "host's access at waits+0x"},
         {"pinned_result", "write by the copy of 8,192 bytes to the host in stream 1",
@@ -305,6 +303,13 @@ INSTANTIATE_TEST_SUITE_P(
         {"registered_result", "write by the kernel produce in stream 1", "host's access"},
         {"host_function", "write by the kernel produce in stream 1", "host's access"}}),
     ::testing::PrintToStringParamName());
+
+TEST_F(Simulate, ADependentLaunchMustWaitBeforeItReads) {
+  passes("--arch sm_90 -- waits dependent_launch");
+  passes("--arch sm_80 -- waits dependent_launch faulty");
+  EXPECT_THAT(says(1, "--arch sm_90 -- waits dependent_launch faulty"),
+              HasSubstr("a missing griddepcontrol.wait"));
+}
 
 TEST_F(Simulate, TheHostLearnsOfFinishedWorkInManyWays) {
   EXPECT_EQ(passes("-- waits other_waits"), "cudaSuccess\n");

@@ -47,6 +47,7 @@ struct Block {
   GlobalMemory* global = nullptr;
   WriteBuffer* writes = nullptr;
   AccessLog* log = nullptr;  ///< unless races between blocks are not looked for
+  FootprintRecorder* recorder = nullptr;
   Region parameters;
   Region shared;
 

@@ -97,6 +97,8 @@ void BlockRunner::start(const Extent& position, WriteBuffer& writes, AccessLog* 
   block_.position = position;
   block_.writes = &writes;
   block_.log = log;
+  block_.recorder =
+      grid_.launch.before_wait != nullptr ? grid_.launch.before_wait : grid_.memory.recorder;
   block_.has_ended = false;
   block_.visits.clear();
   block_.lock_clock.clear();

@@ -55,9 +55,18 @@ void fence(Lowering& l) {
   }
 }
 
-/// The kernel before this one has always ended here.
+/// The kernel before this one has always ended here. One thread's wait counts for its cluster.
+void wait_for_grid(Warp& warp, const Step& /*step*/) {
+  for (Block* block : warp.block->cluster->blocks) {
+    block->recorder = block->global->recorder;
+  }
+}
+
 void control_dependent_grids(Lowering& l) {
-  Lowering::require(!l.take_any({"wait", "launch_dependents"}).empty());
+  if (!l.take("launch_dependents")) {
+    Lowering::require(l.take("wait"));
+    l.emit(wait_for_grid, {}, {}).is_once = true;
+  }
 }
 
 }  // namespace

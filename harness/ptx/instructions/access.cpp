@@ -146,7 +146,7 @@ bool LaneAccess::read(void* value, void* taint) const {
     log->read(generic_, bytes_, step_.origin);
   }
   watch_in_cluster(/*writes=*/false, /*is_new=*/false);
-  if (FootprintRecorder* recorder = warp_.block->global->recorder;
+  if (FootprintRecorder* recorder = warp_.block->recorder;
       space_ == Space::global && recorder != nullptr && !warp_.is_shadow) {
     recorder->note_reads(region_.start, {&offset, 1}, bytes_, step_.is_strong);
   }
@@ -193,7 +193,7 @@ bool LaneAccess::write(const void* value, const void* taint) const {
     if (AccessLog* log = log_for(warp_, step_)) {
       log->write(region_, generic_, value, bytes_, is_new, step_.origin);
     }
-    if (FootprintRecorder* recorder = warp_.block->global->recorder) {
+    if (FootprintRecorder* recorder = warp_.block->recorder) {
       recorder->note_writes(region_.start, {&offset, 1}, bytes_, step_.is_strong, is_new);
     }
     if (is_tainted) {

@@ -67,7 +67,7 @@ void load_together(Warp& warp, const Step& step, const Together& at, WarpAccess<
   }
   if (at.space == Space::global) {
     count(warp, false, std::popcount(warp.active), Bytes);
-    if (FootprintRecorder* recorder = warp.block->global->recorder) {
+    if (FootprintRecorder* recorder = warp.block->recorder) {
       recorder->note_reads(at.region.start, at.offsets, Bytes, step.is_strong);
     }
     if (AccessLog* log = log_for(warp, step); log != nullptr && log->logs_reads_of(at.region)) {
@@ -105,7 +105,7 @@ void store_together(Warp& warp, const Step& step, const Together& at,
       std::memset(&line.taint[address % line_bytes], 0, Bytes);
     });
     writes.changes += is_new ? 1 : 0;
-    if (FootprintRecorder* recorder = warp.block->global->recorder) {
+    if (FootprintRecorder* recorder = warp.block->recorder) {
       recorder->note_writes(at.region.start, at.offsets, Bytes, step.is_strong, is_new);
     }
     count(warp, true, std::popcount(warp.active), Bytes);

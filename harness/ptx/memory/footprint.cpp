@@ -37,6 +37,9 @@ FootprintRecorder::Page& FootprintRecorder::page_of(Use use, Address address) {
 }
 
 void FootprintRecorder::mark(Use use, Address start, Offsets offsets, unsigned bytes) {
+  if (whole_ != nullptr) {
+    whole_->mark(use, start, offsets, bytes);
+  }
   Address line = (start + offsets.front()) / line_bytes;
   Page* page = &page_of(use, line * line_bytes);
   std::uint64_t marks = 0;

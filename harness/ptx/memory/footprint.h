@@ -31,6 +31,8 @@ class FootprintRecorder {
 
   /// Most accesses are reads of device memory, and leaving those out saves most of the time.
   explicit FootprintRecorder(bool notes_device_reads = true);
+  /// For a part of a launch. It passes all that it notes on to `whole`.
+  explicit FootprintRecorder(FootprintRecorder* whole) : FootprintRecorder(true) { whole_ = whole; }
 
   // Each takes the accesses of some lanes, at `start` plus their offsets. None crosses a line.
   void note_reads(Address start, Offsets offsets, unsigned bytes, bool is_strong) {
@@ -61,6 +63,7 @@ class FootprintRecorder {
   [[nodiscard]] ByteSet bytes_of(Use use) const;
 
   bool notes_device_reads_;
+  FootprintRecorder* whole_ = nullptr;
   std::uint64_t number_;  ///< no two recorders share one
   std::mutex mutex_;
   std::map<std::pair<Use, Address>, Page> pages_;

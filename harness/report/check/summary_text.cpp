@@ -136,9 +136,9 @@ std::vector<std::string> notes_of(const Report& report) {
       all.note(fmt::format("cuda {} is {}.", arch, gpu));
     } else if (device == "sim") {
       all.note("sim is the simulator: those results are not from a GPU.");
-      all.note(
-          "Untested there: register limits, fences, and the errors of "
-          "approximate functions (--approx-seed).");
+      all.note(arch == "sm_90" ? "Untested there: register limits, and fences on global memory."
+                               : "Untested there: register limits, and fences on global memory. "
+                                 "Approximate functions are an H100's (--approx-seed).");
     }
   }
   for (const KnownFailure& known : report.known_failures) {

@@ -17,6 +17,9 @@ struct Operation {
   ptx::Footprint footprint{};
   /// The host can learn that it is done by other means than a wait, as from a flag.
   bool signals_host = false;
+  bool is_kernel = false;
+  /// What it did while the kernel before it in the stream might still have been running.
+  ptx::Footprint before_wait{};
 
   [[nodiscard]] std::string description() const { return name + " in " + stream; }
 };

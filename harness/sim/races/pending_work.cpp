@@ -77,8 +77,34 @@ std::optional<std::string> PendingWork::race_between(Operation& earlier,
   return std::nullopt;
 }
 
+std::optional<std::string> PendingWork::race_before_wait(const Operation& operation) const {
+  const ptx::Footprint& early = operation.before_wait;
+  const auto last = last_kernels_.find(operation.stream);
+  if (early.run_count() == 0 || last == last_kernels_.end()) {
+    return std::nullopt;
+  }
+  const std::deque<Entry>& entries = chains_[last->second.first].entries;
+  const auto entry = std::ranges::find(entries, last->second.second, &Entry::step);
+  if (entry == entries.end() || early.polled.first_in_common(entry->operation.footprint.updated)) {
+    return std::nullopt;
+  }
+  const ptx::ByteSet results =
+      entry->operation.footprint.changed.with(entry->operation.footprint.updated);
+  for (const auto& [bytes, access] : {std::pair(&early.read, "read"), {&early.changed, "write"}}) {
+    if (const std::optional<ptx::Address> address = bytes->first_in_common(results)) {
+      return fmt::format(
+          "a missing griddepcontrol.wait (cudaGridDependencySynchronize), at {}: none lies between "
+          "the write by {} and the {} by {}, which may start early",
+          place_of(memory_.allocation_of(*address), *address), entry->operation.name, access,
+          operation.description());
+    }
+  }
+  return std::nullopt;
+}
+
 std::optional<std::string> PendingWork::add(Operation& operation) {
-  std::optional<std::string> race;
+  std::optional<std::string> race = race_before_wait(operation);
+  last_kernels_.erase(operation.stream);
   if (operation.footprint.run_count() > 0) {
     learn_from_flags(operation);
     for_each_unordered(operation.clock, [&](Operation& earlier) {
@@ -102,6 +128,9 @@ void PendingWork::keep(Operation& operation) {
   chains_.resize(std::max(chains_.size(), number + 1));
   Chain& chain = chains_[number];
   operation.clock.advance(number, ++chain.steps);
+  if (operation.is_kernel) {
+    last_kernels_[operation.stream] = {number, chain.steps};
+  }
   Entry entry{chain.steps,
               operation.footprint.run_count(),
               claim_of(operation, memory_),

@@ -43,11 +43,14 @@ class PendingWork {
   void for_each_unordered(const Clock& clock, Visit visit);
   void learn_from_flags(Operation& operation);
   std::optional<std::string> race_between(Operation& earlier, const Operation& later) const;
+  [[nodiscard]] std::optional<std::string> race_before_wait(const Operation& operation) const;
   void keep(Operation& operation);
   void drop_oldest(Chain& chain);
 
   const ptx::GlobalMemory& memory_;
   std::vector<Chain> chains_;
+  /// By stream, if its latest operation was a kernel: the chain and the step of that.
+  std::map<std::string, std::pair<std::size_t, std::uint64_t>> last_kernels_;
   Clock host_;
   std::size_t run_count_ = 0;  ///< of all the entries' footprints
   std::size_t claim_count_ = 0;

@@ -182,7 +182,7 @@ bool signals_host(const ptx::Program& program, const ptx::Footprint& footprint) 
          (updates && has("st.volatile"));
 }
 
-void run_kernel(Device& gpu, const ptx::Program& program, ptx::Launch launch,
+void run_kernel(Device& gpu, const ptx::Program& program, ptx::Launch launch, bool may_start_early,
                 Operation& operation) {
   if (!std::exchange(gpu.has_launched, true)) {
     gpu.tell(JournalEntry::Kind::launch);
@@ -190,12 +190,16 @@ void run_kernel(Device& gpu, const ptx::Program& program, ptx::Launch launch,
   launch.print = [&gpu](std::string_view text) { gpu.printed += text; };
   ptx::FootprintRecorder recorder(gpu.context.streams.can_overlap());
   gpu.memory.recorder = gpu.options.finds_races ? &recorder : nullptr;
+  ptx::FootprintRecorder before_wait(&recorder);
+  launch.before_wait = may_start_early && gpu.options.finds_races ? &before_wait : nullptr;
   const auto detach = [](GlobalMemory* memory) { memory->recorder = nullptr; };
   const std::unique_ptr<GlobalMemory, decltype(detach)> recording(&gpu.memory, detach);
   try {
     const ptx::Counts counts = ptx::run(program, launch, gpu.memory, gpu.options);
     operation.name = "the kernel " + ptx::readable_name(program.name);
+    operation.is_kernel = true;
     operation.footprint = recorder.result();
+    operation.before_wait = before_wait.result();
     operation.signals_host = signals_host(program, operation.footprint);
     gpu.counts += counts;
     gpu.progress.instructions += counts.instructions;
@@ -208,13 +212,15 @@ void run_kernel(Device& gpu, const ptx::Program& program, ptx::Launch launch,
   }
 }
 
-/// All the others are advice, or allow an overlap that need not happen.
+/// All the others are advice.
 void apply(const cudaLaunchAttribute& attribute, LaunchRequest& request) {
   const cudaLaunchAttributeValue& value = attribute.val;
   if (attribute.id == cudaLaunchAttributeCooperative) {
     request.is_cooperative = value.cooperative != 0;
   } else if (attribute.id == cudaLaunchAttributeClusterDimension) {
     request.cluster = {value.clusterDim.x, value.clusterDim.y, value.clusterDim.z};
+  } else if (attribute.id == cudaLaunchAttributeProgrammaticStreamSerialization) {
+    request.may_start_early = value.programmaticStreamSerializationAllowed != 0;
   } else if (attribute.id == cudaLaunchAttributeProgrammaticEvent) {
     throw ptx::unsupported("the simulator lacks cudaLaunchAttributeProgrammaticEvent");
   }
@@ -249,12 +255,13 @@ Work launch_work(Device& gpu, const LaunchRequest& request) {
   launch.opted_shared_bytes = gpu.modules.kernel(request.function).opted_shared_bytes;
   launch.is_cooperative = request.is_cooperative;
   launch.cluster = cluster_of(gpu, request);
+  const bool may_start_early = request.may_start_early && gpu.options.arch.number >= 90;
   return {cudaGraphNodeTypeKernel, [=, &program](Device& device, Operation& operation) {
             std::vector<const void*> arguments(values.size());
             std::ranges::transform(values, arguments.begin(), &std::string::c_str);
             ptx::Launch bound = launch;
             bound.arguments = arguments.data();
-            run_kernel(device, program, std::move(bound), operation);
+            run_kernel(device, program, std::move(bound), may_start_early, operation);
           }};
 }
 

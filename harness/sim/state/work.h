@@ -15,6 +15,7 @@ struct LaunchRequest {
   void** arguments;
   bool is_cooperative = false;
   std::optional<ptx::Extent> cluster{};
+  bool may_start_early = false;  ///< a programmatic dependent launch
 };
 
 /// From the arguments of cudaLaunchKernelExC.

@@ -25,7 +25,7 @@ set(usual -cudart=shared -arch=compute_80)
 cuda_program(faults faults.cu ${usual} -lineinfo)
 cuda_program(runtime_use runtime_use.cu ${usual} -Xlinker=-z,now)
 cuda_program(per_thread runtime_use.cu ${usual} --default-stream=per-thread)
-cuda_program(waits waits.cu ${usual})
+cuda_program(waits waits.cu ${usual} -gencode=arch=compute_90,code=compute_90)
 cuda_program(waits_per_thread waits.cu ${usual} --default-stream=per-thread)
 cuda_program(driver_use driver_use.cu -cudart=shared -gencode=arch=compute_90a,code=compute_90a
              -L${ULPGATE_PRIVATE_DIR}/stubs -lcuda)

@@ -24,6 +24,14 @@ __global__ void consume(int* doubles, const int* values) {
   doubles[i] = 2 * values[i];
 }
 
+__global__ void consume_early(int* doubles, const int* values, bool waits_first) {
+  const int too_early = waits_first ? 0 : values[threadIdx.x];
+#if __CUDA_ARCH__ >= 900
+  cudaGridDependencySynchronize();
+#endif
+  doubles[threadIdx.x] = too_early + values[threadIdx.x];
+}
+
 __global__ void tally(int* total) {
   atomicAdd(total, 1);
 }
@@ -265,9 +273,9 @@ void dependent_launch() {
   cudaLaunchAttribute overlap{};
   overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
   overlap.val.programmaticStreamSerializationAllowed = 1;
-  const cudaLaunchConfig_t configuration{1, 256, 0, is_faulty ? new_stream() : stream, &overlap, 1};
+  const cudaLaunchConfig_t configuration{1, 256, 0, stream, &overlap, 1};
   fill(values, stream);
-  cudaLaunchKernelEx(&configuration, consume, on_device(), values);
+  cudaLaunchKernelEx(&configuration, consume_early, on_device(), values, !is_faulty);
 }
 
 void managed_result() {
