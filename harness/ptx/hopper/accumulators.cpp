@@ -98,8 +98,12 @@ std::span<const std::uint32_t> operands_of(const Step& step) {
   return std::span(step.operands).first(step.count);
 }
 
+/// Compilers also take pairs of fp16 sums apart, and join them again, with integer instructions.
 bool is_move(const Program& program, const Step& step) {
-  return program.origins[step.origin].text.starts_with("mov.");
+  constexpr auto moves = std::to_array<std::string_view>(
+      {"mov.", "cvt.u32.u16", "cvt.u16.u32", "cvt.u64.u32", "cvt.u32.u64", "shl.b", "shr.u", "or.b", "prmt.b32"});
+  const std::string& opcode = program.origins[step.origin].text;
+  return std::ranges::any_of(moves, [&](std::string_view move) { return opcode.starts_with(move); });
 }
 
 Handler tagger_for(const Program& program, const Step& step) {

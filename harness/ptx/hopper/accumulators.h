@@ -1,7 +1,7 @@
 // Finds registers that are used while a wgmma has them.
 //
 // In PTX an accumulator often moves from register to register while it is in flight, since ptxas
-// gives them all one place. So each such register has a tag, which mov passes on, and which every
+// gives them all one place. So each such register has a tag, which moves pass on, and which every
 // other instruction that reads the register checks.
 #pragma once
 

@@ -199,7 +199,7 @@ TEST(Wgmma, ItsRegistersMayMoveButNotBeUsedUntilTheWait) {
   const auto after = [](const std::string& rest) {
     return on_hopper(filled("0") + product + rest, blocks_of(128));
   };
-  const std::string move = "mov.b32 %r4, %r1; mov.b64 %d1, {%r4, %r4}; mov.b64 {%r5, %r6}, %d1;";
+  const std::string move = "cvt.u16.u32 %h0, %r1; cvt.u32.u16 %r4, %h0; shl.b32 %r4, %r4, 16; or.b32 %r4, %r4, %r0;" " mov.b64 %d1, {%r4, %r4}; mov.b64 {%r5, %r6}, %d1;";
   const std::string use = "add.f32 %r6, %r6, %r6;";
   EXPECT_NO_THROW(after(move + commit_and_wait + use)());
   EXPECT_THAT(after(move + use + commit_and_wait),
