@@ -20,7 +20,7 @@ struct BothForms {
 
 BothForms random_ranges(std::mt19937& random) {
   BothForms set;
-  const unsigned scale = 1U << random() % 9;
+  const std::uint64_t scale = std::uint64_t{1} << random() % 9;
   for (Address at = lowest_byte + random() % scale; at < highest_byte - 512;) {
     const std::uint64_t bytes = 1 + random() % scale;
     set.compact.add_range(at, bytes);
@@ -62,12 +62,16 @@ TEST(FootprintRecorder, KeepsEachKindOfAccessApartAndARegularStrideSmall) {
   recorder.note_writes(0, apart, 4, /*is_strong=*/false, /*is_new=*/true);
   recorder.note_writes(highest_byte, lanes, 1, /*is_strong=*/false, /*is_new=*/false);
   recorder.note_writes(0, lanes, 4, /*is_strong=*/true, /*is_new=*/true);
+  const std::array<std::uint64_t, 3> side_by_side = {32, 64, 96};
+  recorder.note_reads(0, side_by_side, 32, /*is_strong=*/true);
   const Footprint found = recorder.result();
   EXPECT_EQ(found.read.runs().size(), 1U);
   EXPECT_TRUE(found.read.holds(3) && !found.read.holds(4));
   EXPECT_TRUE(found.changed.holds(highest_byte - 1) && !found.changed.holds(highest_byte));
   EXPECT_TRUE(found.written.holds(highest_byte) && !found.written.holds(8));
-  EXPECT_TRUE(found.updated.holds(11) && found.polled.empty());
+  EXPECT_TRUE(found.updated.holds(11) && !found.updated.holds(4));
+  EXPECT_TRUE(found.polled.holds(32) && found.polled.holds(127));
+  EXPECT_FALSE(found.polled.holds(31) || found.polled.holds(128));
 }
 
 }  // namespace

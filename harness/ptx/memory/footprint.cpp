@@ -1,6 +1,31 @@
 #include "harness/ptx/memory/footprint.h"
 
+#include <algorithm>
+
+#include "reference/numbers/vectorise.h"
+
 namespace ulpgate::ptx {
+namespace {
+
+/// The bytes from the first offset on, if all the accesses are to one place or lie side by side.
+/// Otherwise 0.
+ULPGATE_VECTORISED std::uint64_t stretch_of(FootprintRecorder::Offsets offsets, unsigned bytes) {
+  const std::uint64_t first = offsets.front();
+  std::uint64_t from_same = 0;
+  std::uint64_t from_adjacent = 0;
+  std::uint64_t adjacent = first;
+  for (const std::uint64_t offset : offsets) {
+    from_same |= offset ^ first;
+    from_adjacent |= offset ^ adjacent;
+    adjacent += bytes;
+  }
+  if (from_same == 0) {
+    return bytes;
+  }
+  return from_adjacent == 0 ? adjacent - first : 0;
+}
+
+}  // namespace
 
 std::size_t Footprint::run_count() const {
   return read.runs().size() + written.runs().size() + changed.runs().size() + polled.runs().size() +
@@ -53,16 +78,24 @@ void FootprintRecorder::mark(Use use, Address start, Offsets offsets, unsigned b
       word.fetch_or(marks, std::memory_order_relaxed);
     }
   };
-  const std::uint64_t of_one = marks_of(0, bytes);
-  for (const std::uint64_t offset : offsets) {
-    const Address address = start + offset;
+  const auto add = [&](Address address, std::uint64_t within_line) {
     if (const Address next = address / line_bytes; next != line) {
       flush();
       page = next / page->size() == line / page->size() ? page : &page_of(use, address);
       line = next;
       marks = 0;
     }
-    marks |= of_one << address % line_bytes;
+    marks |= marks_of(address, within_line);
+  };
+  if (const std::uint64_t stretch = stretch_of(offsets, bytes)) {
+    const Address end = start + offsets.front() + stretch;
+    for (Address at = end - stretch; at < end; at += line_bytes - at % line_bytes) {
+      add(at, std::min(end - at, line_bytes - at % line_bytes));
+    }
+  } else {
+    for (const std::uint64_t offset : offsets) {
+      add(start + offset, bytes);
+    }
   }
   flush();
 }

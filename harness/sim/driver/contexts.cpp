@@ -269,6 +269,7 @@ CUresult cuCtxGetStreamPriorityRange(int* least, int* greatest) {
   return through(cudaDeviceGetStreamPriorityRange, least, greatest);
 }
 
+// NOLINTBEGIN(readability-identifier-naming): their header is left out too.
 CUresult cuProfilerStart() {
   return through(cudaProfilerStart);
 }
@@ -276,6 +277,7 @@ CUresult cuProfilerStart() {
 CUresult cuProfilerStop() {
   return through(cudaProfilerStop);
 }
+// NOLINTEND(readability-identifier-naming)
 
 }  // extern "C"
 }  // namespace ulpgate::sim

@@ -66,21 +66,29 @@ void describe_pointer(const Device& gpu, CUpointer_attribute attribute, CUdevice
   };
   switch (attribute) {
     case CU_POINTER_ATTRIBUTE_CONTEXT:
-      return give(current_context());
+      give(current_context());
+      break;
     case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
-      return give(is_on_device || is_managed ? CU_MEMORYTYPE_DEVICE : CU_MEMORYTYPE_HOST);
+      give(unsigned{is_on_device || is_managed ? CU_MEMORYTYPE_DEVICE : CU_MEMORYTYPE_HOST});
+      break;
     case CU_POINTER_ATTRIBUTE_DEVICE_POINTER:
-      return give(address);
+      give(address);
+      break;
     case CU_POINTER_ATTRIBUTE_HOST_POINTER:
-      return give(is_on_device ? nullptr : pointer_to(address));
+      give(is_on_device ? nullptr : pointer_to(address));
+      break;
     case CU_POINTER_ATTRIBUTE_IS_MANAGED:
-      return give(is_managed ? 1U : 0U);
+      give(is_managed ? 1U : 0U);
+      break;
     case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
-      return give(0);
+      give(0);
+      break;
     case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
-      return give(region.start);
+      give(region.start);
+      break;
     case CU_POINTER_ATTRIBUTE_RANGE_SIZE:
-      return give(region.size);
+      give(region.size);
+      break;
     default:
       throw ptx::unsupported("the simulator lacks the CUpointer_attribute " +
                              std::to_string(attribute));

@@ -21,7 +21,7 @@ CUresult load_file(Handle* handle, const char* path) {
   if (path == nullptr) {
     return CUDA_ERROR_INVALID_VALUE;
   }
-  std::ifstream file(path, std::ios::binary);
+  const std::ifstream file(path, std::ios::binary);
   std::ostringstream image;
   image << file.rdbuf();
   return file ? load_image(handle, image.str().c_str()) : CUDA_ERROR_FILE_NOT_FOUND;

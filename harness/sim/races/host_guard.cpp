@@ -127,7 +127,7 @@ std::optional<std::string> race_at(Address address, const Claims& claims) {
   for (const std::shared_ptr<const Claim>& claim : claims) {
     for (const Claim::Pages& pages : claim->pages) {
       if (address >= pages.start && address < pages.end &&
-          (hit == nullptr || pages.is_written >= hit->is_written)) {
+          (hit == nullptr || pages.is_written || !hit->is_written)) {
         culprit = claim.get();
         hit = &pages;
       }

@@ -18,6 +18,7 @@ constexpr std::size_t max_runs = std::size_t{1} << 23U;
 template <class Visit>
 void PendingWork::for_each_unordered(const Clock& clock, Visit visit) {
   for (std::size_t chain = 0; chain < chains_.size(); ++chain) {
+    // NOLINTNEXTLINE(misc-const-correctness): one of the visitors changes it.
     for (Entry& entry : std::views::reverse(chains_[chain].entries)) {
       if (entry.step <= clock.on(chain)) {
         break;

@@ -140,7 +140,7 @@ void Device::wait_for_all() {
   guard_pending_work();
 }
 
-void Device::guard_pending_work() {
+void Device::guard_pending_work() const {
   // After a fault every wait fails, and the host is free to read what it likes.
   guard_against_host(context.sticky_error == cudaSuccess ? pending.claims() : Claims(),
                      [](const std::string& race) {

@@ -51,7 +51,7 @@ struct Device {
   void wait_for(const Clock& clock);
   void wait_for_all();
   /// Keeps the host from the memory of the work that it has not waited for.
-  void guard_pending_work();
+  void guard_pending_work() const;
 
   /// Keeps the fault's words, and returns the status that a GPU gives for it.
   cudaError_t record(const ptx::Fault& fault);

@@ -25,7 +25,7 @@ TEST(DriverEntryPoints, AreTheFormsOfTheVersionThatIsAskedFor) {
   EXPECT_EQ(entry_point("cuMemcpyHtoD", 12000, CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM),
             symbol("cuMemcpyHtoD_v2_ptds"));
 
-  void* address = &address;
+  void* address = symbol("cuInit");
   CUdriverProcAddressQueryResult result{};
   EXPECT_EQ(cuGetProcAddress("cuTensorMapEncodeTiled", &address, 11080, 0, &result), CUDA_SUCCESS);
   EXPECT_EQ(result, CU_GET_PROC_ADDRESS_VERSION_NOT_SUFFICIENT);
@@ -72,7 +72,7 @@ TEST(DriverMemory, IsFilledCopiedAndDescribed) {
   EXPECT_EQ(cuMemsetD8(memory, 0, 32), CUDA_SUCCESS);
   EXPECT_EQ(cuMemsetD2D16(memory + 2, 16, 0x0102, 1, 2), CUDA_SUCCESS);
   std::array<std::uint16_t, 4> host{};
-  CUDA_MEMCPY2D copy{};
+  CUDA_MEMCPY2D copy{};  // NOLINT(bugprone-invalid-enum-default-initialization)
   copy.srcMemoryType = CU_MEMORYTYPE_DEVICE;
   copy.srcDevice = memory;
   copy.srcXInBytes = 2;
