@@ -66,14 +66,18 @@ void Dataflow::link_reads() {
       link({at, i});
     }
   }
-
   for (std::size_t number = 0; number < writes.size(); ++number) {
-    const std::vector<std::uint32_t>& all = writes[number];
-    for (std::size_t i = 0; i < all.size(); ++i) {
-      const bool is_last = i + 1 == all.size() || blocks[all[i + 1]] != blocks[all[i]];
-      if (is_last ? is_read_across_blocks[number] : steps[all[i + 1]].guard != Step::unguarded) {
-        nodes_[all[i]].escapes = true;
-      }
+    mark_escapes(writes[number], is_read_across_blocks[number], blocks);
+  }
+}
+
+void Dataflow::mark_escapes(const std::vector<std::uint32_t>& writes, bool is_read_across_blocks,
+                            const std::vector<std::uint32_t>& blocks) {
+  for (std::size_t i = 0; i < writes.size(); ++i) {
+    const bool is_last = i + 1 == writes.size() || blocks[writes[i + 1]] != blocks[writes[i]];
+    if (is_last ? is_read_across_blocks
+                : draft_.program.steps[writes[i + 1]].guard != Step::unguarded) {
+      nodes_[writes[i]].escapes = true;
     }
   }
 }

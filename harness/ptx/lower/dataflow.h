@@ -47,6 +47,9 @@ class Dataflow {
   };
 
   void link_reads();
+  /// `writes` are the steps that write one register, in order.
+  void mark_escapes(const std::vector<std::uint32_t>& writes, bool is_read_across_blocks,
+                    const std::vector<std::uint32_t>& blocks);
   void find_known_values();
   [[nodiscard]] std::uint32_t register_of(Read read) const;
 
