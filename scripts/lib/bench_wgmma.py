@@ -27,7 +27,12 @@ TYPES = {
 
 
 def product(
-    a: tl.tensor, b: tl.tensor, c: tl.tensor, size: tl.constexpr, tile: tl.constexpr, sum_type: tl.constexpr
+    a: tl.tensor,
+    b: tl.tensor,
+    c: tl.tensor,
+    size: tl.constexpr,
+    tile: tl.constexpr,
+    sum_type: tl.constexpr,
 ) -> None:
     rows = tl.program_id(0) * tile + tl.arange(0, tile)
     cols = tl.program_id(1) * tile + tl.arange(0, tile)
@@ -48,7 +53,9 @@ def measure(name: str, dtype: torch.dtype, sum_type: Any) -> None:
         os.environ["DISABLE_MMA_V3"] = "0" if instruction == "wgmma" else "1"
         arguments = a.to(dtype), b.to(dtype), torch.empty_like(a)
         start = time.process_time()
-        compiled = kernels[instruction][SIZE // TILE, SIZE // TILE](*arguments, SIZE, TILE, sum_type)
+        compiled = kernels[instruction][SIZE // TILE, SIZE // TILE](
+            *arguments, SIZE, TILE, sum_type
+        )
         taken = time.process_time() - start
         assert instruction in compiled.asm["ptx"]
         assert torch.equal(arguments[2], a @ b.T)

@@ -294,6 +294,8 @@ INSTANTIATE_TEST_SUITE_P(
          "read by the kernel consume in a graph in stream 1"},
         {"external_event", "write by the kernel produce in stream 1",
          "read by the kernel consume in a graph in stream 2"},
+        {"shared_counter", "write by the kernel produce in stream 1",
+         "read by the kernel consume in stream 2"},
         {"managed_result", "write by the kernel tally in the default stream",
          "host's access at waits+0x"},
         {"pinned_result", "write by the copy of 8,192 bytes to the host in stream 1",

@@ -163,6 +163,20 @@ bool BlockRunner::run_warps() {
   return moved;
 }
 
+/// Which warps a GPU then lets pass together is a matter of luck.
+void BlockRunner::check_not_crowded(unsigned barrier, unsigned warps) const {
+  unsigned waiting = 0;
+  for (const WarpRunner& runner : warps_) {
+    if (grid_.options.finds_races && runner.waits_at(barrier) && ++waiting > warps) {
+      const WarpRunner::Stand stand = runner.stands().front();
+      throw Fault(
+          Fault::Kind::race,
+          fmt::format("more threads wait at barrier {} than the {} that it counts; {}", barrier,
+                      warps * warp_size, block_.whereabouts(*stand.step, stand.thread)));
+    }
+  }
+}
+
 bool BlockRunner::open_barriers() {
   const auto living = static_cast<unsigned>(std::ranges::count(warps_, false, &WarpRunner::done));
   bool opened = false;
@@ -171,6 +185,9 @@ bool BlockRunner::open_barriers() {
     const unsigned wanted = barrier.threads == 0 ? living : barrier.threads / warp_size;
     if (barrier.warps == 0 || barrier.warps < wanted) {
       continue;
+    }
+    if (barrier.warps > wanted && wanted > 1) {
+      check_not_crowded(number, wanted);
     }
     barrier.warps -= std::max(wanted, 1U);
     block_.closed_votes.at(number) = std::exchange(block_.open_votes.at(number), {});

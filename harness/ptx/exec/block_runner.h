@@ -52,6 +52,7 @@ class BlockRunner {
   void set_cluster_registers();
   void choose_order();
   bool run_warps();
+  void check_not_crowded(unsigned barrier, unsigned warps) const;
   bool open_barriers();
 
   Grid& grid_;

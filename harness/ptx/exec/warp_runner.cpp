@@ -346,7 +346,7 @@ void WarpRunner::arrive_if_whole() {
 }
 
 bool WarpRunner::release(unsigned barrier) {
-  if (!arrived_ || paths_.front().barrier != barrier) {
+  if (!waits_at(barrier)) {
     return false;
   }
   arrived_ = false;

@@ -20,6 +20,9 @@ class WarpRunner {
   /// Lets the warp past a barrier, if it waits at that one.
   bool release(unsigned barrier);
 
+  [[nodiscard]] bool waits_at(unsigned barrier) const {
+    return arrived_ && paths_.front().barrier == barrier;
+  }
   [[nodiscard]] bool done() const { return paths_.empty(); }
   [[nodiscard]] const Warp& warp() const { return warp_; }
   [[nodiscard]] Warp& warp() { return warp_; }

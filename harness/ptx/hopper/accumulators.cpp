@@ -49,7 +49,7 @@ void tag_use(Warp& warp, const Step& step) {
 
 void tag_move(Warp& warp, const Step& step) {
   WarpProducts& products = async_of(warp).products;
-  RegisterTag moved{0, step.origin, products.fences};
+  RegisterTag moved{0, step.origin, 0};
   for (bool is_first = true; const std::uint32_t number : tags_read(step)) {
     const RegisterTag& tag = products.tags[number];
     moved = std::exchange(is_first, false) || tag.product > moved.product ? tag : moved;
@@ -100,10 +100,12 @@ std::span<const std::uint32_t> operands_of(const Step& step) {
 
 /// Compilers also take pairs of fp16 sums apart, and join them again, with integer instructions.
 bool is_move(const Program& program, const Step& step) {
-  constexpr auto moves = std::to_array<std::string_view>(
-      {"mov.", "cvt.u32.u16", "cvt.u16.u32", "cvt.u64.u32", "cvt.u32.u64", "shl.b", "shr.u", "or.b", "prmt.b32"});
+  constexpr auto moves =
+      std::to_array<std::string_view>({"mov.", "cvt.u32.u16", "cvt.u16.u32", "cvt.u64.u32",
+                                       "cvt.u32.u64", "shl.b", "shr.u", "or.b", "prmt.b32"});
   const std::string& opcode = program.origins[step.origin].text;
-  return std::ranges::any_of(moves, [&](std::string_view move) { return opcode.starts_with(move); });
+  return std::ranges::any_of(moves,
+                             [&](std::string_view move) { return opcode.starts_with(move); });
 }
 
 Handler tagger_for(const Program& program, const Step& step) {

@@ -91,7 +91,8 @@ class Copy {
                            .queue = static_cast<std::uint16_t>(*groups.queue),
                            .thread = warp.cluster_thread(starter_.lane),
                            .wait = AsyncTouch::Wait::bulk_group};
-    read_shared(starter_, pieces, touch, 1, store.payload);
+    watch_pieces(starter_, *warp.block, pieces, touch, {});
+    read_shared(starter_, pieces, store.payload);
     start_store(starter_, std::move(store));
   }
 
@@ -100,8 +101,9 @@ class Copy {
     delivery->pieces = pieces_in_a_row(target_offset(size(), bulk_alignment), size());
     MbarrierUse barrier = target_mbarrier();
     const AsyncTouch touch = barrier.touch_for_copy(/*writes=*/false);
-    read_shared(starter_, pieces_in_a_row(source_offset(size(), bulk_alignment), size()), touch, 1,
-                delivery->payload);
+    const Pieces source = pieces_in_a_row(source_offset(size(), bulk_alignment), size());
+    watch_pieces(starter_, *starter_.warp.block, source, touch, {});
+    read_shared(starter_, source, delivery->payload);
     set_reduction(delivery->payload);
     delivery->needs_fence = form_.reduction != 0;
     starter_.warp.block->async->lent[touch.queue] = touch;
@@ -243,7 +245,7 @@ void wait_for_bulk_groups(Warp& warp, const Step& step) {
     BulkGroups& groups = own.bulk_groups[lane];
     over[lane] =
         static_cast<std::uint32_t>(std::max<std::int64_t>(groups.committed - step.immediate, 0));
-    groups.read = std::max(groups.read, over[lane]);
+    groups.has_waited = true;
     if (groups.queue) {
       warp.block->ordering->learn_complete(warp.in_cluster, *groups.queue, over[lane]);
     }

@@ -81,6 +81,30 @@ TEST(BulkCopies, CarryUninitialisedMemoryToTheOutput) {
               faults_with(Kind::uninitialised, "shared memory"));
 }
 
+TEST(BulkCopies, TheLastStoreOfAThreadThatWaitsMayOutliveIt) {
+  const std::string start = bulk_load(16) + await_copy;
+  EXPECT_THAT(on_hopper(start + bulk_store()),
+              faults_with(Kind::race, "a block exits while a copy"));
+  EXPECT_EQ(run_snippet(start + "cp.async.bulk.wait_group.read 0;" + bulk_store(), counting(8),
+                        blocks_of(1), hopper()),
+            Words({0, 1, 2, 3, 0, 1, 2, 3}));
+}
+
+TEST(Mbarrier, TracksCpAsyncUntilAWait) {
+  const std::string start =
+      R"(mbarrier.init.shared.b64 [4000], 1; cp.async.ca.shared.global [0], [%data], 4;
+    cp.async.mbarrier.arrive.noinc.shared.b64 [4000]; bar.sync 0;)";
+  const std::string read = "ld.shared.u32 %r0, [0];";
+  EXPECT_THAT(on_hopper(start + read), faults_with(Kind::race, "no mbarrier wait"));
+  EXPECT_NO_THROW(on_hopper(start + await_copy + read)());
+  EXPECT_NO_THROW(on_hopper(start + "cp.async.wait_all;" + read)());
+}
+
+TEST(NamedBarriers, TakeNoMoreThreadsThanTheyCount) {
+  EXPECT_THAT(on_hopper("bar.sync 1, 128;", blocks_of(256)),
+              faults_with(Kind::race, "more threads wait at barrier 1"));
+}
+
 TEST(ProxyFence, MayComeOnEitherSideOfTheBarrierButAfterTheStore) {
   const auto storing = [](const std::string& before, const std::string& after) {
     return on_hopper("setp.eq.u32 %p0, %thread, 0; setp.eq.u32 %p1, %thread, 32;" + before +
@@ -199,12 +223,15 @@ TEST(Wgmma, ItsRegistersMayMoveButNotBeUsedUntilTheWait) {
   const auto after = [](const std::string& rest) {
     return on_hopper(filled("0") + product + rest, blocks_of(128));
   };
-  const std::string move = "cvt.u16.u32 %h0, %r1; cvt.u32.u16 %r4, %h0; shl.b32 %r4, %r4, 16; or.b32 %r4, %r4, %r0;" " mov.b64 %d1, {%r4, %r4}; mov.b64 {%r5, %r6}, %d1;";
+  const std::string move =
+      "cvt.u16.u32 %h0, %r1; cvt.u32.u16 %r4, %h0; shl.b32 %r4, %r4, 16; or.b32 %r4, %r4, %r0;"
+      " mov.b64 %d1, {%r4, %r4}; mov.b64 {%r5, %r6}, %d1;";
   const std::string use = "add.f32 %r6, %r6, %r6;";
   EXPECT_NO_THROW(after(move + commit_and_wait + use)());
   EXPECT_THAT(after(move + use + commit_and_wait),
               faults_with(Kind::race, "an accumulator is read before its wait"));
   EXPECT_NO_THROW(after(std::string(commit_and_wait) + product)());
+  EXPECT_NO_THROW(after(std::string(commit_and_wait) + "mov.b32 %r0, 0;" + product)());
   EXPECT_THAT(after(std::string(commit_and_wait) + "add.f32 %r0, %r0, %r0;" + product),
               faults_with(Kind::race, "a missing wgmma.fence"));
   EXPECT_THAT(after("bar.sync 0; st.shared.u32 [%r8], 1;"),
@@ -216,6 +243,25 @@ TEST(Wgmma, TaintsWhatDependsOnUninitialisedMemory) {
                             product + commit_and_wait + "st.global.u32 [%mine], %r0;",
                         blocks_of(128)),
               faults_with(Kind::uninitialised, "shared memory"));
+}
+
+TEST(Wgmma, MayReadPastAShortTileIfItDropsThoseRows) {
+  // The first 32 rows have landed, and the rest are on their way to another mbarrier.
+  const std::string start = "setp.eq.u32 %p0, %thread, 0; @!%p0 bra past;" + bulk_load(1024) + R"(
+    mbarrier.init.shared.b64 [4008], 1; mbarrier.arrive.expect_tx.shared.b64 _, [4008], 1024;
+    cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [1024], [%data], 1024, [4008];
+    past: bar.sync 0; mov.b64 %d0, 0x0000001000080000; wgmma.fence.sync.aligned;)" +
+                            await_copy + product + commit_and_wait +
+                            "w: mbarrier.try_wait.parity.shared.b64 %p7, [4008], 0; @!%p7 bra w;";
+  const auto storing = [&](int threads) {
+    return on_hopper(
+        start + fmt::format(
+                    "bar.sync 0; setp.lt.u32 %p0, %thread, {}; @%p0 st.global.u32 [%mine], %r0;",
+                    threads),
+        blocks_of(128));
+  };
+  EXPECT_NO_THROW(storing(64)());
+  EXPECT_THAT(storing(65), faults_with(Kind::uninitialised, "a tile that is read before its wait"));
 }
 
 TEST(Wgmma, NeedsItsWholeWarpgroupAndItsBounds) {

@@ -8,13 +8,25 @@ namespace ulpgate::ptx {
 
 class MatrixDescriptor {
  public:
-  explicit MatrixDescriptor(std::uint64_t bits)
-      : start_(field(bits, 0)),
+  MatrixDescriptor(std::uint64_t bits, bool is_transposed)
+      : is_transposed_(is_transposed),
+        start_(field(bits, 0)),
         leading_(field(bits, 16)),
         stride_(field(bits, 32)),
         base_(bits >> 49U & 7U),
         swizzle_(bits >> 62U == 0 ? 0 : 256U >> (bits >> 62U)) {}
 
+  [[nodiscard]] bool is_transposed() const { return is_transposed_; }
+  [[nodiscard]] std::uint32_t start() const { return swizzled(start_, swizzle_, base_); }
+
+  [[nodiscard]] Pieces pieces_of(unsigned first_line, unsigned lines) const {
+    Pieces pieces;
+    is_transposed_ ? find_transposed(first_line, lines, pieces)
+                   : find_lines(first_line, lines, pieces);
+    return pieces;
+  }
+
+ private:
   /// Two pieces for each line, one after the other.
   void find_lines(unsigned first, unsigned count, Pieces& pieces) const {
     pieces.offsets.resize(std::size_t{2} * count);
@@ -43,11 +55,11 @@ class MatrixDescriptor {
     }
   }
 
- private:
   static std::uint32_t field(std::uint64_t bits, unsigned place) {
     return static_cast<std::uint32_t>(bits >> place & 0x3fffU) << 4U;
   }
 
+  bool is_transposed_;
   // In bytes.
   std::uint32_t start_;
   std::uint32_t leading_;

@@ -51,6 +51,27 @@ void arrive_lanes(Warp& warp, const Step& step) {
   });
 }
 
+void arrive_with_copies(Warp& warp, const Step& step) {
+  const Block& block = *warp.block;
+  std::vector<std::pair<PendingCopy, AsyncTouch>> tracked;
+  for_each_use(warp, step, [&](MbarrierUse& use, unsigned lane) {
+    AsyncTouch touch = use.touch_for_copy(/*writes=*/true);
+    touch.thread = warp.cluster_thread(lane);
+    for (const PendingCopy& copy : land_copies(warp, lane)) {
+      touch.origin = copy.step->origin;
+      tracked.emplace_back(copy, touch);
+    }
+    async_of(warp).tracked_copies[touch.queue] = touch.number;
+    use.arrive(number_for(warp, step, lane), 0, /*drops=*/false);
+  });
+  for (const auto& [copy, touch] : tracked) {
+    if (block.async_races != nullptr) {
+      block.async_races->hand_over(
+          touch, block.shared_start + static_cast<std::uint32_t>(copy.target), copy.size);
+    }
+  }
+}
+
 template <bool Completes>
 void count_bytes(Warp& warp, const Step& step) {
   for_each_use(warp, step, [&](MbarrierUse& use, unsigned lane) {
@@ -126,8 +147,14 @@ void memory_barrier(Lowering& l) {
 void arrive_for_copies(Lowering& l) {
   Lowering::require(l.take("arrive") && l.take("b64"));
   // Without .noinc the count of those pending rises first, and so stays as it is.
-  emit_use(l, arrive_lanes<false, false>, {l.temporary(true)}, 0,
-           l.constant(l.take("noinc") ? 1 : 0));
+  l.program().has_async_proxy = true;
+  emit_use(l, arrive_with_copies, {}, 0, l.constant(l.take("noinc") ? 1 : 0));
+}
+
+void finish_tracked_copies(Warp& warp) {
+  for (const auto& [queue, number] : std::exchange(async_of(warp).tracked_copies, {})) {
+    warp.block->ordering->learn_complete(warp.in_cluster, queue, number);
+  }
 }
 
 Opcodes mbarrier_opcodes() {

@@ -17,8 +17,12 @@ void lower_bulk_copy(Lowering& l);
 /// st.async and red.async.
 void lower_async_store(Lowering& l);
 void lower_cluster_barrier(Lowering& l);
-/// The arrival of cp.async.mbarrier.arrive, once the thread's copies have landed.
+/// cp.async.mbarrier.arrive. The thread's copies land at once, but count as done only for those who
+/// wait on the mbarrier, or after a wait of the warp's own.
 void arrive_for_copies(Lowering& l);
+void finish_tracked_copies(Warp& warp);
+/// Lands one lane's cp.async copies, and returns them.
+std::vector<PendingCopy> land_copies(Warp& warp, unsigned lane);
 /// Lowers isspacep if it asks about shared memory, and returns whether it did.
 bool lower_shared_test(Lowering& l);
 

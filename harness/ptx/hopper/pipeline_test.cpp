@@ -175,6 +175,15 @@ TEST(PipelinedGemm, IsExactOnEverySchedule) {
   }
 }
 
+TEST(PipelinedGemm, MayReleaseAStageAsSoonAsOneWarpHasWaited) {
+  std::string text = with("wait_group.sync.aligned 1", "wait_group.sync.aligned 0");
+  const std::string_view late = "setp.ne.and.u32 %p, %i, 0, %p; xor.b32 %r0, %full, 8;";
+  text.replace(text.find(late), late.size(), "mov.b32 %r0, %full;");
+  for (const Options& options : schedules()) {
+    EXPECT_EQ(multiply(text, options), multiply(std::string(gemm), options));
+  }
+}
+
 TEST(PipelinedGemm, EachWaitOrFenceThatIsTakenOutIsNamed) {
   for (const auto& [name, words] : std::vector<std::pair<std::string, std::string>>{
            {"init fence", "fence.mbarrier_init"},
@@ -186,7 +195,7 @@ TEST(PipelinedGemm, EachWaitOrFenceThatIsTakenOutIsNamed) {
            {"wait in the loop", "wgmma.wait_group"},
            {"last wait", "an accumulator is read before its wait: no wgmma.wait_group"},
            {"proxy fence", "a missing fence.proxy.async"},
-           {"barrier before the store", "barrier"},
+           {"barrier before the store", "no barrier"},
            {"bulk commit", "no cp.async.bulk.commit_group"},
            {"bulk wait", "no cp.async.bulk.wait_group"},
            {"last cluster barrier", "a block exits while another uses its memory"},

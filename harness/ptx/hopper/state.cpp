@@ -39,7 +39,9 @@ void check_copies_over(const Block& block) {
     const AsyncWarp& own = async_of(*warp);
     for (const PendingStore& store : own.stores) {
       const BulkGroups& groups = own.bulk_groups[store.lane];
-      if (store.group > groups.read) {
+      // A persistent kernel that waits before each store often leaves its last one, as DeepGEMM
+      // does.
+      if (store.group > (groups.has_waited ? groups.committed : 0)) {
         report_exit(block,
                     store.group > groups.committed
                         ? "cp.async.bulk.commit_group and cp.async.bulk.wait_group"
@@ -55,7 +57,7 @@ void check_copies_over(const Block& block) {
 void AsyncBlock::start(const Block& block) {
   *this = {};
   warps.resize(block.warps.size());
-  warpgroups.resize((warps.size() + 3) / 4);
+  warpgroups.resize((warps.size() + warpgroup_warps - 1) / warpgroup_warps);
   for (AsyncWarp& warp : warps) {
     warp.products.tags.resize(block.program->tracked_registers);
   }

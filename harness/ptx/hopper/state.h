@@ -86,7 +86,7 @@ struct PendingStore {
 struct BulkGroups {
   std::optional<unsigned> queue;
   std::uint32_t committed = 0;
-  std::uint32_t read = 0;  ///< how many are done with shared memory
+  bool has_waited = false;
 };
 
 /// What is known of a register that wgmma's operands pass through.
@@ -94,6 +94,12 @@ struct RegisterTag {
   std::uint32_t product = 0;  ///< the wgmma whose result it holds, or 0
   std::uint32_t origin = 0;   ///< of that, or of the instruction that wrote it
   std::uint32_t fences = 0;   ///< how many the warp had run by then
+};
+
+/// The bytes of one of wgmma's factors, line by line.
+struct SharedFactor {
+  Payload payload;
+  bool is_tainted = false;
 };
 
 /// One warp's part in its warpgroup's products, which are numbered from 1.
@@ -108,9 +114,11 @@ struct WarpProducts {
   std::uint32_t complete = 0;
   std::deque<Group> groups;
   std::uint32_t fences = 0;
-  bool has_fence_since_commit = false;
+  bool has_fence_since_wait = false;
   std::optional<std::uint32_t> unfenced_write;  ///< the origin of one to the next one's registers
   std::vector<RegisterTag> tags;
+  std::uint64_t a_descriptor = 0;
+  SharedFactor a;  ///< its own rows
   /// The next one's registers, and their shadows: A's four, and then the accumulator's.
   std::array<std::vector<std::uint32_t>, 2> staged;
 };
@@ -127,8 +135,12 @@ struct AsyncWarp {
 
   Lanes<BulkGroups> bulk_groups;
   std::vector<PendingStore> stores;
+  /// The mbarriers that track its cp.async copies: the latest phase, by queue.
+  std::map<unsigned, std::uint32_t> tracked_copies;
   WarpProducts products;
 };
+
+inline constexpr unsigned warpgroup_warps = 4;
 
 struct Warpgroup {
   std::optional<unsigned> queue;

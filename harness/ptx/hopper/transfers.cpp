@@ -19,17 +19,6 @@ void for_each_line(Address address, std::uint64_t bytes, Body body) {
   }
 }
 
-void watch_pieces(const Starter& starter, const Block& owner, const Pieces& pieces,
-                  const AsyncTouch& touch, AsyncRaceFinder::Starters starters) {
-  if (owner.async_races == nullptr) {
-    return;
-  }
-  if (const auto race = owner.async_races->start_operation(touch, starters, owner.shared_start,
-                                                           pieces.offsets, pieces.bytes)) {
-    report_race(starter.warp, starter.lane, *race, touch);
-  }
-}
-
 /// Combines the payload's bytes from `start` on with what is in a target.
 void reduce_into(const Payload& payload, std::size_t start, std::size_t bytes, std::byte* values,
                  std::byte* taint) {
@@ -90,11 +79,20 @@ Pieces pieces_in_a_row(Address offset, std::uint64_t bytes) {
   return pieces;
 }
 
-bool read_shared(const Starter& starter, const Pieces& pieces, const AsyncTouch& touch,
-                 unsigned warps, Payload& payload) {
+void watch_pieces(const Starter& starter, const Block& owner, const Pieces& pieces,
+                  const AsyncTouch& touch, AsyncRaceFinder::Starters starters) {
+  if (owner.async_races == nullptr) {
+    return;
+  }
+  if (const auto race = owner.async_races->start_operation(touch, starters, owner.shared_start,
+                                                           pieces.offsets, pieces.bytes)) {
+    report_race(starter.warp, starter.lane, *race, touch);
+  }
+}
+
+bool read_shared(const Starter& starter, const Pieces& pieces, Payload& payload) {
   constexpr std::size_t piece_bytes = 16;
   const Block& block = *starter.warp.block;
-  watch_pieces(starter, block, pieces, touch, {.warps = warps});
   payload.resize(pieces.total_bytes());
   for (std::size_t start = 0; const std::uint32_t offset : pieces.offsets) {
     std::memcpy(&payload.bytes[start], block.shared.host + offset, piece_bytes);

@@ -27,9 +27,11 @@ void read_global(const Starter& starter, Address address, std::uint64_t bytes, P
 Block& check_shared(const Starter& starter, Address& address, std::uint64_t bytes,
                     unsigned alignment, bool writes);
 Pieces pieces_in_a_row(Address offset, std::uint64_t bytes);
+/// Faults if the operation races for any of the pieces.
+void watch_pieces(const Starter& starter, const Block& owner, const Pieces& pieces,
+                  const AsyncTouch& touch, AsyncRaceFinder::Starters starters);
 /// Of the starter's own block. Returns whether any byte is tainted.
-bool read_shared(const Starter& starter, const Pieces& pieces, const AsyncTouch& touch,
-                 unsigned warps, Payload& payload);
+bool read_shared(const Starter& starter, const Pieces& pieces, Payload& payload);
 
 /// Sends a copy on its way to the block that has the mbarrier.
 void deliver(const Starter& starter, const std::shared_ptr<const Delivery>& delivery,

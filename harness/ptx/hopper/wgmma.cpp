@@ -9,18 +9,15 @@
 #include <cstring>
 
 #include "harness/ptx/hopper/accumulators.h"
-#include "harness/ptx/hopper/matrix_descriptor.h"
 #include "harness/ptx/hopper/opcodes.h"
-#include "harness/ptx/instructions/access.h"
+#include "harness/ptx/hopper/shared_factor.h"
 #include "harness/ptx/instructions/matrix.h"
 #include "harness/ptx/sanitize/taint.h"
 
 namespace ulpgate::ptx {
 namespace {
 
-constexpr unsigned warpgroup_warps = 4;
-
-/// The `immediate` of a product's step, whose operands are the descriptors of A and B, and whether
+/// The `immediate` of a product's step, whose operands are the descriptor of B, and whether
 /// the accumulator counts.
 struct alignas(8) ProductForm {
   WideArithmetic arithmetic;
@@ -41,7 +38,7 @@ void fence_products(Warp& warp, const Step& /*step*/) {
   require_whole_warp(warp);
   WarpProducts& products = async_of(warp).products;
   ++products.fences;
-  products.has_fence_since_commit = true;
+  products.has_fence_since_wait = true;
 }
 
 void commit_products(Warp& warp, const Step& /*step*/) {
@@ -49,7 +46,6 @@ void commit_products(Warp& warp, const Step& /*step*/) {
   WarpProducts& products = async_of(warp).products;
   products.groups.push_back({products.started, warpgroup_of(warp).clock});
   products.committed = products.started;
-  products.has_fence_since_commit = false;
 }
 
 void wait_for_products(Warp& warp, const Step& step) {
@@ -57,19 +53,20 @@ void wait_for_products(Warp& warp, const Step& step) {
   WarpProducts& products = async_of(warp).products;
   for (; std::ssize(products.groups) > step.immediate; products.groups.pop_front()) {
     products.complete = products.groups.front().last;
+    products.has_fence_since_wait = false;
     warp.block->ordering->acquire(warp.in_cluster, products.groups.front().clock);
   }
 }
 
 /// The compilers move instructions past the fence in PTX, and ptxas moves them back. So a write
-/// counts as unfenced only if its group has no fence at all.
+/// counts as unfenced only if it is computed, and no fence at all has followed the last wait.
 void check_fenced(Warp& warp, WarpProducts& products) {
   const std::optional<std::uint32_t> write = std::exchange(products.unfenced_write, std::nullopt);
   if (products.fences == 0) {
     warp.fault(0, Fault::Kind::race,
                "a missing wgmma.fence: none comes before the warp's first wgmma");
   }
-  if (write && !products.has_fence_since_commit) {
+  if (write && !products.has_fence_since_wait) {
     warp.fault(0, Fault::Kind::race,
                fmt::format("a missing wgmma.fence: none lies between the write of a register at {} "
                            "and this wgmma",
@@ -77,7 +74,8 @@ void check_fenced(Warp& warp, WarpProducts& products) {
   }
 }
 
-void join_product(Warp& warp, const Step& /*step*/) {
+/// Its operand is the descriptor of A.
+void join_product(Warp& warp, const Step& step) {
   require_whole_warp(warp);
   if ((warp.number | (warpgroup_warps - 1)) >= warp.block->warps.size()) {
     warp.fault(0, Fault::Kind::illegal_instruction, "wgmma needs all 128 threads of a warpgroup");
@@ -86,6 +84,7 @@ void join_product(Warp& warp, const Step& /*step*/) {
   if (warp.block->options->finds_races) {
     check_fenced(warp, products);
   }
+  products.a_descriptor = operand_of<std::uint64_t>(warp, step, 0, 0);
   ++products.started;
   ++warpgroup_of(warp).arrivals;
   ++warp.block->cluster->events;
@@ -93,33 +92,6 @@ void join_product(Warp& warp, const Step& /*step*/) {
 
 void wait_for_warpgroup(Warp& warp, const Step& /*step*/) {
   warp.must_wait = warpgroup_of(warp).arrivals < warpgroup_warps * async_of(warp).products.started;
-}
-
-/// The bytes of a factor, line by line.
-struct SharedFactor {
-  Payload payload;
-  bool is_tainted = false;
-
-  [[nodiscard]] std::vector<std::byte> shadow() const {
-    std::vector<std::byte> bytes = payload.bytes;
-    toggle(bytes.data(), payload.taint.data(), bytes.size());
-    return bytes;
-  }
-};
-
-void transpose_eights(std::vector<std::byte>& bytes) {
-  using Eight = std::array<std::uint16_t, 128>;
-  for (std::size_t start = 0; start < bytes.size(); start += sizeof(Eight)) {
-    Eight terms;
-    Eight lines;
-    std::memcpy(&terms, &bytes[start], sizeof terms);
-    for (std::size_t term = 0; term < 16; ++term) {
-      for (std::size_t line = 0; line < 8; ++line) {
-        lines[16 * line + term] = terms[8 * term + line];
-      }
-    }
-    std::memcpy(&bytes[start], &lines, sizeof lines);
-  }
 }
 
 class WarpProduct {
@@ -138,11 +110,7 @@ class WarpProduct {
       start_for_all();
     }
     auto& [values, shadows] = products_.staged;
-    SharedFactor a;
-    if (!form_.is_a_in_registers) {
-      a = read_factor(0, warp_.number % warpgroup_warps * tile_rows, tile_rows, form_.transposes_a,
-                      1);
-    }
+    const SharedFactor& a = products_.a;
     if (a.is_tainted || group_.shadow_b) {
       start_shadow(warp_, step_, 0, "shared memory");
     }
@@ -153,7 +121,7 @@ class WarpProduct {
         warp_.shadow != nullptr && (a.is_tainted || group_.shadow_b || shadows != values);
     multiply(a.payload.bytes, group_.b, values);
     if (differs) {
-      multiply(a.shadow(), group_.shadow_b ? *group_.shadow_b : group_.b, shadows);
+      multiply(shadow_of(a), group_.shadow_b ? *group_.shadow_b : group_.b, shadows);
     } else if (warp_.shadow != nullptr) {
       shadows = values;
     }
@@ -165,12 +133,27 @@ class WarpProduct {
     Ordering& ordering = *warp_.block->ordering;
     group_.queue = group_.queue ? *group_.queue : ordering.add_queue();
     group_.started = products_.started;
-    const SharedFactor b =
-        read_factor(1, 0, form_.tiles * tile_cols, form_.transposes_b, warpgroup_warps);
+    const Starter starter{warp_, step_, 0};
+    AsyncTouch touch{.number = group_.started,
+                     .origin = step_.origin,
+                     .queue = static_cast<std::uint16_t>(*group_.queue),
+                     .thread = static_cast<std::uint16_t>(first_warp() * warp_size),
+                     .wait = AsyncTouch::Wait::wgmma};
+    const MatrixDescriptor of_b(operand_of<std::uint64_t>(warp_, step_, 0, 0), form_.transposes_b);
+    const SharedFactor b = read_columns(starter, touch, of_b, form_.tiles * tile_cols);
+    for (unsigned warp = 0; warp < warpgroup_warps; ++warp, touch.thread += warp_size) {
+      WarpProducts& own =
+          warp_.block->async->warps[warp_.number / warpgroup_warps * warpgroup_warps + warp]
+              .products;
+      own.a =
+          form_.is_a_in_registers
+              ? SharedFactor()
+              : read_rows(starter, touch, {own.a_descriptor, form_.transposes_a}, warp * tile_rows);
+    }
     group_.b.assign(form_.arithmetic, b.payload.bytes, form_.negates_b);
     group_.shadow_b.reset();
     if (b.is_tainted) {
-      group_.shadow_b.emplace().assign(form_.arithmetic, b.shadow(), form_.negates_b);
+      group_.shadow_b.emplace().assign(form_.arithmetic, shadow_of(b), form_.negates_b);
     }
     for (unsigned warp = 0; warp < warpgroup_warps; ++warp) {
       ordering.release(first_warp() + warp, group_.clock);
@@ -180,32 +163,6 @@ class WarpProduct {
 
   [[nodiscard]] unsigned first_warp() const {
     return warp_.in_cluster - warp_.number % warpgroup_warps;
-  }
-
-  SharedFactor read_factor(std::size_t operand, unsigned first, unsigned lines, bool is_transposed,
-                           unsigned warps) {
-    const Starter starter{warp_, step_, 0};
-    const MatrixDescriptor descriptor(operand_of<std::uint64_t>(warp_, step_, operand, 0));
-    Pieces pieces;
-    is_transposed ? descriptor.find_transposed(first, lines, pieces)
-                  : descriptor.find_lines(first, lines, pieces);
-    Address last = std::ranges::max(pieces.offsets);
-    check_shared(starter, last, pieces.bytes, pieces.bytes, /*writes=*/false);
-    const AsyncTouch touch{.number = products_.started,
-                           .origin = step_.origin,
-                           .queue = static_cast<std::uint16_t>(group_.queue.value_or(0)),
-                           .thread = static_cast<std::uint16_t>(
-                               (warps == 1 ? warp_.in_cluster : first_warp()) * warp_size),
-                           .wait = AsyncTouch::Wait::wgmma};
-    SharedFactor factor;
-    factor.is_tainted = read_shared(starter, pieces, touch, warps, factor.payload);
-    if (is_transposed) {
-      transpose_eights(factor.payload.bytes);
-      if (factor.is_tainted) {
-        transpose_eights(factor.payload.taint);
-      }
-    }
-    return factor;
   }
 
   void multiply(std::span<const std::byte> shared_a, const WideFactor& b,
@@ -223,7 +180,7 @@ class WarpProduct {
       std::ranges::copy(shared_a, a.begin());
     }
     const std::span<std::uint32_t> sums = std::span(staged).subspan(factor_registers * warp_size);
-    if ((operand_of<std::uint32_t>(warp_, step_, 2, 0) & 1U) == 0) {
+    if ((operand_of<std::uint32_t>(warp_, step_, 1, 0) & 1U) == 0) {
       std::ranges::fill(sums, 0);
     }
     multiply_wide(form_.arithmetic, a, form_.negates_a, b, sums.data());
@@ -341,12 +298,12 @@ void lower_product(Lowering& l) {
   in_batches(sums, [&](const Registers& some) -> Step& {
     return emit_for_warpgroup(l, stage_accumulators, some);
   });
-  emit_for_warpgroup(l, join_product);
+  emit_for_warpgroup(
+      l, join_product,
+      {form.is_a_in_registers ? l.constant(0, true) : l.resized(l.source(1, "b64"), true)});
   emit_async(l, wait_for_warpgroup, {}, {}).flow = Flow::wait;
-  const Register a =
-      form.is_a_in_registers ? l.constant(0, true) : l.resized(l.source(1, "b64"), true);
   Step& step = emit_async(l, run_product, {},
-                          {a, l.resized(l.source(2, "b64"), true), l.resized(l.source(3), false)});
+                          {l.resized(l.source(2, "b64"), true), l.resized(l.source(3), false)});
   std::memcpy(&step.immediate, &form, sizeof form);
   in_batches(sums, [&](const Registers& some) -> Step& {
     return emit_async(l, unstage_accumulators, some, {});

@@ -147,7 +147,7 @@ bool LaneAccess::read(void* value, void* taint) const {
   }
   watch_in_cluster(/*writes=*/false, /*is_new=*/false);
   if (FootprintRecorder* recorder = warp_.block->recorder;
-      space_ == Space::global && recorder != nullptr && !warp_.is_shadow) {
+      space_ == Space::global && recorder != nullptr && !warp_.is_shadow && !step_.is_blind) {
     recorder->note_reads(region_.start, {&offset, 1}, bytes_, step_.is_strong);
   }
   std::memcpy(value, host, bytes_);

@@ -42,9 +42,11 @@ void commit_group(Warp& warp, const Step& /*step*/) {
   for_each_lane(warp.active, [&](unsigned lane) { ++warp.copy_groups[lane]; });
 }
 
-/// Lands all but the latest `immediate` committed groups of each active lane. With -1, the copies
-/// that are not yet committed land too.
+/// Lands all but the latest `immediate` committed groups of each active lane.
 void wait_for_groups(Warp& warp, const Step& step) {
+  if (warp.block->async != nullptr) {
+    finish_tracked_copies(warp);
+  }
   std::size_t kept = 0;
   for (const PendingCopy& copy : warp.copies) {
     if ((warp.active & lane_bits[copy.lane]) != 0 &&
@@ -64,7 +66,6 @@ void copy_async(Lowering& l) {
     return;
   }
   if (l.take("mbarrier")) {
-    l.emit(wait_for_groups, {}, {}).immediate = -1;
     arrive_for_copies(l);
     return;
   }
@@ -100,6 +101,17 @@ void copy_async(Lowering& l) {
 }
 
 }  // namespace
+
+std::vector<PendingCopy> land_copies(Warp& warp, unsigned lane) {
+  const auto own = std::ranges::stable_partition(
+      warp.copies, [&](const PendingCopy& copy) { return copy.lane != lane; });
+  std::vector<PendingCopy> landed(own.begin(), own.end());
+  warp.copies.erase(own.begin(), own.end());
+  for (const PendingCopy& copy : landed) {
+    write_target(warp, copy, &copy.bytes, &copy.taint);
+  }
+  return landed;
+}
 
 Opcodes async_copy_opcodes() {
   return {{"cp", copy_async}};

@@ -190,6 +190,7 @@ Opcodes transfer_opcodes() {
           {"prefetch", do_nothing},
           {"prefetchu", do_nothing},
           {"applypriority", do_nothing},
+          {"discard", do_nothing},
           {"nanosleep", do_nothing}};
 }
 

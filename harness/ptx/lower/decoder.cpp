@@ -80,6 +80,7 @@ Program Decoder::decode(const Function& kernel) && {
   }
   scopes_.finish();
   rewrite_as_ptxas(draft_, options_.contracts);
+  mark_blind_atomics(draft_);
   watch_accumulators(draft_);
   return assign_places(std::move(draft_));
 }

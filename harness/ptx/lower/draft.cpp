@@ -103,6 +103,26 @@ std::vector<std::uint32_t> basic_blocks(const std::vector<Step>& steps) {
   return blocks;
 }
 
+void mark_blind_atomics(Draft& draft) {
+  std::vector<Step>& steps = draft.program.steps;
+  std::vector<unsigned> reads(draft.slots.size());
+  for (Step& step : steps) {
+    for_each_register(
+        step, [&](std::uint32_t number, bool written) { reads[number] += written ? 0 : 1; });
+  }
+  // The result goes to a temporary, which the next step of an atom copies.
+  for (std::size_t at = 0; at + 1 < steps.size(); ++at) {
+    Step& step = steps[at];
+    const Step& next = steps[at + 1];
+    const std::string& opcode = draft.program.origins[step.origin].text;
+    if (step.is_transfer && (opcode.starts_with("atom") || opcode.starts_with("red"))) {
+      step.is_blind = reads[step.operands[0]] == 0 ||
+                      (!next.is_transfer && next.operands[1] == step.operands[0] &&
+                       reads[next.operands[0]] == 0);
+    }
+  }
+}
+
 Program assign_places(Draft draft) {
   const std::vector<Lifetime> lives = lifetimes(draft);
   std::vector<std::byte>& file = draft.program.registers;

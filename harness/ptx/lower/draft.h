@@ -42,6 +42,8 @@ std::vector<std::uint32_t> basic_blocks(const std::vector<Step>& steps);
 /// with the sums that read them.
 void rewrite_as_ptxas(Draft& draft, bool contracts);
 
+void mark_blind_atomics(Draft& draft);
+
 /// Gives each register its place. Those that live within one basic block share places, which
 /// keeps an unrolled kernel's thousands of registers in the cache.
 Program assign_places(Draft draft);

@@ -63,7 +63,8 @@ struct Step {
   Space space = Space::generic;
   bool reaches_cluster : 1 = false;  ///< a shared address may be of another block
   bool guard_negated : 1 = false;
-  bool flush = false;      ///< fp32 subnormals are zero
+  bool is_blind : 1 = false;  ///< an atomic whose result is never used
+  bool flush = false;         ///< fp32 subnormals are zero
   bool is_strong = false;  ///< an atomic or volatile access, through which threads may communicate
 
   // For the shadow of a warp (see sanitize/taint.h).
@@ -167,7 +168,7 @@ struct Program {
   bool reads_cluster = false;    ///< its special registers
   bool maps_addresses = false;   ///< to other blocks
   bool has_async_state = false;  ///< see hopper/state.h
-  bool has_async_proxy = false;  ///< bulk copies or wgmma
+  bool has_async_proxy = false;  ///< bulk copies, wgmma, or cp.async under an mbarrier
   /// How many registers wgmma's results may pass through.
   std::uint32_t tracked_registers = 0;
   bool has_float_atomics = false;

@@ -96,13 +96,13 @@ std::uint32_t add_block(const Left& a, const Right& b, std::size_t first, std::s
     };
     // Positive floats compare as their bits do.
     std::uint32_t top = std::max(sums[row] & exponent_bits, bits_of(1 / sum_range));
-#pragma GCC unroll 16
+#pragma GCC unroll 32
     for (std::size_t k = 0; k < 4 * Pieces; ++k) {
       top = std::max(top, bits_of(a.power[left(k)] * b.power[right(k)]));
     }
     const float scale = as_float(2 * bits_of(1) - top + shift);
     std::int32_t products = 0;
-#pragma GCC unroll 16
+#pragma GCC unroll 32
     for (std::size_t k = 0; k < 4 * Pieces; ++k) {
       products += static_cast<std::int32_t>(a.value[left(k)] * b.value[right(k)] * scale);
     }

@@ -103,9 +103,11 @@ ULPGATE_VECTORISED bool take_rows(Format format, const WarpRows& rows, WideLeft&
 }
 
 /// For one tile's four fp32 registers. Returns false with nothing written if it cannot be done.
+template <std::size_t Terms>
 ULPGATE_VECTORISED bool add_tile_quickly(const TensorCore& core, const WideLeft& a,
                                          const WideFactor::Tile& b, std::uint32_t* registers) {
   constexpr std::size_t size = 32;
+  const int kept_bits = core.kept_bits;
   // The even columns, and the odd ones.
   alignas(64) std::array<Lines, 2> sums;
   to_lines(registers, registers + 2 * size, sums[0]);
@@ -114,19 +116,17 @@ ULPGATE_VECTORISED bool add_tile_quickly(const TensorCore& core, const WideLeft&
   if (outside != 0) {
     return false;
   }
-  with_term(core.input, [&]<class Term>(Term) {
-    for (std::size_t col = 0; col < tile_cols; ++col) {
-      outside |= add_block<line_term_bytes / sizeof(Term) / 4>(a, b, 0, col, core.kept_bits,
-                                                               sums[col % 2][col / 2]);
-    }
-  });
+#pragma GCC unroll 1
+  for (std::size_t col = 0; col < tile_cols; ++col) {
+    outside |= add_block<Terms / 4>(a, b, 0, col, kept_bits, sums[col % 2][col / 2]);
+  }
   if (outside != 0) {
     return false;
   }
   from_lines(sums[0], registers, registers + 2 * size);
   from_lines(sums[1], registers + size, registers + 3 * size);
   const std::uint32_t kept = ~0U << static_cast<unsigned>(23 - core.result_bits);
-  for (std::size_t i = 0; i < 4 * size && core.result_bits != 23; ++i) {
+  for (std::size_t i = 0; i < 4 * size; ++i) {
     registers[i] &= kept;
   }
   return true;
@@ -244,11 +244,14 @@ void multiply_wide(const WideArithmetic& arithmetic, WarpRows a, bool negates_a,
   const TensorCore core = wide_core(arithmetic);
   WideLeft left;
   const bool is_quick = !b.tiles.empty() && take_rows(arithmetic.a, a, left);
+  const auto add_quickly = with_term(arithmetic.a, []<class Term>(Term) {
+    return &add_tile_quickly<line_term_bytes / sizeof(Term)>;
+  });
   TileProduct slow;
   const std::size_t tile_words = tile_rows * tile_cols * bytes_of(arithmetic.sum) / 4;
   for (std::size_t tile = 0; tile < b.bytes.size() / tile_term_bytes; ++tile) {
     std::uint32_t* registers = sums + tile * tile_words;
-    if (is_quick && add_tile_quickly(core, left, b.tiles[tile], registers)) {
+    if (is_quick && add_quickly(core, left, b.tiles[tile], registers)) {
       continue;
     }
     if (slow.terms == 0) {

@@ -64,15 +64,18 @@ std::string users_line(const Source& source, std::size_t line) {
   // nvcc names its headers by way of its own folder.
   constexpr std::array<std::string_view, 4> libraries = {"/bin/..", "/usr/include/",
                                                          "/usr/local/cuda", "/triton/language/"};
+  std::string innermost;
+  std::string outermost;
   for (; line != 0; line = source.lines[line].inlined_at) {
     const auto file = source.files.find(source.lines[line].file);
     if (file != source.files.end() && std::ranges::none_of(libraries, [&](std::string_view part) {
           return file->second.find(part) != std::string::npos;
         })) {
-      return file->second + ":" + std::to_string(source.lines[line].line);
+      outermost = file->second + ":" + std::to_string(source.lines[line].line);
+      innermost = innermost.empty() ? outermost : innermost;
     }
   }
-  return "";
+  return innermost == outermost ? innermost : innermost + " (from " + outermost + ")";
 }
 
 }  // namespace ulpgate::ptx

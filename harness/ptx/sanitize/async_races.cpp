@@ -87,7 +87,7 @@ std::optional<AsyncRace> AsyncRaceFinder::start_operation(const AsyncTouch& touc
       }
       if (touch.writes) {
         cell = {.write = touch, .reads = {}};
-      } else {
+      } else if (starters.is_noted) {
         note_read(cell, touch);
       }
       offset += cells_.width();

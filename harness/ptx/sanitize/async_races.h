@@ -42,12 +42,28 @@ class AsyncRaceFinder {
   /// For a thread's own access. Returns an operation that it races with, or null.
   const AsyncTouch* access(unsigned thread, std::uint64_t offset, unsigned bytes, bool writes) {
     for (Cell& cell : cells_.around(offset, bytes)) {
-      (writes ? cell.is_stored : cell.is_loaded) = true;
       if (const AsyncTouch* earlier = unfinished(cell, thread / warp_size, writes)) {
         return earlier;
       }
+      (writes ? cell.is_stored : cell.is_loaded) = true;
     }
     return nullptr;
+  }
+
+  [[nodiscard]] bool is_unwritten(std::uint64_t offset) {
+    return cells_.at(offset).write.number == 0 && !cells_.at(offset).is_stored;
+  }
+  /// The queue of the copy that wrote there last, unless a thread has since.
+  std::optional<unsigned> copy_that_wrote(std::uint64_t offset) {
+    const Cell& cell = cells_.at(offset);
+    return cell.write.number == 0 || cell.is_stored ? std::nullopt
+                                                    : std::optional<unsigned>(cell.write.queue);
+  }
+  /// For bytes that cp.async has written, and that only a wait on an mbarrier may read.
+  void hand_over(const AsyncTouch& touch, std::uint64_t offset, unsigned bytes) {
+    for (Cell& cell : cells_.exactly(offset, bytes)) {
+      cell.write = touch;
+    }
   }
 
   /// Who starts an operation: `warps` warps from that of its thread, each of which must have
@@ -55,6 +71,7 @@ class AsyncRaceFinder {
   struct Starters {
     unsigned warps = 1;
     bool needs_fence = true;
+    bool is_noted = true;  ///< or else a read is only tested
   };
   /// For one that touches `bytes` bytes at each of the offsets from `start`.
   std::optional<AsyncRace> start_operation(const AsyncTouch& touch, Starters starters,

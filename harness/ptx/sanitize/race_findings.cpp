@@ -76,6 +76,12 @@ void report_race(Warp& warp, unsigned lane, const Touch& earlier, std::uint64_t 
 
 void report_race(Warp& warp, unsigned lane, const AsyncTouch& earlier, std::uint64_t offset,
                  bool writes) {
+  if (writes && warp.block->async_races->is_unwritten(offset)) {
+    report_too_early(
+        warp, lane, offset, /*writes=*/false,
+        fmt::format("no barrier lies between this write and the {} by {}", name_of(earlier),
+                    warp.block->name_earlier(earlier.thread, earlier.origin)));
+  }
   report_too_early(warp, lane, offset, writes,
                    missing_wait(*warp.block, earlier, writes ? "write" : "read"));
 }

@@ -267,6 +267,20 @@ void external_event() {
   cudaGraphLaunch(executable, second);
 }
 
+/// A counter whose old value nobody looks at orders nothing.
+void shared_counter() {
+  int* values = on_device();
+  int* total = on_device();
+  EXPECT_OK(cudaMemset(total, 0, sizeof(int)));
+  EXPECT_OK(cudaDeviceSynchronize());
+  cudaStream_t first = new_stream();
+  cudaStream_t second = is_faulty ? new_stream() : first;
+  fill(values, first);
+  tally<<<1, 1, 0, first>>>(total);
+  tally<<<1, 1, 0, second>>>(total);
+  consume<<<1, 32, 0, second>>>(on_device(), values);
+}
+
 void dependent_launch() {
   int* values = on_device();
   cudaStream_t stream = new_stream();
@@ -403,6 +417,7 @@ int main(int words, char** arguments) {
                                    SCENARIO(pooled_memory),
                                    SCENARIO(graph_branches),
                                    SCENARIO(external_event),
+                                   SCENARIO(shared_counter),
                                    SCENARIO(dependent_launch),
                                    SCENARIO(managed_result),
                                    SCENARIO(pinned_result),
