@@ -265,6 +265,8 @@ TEST(Wgmma, MayReadPastAShortTileIfItDropsThoseRows) {
 }
 
 TEST(Wgmma, NeedsItsWholeWarpgroupAndItsBounds) {
+  EXPECT_THAT(on_hopper(std::string("wgmma.fence.sync.aligned;") + product, blocks_of(128)),
+              faults_with(Kind::illegal_instruction, "descriptor is uninitialised"));
   EXPECT_THAT(on_hopper(filled("0") + product, blocks_of(96)),
               faults_with(Kind::illegal_instruction, "128 threads"));
   EXPECT_THAT(

@@ -9,13 +9,16 @@ namespace ulpgate::ptx {
 class MatrixDescriptor {
  public:
   MatrixDescriptor(std::uint64_t bits, bool is_transposed)
-      : is_transposed_(is_transposed),
+      : is_unset_(bits == UINT64_MAX),
+        is_transposed_(is_transposed),
         start_(field(bits, 0)),
         leading_(field(bits, 16)),
         stride_(field(bits, 32)),
         base_(bits >> 49U & 7U),
         swizzle_(bits >> 62U == 0 ? 0 : 256U >> (bits >> 62U)) {}
 
+  /// As a register that nothing has written.
+  [[nodiscard]] bool is_unset() const { return is_unset_; }
   [[nodiscard]] bool is_transposed() const { return is_transposed_; }
   [[nodiscard]] std::uint32_t start() const { return swizzled(start_, swizzle_, base_); }
 
@@ -59,6 +62,7 @@ class MatrixDescriptor {
     return static_cast<std::uint32_t>(bits >> place & 0x3fffU) << 4U;
   }
 
+  bool is_unset_;
   bool is_transposed_;
   // In bytes.
   std::uint32_t start_;

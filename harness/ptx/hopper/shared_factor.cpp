@@ -26,6 +26,9 @@ void transpose_eights(std::vector<std::byte>& bytes) {
 
 Pieces checked_pieces(const Starter& starter, const MatrixDescriptor& descriptor, unsigned first,
                       unsigned lines) {
+  if (descriptor.is_unset()) {
+    starter.fault(Fault::Kind::illegal_instruction, "a wgmma's descriptor is uninitialised");
+  }
   Pieces pieces = descriptor.pieces_of(first, lines);
   Address last = std::ranges::max(pieces.offsets);
   check_shared(starter, last, pieces.bytes, pieces.bytes, /*writes=*/false);

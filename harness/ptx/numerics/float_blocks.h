@@ -81,8 +81,9 @@ inline float truncated(std::int32_t magnitude) {
 }
 
 /// Adds one block to one column, from the piece `first` on. A piece is 4 terms, as [term][row] in a
-/// and as [col][term] in b. Returns 1 if a sum is too large for this way.
-template <std::size_t Pieces, class Left, class Right>
+/// and as [col][term] in b. Returns 1 if a sum is too large for this way. Sums that are
+/// fp16 values come out rounded to odd, for the caller to round.
+template <std::size_t Pieces, bool HalfSums = false, class Left, class Right>
 std::uint32_t add_block(const Left& a, const Right& b, std::size_t first, std::size_t col,
                         int kept_bits, std::array<std::uint32_t, tile_rows>& sums) {
   constexpr std::int32_t most = 0x70000000;  // leaves room for the accumulator
@@ -96,6 +97,10 @@ std::uint32_t add_block(const Left& a, const Right& b, std::size_t first, std::s
     };
     // Positive floats compare as their bits do.
     std::uint32_t top = std::max(sums[row] & exponent_bits, bits_of(1 / sum_range));
+    if constexpr (HalfSums) {
+      // fp16's subnormals are not normalised, and Hopper aligns to no less than 2^-21.
+      top = std::max(top, bits_of((sums[row] & ~sign_bit) == 0 ? 0x1p-21F : 0x1p-14F));
+    }
 #pragma GCC unroll 32
     for (std::size_t k = 0; k < 4 * Pieces; ++k) {
       top = std::max(top, bits_of(a.power[left(k)] * b.power[right(k)]));
@@ -109,8 +114,10 @@ std::uint32_t add_block(const Left& a, const Right& b, std::size_t first, std::s
     const std::int32_t bounded = std::min(std::max(products, -most), most);
     const std::int32_t total = bounded + static_cast<std::int32_t>(as_float(sums[row]) * scale);
     outside |= bounded != products ? 1 : 0;
-    sums[row] = bits_of(truncated(std::abs(total)) * as_float(top - shift)) |
-                (static_cast<std::uint32_t>(total) & sign_bit);
+    const float cut = truncated(std::abs(total));
+    const std::uint32_t odd = HalfSums && static_cast<std::int32_t>(cut) != std::abs(total) ? 1 : 0;
+    sums[row] =
+        bits_of(cut * as_float(top - shift)) | odd | (static_cast<std::uint32_t>(total) & sign_bit);
   }
   return outside;
 }

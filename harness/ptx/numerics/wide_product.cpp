@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "harness/ptx/numerics/half.h"
 #include "reference/numbers/vectorise.h"
 
 namespace ulpgate::ptx {
@@ -103,31 +104,65 @@ ULPGATE_VECTORISED bool take_rows(Format format, const WarpRows& rows, WideLeft&
 }
 
 /// For one tile's four fp32 registers. Returns false with nothing written if it cannot be done.
-template <std::size_t Terms>
-ULPGATE_VECTORISED bool add_tile_quickly(const TensorCore& core, const WideLeft& a,
-                                         const WideFactor::Tile& b, std::uint32_t* registers) {
-  constexpr std::size_t size = 32;
-  const int kept_bits = core.kept_bits;
+template <std::size_t Terms, bool HalfSums>
+bool add_to_floats(int kept_bits, const WideLeft& a, const WideFactor::Tile& b,
+                   std::uint32_t* registers) {
   // The even columns, and the odd ones.
   alignas(64) std::array<Lines, 2> sums;
-  to_lines(registers, registers + 2 * size, sums[0]);
-  to_lines(registers + size, registers + 3 * size, sums[1]);
+  to_lines(registers, registers + 2 * register_lanes, sums[0]);
+  to_lines(registers + register_lanes, registers + 3 * register_lanes, sums[1]);
   std::uint32_t outside = are_sums_outside(sums);
   if (outside != 0) {
     return false;
   }
 #pragma GCC unroll 1
   for (std::size_t col = 0; col < tile_cols; ++col) {
-    outside |= add_block<Terms / 4>(a, b, 0, col, kept_bits, sums[col % 2][col / 2]);
+    outside |= add_block<Terms / 4, HalfSums>(a, b, 0, col, kept_bits, sums[col % 2][col / 2]);
   }
   if (outside != 0) {
     return false;
   }
-  from_lines(sums[0], registers, registers + 2 * size);
-  from_lines(sums[1], registers + size, registers + 3 * size);
+  from_lines(sums[0], registers, registers + 2 * register_lanes);
+  from_lines(sums[1], registers + register_lanes, registers + 3 * register_lanes);
+  return true;
+}
+
+template <std::size_t Terms>
+ULPGATE_VECTORISED bool add_tile_quickly(const TensorCore& core, const WideLeft& a,
+                                         const WideFactor::Tile& b, std::uint32_t* registers) {
+  if (!add_to_floats<Terms, false>(core.kept_bits, a, b, registers)) {
+    return false;
+  }
   const std::uint32_t kept = ~0U << static_cast<unsigned>(23 - core.result_bits);
-  for (std::size_t i = 0; i < 4 * size; ++i) {
+  for (std::size_t i = 0; i < 4 * register_lanes; ++i) {
     registers[i] &= kept;
+  }
+  return true;
+}
+
+/// The same for two registers of fp16 pairs.
+template <std::size_t Terms>
+ULPGATE_VECTORISED bool add_half_tile_quickly(const TensorCore& core, const WideLeft& a,
+                                              const WideFactor::Tile& b, std::uint32_t* registers) {
+  alignas(64) std::array<std::uint32_t, 4 * register_lanes> floats;
+  for (std::size_t i = 0; i < 4; ++i) {
+    for (std::size_t lane = 0; lane < register_lanes; ++lane) {
+      floats[i * register_lanes + lane] = bits_of(
+          from_half<Format::fp16>(registers[i / 2 * register_lanes + lane] >> (i % 2 * 16)));
+    }
+  }
+  if (!add_to_floats<Terms, true>(core.kept_bits, a, b, floats.data())) {
+    return false;
+  }
+  for (std::uint32_t& bits : floats) {
+    bits = to_half<Format::fp16>(as_float(bits));
+    bits = bits == 0x8000 ? 0 : bits;
+  }
+  for (std::size_t i = 0; i < 2; ++i) {
+    for (std::size_t lane = 0; lane < register_lanes; ++lane) {
+      registers[i * register_lanes + lane] = floats[2 * i * register_lanes + lane] |
+                                             floats[(2 * i + 1) * register_lanes + lane] << 16U;
+    }
   }
   return true;
 }
@@ -224,8 +259,7 @@ void WideFactor::assign(const WideArithmetic& arithmetic, std::span<const std::b
   if (negates) {
     negate(bytes, arithmetic.b);
   }
-  const bool may_be_quick =
-      arithmetic.kind == WideArithmetic::Kind::floating && arithmetic.sum == Format::fp32;
+  const bool may_be_quick = arithmetic.kind == WideArithmetic::Kind::floating;
   tiles.resize(may_be_quick ? bytes.size() / tile_term_bytes : 0);
   if (!take_columns(arithmetic.b, *this)) {
     tiles.clear();
@@ -244,8 +278,10 @@ void multiply_wide(const WideArithmetic& arithmetic, WarpRows a, bool negates_a,
   const TensorCore core = wide_core(arithmetic);
   WideLeft left;
   const bool is_quick = !b.tiles.empty() && take_rows(arithmetic.a, a, left);
-  const auto add_quickly = with_term(arithmetic.a, []<class Term>(Term) {
-    return &add_tile_quickly<line_term_bytes / sizeof(Term)>;
+  const auto add_quickly = with_term(arithmetic.a, [&]<class Term>(Term) {
+    constexpr std::size_t terms = line_term_bytes / sizeof(Term);
+    return arithmetic.sum == Format::fp16 ? &add_half_tile_quickly<terms>
+                                          : &add_tile_quickly<terms>;
   });
   TileProduct slow;
   const std::size_t tile_words = tile_rows * tile_cols * bytes_of(arithmetic.sum) / 4;

@@ -19,7 +19,8 @@ std::optional<AsyncRace> AsyncRaceFinder::race_with_threads(const AsyncTouch& to
                                                             std::uint64_t offset) {
   const Cell& own = cells_.at(offset);
   for (const RaceFinder::Cell& cell : races_.cells(offset, cells_.width())) {
-    for (unsigned warp = 0; warp < starters.warps; ++warp) {
+    const bool is_settled = cell.write.time < ordering_.floor() && !needs_fence(cell.write, touch);
+    for (unsigned warp = 0; warp < starters.warps && !is_settled; ++warp) {
       const unsigned thread = touch.thread + warp * warp_size;
       if (!races_.is_before(cell.write, thread)) {
         return AsyncRace{.offset = offset, .access = cell.write};
