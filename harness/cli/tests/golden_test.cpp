@@ -94,6 +94,14 @@ TEST_F(Golden, RefusesWhatFailsOrDoesNotRepeat) {
   EXPECT_FALSE(std::filesystem::exists(folder.path() / "goldens"));
 }
 
+TEST_F(Golden, ACaseOfABandOfSizesIsVerified) {
+  const std::string kernel = " --kernel linear_tiled --dtype bf16";
+  report("golden record" + kernel, 0);
+  const std::size_t usual = report("golden verify" + kernel, 0)["cases"].size();
+  report("golden record --case mxfp4_k1025_tokens7" + kernel, 0);
+  EXPECT_EQ(report("golden verify" + kernel, 0)["cases"].size(), usual + 1);
+}
+
 TEST_F(Golden, AKnownFailureDoesNotKeepTheOtherCasesFromBeingRecorded) {
   sh("echo 'known_failures: {kernel: ../one, case: large_eps, reason: overruns}' >ulpgate.yaml");
   const std::string kernel = " --kernel $kernels/overruns.so --case normal,large_eps";

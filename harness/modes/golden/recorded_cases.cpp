@@ -15,6 +15,22 @@ GoldenKey key_of(const Kernel& kernel, Format dtype, const Target& target) {
   return {kernel.info.name, std::string(name_of(dtype)), std::string(target.device()), target.arch};
 }
 
+/// The case with the suite's own sizes and attributes, if those are the golden's. A case of a band
+/// of sizes has no others.
+std::optional<Job> as_in_the_suite(PlanRequest request, const Kernel& kernel,
+                                   const std::string& identity) {
+  request.suite.shape.clear();
+  request.suite.settings.clear();
+  try {
+    std::vector<std::string> ignored;
+    const std::vector<Job> jobs = plan_jobs(request, {kernel}, ignored);
+    const auto found = std::ranges::find(jobs, identity, &Job::identity);
+    return found == jobs.end() ? std::nullopt : std::optional(*found);
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
 /// The job whose identity a golden has, or an Error that says why there is none.
 Job job_of(Metadata attributes, PlanRequest request, const Kernel& kernel, Format dtype) {
   const std::string& identity = attributes["inputs"];
@@ -51,7 +67,8 @@ Job job_of(Metadata attributes, PlanRequest request, const Kernel& kernel, Forma
   request.dtypes = {dtype};
   request.kernels = {kernel.given_as};
   std::vector<std::string> ignored;
-  Job job = plan_jobs(request, {kernel}, ignored).front();
+  std::optional<Job> own = as_in_the_suite(request, kernel, identity);
+  Job job = own ? std::move(*own) : plan_jobs(request, {kernel}, ignored).front();
   job.name = name;
   job.identity = identity;
   job.kernels = {&kernel};
