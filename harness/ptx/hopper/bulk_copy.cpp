@@ -64,7 +64,7 @@ class Copy {
   }
 
   void store() const {
-    Warp& warp = starter_.warp;
+    const Warp& warp = starter_.warp;
     BulkGroups& groups = async_of(warp).bulk_groups[starter_.lane];
     groups.queue = groups.queue ? *groups.queue : warp.block->ordering->add_queue();
     PendingStore store{&starter_.step, starter_.lane, groups.committed + 1};

@@ -241,8 +241,11 @@ bool complete_awaited_copies(Block& block, bool is_quiet) {
   ++block.async->round;
   bool moved = false;
   for (auto& [offset, barrier] : block.async->mbarriers) {
-    if (barrier.rounds_awaited != 0 && barrier.pending == 0 && !barrier.in_flight.empty() &&
-        (is_quiet || ++barrier.rounds_awaited > longest_wait)) {
+    if (barrier.rounds_awaited == 0 || barrier.pending != 0 || barrier.in_flight.empty()) {
+      continue;
+    }
+    ++barrier.rounds_awaited;
+    if (is_quiet || barrier.rounds_awaited > longest_wait) {
       land_all(block, barrier);
       ++block.cluster->events;
       moved = true;

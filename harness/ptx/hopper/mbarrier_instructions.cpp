@@ -81,14 +81,12 @@ void count_bytes(Warp& warp, const Step& step) {
 }
 
 void test_lanes(Warp& warp, const Step& step) {
-  const MbarrierUse* tested = nullptr;
-  std::pair<Address, std::uint32_t> asked;
+  std::optional<std::pair<Address, std::uint32_t>> asked;
   bool is_over = false;
   for_each_use(warp, step, [&](MbarrierUse& use, unsigned lane) {
     const std::pair question(address_of(warp, step, lane), number_for(warp, step, lane));
-    if (tested == nullptr || question != asked) {
+    if (question != asked) {
       is_over = use.test(question.second);
-      tested = &use;
       asked = question;
     }
     set_result<std::uint32_t>(warp, step, lane, is_over ? 1 : 0);

@@ -33,7 +33,7 @@ void write_map(const Starter& starter, Space space, Address address, const MapBy
   for (unsigned start = 0; start < map.values.size(); start += line_bytes) {
     half_of_map(starter, space, address, start).write(&map.values.at(start), &map.taint.at(start));
   }
-  Block& block = *starter.warp.block;
+  const Block& block = *starter.warp.block;
   if (space_of(to_generic(space, address)) == Space::global && block.options->finds_races) {
     block.async->unfenced_maps[address] = {0, starter.step.origin,
                                            starter.warp.cluster_thread(starter.lane)};

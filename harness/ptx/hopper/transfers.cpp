@@ -158,7 +158,7 @@ void land_store(Warp& warp, const PendingStore& store) {
   for (const PendingStore::Run& run : store.runs) {
     for_each_line(run.address, run.bytes, [&](Address to, unsigned part, std::uint64_t done) {
       LaneAccess access(warp, *store.step, store.lane, Space::global, to, part, 1);
-      access.is_bulk_store = true;
+      access.is_landing = true;
       if (ClusterRaceFinder* races = warp.block->cluster_races) {
         races->end_store(to, marks_of(to, part));
       }

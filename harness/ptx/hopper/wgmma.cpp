@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "harness/ptx/hopper/accumulators.h"
 #include "harness/ptx/hopper/opcodes.h"
@@ -233,9 +234,10 @@ WideArithmetic take_arithmetic(Lowering& l, unsigned terms) {
   }
   const Type left = type_named(a);
   const Type right = type_named(b);
-  Lowering::require(
-      terms * left.bits == 8 * line_term_bytes && (left.bits == 8 ? right.bits == 8 : a == b) &&
-      left.is_floating() == right.is_floating() && left.is_floating() == (sum != "s32"));
+  Lowering::require(std::size_t{terms} * left.bits == 8 * line_term_bytes &&
+                    (left.bits == 8 ? right.bits == 8 : a == b) &&
+                    left.is_floating() == right.is_floating() &&
+                    left.is_floating() == (sum != "s32"));
   if (!left.is_floating()) {
     arithmetic.kind = l.take("satfinite") ? Kind::saturating : Kind::wrapping;
   }
@@ -249,15 +251,16 @@ WideArithmetic take_arithmetic(Lowering& l, unsigned terms) {
 
 /// The operands after scale-d: the signs of A and B, and for 16-bit terms whether to transpose.
 void take_options(Lowering& l, unsigned terms, ProductForm& form) {
+  constexpr std::uint64_t minus_one = UINT64_MAX;
   std::size_t next = 4;
-  const auto is_next = [&](std::int64_t value) {
+  const auto is_next = [&](std::uint64_t value) {
     const Operand& option = l.operand(next++);
     Lowering::require(option.kind == Operand::Kind::integer);
-    return static_cast<std::int64_t>(option.bits) == value;
+    return option.bits == value;
   };
   if (form.arithmetic.kind == WideArithmetic::Kind::floating) {
-    form.negates_a = is_next(-1);
-    form.negates_b = is_next(-1);
+    form.negates_a = is_next(minus_one);
+    form.negates_b = is_next(minus_one);
   }
   if (terms == 16) {
     form.transposes_a = !form.is_a_in_registers && is_next(1);
@@ -340,7 +343,7 @@ void take_registers(Warp& warp, const Step& step) {
                   : std::max(async_of(*other).max_registers, least) * (other->living != 0 ? 1 : 0);
   }
   std::uint32_t& own = async_of(warp).max_registers;
-  warp.must_wait = wanted > pool && step.immediate > own;
+  warp.must_wait = wanted > pool && std::cmp_greater(step.immediate, own);
   own = warp.must_wait ? own : static_cast<std::uint32_t>(step.immediate);
 }
 

@@ -117,7 +117,7 @@ void LaneAccess::watch_in_cluster(bool writes, bool is_new) const {
   ClusterRaceFinder::Use use{marks_of(generic_, bytes_), touch_of(warp_, step_, lane_, manner),
                              is_new};
   use.touch.writes = writes;
-  if (const auto* store = is_bulk_store ? nullptr : races.store_to(generic_, use.marks)) {
+  if (const auto* store = is_landing ? nullptr : races.store_to(generic_, use.marks)) {
     report_early_use(warp_, lane_, store->touch, region_, generic_, writes);
   }
   if (races.has_several_blocks() && !step_.is_strong) {
@@ -135,6 +135,7 @@ bool LaneAccess::read(void* value, void* taint) const {
   const std::byte* host = region_.host + offset;
   const std::byte* host_taint = region_.taint == nullptr ? nullptr : region_.taint + offset;
   if (space_ == Space::shared && !warp_.is_shadow) {
+    watch_async(warp_, lane_, owner_->shared_start + offset, bytes_, /*writes=*/false);
     watch_read(warp_, lane_, touch_of(warp_, step_, lane_, manner), owner_->shared_start + offset,
                bytes_);
   } else if (const WriteBuffer::Line* line = warp_.block->writes->find(region_, generic_)) {
@@ -185,6 +186,9 @@ bool LaneAccess::write(const void* value, const void* taint) const {
   }
   const bool is_tainted = taint != nullptr && has_taint(taint, bytes_);
   if (space_ == Space::shared) {
+    if (!is_landing) {
+      watch_async(warp_, lane_, owner_->shared_start + offset, bytes_, /*writes=*/true);
+    }
     watch_write(warp_, lane_, touch_of(warp_, step_, lane_, manner), owner_->shared_start + offset,
                 bytes_, is_new);
   } else if (line != nullptr) {

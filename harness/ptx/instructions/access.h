@@ -52,7 +52,7 @@ class LaneAccess {
 
   Touch::Manner manner;
   bool is_counted = true;
-  bool is_bulk_store = false;
+  bool is_landing = false;  ///< it ends a copy, which was tested when it started
 
  private:
   void watch_in_cluster(bool writes, bool is_new) const;

@@ -83,9 +83,22 @@ struct VariantsOf {
     float operator()(float x) const { return Seeded(x, 0); }
   };
 
+  /// A row's sum or norm is the same in all lanes, and is then looked up once.
+  static void run_on_hardware(Warp& warp, const Step& step) {
+    const std::uint32_t* words = warp.lanes<std::uint32_t>(step.operands[1]);
+    if (!std::equal(words + 1, words + warp_size, words)) {
+      LanewiseOf<OnHardware>::run(warp, step);
+      return;
+    }
+    const auto x = std::bit_cast<float>(words[0]);
+    const float result = step.flush ? flushed(Hardware(flushed(x))) : Hardware(x);
+    Lanes<std::uint32_t> results;
+    results.fill(std::isnan(result) ? 0x7fffffff : std::bit_cast<std::uint32_t>(result));
+    warp.write(step.operands[0], results);
+  }
+
   static constexpr Variants named(std::string_view opcode) {
-    return {opcode, LanewiseOf<OnHardware>::run, LanewiseOf<WithSeed>::run,
-            LanewiseOf<Folded>::run};
+    return {opcode, run_on_hardware, LanewiseOf<WithSeed>::run, LanewiseOf<Folded>::run};
   }
 };
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "harness/ptx/exec/block.h"
 #include "harness/ptx/hopper/opcodes.h"
 #include "harness/ptx/instructions/access.h"
 #include "harness/ptx/instructions/all.h"
@@ -13,6 +14,7 @@ namespace {
 void write_target(Warp& warp, const PendingCopy& copy, const void* bytes, const void* taint) {
   LaneAccess target(warp, *copy.step, copy.lane, Space::shared, copy.target, copy.size, copy.size);
   target.manner = Touch::Manner::copy;
+  target.is_landing = bytes == &copy.bytes;
   target.write(bytes, taint);
 }
 

@@ -57,7 +57,6 @@ inline void watch_async(Warp& warp, unsigned lane, std::uint64_t offset, unsigne
 
 inline void watch_read(Warp& warp, unsigned lane, const Touch& touch, std::uint64_t offset,
                        unsigned bytes) {
-  watch_async(warp, lane, offset, bytes, false);
   RaceFinder* races = warp.block->races;
   if (const Touch* earlier = races != nullptr ? races->read(touch, offset, bytes) : nullptr) {
     report_race(warp, lane, *earlier, offset, false);
@@ -66,7 +65,6 @@ inline void watch_read(Warp& warp, unsigned lane, const Touch& touch, std::uint6
 
 inline void watch_write(Warp& warp, unsigned lane, const Touch& touch, std::uint64_t offset,
                         unsigned bytes, bool is_new) {
-  watch_async(warp, lane, offset, bytes, true);
   RaceFinder* races = warp.block->races;
   if (const Touch* earlier =
           races != nullptr ? races->write(touch, offset, bytes, is_new) : nullptr) {

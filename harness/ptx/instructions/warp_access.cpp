@@ -51,6 +51,14 @@ bool are_together(Warp& warp, const Step& step, unsigned bytes, bool writes, Tog
                       at.space == Space::local ? warp.local_bytes : 0, at);
 }
 
+void watch_async_lanes(Warp& warp, const Together& at, unsigned bytes, bool writes) {
+  for_each_lane(at.space == Space::shared && warp.block->async_races != nullptr ? warp.active : 0,
+                [&](unsigned lane) {
+                  watch_async(warp, lane, warp.block->shared_start + at.offsets[lane], bytes,
+                              writes);
+                });
+}
+
 template <class Item>
 void gather(const std::byte* start, const Together& at, Lanes<Item>& items) {
   for (unsigned lane = 0; lane < warp_size; ++lane) {
@@ -75,10 +83,12 @@ void load_together(Warp& warp, const Step& step, const Together& at, WarpAccess<
         log->read(at.region.start + at.offsets[lane], Bytes, step.origin);
       });
     }
-  } else if (at.space == Space::shared) {
+  } else if (at.space == Space::shared && warp.block->races != nullptr) {
+    watch_async_lanes(warp, at, Bytes, /*writes=*/false);
+    const std::uint64_t start = warp.block->shared_start;
     for_each_lane(warp.active, [&](unsigned lane) {
-      watch_read(warp, lane, touch_of(warp, step, lane, manner_of(step)),
-                 warp.block->shared_start + at.offsets[lane], Bytes);
+      watch_read(warp, lane, touch_of(warp, step, lane, manner_of(step)), start + at.offsets[lane],
+                 Bytes);
     });
   }
 }
@@ -111,6 +121,7 @@ void store_together(Warp& warp, const Step& step, const Together& at,
     count(warp, true, std::popcount(warp.active), Bytes);
     return;
   }
+  watch_async_lanes(warp, at, Bytes, /*writes=*/true);
   for_each_lane(warp.active, [&](unsigned lane) {
     std::byte* host = at.region.host + at.offsets[lane];
     if (at.space == Space::shared) {

@@ -161,7 +161,8 @@ ULPGATE_VECTORISED void multiply_natively(const TensorCore& core, TileProduct& t
     }
     for (std::size_t i = 0; i < cells; ++i) {
       const std::uint32_t bits = truncated_to_fp32(sums[i], result_bits);
-      tile.sums[i] = std::isnan(sums[i]) ? 0x7fffffff : (bits == 0x80000000 ? 0 : bits);
+      const std::uint32_t number = bits == 0x80000000 ? 0 : bits;
+      tile.sums[i] = std::isnan(sums[i]) ? 0x7fffffff : number;
     }
   }
 }

@@ -48,6 +48,7 @@ __global__ void load_box(const __grid_constant__ CUtensorMap map, int* out) {
         : "memory");
   }
   __syncthreads();
+  // NOLINTNEXTLINE(bugprone-infinite-loop): the assembly sets it
   for (unsigned is_done = 0; is_done == 0;) {
     asm volatile(
         "{.reg .pred p; mbarrier.try_wait.parity.shared.b64 p, [%1], 0; selp.u32 %0, 1, 0, p;}"
@@ -59,7 +60,9 @@ __global__ void load_box(const __grid_constant__ CUtensorMap map, int* out) {
 }
 
 __global__ void store_cluster_size(unsigned* out) {
-  asm("mov.u32 %0, %%cluster_nctarank;" : "=r"(out[blockIdx.x]));
+  unsigned size = 0;
+  asm("mov.u32 %0, %%cluster_nctarank;" : "=r"(size));
+  out[blockIdx.x] = size;
 }
 
 void start() {
