@@ -96,9 +96,8 @@ TEST_F(Golden, RefusesWhatFailsOrDoesNotRepeat) {
 
 TEST_F(Golden, ACaseOfABandOfSizesIsVerified) {
   const std::string kernel = " --kernel linear_tiled --dtype bf16";
-  report("golden record" + kernel, 0);
-  const std::size_t usual = report("golden verify" + kernel, 0)["cases"].size();
-  report("golden record --case mxfp4_k1025_tokens7" + kernel, 0);
+  const std::size_t usual = report("golden record" + kernel, 0)["cases"].size();
+  EXPECT_EQ(report("golden record --case mxfp4_k1025_tokens7" + kernel, 0)["cases"].size(), 1);
   EXPECT_EQ(report("golden verify" + kernel, 0)["cases"].size(), usual + 1);
 }
 
