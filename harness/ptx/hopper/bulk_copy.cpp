@@ -73,10 +73,7 @@ class Copy {
     if (form_.rank != 0) {
       const TensorBox box = box_of(target, /*is_store=*/true);
       pieces = box.pieces(source_offset(box.shared_bytes(), box_alignment));
-      store.runs = box.runs();
-      for (const PendingStore::Run& run : store.runs) {
-        check_global(starter_, run.address, run.bytes, /*writes=*/true);
-      }
+      store.runs = box.stored_runs(starter_);
       if (form_.reduction != 0) {
         box.set_reduction(starter_, reductions.at(form_.reduction), store.payload);
       }

@@ -169,6 +169,22 @@ TEST(TensorMaps, CanBeBuiltOnTheDeviceAndFillBeyondTheirBounds) {
               faults_with(Kind::race, "a missing fence.proxy.async"));
 }
 
+TEST(TensorMaps, AStoreWritesTheEndOfARowWholeButNotPastTheAllocation) {
+  // The map's rows have 5 words. It starts at word 160 of 173, so its second row ends the memory.
+  const std::string change =
+      "tensormap.replace.tile.global_dim.global.b1024.b32 [%data+512], 0, 5; add.u64 %d0, %data, "
+      "640;"
+      "tensormap.replace.tile.global_address.global.b1024.b64 [%data+512], %d0;"
+      "fence.proxy.tensormap::generic.acquire.gpu [%data+512], 128;";
+  const Words out =
+      run_snippet(built_map() + change +
+                      R"(st.shared.v4.u32 [0], {1, 2, 3, 4}; st.shared.v4.u32 [16], {5, 6, 7, 8};
+    fence.proxy.async; cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%data+512, {4, 0}], [0];
+    cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;)",
+                  Words(173), blocks_of(1), hopper());
+  EXPECT_EQ(Words(out.begin() + 164, out.end()), Words({1, 2, 3, 4, 0, 0, 0, 0, 5}));
+}
+
 /// Fills shared memory with a word, and has %d0 describe its start.
 std::string filled(const std::string& word) {
   return fmt::format(R"(shl.b32 %r8, %thread, 5; mov.b32 %r9, {}; mov.b64 %d0, 0x0000001000080000;

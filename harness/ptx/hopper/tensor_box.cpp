@@ -34,7 +34,7 @@ TensorBox::TensorBox(const Starter& starter, const TensorMap& map, const Corner&
                      bool is_store)
     : map_(map),
       corner_(corner),
-      is_store_(is_store),
+
       row_bytes_(map.box[0] * map.element_bytes()) {
   if (map.interleave_bytes != 0) {
     starter.fault(Fault::Kind::unsupported, "the simulator lacks interleaved tensor maps");
@@ -74,9 +74,7 @@ Pieces TensorBox::pieces(Address offset) const {
 
 std::vector<PendingStore::Run> TensorBox::runs() const {
   const std::int64_t left = corner_[0] * std::int64_t{map_.element_bytes()};
-  // An H100 stores the last 16 bytes of a row whole, even where the tensor ends within them.
-  const auto width = static_cast<std::int64_t>(
-      rounded_up(map_.sizes[0] * map_.element_bytes(), is_store_ ? chunk_bytes : 1));
+  const auto width = static_cast<std::int64_t>(map_.sizes[0] * map_.element_bytes());
   const std::int64_t first = std::max<std::int64_t>(left, 0);
   const std::int64_t end = std::min(left + row_bytes_, width);
   std::vector<PendingStore::Run> runs;
@@ -98,6 +96,22 @@ std::vector<PendingStore::Run> TensorBox::runs() const {
     }
   }
   return runs;
+}
+
+/// An H100 stores the last 16 bytes of a row whole, even where the tensor ends within them. Past
+/// the end of an allocation they do no harm, since a GPU's are rounded up.
+std::vector<PendingStore::Run> TensorBox::stored_runs(const Starter& starter) const {
+  std::vector<PendingStore::Run> stored = runs();
+  for (PendingStore::Run& run : stored) {
+    if (run.bytes % chunk_bytes != 0) {
+      const Region whole = starter.warp.block->global->allocation_of(run.address);
+      const std::uint64_t room =
+          whole.holds(run.address, run.bytes) ? whole.start + whole.size - run.address : run.bytes;
+      run.bytes = static_cast<std::uint32_t>(std::min(rounded_up(run.bytes, chunk_bytes), room));
+    }
+    check_global(starter, run.address, run.bytes, /*writes=*/true);
+  }
+  return stored;
 }
 
 Payload TensorBox::load(const Starter& starter) const {

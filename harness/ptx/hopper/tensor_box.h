@@ -22,14 +22,16 @@ class TensorBox {
   /// From its first byte in shared memory to its last.
   [[nodiscard]] std::uint64_t shared_bytes() const { return rows_ * pitch(); }
   [[nodiscard]] Pieces pieces(Address offset) const;
-  /// The parts that lie within the tensor.
-  [[nodiscard]] std::vector<PendingStore::Run> runs() const;
+  /// What a store writes. Faults if that is out of bounds.
+  [[nodiscard]] std::vector<PendingStore::Run> stored_runs(const Starter& starter) const;
   /// Its elements, with the fill beyond the tensor's bounds.
   [[nodiscard]] Payload load(const Starter& starter) const;
   /// Has the payload combine with the tensor. Faults if the type has no such operation.
   void set_reduction(const Starter& starter, std::string_view operation, Payload& payload) const;
 
  private:
+  /// The parts that lie within the tensor.
+  [[nodiscard]] std::vector<PendingStore::Run> runs() const;
   /// A row that is narrower than the swizzle is padded to it.
   [[nodiscard]] std::uint64_t pitch() const {
     return std::max<std::uint64_t>(row_bytes_, map_.swizzle_bytes);
@@ -37,7 +39,6 @@ class TensorBox {
 
   TensorMap map_;
   Corner corner_;
-  bool is_store_;
   std::array<std::uint32_t, TensorMap::max_rank> extents_{};
   std::uint32_t row_bytes_;
   std::uint64_t rows_ = 1;
