@@ -18,9 +18,6 @@ Block& resolve_shared(Block& block, Address& address, bool reaches_cluster) {
 
 void visit(Warp& warp, const Step& step, unsigned lane, Block& host) {
   const Cluster& cluster = *host.cluster;
-  if (&host == warp.block) {
-    return;
-  }
   if (host.has_ended) {
     warp.fault(lane, Fault::Kind::race,
                fmt::format("a block exits while another uses its memory: {} has ended, with no "

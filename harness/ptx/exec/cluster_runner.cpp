@@ -93,10 +93,7 @@ bool ClusterRunner::run_round() {
 bool ClusterRunner::settle_async(std::uint64_t events_before) {
   const bool is_quiet = events_before == cluster_.events + global_polls();
   stalled_rounds_ = is_quiet ? stalled_rounds_ + 1 : 0;
-  if (stalled_rounds_ > 0 && stalled_rounds_ % patience == 0 &&
-      std::ranges::all_of(stands(), [](const Stand& each) {
-        return each.waits || is_polling(*each.block, each.thread);
-      })) {
+  if (stalled_rounds_ > 0 && stalled_rounds_ % patience == 0 && do_all_wait()) {
     for (const Block* block : cluster_.blocks) {
       check_no_bytes_lost(*block);
     }
@@ -186,6 +183,12 @@ std::vector<ClusterRunner::Stand> ClusterRunner::stands() const {
   return all;
 }
 
+bool ClusterRunner::do_all_wait() const {
+  return std::ranges::all_of(stands(), [](const Stand& each) {
+    return each.waits || is_polling(*each.block, each.thread);
+  });
+}
+
 Fault ClusterRunner::deadlock() const {
   const std::vector<Stand> all = stands();
   const Stand& first = all.front();
@@ -206,9 +209,7 @@ Fault ClusterRunner::deadlock() const {
 
 Fault ClusterRunner::endless(bool is_proven) const {
   const std::vector<Stand> all = stands();
-  if (is_proven && std::ranges::all_of(all, [](const Stand& each) {
-        return each.waits || is_polling(*each.block, each.thread);
-      })) {
+  if (is_proven && do_all_wait()) {
     if (std::optional<Fault> stuck = stuck_mbarriers(cluster_)) {
       return *stuck;
     }

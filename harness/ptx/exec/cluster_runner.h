@@ -46,6 +46,8 @@ class ClusterRunner {
   [[nodiscard]] std::uint64_t global_polls() const;
   [[nodiscard]] std::string state() const;
   [[nodiscard]] std::vector<Stand> stands() const;
+  /// At a barrier, or by testing an mbarrier.
+  [[nodiscard]] bool do_all_wait() const;
   [[nodiscard]] Fault deadlock() const;
 
   Grid& grid_;

@@ -144,8 +144,8 @@ void memory_barrier(Lowering& l) {
 
 void arrive_for_copies(Lowering& l) {
   Lowering::require(l.take("arrive") && l.take("b64"));
-  // Without .noinc the count of those pending rises first, and so stays as it is.
   l.program().has_async_proxy = true;
+  // Without .noinc the count of those pending rises first, and so stays as it is.
   emit_use(l, arrive_with_copies, {}, 0, l.constant(l.take("noinc") ? 1 : 0));
 }
 

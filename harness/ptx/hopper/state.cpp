@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "harness/ptx/hopper/mbarrier.h"
 #include "harness/ptx/hopper/opcodes.h"
 #include "harness/ptx/hopper/transfers.h"
 

@@ -32,10 +32,7 @@ void round_to_tf32(std::span<std::byte> bytes) {
 
 TensorBox::TensorBox(const Starter& starter, const TensorMap& map, const Corner& corner,
                      bool is_store)
-    : map_(map),
-      corner_(corner),
-
-      row_bytes_(map.box[0] * map.element_bytes()) {
+    : map_(map), corner_(corner), row_bytes_(map.box[0] * map.element_bytes()) {
   if (map.interleave_bytes != 0) {
     starter.fault(Fault::Kind::unsupported, "the simulator lacks interleaved tensor maps");
   }

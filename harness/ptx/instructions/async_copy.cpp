@@ -95,9 +95,7 @@ void copy_async(Lowering& l) {
                         present, l.constant(size));
     }
   }
-  const Location from = l.location(1, Space::global);
-  const Register source = l.apply([](Address a, Address b) { return a + b; }, from.base,
-                                  l.constant(static_cast<Address>(from.offset), true));
+  const Register source = whole_address(l, l.location(1, Space::global));
   emit_access(l, start_copies, {}, l.location(0, Space::shared),
               {source, l.constant(size), l.resized(present, false)});
 }

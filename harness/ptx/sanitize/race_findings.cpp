@@ -24,10 +24,14 @@ std::string describe(const Block& block, const Touch& touch) {
                      block.name_earlier(touch.thread, touch.origin));
 }
 
+std::string describe(const Block& block, const AsyncTouch& touch) {
+  return fmt::format("the {} by {}", name_of(touch),
+                     block.name_earlier(touch.thread, touch.origin));
+}
+
 /// What is missing between an operation and an access.
 std::string missing_wait(const Block& block, const AsyncTouch& earlier, std::string_view later) {
-  const std::string operation = fmt::format("the {} by {}", name_of(earlier),
-                                            block.name_earlier(earlier.thread, earlier.origin));
+  const std::string operation = describe(block, earlier);
   if (earlier.wait == Wait::mbarrier) {
     const std::uint64_t bytes = unannounced_bytes(*block.cluster, earlier.queue);
     return fmt::format("no mbarrier wait lies between {} and this {}{}", operation, later,
@@ -77,10 +81,8 @@ void report_race(Warp& warp, unsigned lane, const Touch& earlier, std::uint64_t 
 void report_race(Warp& warp, unsigned lane, const AsyncTouch& earlier, std::uint64_t offset,
                  bool writes) {
   if (writes && warp.block->async_races->is_unwritten(offset)) {
-    report_too_early(
-        warp, lane, offset, /*writes=*/false,
-        fmt::format("no barrier lies between this write and the {} by {}", name_of(earlier),
-                    warp.block->name_earlier(earlier.thread, earlier.origin)));
+    report_too_early(warp, lane, offset, /*writes=*/false,
+                     "no barrier lies between this write and " + describe(*warp.block, earlier));
   }
   report_too_early(warp, lane, offset, writes,
                    missing_wait(*warp.block, earlier, writes ? "write" : "read"));
@@ -90,10 +92,7 @@ void report_race(Warp& warp, unsigned lane, const AsyncRace& race, const AsyncTo
   const Block& block = *warp.block;
   if (race.is_first_write) {
     const std::string reader =
-        race.operation
-            ? fmt::format("the {} by {}", name_of(*race.operation),
-                          block.name_earlier(race.operation->thread, race.operation->origin))
-            : describe(block, race.access);
+        race.operation ? describe(block, *race.operation) : describe(block, race.access);
     report_too_early(warp, lane, race.offset, /*writes=*/false,
                      "no mbarrier wait lies between this copy and " + reader);
   }
